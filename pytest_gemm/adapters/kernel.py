@@ -47,6 +47,7 @@ class Description:
     prelude: str | None = None  # Python text that defines `kernel`, where no import can
     note: str | None = None  # how it is called, for the summary
     launch_keys: Mapping[str, Any] = field(default_factory=dict)  # given to its `declaring`
+    imports_ml_dtypes: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ def open_kernel(target: Target, device: str | None = None) -> Kernel:
         provenance.prelude,
         provenance.note,
         launch_keys,
+        "ml_dtypes" in sys.modules,
     )
     return Kernel(function, description)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from pytest_gemm.model.finding import Sign, Symptom
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.shapes import Shape, resized, sizes_of
-from pytest_gemm.numerics.expectation import Expectation, expect
-from pytest_gemm.numerics.problem import Problem, build
+from pytest_gemm.numerics.answer_key import AnswerKey
+from pytest_gemm.numerics.expectation import Expectation
+from pytest_gemm.numerics.problem import Problem
 from pytest_gemm.numerics.rounding import widened
 
 OTHER_DRAW = 1000  # added to a case's draw for the call that comes before it
@@ -69,11 +71,17 @@ class Examiner:
     pace: Pace
     short_timeout: float | None = None  # once a hang is known, waiting in full teaches nothing
 
+    @cached_property
+    def answer_key(self) -> AnswerKey:
+        return AnswerKey(self.plan.operation, self.plan.arithmetic, self.plan.settings.seed)
+
     def under(self, plan: Plan) -> "Examiner":
         return replace(self, plan=plan)
 
     def declaring(self, **keys: Any) -> "Examiner":
         """The same kernel, judged as if it had declared these keys."""
+        if all(getattr(self.plan.declaration, key) == value for key, value in keys.items()):
+            return self  # with its answer key
         return self.under(self.plan.declaring(**keys))
 
     def passes(self, case: Case) -> bool:
@@ -123,26 +131,28 @@ class Examiner:
         return answer
 
     def problem(self, case: Case) -> Problem | None:
-        return build(self.plan.operation, self.plan.arithmetic, case, self.plan.settings.seed)
+        return self.answer_key.problem(case)
 
     def judge(self, problem: Problem, answer: Answer) -> Outcome:
         case, symptom, result = problem.case, answer.symptom, answer.result
-        seen = Outcome(case, Status.FAILED, symptom, problem, result)
-        seen = replace(seen, result_library=answer.result_library)
+        seen = partial(
+            Outcome, case, problem=problem, result=result, result_library=answer.result_library
+        )
         if symptom:
-            return replace(seen, status=Status.REFUSED) if self._refuses(case, symptom) else seen
+            return seen(Status.REFUSED if self._refuses(case, symptom) else Status.FAILED, symptom)
         assert result is not None
         output, wanted = format_of(result.dtype), self.plan.formats.c
         assert output
         if not output.holds(wanted):
             summary = f"it answers in {output.name}, where {wanted.name} is required"
-            return replace(seen, symptom=Symptom(Sign.BAD_RESULT, summary))
-        expectation = expect(problem, output)
+            return seen(Status.FAILED, Symptom(Sign.BAD_RESULT, summary))
+        expectation = self.answer_key.expectation(problem, output)
         wrong = expectation.wrong(result)
-        seen = replace(seen, expectation=expectation, wrong=wrong)
+        status = Status.PASSED if expectation.could_fail else Status.UNCHECKED
         if wrong.any():
-            return replace(seen, symptom=Symptom(Sign.WRONG_VALUE, _mismatch(seen)))
-        return replace(seen, status=Status.PASSED if expectation.could_fail else Status.UNCHECKED)
+            summary = expectation.describe_first(result, wrong)
+            status, symptom = Status.FAILED, Symptom(Sign.WRONG_VALUE, summary)
+        return seen(status, symptom, expectation=expectation, wrong=wrong)
 
     def _once(self, case: Case) -> Outcome:
         problem = self.problem(case)
@@ -237,8 +247,3 @@ def _bits_differ(outcome: Outcome, summary: str) -> Outcome:
     if outcome.symptom:
         return outcome
     return replace(outcome, status=Status.FAILED, symptom=Symptom(Sign.BITS_DIFFER, summary))
-
-
-def _mismatch(outcome: Outcome) -> str:
-    assert outcome.result is not None and outcome.wrong is not None and outcome.expectation
-    return outcome.expectation.describe_first(outcome.result, outcome.wrong)

@@ -1,6 +1,8 @@
 """Predicts how long a call will take, from the calls made so far."""
 
+import math
 from collections import defaultdict, deque
+from functools import cache
 from statistics import median_low
 
 import numpy as np
@@ -24,6 +26,7 @@ class Pace:
     def __init__(self) -> None:
         self._times: dict[Shape, deque[float]] = defaultdict(lambda: deque(maxlen=_KEPT_TIMES))
         self._axes: dict[str, int] = {}
+        self._log_sizes = cache(self._logarithms)
         self._every = _Timings()
         self._ragged = _Timings()
 
@@ -44,7 +47,7 @@ class Pace:
         timings = self._ragged if self._ragged.rows and not _is_round(shape) else self._every
         return timings.least_bound(self._log_sizes(shape))
 
-    def _log_sizes(self, shape: Shape) -> NDArray[np.float64]:
+    def _logarithms(self, shape: Shape) -> NDArray[np.float64]:
         sizes = np.ones(_MOST_AXES)
         for axis, size in sizes_of(shape).items():
             sizes[self._axes.setdefault(axis, len(self._axes))] = max(size, 1)
@@ -65,13 +68,13 @@ class _Timings:
             self._sizes = np.pad(self._sizes, ((0, 0), (0, row)))
             self._seconds = np.pad(self._seconds, (0, row))
         self._sizes[: len(log_sizes), row] = log_sizes
-        self._seconds[row] = np.log(max(seconds, 1e-6))
+        self._seconds[row] = math.log(max(seconds, 1e-6))
 
     def least_bound(self, log_sizes: NDArray[np.float64]) -> float:
         if not (count := len(self.rows)):
             return 0.0
         growth = np.maximum(log_sizes[:, None] - self._sizes[: len(log_sizes), :count], 0)
-        return float(np.exp((self._seconds[:count] + growth.sum(axis=0)).min()))
+        return math.exp((self._seconds[:count] + growth.sum(axis=0)).min())
 
 
 def _is_round(shape: Shape) -> bool:
@@ -79,4 +82,4 @@ def _is_round(shape: Shape) -> bool:
 
 
 def _is_empty(shape: Shape) -> bool:
-    return 0 in (*shape[:3], sizes_of(shape).get("batch"))
+    return 0 in (*shape[:3], getattr(shape, "batch", None))

@@ -39,7 +39,7 @@ def alpha_zero(plan: Plan) -> Iterator[Case]:
     for case in _floating_calls(plan):
         for data in ("nan-a", "nan-b", "inf-a"):
             yield case.but(data=data, alpha=0)
-            yield plan.case(case.shape, data=data, alpha=0, beta=2)
+            yield plan.case(case.shape, data=data, a=case.a, b=case.b, alpha=0, beta=2)
 
 
 def zero_times_nan(plan: Plan) -> Iterator[Case]:

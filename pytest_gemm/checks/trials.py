@@ -14,7 +14,7 @@ from pytest_gemm.model.formats import ALL_FORMATS, Formats, format_of, parse_for
 from pytest_gemm.model.settings import Level
 
 _SURVEYED = ("f32", "f64", "f16", "c64", "c128", "i8", "i32", "i8:i32")
-_SURVEYED_PAST_QUICK = ("bf16", "e4m3")  # which have to import ml_dtypes
+_SURVEYED_IN_ML_DTYPES = ("bf16", "e4m3")
 _SURVEY_SECONDS = 3.0
 
 
@@ -130,8 +130,7 @@ def seemingly_accepted(examiner: Examiner) -> list[Formats]:
     deadline = time.monotonic() + _SURVEY_SECONDS
     accepted = []
     examiner.runner.first_call_timeout = _SURVEY_SECONDS
-    names = _SURVEYED if examiner.plan.is_quick else _SURVEYED + _SURVEYED_PAST_QUICK
-    for formats in map(parse_formats, names):
+    for formats in map(parse_formats, _surveyed(examiner)):
         if formats != examiner.plan.formats and time.monotonic() < deadline:
             plan = examiner.plan.but(formats=formats)
             if _try(examiner, plan, first_case(plan)[0]).right_in_its_format:
@@ -139,6 +138,13 @@ def seemingly_accepted(examiner: Examiner) -> list[Formats]:
     examiner.runner.first_call_timeout = None
     examiner.runner.restart()  # operands in the wrong format may have damaged the process
     return accepted
+
+
+def _surveyed(examiner: Examiner) -> tuple[str, ...]:
+    """Importing ml_dtypes takes seconds, too long for a hint about a kernel that never uses it."""
+    plan = examiner.plan
+    may_use = plan.dialect.arrays != "numpy" or examiner.runner.describe().imports_ml_dtypes
+    return _SURVEYED + (_SURVEYED_IN_ML_DTYPES if may_use and not plan.is_quick else ())
 
 
 def _trial_in(formats: Formats, examiner: Examiner, dialects: Sequence[Dialect]) -> Trial:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 
 from pytest_gemm.checks.examiner import Examiner, Outcome
 from pytest_gemm.diagnosis.elimination import SHAPE
@@ -28,8 +27,6 @@ class Diagnostician:
         self, examiner: Examiner, outcome: Outcome, earlier: Sequence[Case], is_first_call: bool
     ) -> Diagnosis:
         """One of `known`, which grows. `earlier` are the cases that ran just before."""
-        # Explanations name its formats, and an inquiry's time is not for importing.
-        import_module("ml_dtypes")
         try:
             if same := self._recognised(Inquiry(examiner, outcome)):
                 return same

@@ -102,7 +102,7 @@ class Inquiry:
         wrong = self.outcome.wrong
         if wrong is None or case.data == "ones":
             return 1
-        outputs = np.prod(self.plan.operation.operand_shapes(case.shape)["c"])
-        if case.data in PLAIN and min(outputs, np.count_nonzero(wrong)) >= _FEW_OUTPUTS:
+        outputs = self.plan.operation.outputs(case.shape)
+        if case.data in PLAIN and min(outputs, int(np.count_nonzero(wrong))) >= _FEW_OUTPUTS:
             return 1
         return _DRAWS if self.is_cheap(case) else 2

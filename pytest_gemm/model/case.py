@@ -2,8 +2,7 @@
 
 import cmath
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.layouts import Layout, parse_layout
@@ -27,8 +26,7 @@ MODES = {
 OUTPUTS = ("absent", "poison", "finite", "zero")
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     shape: Shape
     data: str = "integers"
     variant: int = 0  # picks among a data family's forms
@@ -46,7 +44,7 @@ class Case:
     route: str = ""  # one of the dialect's other ways to ask for the same product
 
     def but(self, **changes: Any) -> "Case":
-        return replace(self, **changes)
+        return self._replace(**changes)
 
     @property
     def layouts(self) -> dict[str, Layout]:
@@ -56,19 +54,18 @@ class Case:
 
     def with_all(self, **layout: str) -> "Case":
         """The same change to every operand's layout."""
-        return self.but(**{role: replace(getattr(self, role), **layout) for role in ROLES})
+        return self.but(**{role: getattr(self, role)._replace(**layout) for role in ROLES})
 
     def with_one(self, role: str, **layout: str) -> "Case":
-        return self.but(**{role: replace(getattr(self, role), **layout)})
+        return self.but(**{role: getattr(self, role)._replace(**layout)})
 
     def settings(self) -> str:
         """All but the shape, as `--gemm-case` takes it."""
         usual = Case(self.shape)
         sent = self.but(c=usual.c) if self.output == "absent" else self
-        values = {entry.name: getattr(sent, entry.name) for entry in fields(self)}
         return ",".join(
             f"{name}={str(value).strip('()')}"
-            for name, value in values.items()
+            for name, value in sent._asdict().items()
             if name == "data" or value != getattr(usual, name)
         )
 

@@ -123,7 +123,16 @@ FORMATS = {
         Format("i64", "int64"),
     )
 }
-TF32 = Precision(11, -126, 127)
+
+# What a kernel may compute in. Spelled out, so that naming one does not import ml_dtypes.
+INNER_PRECISIONS = {
+    "tf32": Precision(11, -126, 127),
+    "f32": Precision(24, -126, 127),
+    "f16": Precision(11, -14, 15),
+    "bf16": Precision(8, -126, 127),
+    "e4m3": Precision(4, -6, 8),
+    "e5m2": Precision(3, -14, 15),
+}
 
 _BY_NAME = {
     name: row for row in FORMATS.values() for name in (row.name, row.type_name, *row.aliases)
@@ -195,8 +204,8 @@ def parse_precision(value: object) -> Precision:
         if not 2 <= int(name) <= 64:
             raise UsageError(f"a count of bits must be between 2 and 64, not {name}")
         return Precision(int(name))
-    if name == "tf32":
-        return TF32
+    if name in INNER_PRECISIONS:
+        return INNER_PRECISIONS[name]
     if name not in _BY_NAME:
         raise unknown("format", name, [*_BY_NAME, "tf32"])
     return _BY_NAME[name].precision

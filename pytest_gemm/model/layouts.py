@@ -1,7 +1,8 @@
 """How an operand lies in memory."""
 
-from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
 from pytest_gemm.model.errors import unknown
 
@@ -30,8 +31,7 @@ PLACEMENTS = {
 DECLARABLE = (*ORDERS, *dict.fromkeys(name.partition("-")[0] for name in SPACINGS))
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """Written `row`, `col+padded` or `row+strided@end`."""
 
     order: str = "row"
@@ -85,6 +85,7 @@ class Layout:
         return tuple(strides)
 
 
+@lru_cache(maxsize=64)
 def reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
     """How many elements lie before an array's first one, and how many it spans in all."""
     if prod(shape) == 0:

@@ -5,7 +5,7 @@ from math import ceil
 import numpy as np
 
 from pytest_gemm.model.arithmetic import Arithmetic
-from pytest_gemm.model.formats import TF32, Array, Format
+from pytest_gemm.model.formats import INNER_PRECISIONS, Array, Format
 
 SELECTOR_ROUNDOFFS = 8  # for one term; three-term TF32 needs 2, or 6 if it truncates
 SPLITTING_ROUNDOFFS = 32  # for each product of two operands that were split into parts
@@ -70,7 +70,7 @@ def fewest_operand_bits(arithmetic: Arithmetic) -> int:
 
 def _may_split(arithmetic: Arithmetic) -> bool:
     """Operands no wider than TF32 fit a tensor core whole."""
-    return arithmetic.multiply.bits > TF32.bits
+    return arithmetic.multiply.bits > INNER_PRECISIONS["tf32"].bits
 
 
 def _roundings(arithmetic: Arithmetic, terms: int) -> int:

@@ -1,6 +1,7 @@
 """What a right kernel returns for a problem, and the comparison with what one did return."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ class Expectation:
             return text
         return f"{text} at {list(index)} ({np.count_nonzero(wrong):,} of {result.size:,} wrong)"
 
-    @property
+    @cached_property
     def could_fail(self) -> bool:
         """False when no output is judged, or the bound is as large as all the terms together."""
         if self.value.size == 0:

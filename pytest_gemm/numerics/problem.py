@@ -8,7 +8,8 @@ import numpy as np
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.formats import Array, Format
-from pytest_gemm.numerics.data import FAMILIES, exact
+from pytest_gemm.model.layouts import Layout
+from pytest_gemm.numerics.data import FAMILIES, SPECIAL, exact
 from pytest_gemm.numerics.data.draw import Draw, Rule, Terms
 from pytest_gemm.operations import Operation
 from pytest_gemm.operations.interface import Factoring, MatrixProduct
@@ -35,6 +36,18 @@ def factoring_for(operation: Operation, case: Case) -> Factoring:
 
 def build(operation: Operation, arithmetic: Arithmetic, case: Case, seed: int) -> Problem | None:
     """The problem for a case, or None if its data cannot be had at this shape and format."""
+    problem = drawn(operation, arithmetic, values_of(case), seed)
+    return problem and arranged(problem, case)
+
+
+def values_of(case: Case) -> Case:
+    """The part of a case that decides its random values, without the way they are passed."""
+    output = case.output if case.beta or case.data in SPECIAL else "absent"
+    plain = Layout()
+    return case.but(a=plain, b=plain, c=plain, output=output, gaps="poison", mode="once", route="")
+
+
+def drawn(operation: Operation, arithmetic: Arithmetic, case: Case, seed: int) -> Problem | None:
     # Data, layouts and scalars stay out of the seed, so that diagnosis can vary them alone.
     rng = np.random.default_rng([seed, case.draw, zlib.crc32(str(case.shape).encode())])
     draw = Draw(case, arithmetic, factoring_for(operation, case), rng)
@@ -42,13 +55,20 @@ def build(operation: Operation, arithmetic: Arithmetic, case: Case, seed: int) -
         terms: Terms | None = exact.integers(draw)
     else:
         terms = FAMILIES[case.data](draw)
-    if terms is None:
-        return None
-    problem = from_terms(operation, draw, terms)
-    rearranged = _rearranged(problem)
-    if rearranged is not problem and draw.factoring.length > exact.room(draw):
+    return None if terms is None else from_terms(operation, draw, terms)
+
+
+def arranged(problem: Problem, case: Case) -> Problem | None:
+    """The problem that was drawn for a case's values, made to suit the whole case."""
+    operation, arithmetic = problem.operation, problem.arithmetic
+    operands = dict(problem.operands)
+    if case.output != "absent" and "c" not in operands:
+        shape = operation.operand_shapes(case.shape)["c"]
+        operands["c"] = _ignored_output(case, shape, arithmetic.formats.c)
+    repeats = _repeats(case, operands)
+    if repeats and factoring_for(operation, case).length > exact.room_in(case, arithmetic):
         return None  # repeating thinned data could overfill a sum
-    return rearranged
+    return replace(problem, case=case, operands=operands | repeats)
 
 
 def from_terms(operation: Operation, draw: Draw, terms: Terms) -> Problem:
@@ -86,9 +106,9 @@ def _ignored_output(case: Case, shape: tuple[int, ...], stored_as: Format) -> Ar
     return np.full(shape, value, stored_as.dtype)
 
 
-def _rearranged(problem: Problem) -> Problem:
-    """Make the values agree with zero strides, and with operands that share memory."""
-    case, operands = problem.case, dict(problem.operands)
+def _repeats(case: Case, drawn: dict[str, Array]) -> dict[str, Array]:
+    """The operands whose values change to agree with zero strides, or with shared memory."""
+    operands = dict(drawn)
     for role in "ab":
         values = operands[role]
         axis = case.layouts[role].repeated_axis(values.ndim)
@@ -100,6 +120,4 @@ def _rearranged(problem: Problem) -> Problem:
         operands["b"] = operands["a"].T
     elif case.mode in ("output-is-a", "output-is-b"):
         operands["c"] = operands[case.mode[-1]]
-    if all(operands[role] is problem.operands[role] for role in operands):
-        return problem
-    return replace(problem, operands=operands)
+    return {role: values for role, values in operands.items() if values is not drawn.get(role)}

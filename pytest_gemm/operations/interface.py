@@ -122,9 +122,12 @@ class Operation(ABC):
         """The most terms that one output has."""
         return prod(self.sum_axes(shape).values())
 
+    def outputs(self, shape: Shape) -> int:
+        return prod(self.operand_shapes(shape)["c"])
+
     def work(self, shape: Shape) -> int:
         """Multiply-adds."""
-        return prod(self.operand_shapes(shape)["c"]) * self.length(shape)
+        return self.outputs(shape) * self.length(shape)
 
     def elements(self, shape: Shape) -> int:
         return sum(map(prod, self.operand_shapes(shape).values()))

@@ -86,6 +86,7 @@ class Examination:
             return replace(result, status="skipped", reason="the first call failed")
         allowance = self._budget.allowance(requirement)
         diagnosis = self._search(requirement, result, allowance)
+        self.examiner.answer_key.forget()  # or memory would grow with each kernel and format
         if requirement.reading and not diagnosis:
             try:
                 with self._spending():
@@ -149,9 +150,12 @@ class Examination:
 
     def _has_time_for(self, case: Case, deadline: float) -> bool:
         left = deadline - time.monotonic()
-        if left > 0 and not self.examiner.fits_in(2 * left, case.shape):
-            self.examiner.learn_pace_up_to(case, 2 * left)
-        return left > 0 and self.examiner.fits_in(2 * left, case.shape)
+        if left <= 0:
+            return False
+        if self.examiner.fits_in(2 * left, case.shape):
+            return True
+        self.examiner.learn_pace_up_to(case, 2 * left)
+        return self.examiner.fits_in(2 * left, case.shape)
 
     def _outcome_of(self, case: Case) -> Outcome:
         # A failed trial is not made again: it may have taken minutes, or not happen twice.

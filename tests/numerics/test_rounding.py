@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pytest_gemm.model.formats import FORMATS, TF32, Precision
+from pytest_gemm.model.formats import FORMATS, INNER_PRECISIONS, Precision
 from pytest_gemm.numerics.rounding import MODES, round_to
 
 TO_INTEGER = {
@@ -19,7 +19,7 @@ TO_INTEGER = {
     "downward": math.floor,
 }
 NARROW = [row for row in FORMATS.values() if not row.is_integer and row.dtype.itemsize <= 2]
-precisions = st.sampled_from([TF32, FORMATS["f32"].precision, *(row.precision for row in NARROW)])
+precisions = st.sampled_from([*INNER_PRECISIONS.values(), *(row.precision for row in NARROW)])
 # Short significands land on ties, and a last bit of float64 puts them just beside one.
 values = st.builds(
     lambda whole, exponent, nudge: math.ldexp(whole, exponent) * (1 + nudge * 2.0**-52),
@@ -56,3 +56,8 @@ def test_a_formats_precision_describes_its_dtype(row):
 
 def test_complex_numbers_are_rounded_part_by_part():
     assert round_to(np.array([[9 + 11j]]), Precision(3)).tolist() == [[8 + 12j]]
+
+
+@pytest.mark.parametrize("name", sorted(INNER_PRECISIONS.keys() & FORMATS.keys()))
+def test_spelled_out_precisions_are_those_of_the_dtypes(name):
+    assert INNER_PRECISIONS[name] == FORMATS[name].precision

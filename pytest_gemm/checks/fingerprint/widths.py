@@ -12,11 +12,11 @@ import numpy as np
 from pytest_gemm.checks.examiner import Examiner, Status
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.finding import Sign
-from pytest_gemm.model.formats import FORMATS, Precision
+from pytest_gemm.model.formats import INNER_PRECISIONS, Precision
 from pytest_gemm.numerics.data.probes import ALL_HUGE, ALL_TINY, FAR_APART, FLAT, NEAR
 
 _ROUGH_BITS = 7  # a normwise bound at this width still sees a lost term
-_HALF = FORMATS["f16"].precision
+_HALF = INNER_PRECISIONS["f16"]
 
 
 class Unobservable(Exception):
@@ -70,7 +70,7 @@ def within(examiner: Examiner, widths: Widths) -> Examiner:
     """An examiner whose data stays inside the range that the operands were seen to have."""
     if widths.full_range:
         return examiner
-    short_range = FORMATS["f16" if widths.operand_bits > 4 else "e4m3"].precision
+    short_range = INNER_PRECISIONS["f16" if widths.operand_bits > 4 else "e4m3"]
     return examiner.declaring(multiply=replace(short_range, bits=widths.operand_bits))
 
 

@@ -1,7 +1,5 @@
 """How an operand's strides are misread."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
@@ -28,7 +26,7 @@ def explain(inquiry: Inquiry, example: Outcome) -> Explanation:
     if roles in (["a"], ["b"]) and (misreading := _misreading(inquiry, example, roles[0])):
         return Explanation(f"{labels[roles[0]]} is read {misreading}")
     facts = (
-        f"{labels[role]} is {replace(case.layouts[role], placement='inside').describe()}"
+        f"{labels[role]} is {case.layouts[role]._replace(placement='inside').describe()}"
         for role in roles
     )
     return Explanation(f"it is wrong when {' and '.join(facts)}")

@@ -5,7 +5,7 @@ import numpy as np
 from pytest_gemm.checks.examiner import Outcome
 from pytest_gemm.checks.fingerprint.widths import selectors
 from pytest_gemm.diagnosis.inquiry import Inquiry
-from pytest_gemm.model.formats import FORMATS, Precision
+from pytest_gemm.model.formats import INNER_PRECISIONS, Precision
 from pytest_gemm.numerics.data.probes import FLAT
 from pytest_gemm.numerics.rounding import magnitude, round_to, widened
 
@@ -20,7 +20,7 @@ def of_result(inquiry: Inquiry) -> str | None:
         return None
     control = inquiry.case.but(shape=shapes[0], data="normal", variant=0, bits=0, mode="once")
     for name in ("bf16", "f16", "f32"):
-        narrow = FORMATS[name].precision
+        narrow = INNER_PRECISIONS[name]
         fits = narrow.bits < plan.formats.c.bits and _is_rounded(inquiry.outcome, narrow)
         if fits and _is_rounded(inquiry.failure(control), narrow):
             return f"the result passes through {name} ({narrow.bits} bits)"

@@ -12,7 +12,7 @@ from pytest_gemm.diagnosis.explanations import narrow_values
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry
 from pytest_gemm.diagnosis.mismatch import mismatch_in
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.formats import FORMATS, TF32, Precision
+from pytest_gemm.model.formats import INNER_PRECISIONS, Precision
 from pytest_gemm.numerics.bounds import fewest_operand_bits
 from pytest_gemm.numerics.data import PLAIN
 from pytest_gemm.numerics.data.probes import ALL_TINY, FLAT
@@ -27,11 +27,6 @@ class Shortfall:
     value: Any
     explanation: Explanation
     witness: Case | None = None  # a probe that shows it more plainly
-
-
-def _named() -> dict[str, Precision]:
-    stored = {name: FORMATS[name].precision for name in ("f32", "f16", "bf16", "e4m3", "e5m2")}
-    return {"tf32": TF32, **stored}
 
 
 def shortfall(inquiry: Inquiry) -> Shortfall | None:
@@ -94,14 +89,18 @@ def _of_scales(inquiry: Inquiry, path: Case) -> Shortfall:
 
 def _of_accumulator(inquiry: Inquiry, path: Case, bits: int) -> Shortfall:
     arithmetic = inquiry.plan.arithmetic
-    name = next((name for name in ("f32", "f16", "bf16") if _named()[name].bits == bits), None)
+    name = next(
+        (name for name in ("f32", "f16", "bf16") if INNER_PRECISIONS[name].bits == bits), None
+    )
     if arithmetic.is_integer and name != "f32":
         name = None
     width = f"{name} ({bits} bits)" if name else f"{bits} bits"
     message = f"sums are kept in {width}, where {arithmetic.accumulate.bits} are required"
     witness = None if arithmetic.is_integer else path.but(data="cancelling", bits=bits + 1)
     explanation = Explanation(message, f"accumulate={name or bits}")
-    return Shortfall("accumulate", _named().get(name or "", Precision(bits)), explanation, witness)
+    return Shortfall(
+        "accumulate", INNER_PRECISIONS.get(name or "", Precision(bits)), explanation, witness
+    )
 
 
 def _of_operands(
@@ -110,11 +109,11 @@ def _of_operands(
     bits, required = seen.operand_bits, inquiry.plan.arithmetic.multiply.bits
     named = (
         name
-        for name, precision in _named().items()
+        for name, precision in INNER_PRECISIONS.items()
         if precision.bits == bits and (precision.max_exponent > 100) == seen.full_range
     )
     name = None if inquiry.plan.arithmetic.is_integer else next(named, None)
-    if name and _named()[name] == inquiry.plan.arithmetic.multiply:
+    if name and INNER_PRECISIONS[name] == inquiry.plan.arithmetic.multiply:
         return None  # they are in that format already, so the loss comes later
     if not fewer_bits and not name:
         loses_small = any(map(inquiry.failure, widths.selectors(path, ALL_TINY, bits)))
@@ -130,7 +129,9 @@ def _of_operands(
     width = f"{name} ({bits} bits)" if name else f"{bits} bits"
     demand = f", where {required} are required" if fewer_bits else ""
     explanation = Explanation(f"{subject} {verb} to {width}{demand}", f"multiply={name or bits}")
-    return Shortfall("multiply", _named().get(name or "", Precision(bits)), explanation, witness)
+    return Shortfall(
+        "multiply", INNER_PRECISIONS.get(name or "", Precision(bits)), explanation, witness
+    )
 
 
 def _how_shortened(inquiry: Inquiry, probe: Case, bits: int) -> str:
@@ -155,7 +156,7 @@ def _of_integer_sums(inquiry: Inquiry, found: Shortfall) -> Explanation:
         return Explanation("sums of products saturate at 16 bits")
     if not ((got - right) % 2**bits).any():
         return replace(found.explanation, message=f"sums wrap around at {bits} bits")
-    if found.value == FORMATS["f32"].precision and (got.astype(np.float32) == got).all():
+    if found.value == INNER_PRECISIONS["f32"] and (got.astype(np.float32) == got).all():
         return found.explanation
     return Explanation("it is wrong on large integers, and right on small ones")
 

@@ -5,6 +5,8 @@ from math import isqrt
 
 import numpy as np
 
+from pytest_gemm.model.arithmetic import Arithmetic
+from pytest_gemm.model.case import Case
 from pytest_gemm.model.formats import Array
 from pytest_gemm.numerics.data.draw import Draw, Terms
 
@@ -12,8 +14,11 @@ LARGEST = 7  # three bits, which every format holds
 
 
 def room(draw: Draw) -> int:
+    return room_in(draw.case, draw.arithmetic)
+
+
+def room_in(case: Case, arithmetic: Arithmetic) -> int:
     """How large Σ|a||b| may be, once the scalars and C have had their share."""
-    case, arithmetic = draw.case, draw.arithmetic
     limit = arithmetic.exact_sum_limit // (4 if arithmetic.is_complex else 1)
     if case.alpha == 1 and case.beta == 0 and not case.bias:
         return max(limit, 1)

@@ -1,0 +1,71 @@
+"""Keeps recent problems and answers, since most cases differ from another in layout alone."""
+
+from dataclasses import dataclass, field
+
+from pytest_gemm.model.arithmetic import Arithmetic
+from pytest_gemm.model.case import Case
+from pytest_gemm.model.formats import Format
+from pytest_gemm.numerics.expectation import Expectation, expect
+from pytest_gemm.numerics.problem import Problem, arranged, drawn, values_of
+from pytest_gemm.operations import Operation
+
+_KEPT_BYTES = 160 * 2**20
+_BYTES_AN_OUTPUT = 8
+_BYTES_AN_ENTRY = 2**16  # so that tiny problems do not pile up
+
+
+@dataclass
+class _Entry:
+    problem: Problem
+    size: int
+    expectations: dict[Format, Expectation] = field(default_factory=dict)
+
+
+class AnswerKey:
+    """Gives just what `build` and `expect` would."""
+
+    def __init__(self, operation: Operation, arithmetic: Arithmetic, seed: int) -> None:
+        self._operation, self._arithmetic, self._seed = operation, arithmetic, seed
+        self._entries: dict[Case, _Entry] = {}  # the oldest first
+        self._size = 0
+
+    def problem(self, case: Case) -> Problem | None:
+        values = values_of(case)
+        if entry := self._entries.get(values):
+            return arranged(entry.problem, case)
+        problem = drawn(self._operation, self._arithmetic, values, self._seed)
+        if problem is None:
+            return None
+        self._keep(problem)
+        return arranged(problem, case)
+
+    def expectation(self, problem: Problem, output: Format) -> Expectation:
+        entry = self._entries.get(values_of(problem.case))
+        if entry is None or not _has_same_terms(problem, entry.problem):
+            return expect(problem, output)
+        if output not in entry.expectations:
+            entry.expectations[output] = expect(problem, output)
+        return entry.expectations[output]
+
+    def forget(self) -> None:
+        self._entries.clear()
+        self._size = 0
+
+    def _keep(self, problem: Problem) -> None:
+        size = _BYTES_AN_ENTRY + sum(values.nbytes for values in problem.operands.values())
+        size += _BYTES_AN_OUTPUT * self._operation.outputs(problem.case.shape)
+        if size > _KEPT_BYTES:
+            return
+        for values in problem.operands.values():
+            values.flags.writeable = False
+        self._entries[problem.case] = _Entry(problem, size)
+        self._size += size
+        while self._size > _KEPT_BYTES:
+            self._size -= self._entries.pop(next(iter(self._entries))).size
+
+
+def _has_same_terms(problem: Problem, kept: Problem) -> bool:
+    """Zero strides, shared buffers and diagnosis all put other arrays in a problem."""
+    return problem.arithmetic is kept.arithmetic and all(
+        problem.operands.get(role) is values for role, values in kept.operands.items()
+    )
