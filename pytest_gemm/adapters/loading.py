@@ -11,7 +11,7 @@ from typing import Any
 
 from pytest_gemm.adapters.native import load_library
 from pytest_gemm.adapters.registry import is_library, split_spec
-from pytest_gemm.model.errors import Unavailable, UsageError, unknown
+from pytest_gemm.model.errors import UsageError, not_installed, unknown
 from pytest_gemm.model.settings import Target
 
 
@@ -39,7 +39,7 @@ def _load_python(target: Target, place: str, name: str) -> Callable[..., Any]:
     except ModuleNotFoundError as error:
         missing = (error.name or "").partition(".")[0]
         if missing and importlib.util.find_spec(missing) is None:
-            raise Unavailable(f"it needs {missing}, which is not installed") from error
+            raise not_installed(missing) from error
         raise
     if not callable(found):
         raise UsageError(f"{target.spec} is not callable: it is of type {type(found).__name__}")

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_EXTRAS = {"numba": "`kernels`", "llvmlite": "`kernels`", "cupy": "`cuda12` or `cuda13`"}
+
 
 class UsageError(ValueError):
     """A bad target, key or value. pytest prints it as one line and exits with code 4."""
@@ -34,6 +36,12 @@ class OracleError(RuntimeError):
 
 class MachineError(RuntimeError):
     """The system refuses the memory or the process that checking needs."""
+
+
+def not_installed(module: str | None) -> Unavailable:
+    extra = _EXTRAS.get(module or "")
+    advice = f" (pytest-gemm's {extra} extra has it)" if extra else ""
+    return Unavailable(f"it needs {module}, which is not installed{advice}")
 
 
 def unknown(what: str, name: object, known: Iterable[str], advice: str = "") -> UsageError:

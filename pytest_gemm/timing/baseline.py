@@ -11,6 +11,7 @@ import numpy as np
 from pytest_gemm.model.formats import Formats
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.settings import Level, Settings, Target
+from pytest_gemm.model.shapes import Shape
 from pytest_gemm.suite.examination import Examination
 from pytest_gemm.suite.subject import Subject
 from pytest_gemm.timing import verification
@@ -66,12 +67,15 @@ class TargetBaseline:
         self._longest_call = longest_call
         self._subjects: dict[Formats | None, Subject] = {}
         self._results: list[CheckResult] = []
+        self._verified: set[tuple[Examination, Shape]] = set()
         self._subject_for(None).close()
 
     def measure(self, job: Job, effort: Effort) -> Measured:
         try:
             examination = self._examination_for(job)
-            self._verify(examination, job)
+            if (examination, job.shape) not in self._verified:
+                self._verify(examination, job)
+                self._verified.add((examination, job.shape))
             own = Job.of(examination.examiner, job.shape)
         finally:
             for subject in self._subjects.values():

@@ -37,6 +37,12 @@ FAULTS = {
     "if (own == 0) *(float4*)(out + 2) = fours(1);": ("memory", "misaligned.*byte 8 of out"),
     "if (own == 0) *(float4*)(out + 1) = {1, 2, 3, 4};": ("memory", "multiple of 16"),
     "if (t == 0) *(float2*)(s + 1) = make_float2(1, 2);": ("memory", "multiple of 8"),
+    "if (t) s[t] = 1; __syncthreads(); out[own] = 0 * s[t] + 1;": (
+        "memory",
+        r"unwritten shared memory reaches the result.*thread \(0, 0, 0\).*byte 0 of shared s",
+    ),
+    "out[own] = __float2half(2 * __half2float(halves[t]));": ("memory", "unwritten.*halves"),
+    "if (!blockIdx.x) dynamic[t] = 1; out[own] = dynamic[t];": ("memory", r"unwritten.*\(1, 0"),
     "wmma::load_matrix_sync(tile, halves + 8, 16);": ("memory", "multiple of 32"),
     "wmma::load_matrix_sync(tile, halves, 20);": ("memory", "40 bytes apart"),
     "wmma::load_matrix_sync(tile, halves, 32);": ("memory", "past the end of shared halves"),
@@ -113,6 +119,17 @@ def test_fault_is_reported_with_its_line(kernel, case):
 def test_sound_code_raises_no_alarm(kernel, case):
     for _order in ("forward", "backward"):
         assert run(kernel, case).tolist() == [1] * 128
+
+
+@pytest.mark.parametrize("bits", [0x7FC00000, 0xFFC00000, 0xFFFFFFFF])
+def test_a_nan_from_an_operand_is_not_blamed_on_unwritten_memory(probe, bits):
+    text = """__global__ void probe(const float* x, float* y) {
+      __shared__ volatile float s[2];
+      y[0] = 2 * x[0], y[1] = isnan(s[0]);
+    }"""
+    x, y = np.array([bits], np.uint32).view("f"), np.zeros(2, "f")
+    probe(text, block=1)(x=x, y=y)
+    np.testing.assert_array_equal(y, [np.nan, 1])
 
 
 def test_padding_is_out_of_bounds_unless_overread_is_declared(probe):

@@ -4,7 +4,7 @@ from functools import cache
 from importlib import import_module
 
 from pytest_gemm.adapters.arrays.interface import ArrayLibrary
-from pytest_gemm.model.errors import Unavailable
+from pytest_gemm.model.errors import Unavailable, not_installed
 
 # The module that adapts each library, and the top-level packages that its array types live in.
 _MODULES = {
@@ -21,7 +21,7 @@ def library(name: str, device: str = "cpu") -> ArrayLibrary:
     try:
         module = import_module(f"{__name__}.{_MODULES[name][0]}")
     except ModuleNotFoundError as error:
-        raise Unavailable(f"it needs {error.name}, which is not installed") from None
+        raise not_installed(error.name) from None
     except ImportError as error:  # as when CuPy finds no driver
         raise Unavailable(f"{name} cannot be imported: {error}") from None
     adapter: ArrayLibrary = module.Arrays(device)

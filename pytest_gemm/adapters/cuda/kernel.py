@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -123,8 +124,11 @@ class DeviceKernel:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         bound = self.__signature__.bind(*args, **kwargs)
         if isinstance(self._host, GemmHost):  # positions shift where it offers beta but no alpha
-            return self._host(self._launcher, **bound.arguments)
-        return self._host(self._launcher, *args, **kwargs)
+            args, kwargs = (), bound.arguments
+        host, device = partial(self._host, self._launcher, *args, **kwargs), self._launcher.device
+        if isinstance(device, Emulator):
+            return device.call(host, [*args, *kwargs.values()])
+        return host()
 
 
 def _without_launch(host: Host) -> inspect.Signature:

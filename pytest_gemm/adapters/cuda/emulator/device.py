@@ -2,7 +2,9 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,6 +20,7 @@ from pytest_gemm.adapters.cuda.prototype import Prototype
 from pytest_gemm.model.errors import UsageError
 
 _MALLOC_ALIGNMENT = 256
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
 class Emulator:
@@ -31,6 +34,7 @@ class Emulator:
         self._counting = counting
         self._backward = False
         self._totals = LaunchRecord().traffic
+        self._unwritten_read: Callable[[], Exception] | None = None
         shared = sum(area.size for area in self._library.static_shared)
         if shared > MAX_STATIC_SHARED:
             raise UsageError(
@@ -53,6 +57,16 @@ class Emulator:
         memory = np.zeros(size + _MALLOC_ALIGNMENT, np.uint8)
         return np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % _MALLOC_ALIGNMENT)
 
+    def call(self, host: Callable[[], Any], arguments: Collection[object]) -> Any:
+        """Reading unwritten shared memory is harmless until its NaN is in a result."""
+        if any(map(_has_unwritten_nan, arguments)):
+            return host()
+        self._unwritten_read = None
+        result = host()
+        if (fault := self._unwritten_read) and any(map(_has_unwritten_nan, [result, *arguments])):
+            raise fault()
+        return result
+
     def run(self, launch: Launch) -> None:
         areas = self._areas(launch)
         operands = (Space.INPUT, Space.OUTPUT)
@@ -74,6 +88,9 @@ class Emulator:
         self._totals = record.traffic
         if record.fault.problem:
             raise explain(record.fault, self._library, areas, launch.block)
+        if record.unwritten_read.problem and not self._unwritten_read:
+            fault = record.unwritten_read
+            self._unwritten_read = partial(explain, fault, self._library, areas, launch.block)
 
     def _areas(self, launch: Launch) -> list[Area]:
         """In the order of search: the busiest first, and an output before an input it overlaps."""
@@ -86,3 +103,11 @@ class Emulator:
             space = Space.INPUT if parameter.const else Space.OUTPUT
             areas.append(Area.of_array(parameter.name, array, space))
         return areas + self._library.variables
+
+
+def _has_unwritten_nan(array: object) -> bool:
+    """It starts with 16 set bits, which arithmetic hands on and does not itself produce."""
+    if not isinstance(array, np.ndarray) or array.dtype.name not in _FLOATS:
+        return False
+    bits = array.view(f"u{array.itemsize}")
+    return bool((bits >> (8 * array.itemsize - 16) == 0xFFFF).any())

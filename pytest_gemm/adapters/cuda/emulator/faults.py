@@ -24,6 +24,11 @@ _MESSAGES = {
         "misaligned: {thread} {does} {place}, an address that has to be a multiple of {size}",
     ),
     Problem.INPUT_WRITTEN: ("memory", "{thread} {does} {place}, which is an input"),
+    Problem.UNWRITTEN: (
+        "memory",
+        "unwritten shared memory reaches the result: {thread} is the first that {does} some, "
+        "{place}",
+    ),
     Problem.FRAGMENT_STRIDE: (
         "memory",
         "misaligned: the lines of a wmma matrix are {size} bytes apart, not a multiple of 16",

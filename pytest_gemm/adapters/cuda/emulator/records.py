@@ -22,6 +22,7 @@ class Problem(IntEnum):
     FRAGMENT_STRIDE = 10
     TRAPPED = 11
     OUT_OF_MEMORY = 12
+    UNWRITTEN = 13
 
 
 @dataclass(frozen=True)
@@ -76,4 +77,5 @@ class LaunchRecord(Structure):
         ("counting", c_bool),
         ("traffic", c_uint64 * len(fields(Traffic))),
         ("fault", Fault),
+        ("unwritten_read", Fault),
     )

@@ -24,9 +24,10 @@ struct alignas(4) NarrowPair {
 
 }  // namespace emulator
 
+// Single values are taken by reference, since the compiler gives a by-value copy no source line.
 #define EMULATOR_ARITHMETIC(op, intrinsic) \
   template <emulator::Format f> \
-  emulator::Narrow<f> operator op(emulator::Narrow<f> a, emulator::Narrow<f> b) { \
+  emulator::Narrow<f> operator op(const emulator::Narrow<f>& a, const emulator::Narrow<f>& b) { \
     return double(a) op double(b); \
   } \
   template <emulator::Format f> \
@@ -60,7 +61,7 @@ template <class Pair> float __high2float(Pair pair) { return pair.y; }
 
 // CUDA spells the same conversions once for `half` and once for `bfloat16`.
 #define EMULATOR_CONVERSIONS(name, One, Pair) \
-  inline float __##name##2float(One x) { return x; } \
+  inline float __##name##2float(const One& x) { return x; } \
   inline One __float2##name(float x) { return x; } \
   inline One __float2##name##_rn(float x) { return x; } \
   inline One __double2##name(double x) { return x; } \

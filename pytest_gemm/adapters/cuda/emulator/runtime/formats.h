@@ -8,8 +8,12 @@
 
 namespace emulator {
 
+// How the NaN of unwritten shared memory starts. Conversions keep it, so that it can be traced.
+constexpr uint16_t UNWRITTEN = 0xffff;
+
 float widen(Format format, uint16_t bits) {
-  if (format == Format::bf16) return __builtin_bit_cast(float, uint32_t(bits) << 16);
+  if (format == Format::bf16 || bits == UNWRITTEN)
+    return __builtin_bit_cast(float, uint32_t(bits) << 16);
   const int exponent = bits >> 10 & 31, fraction = bits & 1023;
   float magnitude;
   if (exponent == 31)
@@ -22,6 +26,7 @@ float widen(Format format, uint16_t bits) {
 }
 
 uint16_t narrow(Format format, double value) {
+  if (__builtin_bit_cast(uint64_t, value) >> 48 == UNWRITTEN) return UNWRITTEN;
   if (std::isnan(value)) return 0x7fff;
   const int fraction_bits = format == Format::f16 ? 10 : 7;
   const int bias = format == Format::f16 ? 15 : 127;

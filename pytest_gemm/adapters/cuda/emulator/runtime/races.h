@@ -53,6 +53,7 @@ class History {
     for (const Cell* end = cell + (size >> shift_); cell != end; ++cell) {
       if (event.action == Action::read) {
         check(cell->write, event, address, size);
+        if (shared_) note_if_unwritten(*cell, event, address, size);
         replace(*cell, cell->read, event);
       } else {
         for (const Event* earlier : {&cell->farthest, &cell->read, &cell->write})
@@ -73,10 +74,12 @@ class History {
     for (const Cell* cell = first; cell != end; ++cell)
       if (clock.is_recent(cell->write) || (!reading && clock.is_recent(cell->read))) return false;
     for (Cell* cell = first; cell != end; ++cell)
-      if (reading)
+      if (reading) {
+        note_if_unwritten(*cell, event_at(site, action), address, size);
         replace(*cell, cell->read, event_at(site, action));
-      else
+      } else {
         cell->write = event_at(site, action);
+      }
     return true;
   }
 
@@ -99,6 +102,12 @@ class History {
         distance == Distance::other_block ? Problem::race_between_blocks : Problem::race;
     if (event.action == Action::read) fail(problem, event, address, size, earlier);
     suspect_write.hold({problem, event, earlier, address, size, blockIdx});
+  }
+
+  [[gnu::always_inline]] static void note_if_unwritten(const Cell& cell, Event event,
+                                                       uint64_t address, uint64_t size) {
+    if (!clock.is_of_this_block(cell.write) && launch->unwritten_read.problem == Problem::none)
+      launch->unwritten_read = {Problem::unwritten, event, {}, address, size, blockIdx};
   }
 
   [[gnu::always_inline]] void replace(Cell& cell, Event& slot, Event event) const {

@@ -30,6 +30,7 @@ enum class Problem : uint32_t {
   fragment_stride,
   trapped,
   out_of_memory,
+  unwritten,
 };
 
 // One thread doing one thing. `site` is the instruction's offset in the library.
@@ -59,6 +60,7 @@ struct Launch {
   bool backward, counting;
   Traffic traffic;
   Fault fault;
+  Fault unwritten_read;  // the first of shared memory, which is a fault only if its value is used
 };
 
 inline Launch* launch;

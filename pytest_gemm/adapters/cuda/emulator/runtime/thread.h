@@ -71,6 +71,8 @@ class Clock {
   // Whether it came after the block's last barrier.
   bool is_recent(const Event& event) const { return event.time >= block_met_; }
 
+  bool is_of_this_block(const Event& event) const { return event.time >= block_started_; }
+
   // From an earlier event to the current thread. Shared memory starts afresh with each block.
   Distance distance(const Event& event, bool shared) const {
     if (!is_recent(event)) {
