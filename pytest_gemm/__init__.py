@@ -3,16 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pytest_gemm.model.errors import KernelFault, Unavailable, UsageError
+from pytest_gemm.model.errors import KernelFault, MachineError, OracleError, Unavailable, UsageError
 from pytest_gemm.model.marking import kernel
 
 if TYPE_CHECKING:
     from pytest_gemm.adapters.cuda import cuda_kernel
+    from pytest_gemm.reporting.report import KernelReport
     from pytest_gemm.suite.api import check
     from pytest_gemm.suite.closeness import assert_conv_close, assert_gemm_close
 
 __all__ = [
     "KernelFault",
+    "KernelReport",
+    "MachineError",
+    "OracleError",
     "Unavailable",
     "UsageError",
     "assert_conv_close",
@@ -24,6 +28,7 @@ __all__ = [
 
 # Loaded on first use, because importing the plugin must not import NumPy.
 _HOMES = {
+    "KernelReport": "reporting.report",
     "assert_conv_close": "suite.closeness",
     "assert_gemm_close": "suite.closeness",
     "check": "suite.api",

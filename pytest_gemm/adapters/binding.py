@@ -78,9 +78,10 @@ def operation_name(
         if names & set(operation_for(name, declaration).synonyms["size"]):
             return name
     geometry = {"stride", "padding", "dilation", "groups"} & names
-    if target.flag == "gemm":
-        return "conv2d" if len(geometry) > 1 else "gemm"
     # Either flag takes a registered name, so for those the flag says less than the names do.
+    if target.flag == "gemm":
+        is_convolution = target.registered and geometry and not {"a", "b"} <= names
+        return "conv2d" if is_convolution or len(geometry) > 1 else "gemm"
     is_product = {"alpha", "beta"} & names or (target.registered and {"a", "b"} <= names)
     return "gemm" if is_product and not geometry else "conv2d"
 

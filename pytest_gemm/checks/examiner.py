@@ -202,7 +202,7 @@ class Examiner:
         # Where nothing is protected, canaries on both sides see more than an edge would.
         has_guards = plan.dialect.device != "cuda" and not self.runner.in_process
         operands = {}
-        for role, values in (problem.operands | self._zero_bias(problem)).items():
+        for role, values in (problem.operands | self.zero_bias(case)).items():
             layout = case.layouts.get(role, Layout(placement=case.b.placement))
             strides = layout.strides(values.shape, plan.declaration.alignment // values.itemsize)
             placement = layout.placement if has_guards or layout.placement == "offset" else "inside"
@@ -220,14 +220,14 @@ class Examiner:
             _THREADS if case.mode == "threads" else 1,
         )
 
-    def _zero_bias(self, problem: Problem) -> dict[str, Array]:
+    def zero_bias(self, case: Case) -> dict[str, Array]:
         """A kernel whose bias has no default may not take None for it."""
         plan, binding = self.plan, self.plan.binding
         is_needed = any(one.role == "bias" and not one.optional for one in binding.arguments)
-        if problem.case.bias or binding.guessed or not is_needed:
+        if case.bias or binding.guessed or not is_needed:
             return {}
         stored_as = plan.formats.c if plan.arithmetic.is_integer else plan.formats.a
-        shape = plan.operation.operand_shapes(problem.case.shape)["bias"]
+        shape = plan.operation.operand_shapes(case.shape)["bias"]
         return {"bias": np.zeros(shape, stored_as.dtype)}
 
     def arguments(self, case: Case) -> dict[str, Any]:

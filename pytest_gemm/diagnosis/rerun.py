@@ -12,7 +12,7 @@ SUITE_PATH = "gemm-suite"
 def rerun_case(target: Target, plan: Plan, case: Case) -> str:
     shape = f"--{plan.operation.flag}-shape={case.shape}"
     options = (shape, f"--gemm-dtype={plan.formats}", f"--gemm-case={case.settings()}")
-    return _command(target, plan.settings, *options)
+    return _command(target, plan.settings, *options, *_layout_option(plan.settings))
 
 
 def rerun_whole(target: Target, plan: Plan) -> str:

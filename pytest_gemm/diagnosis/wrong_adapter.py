@@ -45,7 +45,7 @@ def wrong_adapter(examiner: Examiner, first: Outcome) -> tuple[str, Explanation]
             return kind, Explanation(message, declaration)
     examiner.runner.restart()  # operands that it did not expect may have damaged the process
     fails_alike = all(outcome.sign is first.sign for outcome in on_tiles)
-    return _unusable(examiner.plan, first) if fails_alike else None
+    return _unusable(examiner, first) if fails_alike else None
 
 
 def _other_product(examiner: Examiner, first: Outcome) -> Explanation | None:
@@ -96,9 +96,10 @@ def _other_declarations(plan: Plan) -> Iterator[tuple[str, str, str, Plan]]:
         yield "interface", "it is right in f64", "dtypes=f64", other
 
 
-def _unusable(plan: Plan, first: Outcome) -> tuple[str, Explanation] | None:
+def _unusable(examiner: Examiner, first: Outcome) -> tuple[str, Explanation] | None:
     """It gives no result at all, whatever the shape."""
     assert first.symptom
+    plan = examiner.plan
     if first.sign not in (Sign.RAISED, Sign.BAD_RESULT, Sign.INEXPRESSIBLE):
         return None
     if first.result is not None:
@@ -115,5 +116,7 @@ def _unusable(plan: Plan, first: Outcome) -> tuple[str, Explanation] | None:
         notes.append(
             "if its parameters are others, declare their order in `args`, as in args=a,b,c"
         )
+    if examiner.runner.target.registered and not plan.declaration.op:
+        notes.append(f"it was taken for a {plan.operation.name} kernel; if it is not, declare `op`")
     mismatch = first.sign is not Sign.RAISED or "TypeError" in first.symptom.summary
     return "interface" if mismatch else "crash", Explanation(first.symptom.summary, notes=notes)

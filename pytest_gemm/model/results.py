@@ -32,9 +32,10 @@ class CheckResult:
     finding: Finding | None = None
     fingerprint: Fingerprint | None = None
     # On real data: [terms in the sum, largest error, its bound], both in u·|A||B|.
-    errors: list[list[float]] = field(default_factory=list)
+    rounding_errors: list[list[float]] = field(default_factory=list)
     sensitivity: Sensitivity = field(default_factory=Sensitivity)
     notes: list[str] = field(default_factory=list)
+    test_id: str = ""  # as pytest takes it
 
     def to_data(self) -> dict[str, Any]:
         return asdict(self)

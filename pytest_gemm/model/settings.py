@@ -51,6 +51,6 @@ class Settings:
 
     @property
     def is_narrowed(self) -> bool:
-        """Whether options leave out cases that a plain run has."""
-        chosen = (self.dtypes, self.layouts, self.gemm_shapes, self.conv_shapes, self.case)
+        """Whether options leave out cases that a plain run has in each format."""
+        chosen = (self.layouts, self.gemm_shapes, self.conv_shapes, self.case)
         return self.level < Level.STANDARD or any(chosen)

@@ -1,5 +1,6 @@
 """Keeps recent problems and answers, since most cases differ from another in layout alone."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from pytest_gemm.model.arithmetic import Arithmetic
@@ -10,14 +11,13 @@ from pytest_gemm.numerics.problem import Problem, arranged, drawn, values_of
 from pytest_gemm.operations import Operation
 
 _KEPT_BYTES = 160 * 2**20
-_BYTES_AN_OUTPUT = 8
-_BYTES_AN_ENTRY = 2**16  # so that tiny problems do not pile up
+_LEAST_BYTES = 2**15  # so that tiny problems do not pile up
 
 
 @dataclass
 class _Entry:
     problem: Problem
-    size: int
+    size: int = 0
     expectations: dict[Format, Expectation] = field(default_factory=dict)
 
 
@@ -44,7 +44,8 @@ class AnswerKey:
         if entry is None or not _has_same_terms(problem, entry.problem):
             return expect(problem, output)
         if output not in entry.expectations:
-            entry.expectations[output] = expect(problem, output)
+            entry.expectations[output] = expectation = expect(problem, output)
+            self._charge(entry, vars(expectation).values())
         return entry.expectations[output]
 
     def forget(self) -> None:
@@ -52,13 +53,14 @@ class AnswerKey:
         self._size = 0
 
     def _keep(self, problem: Problem) -> None:
-        size = _BYTES_AN_ENTRY + sum(values.nbytes for values in problem.operands.values())
-        size += _BYTES_AN_OUTPUT * self._operation.outputs(problem.case.shape)
-        if size > _KEPT_BYTES:
-            return
         for values in problem.operands.values():
             values.flags.writeable = False
-        self._entries[problem.case] = _Entry(problem, size)
+        entry = self._entries[problem.case] = _Entry(problem)
+        self._charge(entry, problem.operands.values())
+
+    def _charge(self, entry: _Entry, kept: Iterable[object]) -> None:
+        size = _LEAST_BYTES + sum(getattr(one, "nbytes", 0) for one in kept)
+        entry.size += size
         self._size += size
         while self._size > _KEPT_BYTES:
             self._size -= self._entries.pop(next(iter(self._entries))).size

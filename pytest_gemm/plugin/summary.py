@@ -26,8 +26,7 @@ class Summary:
         self._config = config
         self._settings = subjects.settings
         self._targets = subjects.targets
-        seed = self._settings.seed
-        self.reports = {target.name: KernelReport(target.name, seed) for target in self._targets}
+        self.reports = {target.name: self._new_report(target.name) for target in self._targets}
         names = config.getoption("gemm_report") or ()
         self._paths = [start_directory(config) / Path(name).expanduser() for name in names]
         self._closing_lines: list[str] = []
@@ -41,7 +40,8 @@ class Summary:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         results = [CheckResult.from_data(data) for data in getattr(report, "gemm_results", ())]
         for result in results:
-            unlisted = KernelReport(result.kernel, self._settings.seed)
+            result.test_id = result.test_id or report.nodeid
+            unlisted = self._new_report(result.kernel)
             self.reports.setdefault(result.kernel, unlisted).results.append(result)
             if result.status in ("known", "skipped"):
                 self._undecided[result.kernel].append(report.nodeid)
@@ -73,6 +73,9 @@ class Summary:
             terminalreporter.line(line, bold=is_verdict, red=is_verdict and "  FAILED" in line)
         for line in self._closing_lines:
             terminalreporter.line(line)
+
+    def _new_report(self, kernel: str) -> KernelReport:
+        return KernelReport(kernel, self._settings.seed, level=self._settings.level.name.lower())
 
     def _put_in_order(self) -> None:
         """So that the report does not depend on which xdist worker finished first."""

@@ -28,8 +28,8 @@ def fingerprint_rows(seen: Fingerprint) -> Iterator[tuple[str, str]]:
 
 
 def accuracy_rows(report: "KernelReport") -> Iterator[tuple[str, str]]:
-    if report.errors:
-        length, error, bound = max(report.errors, key=lambda entry: entry[1])
+    if report.rounding_errors:
+        length, error, bound = max(report.rounding_errors, key=lambda entry: entry[1])
         seen = f"at most {_units(error)} u·|A||B|, on {length:,.0f} terms"
         yield "error", f"{seen}, where {_units(bound)} is allowed"
     if report.passed and (faults := _smallest_faults(report.sensitivity)):

@@ -20,13 +20,17 @@ def _kernel(report: KernelReport) -> dict[str, Any]:
     return {
         "name": report.name,
         "verdict": report.verdict,
+        "level": report.level,
         "partial": report.is_partial,
         "cases": report.cases,
         "findings": [asdict(finding) for finding in report.findings],
         "fingerprint": {dtype: asdict(one) for dtype, one in report.fingerprint.items()},
         "formats": {dtype: _format(part) for dtype, part in formats.items()},
         "tests": [
-            {key: getattr(one, key) for key in ("test", "dtype", "status", "reason", "run")}
+            {
+                key: getattr(one, key)
+                for key in ("test", "test_id", "dtype", "status", "reason", "run")
+            }
             for one in report.results
         ],
         "notes": report.notes,
@@ -38,6 +42,6 @@ def _format(report: KernelReport) -> dict[str, Any]:
     return {
         "verdict": report.verdict,
         "cases": report.cases,
-        "largest_error": max((error for _, error, _ in report.errors), default=None),
+        "largest_error": max((error for _, error, _ in report.rounding_errors), default=None),
         "sensitivity": asdict(report.sensitivity),
     }

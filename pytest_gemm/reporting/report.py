@@ -16,6 +16,7 @@ class KernelReport:
     seed: int
     results: list[CheckResult] = field(default_factory=list)
     timings: list[dict[str, Any]] = field(default_factory=list)
+    level: str = "standard"
     finished: bool = True  # False if the run stopped early, in which case nothing has passed
 
     @property
@@ -39,9 +40,7 @@ class KernelReport:
                 # Each xdist worker describes a cause in its own words. Two formats must agree.
                 same = in_format.setdefault((result.dtype, result.finding.cause), result.finding)
                 first = merged.setdefault((same.cause, same.message), replace(same, tests=[]))
-                first.tests.append(
-                    f"{result.test}[{result.dtype}]" if result.dtype else result.test
-                )
+                first.tests += [result.test_id] if result.test_id else []
         return sorted(merged.values(), key=lambda finding: KINDS.index(finding.kind))
 
     @property
@@ -70,8 +69,8 @@ class KernelReport:
         return list(dict.fromkeys(note for result in self.results for note in result.notes))
 
     @property
-    def errors(self) -> list[list[float]]:
-        return [error for result in self.results for error in result.errors]
+    def rounding_errors(self) -> list[list[float]]:
+        return [error for result in self.results for error in result.rounding_errors]
 
     @property
     def sensitivity(self) -> Sensitivity:

@@ -44,7 +44,7 @@ def check(
 
 def examine(target: Target, settings: Settings) -> KernelReport:
     subject = Subject(target, settings)
-    report = KernelReport(target.name, settings.seed)
+    report = KernelReport(target.name, settings.seed, level=settings.level.name.lower())
     try:
         report.results += [subject.obstacle] if subject.obstacle else []
         for examination in subject.examinations:

@@ -45,7 +45,7 @@ class BoundKernel:
             operands[role] = _reordered(plan, role, operands[role], self._callers, plan.declaration)
         layouts = {role: _layout_of(operands[role], plan.base_layouts[role]) for role in "ab"}
         case = plan.case(shape, bias="bias" in operands, **layouts)
-        if not plan.admits(case):
+        if not (plan.admits(case) and _has_aligned_rows(plan, case, operands)):
             raise Inexpressible(f"{self._subject.target.name} has declared this call out")
 
         answer = self._subject.runner.call(_request(examiner, case, operands))
@@ -77,12 +77,22 @@ class BoundKernel:
         return usual.under(usual.plan.but(formats=Formats(of_a, of_b))), False
 
 
+def _has_aligned_rows(plan: Plan, case: Case, operands: dict[str, Array]) -> bool:
+    """A declared alignment holds for each row of a padded operand too."""
+    padded = (operands[role] for role in "ab" if case.layouts[role].spacing == "padded")
+    return all(
+        step == array.itemsize or size == 1 or step % plan.declaration.alignment == 0
+        for array in padded
+        for step, size in zip(array.strides, array.shape, strict=True)
+    )
+
+
 def _request(examiner: Examiner, case: Case, given: dict[str, Array]) -> Request:
     plan = examiner.plan
     shape = plan.operation.operand_shapes(case.shape)["c"]
     operands = {
         role: Operand(array, tuple(step // array.itemsize for step in array.strides), "end")
-        for role, array in given.items()
+        for role, array in (given | examiner.zero_bias(case)).items()
     }
     for role in "ab":
         # A stride along an axis of one element means nothing, and a leading dimension must.

@@ -80,7 +80,7 @@ class Examination:
 
     def run(self, requirement: Requirement) -> CheckResult:
         result = CheckResult(self.kernel_name, self.plan.formats.name, requirement.name)
-        result.notes = self._notes()
+        result.test_id, result.notes = self.test_id(requirement), self._notes()
         blockers = (one.finding.tests for one in self._diagnostician.known if one.ends_the_run)
         if any(tests and requirement.name not in tests for tests in blockers):
             return replace(result, status="skipped", reason="the first call failed")

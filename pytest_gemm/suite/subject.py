@@ -88,7 +88,7 @@ class Subject:
 
     def stale_xfails(self) -> list[CheckResult]:
         """A failure if an `xfail` pattern matches no test, unless options left tests out."""
-        if not self.examinations or self.settings.is_narrowed:
+        if not self.examinations or self.settings.is_narrowed or self.settings.dtypes:
             return []
         patterns = set.intersection(*(set(one.unmatched_xfails()) for one in self.examinations))
         if not patterns:

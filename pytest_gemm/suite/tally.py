@@ -20,7 +20,7 @@ def tally(result: CheckResult, plan: Plan, outcome: Outcome) -> None:
         note_sensitivity(result.sensitivity, outcome)
         case = outcome.case
         if case.data in REAL and case == plan.case(case.shape, data=case.data):
-            result.errors += _error_in_roundoffs(plan, outcome)
+            result.rounding_errors += _error_in_roundoffs(plan, outcome)
 
 
 def _refused_features(plan: Plan, outcome: Outcome) -> set[str]:
@@ -34,7 +34,7 @@ def _refused_features(plan: Plan, outcome: Outcome) -> set[str]:
 
 
 def _error_in_roundoffs(plan: Plan, outcome: Outcome) -> list[list[float]]:
-    """One row of `CheckResult.errors`, or none."""
+    """One row of `CheckResult.rounding_errors`, or none."""
     expectation, result = outcome.expectation, outcome.result
     if expectation is None or expectation.scale is None or result is None:
         return []

@@ -14,6 +14,8 @@ __all__ = ["KernelBenchmarks", "SimulatorBenchmarks"]
 
 Tracker = Callable[..., float]
 
+_MEANING = "1"  # raise it if what a benchmark measures changes
+
 
 def _tracked(title: str, unit: str) -> Callable[[Tracker], Tracker]:
     def describe(method: Tracker) -> Tracker:
@@ -40,7 +42,7 @@ class KernelBenchmarks(ABC):
     timeout = 600
     repeat = (10, 30, 5.0)  # samples in each round: at least, at most, and for how many seconds
     warmup_time = 0.2
-    version = "1"  # results of another version are not compared: raise it if their meaning changes
+    version: str  # results of another version are not compared
 
     _chosen: tuple[str, str] | None = None
     _entry: Entry
@@ -52,6 +54,7 @@ class KernelBenchmarks(ABC):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        cls.version = vars(cls).get("version") or f"{_MEANING} {cls.dtype or ''}".strip()
         kernels: object = cls.kernels
         if not isinstance(kernels, property):
             cls.params = [_listed("kernels", kernels), _listed("shapes", cls.shapes)]

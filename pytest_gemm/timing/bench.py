@@ -139,4 +139,6 @@ def _wrong_when_timed(task: Task, symptom: str) -> CheckResult:
     finding = Finding("state", message, plan.formats.name, cause="wrong when timed")
     finding.case = plan.operation.describe(task.shape)
     finding.rerun = f"{rerun_whole(target, plan)} --gemm-bench --gemm-bench-shapes={task.shape}"
-    return CheckResult(target.name, finding.dtype, verification.TEST, "failed", finding=finding)
+    result = CheckResult(target.name, finding.dtype, verification.TEST, "failed", finding=finding)
+    result.test_id = verification.test_id(task.examination, task.shape)
+    return result

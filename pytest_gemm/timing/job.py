@@ -28,6 +28,7 @@ class Job:
             problem = examiner.problem(case.but(data="normal")) or examiner.problem(case)
             assert problem, "a shape is timed only after it has passed on integers"
             problems.append(problem)
+        examiner.answer_key.forget()
         return cls(examiner.plan, shape, problems, examiner.arguments(problems[0].case))
 
     @property

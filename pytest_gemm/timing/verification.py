@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pytest_gemm.checks.plan import Plan
 from pytest_gemm.checks.requirement import required
+from pytest_gemm.diagnosis.rerun import SUITE_PATH
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.shapes import Shape
@@ -28,7 +29,12 @@ def check_at(examination: Examination, shape: Shape) -> CheckResult:
     def test_speed(plan: Plan) -> Iterator[Case]:
         yield plan.case(shape)
 
-    return replace(examination.run(required(test_speed)), test=TEST)
+    result = examination.run(required(test_speed))
+    return replace(result, test=TEST, test_id=test_id(examination, shape))
+
+
+def test_id(examination: Examination, shape: Shape) -> str:
+    return f"{SUITE_PATH}/{TEST}[{examination.kernel_name}-{examination.plan.formats}-{shape}]"
 
 
 def first_fault(results: Iterable[CheckResult]) -> CheckResult | None:
@@ -50,4 +56,5 @@ def is_affordable(examination: Examination, shape: Shape, seconds: float) -> boo
     examiner = examination.examiner
     if seconds > 0 and not examiner.fits_in(seconds, shape):
         examiner.learn_pace_up_to(examiner.plan.case(shape), seconds)
+        examiner.answer_key.forget()
     return seconds > 0 and examiner.fits_in(seconds, shape)

@@ -43,6 +43,14 @@ def test_the_convolution_flag_takes_a_registered_product(registered, name):
     assert operation_name(parameters_of(lambda a, b: 0), parse_declaration({}), target) == name
 
 
+@pytest.mark.parametrize(
+    ("function", "name"), [(lambda x, w, padding: 0, "conv2d"), (lambda a, b, groups=8: 0, "gemm")]
+)
+def test_the_product_flag_takes_a_registered_convolution(function, name):
+    target = Target("f", "m:f", registered=True)
+    assert operation_name(parameters_of(function), parse_declaration({}), target) == name
+
+
 def test_an_optional_output_can_be_left_out():
     def matmul(a, b, out=None):
         return np.matmul(a, b, out=out)

@@ -7,6 +7,7 @@ import pytest
 
 import pytest_gemm
 from pytest_gemm.diagnosis import causes
+from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.model.settings import Level, Settings, Target
 from pytest_gemm.suite.subject import Subject
 from tests.diagnosis.running import PATIENT
@@ -66,7 +67,8 @@ def test_the_printed_declaration_covers_the_fault():
 def test_xfail_is_strict(level, test, status, said):
     name = entries()["empty_sum_returns_old_memory"].target()
     target = Target(name, name, {"xfail": {test: "not written yet"}})
-    with closing(Subject(target, Settings(level, budget=10_000, in_process=True))) as subject:
+    settings = Settings(level, budget=10_000, in_process=True, dtypes=(parse_formats("f32"),))
+    with closing(Subject(target, settings)) as subject:
         (examination,) = subject.examinations
         (requirement,) = (one for one in examination.requirements if test in one.name)
         result = examination.run(requirement)

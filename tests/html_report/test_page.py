@@ -55,7 +55,9 @@ def reports():
     roof = Roofline(100, 20, "as given")
     right = KernelReport(MARKUP, 7)
     right.results = [
-        CheckResult(MARKUP, "f32", "a.py::test_one", run=5, fingerprint=seen, errors=errors),
+        CheckResult(
+            MARKUP, "f32", "a.py::test_one", run=5, fingerprint=seen, rounding_errors=errors
+        ),
         CheckResult(MARKUP, "f32", "a.py::test_two", "skipped", reason=f'">{MARKUP}'),
     ]
     right.timings = [

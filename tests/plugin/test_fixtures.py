@@ -126,3 +126,29 @@ def test_conv(conv_kernel, conv_case):
 """
     # The two shapes with groups are outside what the kernel takes.
     own(source, "--conv-impl=nhwc:conv").assert_outcomes(passed=4, skipped=2)
+
+
+def test_the_kernel_fixtures_keep_to_what_the_suite_would_send(own, project):
+    project.pytester.makepyfile(
+        fussy="""
+        import numpy as np, pytest_gemm
+
+        def conv(x, w, bias):
+            return np.einsum("nchw,kc->nkhw", x, w[:, :, 0, 0]) + bias[:, None, None]
+
+        @pytest_gemm.kernel(alignment=64, layouts="row,padded")
+        def matmul(a, b):
+            assert a.flags.c_contiguous or a.strides[0] % 64 == 0
+            return a @ b
+        """
+    )
+    source = """
+def test_a_required_bias_is_zero(conv_kernel):
+    assert (conv_kernel(np.ones((1, 2, 3, 3), "f"), np.ones((4, 2, 1, 1), "f")) == 2).all()
+
+@pytest.mark.parametrize("pitch", [16, 17])
+def test_padded_rows(gemm_kernel, pitch):
+    assert (gemm_kernel(np.ones((3, pitch), "f")[:, :5], np.ones((5, 2), "f")) == 5).all()
+"""
+    targets = ("--conv-impl=fussy:conv", "--gemm-impl=fussy:matmul")
+    own(source, *targets).assert_outcomes(passed=2, skipped=1)

@@ -1,5 +1,9 @@
 """The suite behaves like any other tests, in a project with settings of its own."""
 
+import shlex
+import socket
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -55,6 +59,8 @@ def test_x_then_lf_then_a_pasted_id(project):
     (failure,) = ElementTree.parse(project.path / "out.xml").iter("failure")
     assert "edge: the last K % 8 terms are dropped" in failure.text
 
+    assert project.kernels["mine:edge"]["findings"][0]["tests"] == [EDGE]
+
     again = project.quick("--gemm-impl=mine:edge", "--lf")
     again.assert_outcomes(failed=1)
     again.stdout.fnmatch_lines([f"FAILED {EDGE.replace('[', '[[]')}*"])
@@ -80,10 +86,44 @@ def test_a_run_that_stops_early_passes_no_kernel(project):
     assert [one["verdict"] for one in project.kernels.values()] == ["failed", "skipped"]
 
 
-def test_xdist_gives_the_same_verdicts_in_one_report(project):
+def test_a_rerun_command_still_asks_for_the_layout_that_was_refused(project):
+    project.quick("--gemm-impl=mine:dense_only", "--gemm-layout=row,col", "-k", "each_operand")
+    (finding,) = project.kernels["mine:dense_only"]["findings"]
+    project.quick(*shlex.split(finding["rerun"])[1:])
+    assert project.kernels["mine:dense_only"]["findings"][0]["case"] == finding["case"]
+
+
+def test_the_thorough_level_searches_at_random(project):
+    options = ("--gemm-level=thorough", "--gemm-budget=10000", "-k", "random_search", "-x")
+    project.pytester.makepyfile(
+        rare="def matmul(a, b): return a @ b + (len(a) % 29 == 23 and len(b) % 7 == 5)"
+    )
+    project.quick("--gemm-impl=rare:matmul", *options).assert_outcomes(failed=1)
+    (kernel,) = project.kernels.values()
+    m, _, k = kernel["findings"][0]["shape"]
+    assert (kernel["level"], m % 29, k % 7) == ("thorough", 23, 5)
+
+
+@pytest.fixture
+def socket_worker(project):
+    """The `--tx` of a server on loopback."""
     pytest.importorskip("xdist")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = "{}:{}".format(*free.getsockname())
+    command = [sys.executable, "-u", "-m", "execnet.script.socketserver", address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("Accept" in line for line in server.stdout)
+            yield f"socket={address}//chdir={project.path}"
+        finally:
+            server.kill()
+
+
+def test_xdist_gives_the_same_verdicts_in_one_report(project, socket_worker):
     targets = ("--gemm-impl=mine:right", "--gemm-impl=mine:edge")
-    result = project.quick(*targets, "-n", "2", "--gemm-seed=random")
+    result = project.quick(
+        *targets, "-d", "--tx=popen", f"--tx={socket_worker}", "--gemm-seed=random"
+    )
     assert result.ret == 1
     result.stdout.fnmatch_lines(["mine:right [[]f32]  passed*", "*operands 24 bits*"])
     spread = project.kernels

@@ -37,6 +37,12 @@ def benchmarks_of(kernel, base=KernelBenchmarks, **attributes):
     return type("Mine", (base,), {"kernels": [kernel], **usual, **attributes})
 
 
+def test_another_format_starts_another_history():
+    versions = [benchmarks_of("cpu.blas", dtype=name).version for name in (None, "f32", "f64")]
+    assert versions == ["1", "1 f32", "1 f64"]
+    assert benchmarks_of("cpu.blas", version="mine").version == "mine"
+
+
 def run(benchmarks, name, folder):
     """As asv does in a process of its own: NaN if it is skipped."""
     module = sys.modules[__name__]
