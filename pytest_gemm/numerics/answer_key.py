@@ -10,7 +10,9 @@ from pytest_gemm.numerics.expectation import Expectation, expect
 from pytest_gemm.numerics.problem import Problem, arranged, drawn, values_of
 from pytest_gemm.operations import Operation
 
-_KEPT_BYTES = 160 * 2**20
+# Room for a few of the largest problems, so that memory does not grow with their number.
+_LARGEST_KEPT = 4
+_ROOM_BYTES = (16 * 2**20, 160 * 2**20)  # at least, at most
 _LEAST_BYTES = 2**15  # so that tiny problems do not pile up
 
 
@@ -27,7 +29,7 @@ class AnswerKey:
     def __init__(self, operation: Operation, arithmetic: Arithmetic, seed: int) -> None:
         self._operation, self._arithmetic, self._seed = operation, arithmetic, seed
         self._entries: dict[Case, _Entry] = {}  # the oldest first
-        self._size = 0
+        self._size = self._largest = 0
 
     def problem(self, case: Case) -> Problem | None:
         values = values_of(case)
@@ -50,7 +52,7 @@ class AnswerKey:
 
     def forget(self) -> None:
         self._entries.clear()
-        self._size = 0
+        self._size = self._largest = 0
 
     def _keep(self, problem: Problem) -> None:
         for values in problem.operands.values():
@@ -62,7 +64,9 @@ class AnswerKey:
         size = _LEAST_BYTES + sum(getattr(one, "nbytes", 0) for one in kept)
         entry.size += size
         self._size += size
-        while self._size > _KEPT_BYTES:
+        self._largest = max(self._largest, entry.size)
+        least, most = _ROOM_BYTES
+        while self._size > min(max(_LARGEST_KEPT * self._largest, least), most):
             self._size -= self._entries.pop(next(iter(self._entries))).size
 
 

@@ -52,7 +52,7 @@ def test_other_operands_get_another_answer(examination):
 
 
 def test_the_oldest_problem_goes_when_the_key_is_full(examination, monkeypatch):
-    monkeypatch.setattr(answer_key, "_KEPT_BYTES", 2**20)
+    monkeypatch.setattr(answer_key, "_ROOM_BYTES", (0, 2**20))
     plan, key = examination.examiner.plan, examination.examiner.answer_key
     cases = [plan.case(GemmShape(128, 128, 128), draw=draw) for draw in range(8)]
     operands = [key.problem(case).operands["a"] for case in cases]
