@@ -32,3 +32,9 @@ def needs(*modules):
     """Without importing them: only the worker has to."""
     missing = [name for name in modules if importlib.util.find_spec(name) is None]
     return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
+
+
+def processor_has(feature):
+    from numpy._core._multiarray_umath import __cpu_features__
+
+    return __cpu_features__.get(feature)

@@ -13,7 +13,7 @@ from pytest_gemm.adapters.native.blas_call import call_blas
 from pytest_gemm.checks.examiner import Status
 from pytest_gemm.model.errors import Inexpressible
 
-from .installed import blas
+from .installed import blas, processor_has
 from .running import first_failure, kinds, opened, outcomes, run
 
 CORRECT = ["netlib", "netlib64", "openblas", "atlas", "gsl", "numpy"]
@@ -53,7 +53,9 @@ def test_every_routine_order_and_route_gives_the_product(name):
         ("gsl", "c64"),
     ],
 )
-def test_correct_libraries_get_every_quick_case_right(name, dtypes):
+def test_correct_libraries_get_every_quick_case_right(name, dtypes, monkeypatch):
+    if processor_has("AVX512F"):  # those kernels of OpenBLAS are in test_real_defects.py
+        monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
     statuses = Counter(outcome.status for outcome in outcomes(blas(name), dtypes=dtypes))
     assert statuses[Status.PASSED] > 500
     assert statuses[Status.FAILED] == statuses[Status.REFUSED] == 0

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from .installed import blas, needs
+from .installed import blas, needs, processor_has
 from .running import ROOT, first_failure, kinds, run
 
 SCRIPTS = ROOT / "examples" / "defects"
@@ -20,19 +20,19 @@ def confirm(script, *arguments, by):
     assert by in ran.stderr, ran.stderr
 
 
-def has_avx2():
-    from numpy._core._multiarray_umath import __cpu_features__
-
-    return __cpu_features__.get("AVX2")
-
-
 def test_blis_reads_past_the_end_of_c(monkeypatch):
-    if has_avx2():  # on a processor newer than itself, BLIS would fall back to plain C
+    if processor_has("AVX2"):  # on a processor newer than itself, BLIS would fall back to plain C
         monkeypatch.setenv("BLIS_ARCH_TYPE", "3")
     confirm("blis_overread.py", blas("blis"), by="Segmentation fault")
     failure = first_failure(blas("blis") + ":cblas_sgemm", "test_nothing_past_the_end")
     assert "SIGSEGV" in failure.symptom.summary
     assert failure.case.c.placement == "end" and failure.case.beta == 1
+
+
+def test_openblas_lets_nan_through_at_alpha_zero():
+    confirm("openblas_alpha_zero.py", blas("openblas"), by="AssertionError: [nan")
+    failure = first_failure(blas("openblas") + ":cblas_sgemm", "test_alpha_zero")
+    assert failure.case.alpha == 0 and "got nan" in failure.symptom.summary
 
 
 def test_einsum_adds_f16_in_f16():
