@@ -91,6 +91,15 @@ class Examiner:
         """Whether a call is sure to end in this time, and well before it would be called a hang."""
         return self.pace.at_most(shape) <= min(seconds, self.plan.settings.timeout / 3)
 
+    def can_afford(self, case: Case, seconds: float) -> bool:
+        """As `fits_in`, but it tries smaller calls before it says no."""
+        if seconds <= 0:
+            return False
+        if self.fits_in(seconds, case.shape):
+            return True
+        self.learn_pace_up_to(case, seconds)
+        return self.fits_in(seconds, case.shape)
+
     def learn_pace_up_to(self, case: Case, seconds: float) -> None:
         """Call at ever larger fractions of a shape, for a closer estimate than small calls give."""
         sizes = sizes_of(case.shape)

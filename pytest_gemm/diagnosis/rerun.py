@@ -12,7 +12,7 @@ SUITE_PATH = "gemm-suite"
 def rerun_case(target: Target, plan: Plan, case: Case) -> str:
     shape = f"--{plan.operation.flag}-shape={case.shape}"
     options = (shape, f"--gemm-dtype={plan.formats}", f"--gemm-case={case.settings()}")
-    return _command(target, plan.settings, *options, *_layout_option(plan.settings))
+    return _command(target, plan.settings, *options)
 
 
 def rerun_whole(target: Target, plan: Plan) -> str:
@@ -20,7 +20,7 @@ def rerun_whole(target: Target, plan: Plan) -> str:
     settings, flag = plan.settings, plan.operation.flag
     options = [f"--gemm-dtype={plan.formats}", f"--gemm-level={plan.level.name.lower()}"]
     options += [f"--{flag}-shape={shape}" for shape in plan.asked_shapes]
-    return _command(target, settings, *options, *_layout_option(settings))
+    return _command(target, settings, *options)
 
 
 def rerun_as_asked(target: Target, settings: Settings) -> str:
@@ -28,17 +28,14 @@ def rerun_as_asked(target: Target, settings: Settings) -> str:
     options = [f"--gemm-dtype={formats}" for formats in settings.dtypes]
     options += [f"--gemm-shape={shape}" for shape in settings.gemm_shapes]
     options += [f"--conv-shape={shape}" for shape in settings.conv_shapes]
-    return _command(target, settings, *options, *_layout_option(settings))
-
-
-def _layout_option(settings: Settings) -> list[str]:
-    return [f"--gemm-layout={','.join(sorted(settings.layouts))}"] if settings.layouts else []
+    return _command(target, settings, *options)
 
 
 def _command(target: Target, settings: Settings, *options: str) -> str:
     if not target.is_importable:
         return ""  # a callable that was passed to check() has no name on a command line
     words = ["pytest", f"--{target.flag}-impl={target.name}", *options]
+    words += [f"--gemm-layout={','.join(sorted(settings.layouts))}"] if settings.layouts else []
     words += [f"--gemm-declare={assignment}" for assignment in settings.declared]
     words += [f"--gemm-device={settings.device}"] if settings.device else []
     words += [f"--gemm-seed={settings.seed}"] if settings.seed else []

@@ -137,7 +137,7 @@ class Examination:
         earlier: list[Case] = []
         while queue:
             case, deadline = queue.popleft()
-            if not self._has_time_for(case, deadline):
+            if not self.examiner.can_afford(case, 2 * (deadline - time.monotonic())):
                 result.left_out += 1
                 continue
             outcome = self._outcome_of(case)
@@ -147,15 +147,6 @@ class Examination:
             if outcome.status is not Status.UNCHECKED:
                 earlier.append(case)
         return None, earlier
-
-    def _has_time_for(self, case: Case, deadline: float) -> bool:
-        left = deadline - time.monotonic()
-        if left <= 0:
-            return False
-        if self.examiner.fits_in(2 * left, case.shape):
-            return True
-        self.examiner.learn_pace_up_to(case, 2 * left)
-        return self.examiner.fits_in(2 * left, case.shape)
 
     def _outcome_of(self, case: Case) -> Outcome:
         # A failed trial is not made again: it may have taken minutes, or not happen twice.

@@ -54,7 +54,6 @@ def objection(results: Iterable[CheckResult]) -> str | None:
 def is_affordable(examination: Examination, shape: Shape, seconds: float) -> bool:
     """Whether one call is sure to end in this time."""
     examiner = examination.examiner
-    if seconds > 0 and not examiner.fits_in(seconds, shape):
-        examiner.learn_pace_up_to(examiner.plan.case(shape), seconds)
-        examiner.answer_key.forget()
-    return seconds > 0 and examiner.fits_in(seconds, shape)
+    affordable = examiner.can_afford(examiner.plan.case(shape), seconds)
+    examiner.answer_key.forget()
+    return affordable
