@@ -46,6 +46,11 @@ class Declaration:
     shapes: tuple[str, ...] = ()
     square: bool = False
     args: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    grid: str | None = None
+    block: str | None = None
+    shared_bytes: str | None = None
     result: str | None = None
     batched: bool = False
     arrays: str | None = None

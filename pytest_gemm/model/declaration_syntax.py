@@ -1,6 +1,7 @@
 """Reads declarations, whether they come from Python, TOML or the command line."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -159,6 +160,22 @@ def _shapes(value: object) -> tuple[str, ...]:
     return _at_least_one(tuple(texts))
 
 
+def _words(value: object) -> tuple[str, ...]:
+    """As a shell would split them, so that a path may hold a space."""
+    try:
+        return tuple(shlex.split(value) if isinstance(value, str) else map(str, items_of(value)))
+    except ValueError as error:
+        raise UsageError(f"{str(error).lower()} in {value!r}") from None
+
+
+def _paths(value: object) -> tuple[str, ...]:
+    return _words(value.replace(",", " ") if isinstance(value, str) else value)
+
+
+def _formulas(value: object) -> str:
+    return value if isinstance(value, str) else ",".join(map(str, items_of(value)))
+
+
 def _permutation_of(letters: str) -> Callable[[object], str]:
     def read(value: object) -> str:
         order = str(value).strip().upper()
@@ -206,6 +223,11 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "shapes": _shapes,
     "square": _flag,
     "args": lambda value: _at_least_one(tuple(map(str, items_of(value)))),
+    "sources": _paths,
+    "flags": _words,
+    "grid": _formulas,
+    "block": _formulas,
+    "shared_bytes": _formulas,
     "result": _one_of("returns", "overwrites", "accumulates"),
     "batched": _flag,
     "arrays": _one_of("numpy", "torch", "jax", "cupy"),

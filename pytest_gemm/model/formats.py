@@ -169,7 +169,6 @@ class Formats:
 
 
 @cache
-@cache
 def format_of(dtype: np.dtype[Any]) -> Format | None:
     row = _BY_NAME.get(dtype.name)
     return row if row and row.dtype == dtype else None
