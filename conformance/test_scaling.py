@@ -50,5 +50,13 @@ def test_old_output_is_ignored(plan: Plan) -> Iterator[Case]:
 @required
 def test_bias(plan: Plan) -> Iterator[Case]:
     """The bias is added once to each output, in whole tiles and in ragged ones."""
-    for shape in plan.shapes("mixed", "deep", "corners", "vectors", "blocks"):
+    if not plan.extras:
+        return
+    for shape in plan.shapes("mixed", "deep", "corners", "vectors", "blocks", "long-sums"):
         yield from plan.with_extras(plan.case(shape))
+    for shape in plan.catalogue("batches"):
+        yield from plan.with_extras(plan.case(shape))
+    for shape in plan.shapes("mixed", "deep"):
+        scaled = [plan.case(shape, alpha=2), plan.case(shape, beta=3)]
+        for case in [*plan.in_each_order(shape), *scaled, plan.case(shape, output="poison")]:
+            yield from plan.with_extras(case)

@@ -18,6 +18,7 @@ def test_new_data_at_an_old_address(plan: Plan) -> Iterator[Case]:
     for shape in plan.shapes("mixed", "deep", "round"):
         for output in plan.outputs:
             yield plan.case(shape, output=output, mode="after-other-data")
+        yield from plan.with_extras(plan.case(shape, mode="after-other-data"))
 
 
 @required

@@ -1,24 +1,42 @@
-"""Works out from a callable's parameter names how to call it."""
+"""How a callable is called: by its declared `args`, or else by its parameters' names."""
 
-from collections.abc import Callable, Mapping
+import ast
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from inspect import Parameter
 from typing import Any
 
-from pytest_gemm.adapters.annotations import signature_of
+from pytest_gemm.adapters.guesses import other_args
+from pytest_gemm.adapters.roles import ADDENDS, STREAM, role_named, roles_of
+from pytest_gemm.adapters.signatures import Parameter
 from pytest_gemm.model.case import FACTORS, OUTPUT
-from pytest_gemm.model.errors import UsageError, unknown
+from pytest_gemm.model.errors import Unbound, UsageError, unknown
 from pytest_gemm.ops.operation import Operation
-
-_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 @dataclass(frozen=True)
 class Argument:
-    role: str
+    """A role, a constant, or a tuple of those."""
+
+    role: str = ""
     keyword: str | None = None  # None passes it by position
     optional: bool = False
+    constant: object = None
+    parts: tuple["Argument", ...] = ()
+
+    def leaves(self) -> Iterator["Argument"]:
+        yield from (leaf for part in self.parts for leaf in part.leaves()) if self.parts else [self]
+
+    def value(self, values: Mapping[str, Any]) -> Any:
+        if self.parts:
+            return tuple(part.value(values) for part in self.parts)
+        return values.get(self.role) if self.role else self.constant
+
+    def text(self, texts: Mapping[str, str]) -> str:
+        if self.parts:
+            inner = ", ".join(part.text(texts) for part in self.parts)
+            return f"({inner}{',' * (len(self.parts) == 1)})"
+        return texts.get(self.role, "None") if self.role else repr(self.constant)
 
 
 @dataclass(frozen=True)
@@ -27,56 +45,55 @@ class Binding:
     result: str  # returns, overwrites, accumulates, or blas: what is returned, else c
     guessed: bool = False  # the signature could not be read
     untried: tuple[str, ...] = ()  # parameters that every call leaves at their defaults
+    names: tuple[tuple[str, str], ...] = ()  # each role, with that of its parameter if known
 
     @cached_property
     def roles(self) -> frozenset[str]:
-        return frozenset(argument.role for argument in self.arguments)
+        return _roles_in(self.arguments)
 
     @cached_property
+    def required(self) -> frozenset[str]:
+        return _roles_in(one for one in self.arguments if not one.optional)
+
+    @property
     def needs_output(self) -> bool:
-        if self.result == "accumulates":
-            return True
-        return any(one.role == OUTPUT and not one.optional for one in self.arguments)
+        return self.result == "accumulates" or OUTPUT in self.required
+
+    def name_of(self, role: str) -> str:
+        return dict(self.names).get(role, "").lower()
+
+    @cached_property
+    def may_return(self) -> bool:
+        """Whether an array that it returns is the result, although it was passed an output."""
+        return self.result == "blas" or self.name_of(OUTPUT) in ADDENDS
 
     def leaves_result_in(self, output: object, returned: object) -> bool:
         """Whether the result of a call is in the output that it was passed, which may be None."""
         if output is None:
             return False
-        if self.result in ("overwrites", "accumulates") or returned is output:
-            return True
-        return self.result == "blas" and getattr(returned, "ndim", 0) == 0
+        if self.may_return:
+            return returned is output or getattr(returned, "ndim", 0) == 0
+        return self.result != "returns" or returned is output
 
     def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
-        positional = [values.get(one.role) for one in self.arguments if one.keyword is None]
-        keywords = {
-            one.keyword: values.get(one.role)
-            for one in self.arguments
-            if one.keyword and (one.role in values or not one.optional)
-        }
-        return function(*positional, **keywords)
+        positional = [one.value(values) for one in self.arguments if one.keyword is None]
+        return function(
+            *positional, **{name: one.value(values) for name, one in self._named(values)}
+        )
 
-    def source(self, name: str, values: Mapping[str, str]) -> str:
+    def source(self, name: str, texts: Mapping[str, str]) -> str:
         """The call as Python text, given the text of each value."""
+        positional = (one.text(texts) for one in self.arguments if one.keyword is None)
+        named = (f"{keyword}={one.text(texts)}" for keyword, one in self._named(texts))
+        return f"{name}({', '.join([*positional, *named])})"
 
-        def text(*positional: str | None, **keywords: str | None) -> str:
-            named = (f"{keyword}={value}" for keyword, value in keywords.items())
-            return f"{name}({', '.join([*map(str, positional), *named])})"
-
-        return str(self.call(text, values))
-
-
-def parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
-    """The named parameters, or None if they cannot be read."""
-    try:
-        every = list(signature_of(function).parameters.values())
-    except (TypeError, ValueError):
-        return None
-    named = [one for one in every if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
-    takes_any = any(one.kind is one.VAR_POSITIONAL for one in every)
-    return None if takes_any and sum(one.kind in _POSITIONAL for one in named) < 2 else named
+    def _named(self, given: Mapping[str, Any]) -> Iterator[tuple[str, Argument]]:
+        for one in self.arguments:
+            if one.keyword and (one.role in given or not one.optional):
+                yield one.keyword, one
 
 
-def bind(parameters: list[Parameter] | None, operation: Operation) -> Binding:
+def bind(parameters: Sequence[Parameter] | None, operation: Operation) -> Binding:
     declaration = operation.declaration
     if declaration.args:
         arguments = _from_args(declaration.args, operation)
@@ -84,7 +101,8 @@ def bind(parameters: list[Parameter] | None, operation: Operation) -> Binding:
         arguments = tuple(Argument(role) for role in operation.usual_arguments)
     else:
         arguments = _from_names(parameters, operation)
-    roles = {argument.role for argument in arguments}
+    roles, by_name = _roles_in(arguments), _by_parameter(parameters or (), arguments)
+    is_added = any(one.role == OUTPUT and name in ADDENDS for name, one in by_name.items())
     if OUTPUT not in roles:
         if declaration.result not in (None, "returns"):
             raise UsageError(f"result={declaration.result} needs an output parameter; see `args`")
@@ -93,85 +111,83 @@ def bind(parameters: list[Parameter] | None, operation: Operation) -> Binding:
         accumulates = declaration.result == "accumulates" and "beta" not in roles
         result = "accumulates" if accumulates else "blas"
     else:
-        result = declaration.result or "overwrites"
-    guessed = parameters is None and not declaration.args
-    return Binding(arguments, result, guessed, _left_at_defaults(parameters or [], arguments))
+        result = declaration.result or ("accumulates" if is_added else "overwrites")
+    idle = {name for name, one in by_name.items() if one.role == "beta" and OUTPUT not in roles}
+    return Binding(
+        arguments,
+        result,
+        guessed=parameters is None and not declaration.args,
+        untried=tuple(
+            one.name for one in parameters or () if one.name not in by_name.keys() - idle
+        ),
+        names=tuple((one.role, name) for name, one in by_name.items() if one.role),
+    )
 
 
-def _left_at_defaults(
-    parameters: list[Parameter], arguments: tuple[Argument, ...]
-) -> tuple[str, ...]:
-    by_position = (one.name for one in parameters if one.kind in _POSITIONAL)
-    names = {one.keyword or next(by_position, ""): one.role for one in arguments}
-    has_output = any(one.role == OUTPUT for one in arguments)
-    idle = () if has_output else ("beta",)  # with nothing to scale, it is always 0
-    return tuple(one.name for one in parameters if names.get(one.name) in (None, *idle))
+def _roles_in(arguments: Iterable[Argument]) -> frozenset[str]:
+    return frozenset(leaf.role for one in arguments for leaf in one.leaves() if leaf.role)
 
 
-def _role_of(name: str, operation: Operation) -> str | None:
-    return next((role for role, names in operation.synonyms.items() if name.lower() in names), None)
+def _by_parameter(
+    parameters: Sequence[Parameter], arguments: Iterable[Argument]
+) -> dict[str, Argument]:
+    by_position = (one.name for one in parameters if one.by_position)
+    return {one.keyword or next(by_position, ""): one for one in arguments}
 
 
 def _from_args(args: tuple[str, ...], operation: Operation) -> tuple[Argument, ...]:
-    """Each entry is a role, passed by position, or `keyword=role`."""
-    arguments: list[Argument] = []
+    """Each entry is passed by position, unless it is written `keyword=…`."""
+    arguments = []
     for entry in args:
-        keyword, _, name = entry.rpartition("=")
-        role = _role_of(name, operation)
-        if role is None:
-            known = (names[0] for names in operation.synonyms.values())
-            raise UsageError(f"args: {unknown('argument', name, known)}")
-        if role in FACTORS and any(argument.role == role for argument in arguments):
-            raise UsageError(f"args: {name!r} is given twice")
-        arguments.append(Argument(role, keyword or None))
+        keyword, equals, text = entry.partition("=")
+        if not (equals and keyword.isidentifier()):
+            keyword, text = "", entry
+        try:
+            arguments.append(_argument(ast.parse(text, mode="eval").body, keyword, operation))
+        except (SyntaxError, ValueError, TypeError) as error:
+            if isinstance(error, UsageError):
+                raise
+            raise UsageError(f"args: {entry!r} is not a role, a constant or a tuple") from None
+    roles = [leaf.role for one in arguments for leaf in one.leaves()]
     for role in FACTORS:
-        if all(argument.role != role for argument in arguments):
-            raise UsageError(f"args: {operation.synonyms[role][0]!r} is missing")
+        if roles.count(role) != 1:
+            fault = "given twice" if role in roles else "missing"
+            raise UsageError(f"args: {operation.synonyms[role][0]!r} is {fault}")
     return tuple(arguments)
 
 
-def _from_names(parameters: list[Parameter], operation: Operation) -> tuple[Argument, ...]:
-    roles = _roles_by_name(parameters, operation)
+def _argument(node: ast.expr, keyword: str, operation: Operation) -> Argument:
+    if isinstance(node, ast.Tuple) and node.elts:
+        parts = tuple(_argument(part, "", operation) for part in node.elts)
+        return Argument(keyword=keyword or None, parts=parts)
+    if not isinstance(node, ast.Name):
+        return Argument(keyword=keyword or None, constant=ast.literal_eval(node))
+    if role := STREAM if node.id == STREAM else role_named(node.id, operation):
+        return Argument(role, keyword or None)
+    known = (names[0] for role, names in operation.synonyms.items() if role != "route")
+    raise UsageError(f"args: {unknown('argument', node.id, [*known, STREAM])}")
+
+
+def _from_names(parameters: Sequence[Parameter], operation: Operation) -> tuple[Argument, ...]:
+    roles = roles_of(parameters, operation)
     arguments: list[Argument] = []
     by_position = True
     for one in parameters:
-        role, optional = roles.get(one.name), one.default is not one.empty
-        if role is None and not optional:
-            raise UsageError(
-                f"nothing is known to pass for parameter {one.name!r}; give it a default,"
-                f" or declare the order, as in args={_example(operation)}"
+        role = roles.get(one.name)
+        if role is None and not one.optional:
+            raise Unbound(
+                f"nothing is known to pass for parameter {one.name!r}",
+                f"give it a default, or declare the order, as in args={_example(operation)}",
+                list(other_args(parameters, operation)),
             )
-        only_by_position = one.kind is one.POSITIONAL_ONLY
-        by_position &= role is not None and one.kind in _POSITIONAL
-        by_position &= only_by_position or not optional
-        if role is not None and (by_position or not only_by_position):
-            arguments.append(Argument(role, None if by_position else one.name, optional))
-    if not set(FACTORS) <= {argument.role for argument in arguments}:
+        by_position &= role is not None and one.by_position
+        by_position &= not (one.by_keyword and one.optional)
+        if role is not None and (by_position or one.by_keyword):
+            arguments.append(Argument(role, None if by_position else one.name, one.optional))
+    if not set(FACTORS) <= _roles_in(arguments):
         names = ", ".join(one.name for one in parameters)
         raise UsageError(f"its parameters ({names}) do not hold two operands")
     return tuple(arguments)
-
-
-def _roles_by_name(parameters: list[Parameter], operation: Operation) -> dict[str, str]:
-    required = [one.name for one in parameters if one.default is one.empty]
-    roles: dict[str, str] = {}
-    for one in parameters:
-        role = _role_of(one.name, operation)
-        if role and role not in roles.values():
-            roles[one.name] = role
-    # After an `a`, a `b` is the second operand, and not a convolution's bias.
-    by_letter = {one.name.lower(): one.name for one in parameters}
-    if {"a", "b"} <= by_letter.keys():
-        others = {name: role for name, role in roles.items() if role not in FACTORS}
-        return others | {by_letter["a"]: "a", by_letter["b"]: "b"}
-    # Two required parameters are the operands, under any names.
-    if len(required) == 2 and {roles.get(name) for name in required} != set(FACTORS):
-        roles = {name: role for name, role in roles.items() if name not in required}
-        roles = {name: role for name, role in roles.items() if role not in FACTORS}
-    unnamed = (one.name for one in parameters if one.name not in roles)
-    missing = (role for role in operation.usual_arguments if role in FACTORS)
-    open_roles = [role for role in missing if role not in roles.values()]
-    return roles | dict(zip(unnamed, open_roles, strict=False))
 
 
 def _example(operation: Operation) -> str:

@@ -3,16 +3,17 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from inspect import Parameter
 from itertools import product
 from typing import Any, NamedTuple
 
 from pytest_gemm.adapters import arrays
 from pytest_gemm.adapters.arrays.interface import ArrayLibrary
-from pytest_gemm.adapters.binding import Binding, bind, parameters_of
+from pytest_gemm.adapters.binding import Binding, bind
 from pytest_gemm.adapters.constants import constants_in
+from pytest_gemm.adapters.guesses import other_args
 from pytest_gemm.adapters.loading import load
 from pytest_gemm.adapters.provenance import Route, provenance_of
+from pytest_gemm.adapters.signatures import Parameter, implied_keys, parameters_of
 from pytest_gemm.model.declaration import Declaration, declared_keys
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import Unavailable
@@ -52,6 +53,7 @@ class Description:
     launch_keys: Mapping[str, Any] = field(default_factory=dict)  # given to its `declaring`
     imports_ml_dtypes: bool = False
     constants: Constants = Constants()
+    guesses: tuple[str, ...] = ()  # values of `args` to try, if it cannot be called
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def open_kernel(target: Target, device: str | None = None) -> Kernel:
         function = function.declaring(**launch_keys)
     if hasattr(function, "on_device"):
         function = function.on_device(device or target.keys.get("device"))
-    keys = {**declared_keys(function), **overrides}
+    keys = {**implied_keys(function), **declared_keys(function), **overrides}
     declaration = parse_declaration(keys)
     if device and declaration.device not in (None, device):
         raise Unavailable(f"it runs on device {declaration.device}, not on {device}")
@@ -94,6 +96,7 @@ def open_kernel(target: Target, device: str | None = None) -> Kernel:
         launch_keys,
         "ml_dtypes" in sys.modules,
         constants_in(function),
+        () if declaration.args else tuple(other_args(parameters, operation)),
     )
     return Kernel(function, description)
 
@@ -123,8 +126,8 @@ def _likely_arrays(parameters: list[Parameter] | None, device: str | None) -> li
     imported = [name for name in arrays.NAMES if name in sys.modules]
     if device == "cuda" and imported == ["numpy"]:
         return ["cupy"]
-    annotations = " ".join(str(one.annotation) for one in parameters or ()).lower()
-    annotations = annotations.replace("tensor", "torch")
+    annotations = " ".join(one.annotation for one in parameters or ()).lower()
+    annotations = annotations.replace("tensor", "torch").replace("ndarray", "numpy")
     return sorted(imported, key=lambda name: name not in annotations)
 
 

@@ -9,7 +9,9 @@ import numpy as np
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, mismatch_in
 from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.engine.plan import ELEMENT_CAPS, Plan
+from pytest_gemm.engine.retrials import remedy_among
 from pytest_gemm.engine.session import Session
+from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.formats import parse_format, parse_formats
 from pytest_gemm.model.settings import Level
@@ -46,18 +48,34 @@ def _wrong_adapter(session: Session, first: Outcome) -> tuple[str, Explanation] 
     """One mistake about how to call it."""
     whole_tiles = [first.case.but(shape=shape) for shape in session.plan.catalogue("tiles")]
     on_tiles = [session.run(case) for case in whole_tiles]
-    if found := _other_product(session, first):
-        return "interface", found
-    if any(outcome.passed for outcome in on_tiles) and not session.plan.operation.parameter_axes:
+    other = _other_product(session, first)
+    is_tiled = any(outcome.passed for outcome in on_tiles)
+    if is_tiled and not (other or session.plan.operation.parameter_axes):
         return None
-    if verdict := _output_convention(session, first):
+    if not other and (verdict := _output_convention(session, first)):
         return verdict
     for kind, message, declaration, plan in _other_declarations(session.plan):
-        cases = [*filter(None, [plan.first_case]), *map(plan.case, plan.catalogue("round")[:1])]
-        if cases and all(map(session.under(plan).passes, cases)):
-            return kind, Explanation(message, declaration)
+        if _is_right_under(session.under(plan), first.sign is Sign.RAISED):
+            message = other.message if other else message
+            return kind, Explanation(message, declaration, command=_command(session, plan))
+    if other:
+        return "interface", other
     fails_alike = all(outcome.sign is first.sign for outcome in on_tiles)
     return _unusable(session, first) if fails_alike else None
+
+
+def _is_right_under(session: Session, may_need_tiles: bool) -> bool:
+    plan = session.plan
+    tiny = [*filter(None, [plan.first_case]), *map(plan.case, plan.catalogue("round")[:1])]
+    tiles = [plan.case(shape) for shape in plan.catalogue("tiles")] if may_need_tiles else []
+    return any(cases and all(map(session.passes, cases)) for cases in (tiny, tiles))
+
+
+def _command(session: Session, plan: Plan) -> str:
+    """A format is asked for by an option of its own, and the rest is in the plan's settings."""
+    is_another = plan.formats != session.plan.formats
+    settings = replace(plan.settings, dtypes=(plan.formats,)) if is_another else plan.settings
+    return rerun_as_asked(session.worker.target, settings)
 
 
 def _other_product(session: Session, first: Outcome) -> Explanation | None:
@@ -70,11 +88,11 @@ def _other_product(session: Session, first: Outcome) -> Explanation | None:
         if not plan.takes(square) or plan.operation.elements(square) > ELEMENT_CAPS[Level.STANDARD]:
             return None
         seen = mismatch_in(session.run(first.case.but(shape=square)))
+        if not (seen and (matrices := plan.operation.as_matrices(square, *seen.problem.factors))):
+            return None
         for name, other in plan.operation.other_products.items():
-            if seen and np.array_equal(
-                widened(seen.result), other(*map(widened, seen.problem.factors))
-            ):
-                note = "if that is meant, test a function that rearranges the operands for it"
+            if np.array_equal(widened(seen.result), other(*map(widened, matrices))):
+                note = "if that is meant, test a function that gives the whole product by it"
                 return Explanation(f"this is {name}, not A·B", notes=[note])
     return None
 
@@ -98,9 +116,8 @@ def _output_convention(session: Session, first: Outcome) -> tuple[str, Explanati
 
 
 def _other_declarations(plan: Plan) -> Iterator[tuple[str, str, str, Plan]]:
-    for kind, message, keys in plan.operation.other_conventions():
-        declaration = " ".join(f"{key}={value}" for key, value in keys.items())
-        yield kind, message, declaration, plan.assigning(declaration)
+    for other in plan.operation.other_conventions():
+        yield other.kind, other.message, other.declaration, plan.assigning(other.declaration)
     if not (plan.declaration.dtypes or plan.settings.dtypes or plan.settings.all_dtypes):
         yield (
             "interface",
@@ -121,18 +138,21 @@ def _unusable(session: Session, first: Outcome) -> tuple[str, Explanation] | Non
         return "interface", Explanation(first.symptom.summary, f"dtypes={answered}")
     if first.case.output != plan.outputs[0] and not plan.binding.guessed:
         return None  # it works without the optional output
-    names = {role: synonyms[0] for role, synonyms in plan.operation.synonyms.items()}
     passed = {
-        role: name
-        for role, name in names.items()
-        if role != OUTPUT or first.case.output != "absent"
+        role: synonyms[0]
+        for role, synonyms in plan.operation.synonyms.items()
+        if role != "route" and (role in plan.passed(first.case) or role not in plan.base_layouts)
     }
     notes = [f"it was called as {plan.binding.source('f', passed)} on {plan.dialect.arrays} arrays"]
-    if plan.binding.guessed or first.sign is Sign.BAD_RESULT:
+    worker = session.worker
+    if remedy := remedy_among(worker.description.guesses, worker.target, plan.settings):
+        notes.append(str(remedy))
+    elif plan.binding.guessed or first.sign is Sign.BAD_RESULT:
         notes.append(
             "if its parameters are others, declare their order in `args`, as in args=a,b,c"
         )
-    if session.worker.target.registered and not plan.declaration.op:
+    if worker.target.registered and not plan.declaration.op:
         notes.append(f"it was taken for a {plan.operation.name} kernel; if it is not, declare `op`")
     mismatch = first.sign is not Sign.RAISED or first.symptom.ended_by == TypeError.__name__
-    return "interface" if mismatch else "crash", Explanation(first.symptom.summary, notes=notes)
+    explanation = Explanation(first.symptom.summary, "", notes, remedy.command if remedy else "")
+    return "interface" if mismatch or remedy else "crash", explanation

@@ -34,6 +34,7 @@ class Explanation:
     message: str
     declaration: str = ""
     notes: list[str] = field(default_factory=list)
+    command: str = ""  # that gets further
 
 
 class Inquiry:

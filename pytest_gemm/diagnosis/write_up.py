@@ -41,6 +41,7 @@ def bare_facts(inquiry: Inquiry, kind: str, explanation: Explanation, cause: str
         notes=explanation.notes,
         output=symptom.output,
         cause=cause,
+        command=explanation.command,
     )
 
 

@@ -128,6 +128,7 @@ def call_for(plan: Plan, problem: Problem, strides: Mapping[str, tuple[int, ...]
     number: Any = int if arithmetic.is_integer else complex if arithmetic.is_complex else float
     others = operation.parameters(case.shape, plan.dialect.pairs)
     others |= {"alpha": number(case.alpha), "beta": number(case.beta), "route": case.route}
+    others["stream"] = 0  # the default one
     threads = _THREADS if case.mode == "threads" else 1
     return Call(operands, others, shapes[OUTPUT], plan.dialect, threads)
 

@@ -31,6 +31,7 @@ from pytest_gemm.model.settings import Target
 from pytest_gemm.model.symptom import EXIT, Sign, Symptom
 
 _LARGEST_HELD = 2**22  # bytes of a result that is kept, to see whether the next call changes it
+_LONGEST_MESSAGE = 20_000
 _QUITTING = ("BdbQuit", "Exit")  # how pdb, alone and under pytest, leaves a kernel in process
 _OUR_FILES = str(Path(__file__).parents[1])
 
@@ -246,10 +247,14 @@ def _spoil_free_memory(call: Call) -> None:
 
 
 def _raised(sign: Sign, error: BaseException) -> Symptom:
-    """With the last few frames that are the kernel's own."""
-    name, first_line = type(error).__name__, next(iter(str(error).strip().splitlines()), "")[:200]
+    """With the last few frames that are the kernel's own, and a message too long for a summary."""
+    name, message = type(error).__name__, str(error).strip()[:_LONGEST_MESSAGE]
+    first_line = next(iter(message.splitlines()), "")[:200]
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [one for one in frames if not one.filename.startswith((_OUR_FILES, "<frozen"))]
     output = "".join(f"{one.filename}:{one.lineno}: {one.line}\n" for one in theirs[-3:])
+    output += f"{name}: {message}\n" if message != first_line else ""
+    authors = [one for one in theirs if "site-packages" not in one.filename] or theirs[:1]
     summary = f"it raises {name}: {first_line}".rstrip(": ")
-    return Symptom(sign, summary, output, name, absence_behind(error))
+    lines = tuple(one.lineno or 0 for one in authors)
+    return Symptom(sign, summary, output, name, absence_behind(error), lines)

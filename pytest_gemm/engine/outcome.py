@@ -11,8 +11,9 @@ import numpy as np
 from pytest_gemm.engine.call import Answer
 from pytest_gemm.engine.earlier_calls import ON_CHANGED_OPERANDS, earlier_problem
 from pytest_gemm.engine.plan import Plan
-from pytest_gemm.model.case import FIRST, MODES, OUTPUT, Case
+from pytest_gemm.model.case import MODES, OUTPUT, Case
 from pytest_gemm.model.formats import Array, format_of
+from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.model.symptom import Sign, Symptom
 from pytest_gemm.numerics.expectation import Expectation, expect
 from pytest_gemm.numerics.problem import Problem, Problems
@@ -70,12 +71,15 @@ def problems_for(plan: Plan, problems: Problems, case: Case) -> list[Problem]:
 def _first_rows(plan: Plan, whole: Problem) -> Iterator[Problem]:
     operation, case = plan.operation, whole.case
     for count in _SMALLER_BATCHES:
-        shape, rows = operation.first_rows(case.shape, count) or (None, ())
+        shape = operation.first_rows(case.shape, count)
         if shape and plan.takes(shape) and operation.outputs(shape) < operation.outputs(case.shape):
-            cut = {
-                role: whole.operands[role][rows] for role in whole.operands.keys() & {FIRST, OUTPUT}
-            }
-            yield replace(whole, case=case.but(shape=shape), operands=whole.operands | cut)
+            sizes = operation.operand_shapes(shape)
+            cut = {role: _corner(values, sizes[role]) for role, values in whole.operands.items()}
+            yield replace(whole, case=case.but(shape=shape), operands=cut)
+
+
+def _corner(values: Array, sizes: ArrayShape) -> Array:
+    return values[tuple(map(slice, sizes))]
 
 
 def judge_all(
@@ -89,9 +93,7 @@ def judge_all(
         return first
     for problem, answer in zip(problems[1:], answers[1:], strict=False):
         shape = plan.operation.operand_shapes(problem.case.shape)[OUTPUT]
-        if answer.symptom or not _same_values(
-            first.result[tuple(map(slice, shape))], answer.result
-        ):
+        if answer.symptom or not _same_values(_corner(first.result, shape), answer.result):
             return _bits_differ(judge(plan, problem, answer), case)
     if case.mode == "smaller-batch" and len(problems) == 1:
         return first._replace(status=Status.UNCHECKED)

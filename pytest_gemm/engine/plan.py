@@ -7,13 +7,13 @@ from itertools import product
 from typing import Any
 
 from pytest_gemm.adapters.binding import Binding
-from pytest_gemm.adapters.kernel import Dialect
+from pytest_gemm.adapters.kernel import Description, Dialect
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FACTORS, FIRST, MODES, OUTPUT, SECOND, Case
 from pytest_gemm.model.declaration import Declaration, includes
 from pytest_gemm.model.declaration_syntax import parse_assignments, parse_declaration
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.model.formats import Formats
+from pytest_gemm.model.formats import ALL_FORMATS, Formats
 from pytest_gemm.model.layouts import SPACINGS, Layout, Layouts
 from pytest_gemm.model.settings import Level, Settings
 from pytest_gemm.model.shapes import Constants, Limits, Shape, sizes_of
@@ -36,6 +36,13 @@ class Plan:
     constants: Constants = Constants()
     _known: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
+    @classmethod
+    def of(cls, kernel: Description, settings: Settings) -> "Plan":
+        """In its first format, and its likeliest dialect."""
+        formats = (kernel.operation.declaration.dtypes or ALL_FORMATS)[0]
+        plan = cls(kernel.operation, kernel.binding, formats, settings, kernel.dialects[0])
+        return plan.but(constants=kernel.constants)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what it has worked out."""
         return Plan, tuple(getattr(self, one.name) for one in fields(self) if one.init)
@@ -44,7 +51,7 @@ class Plan:
         return replace(self, **changes)
 
     def declaring(self, **keys: Any) -> "Plan":
-        return self.but(operation=type(self.operation)(replace(self.declaration, **keys)))
+        return self.but(operation=self.operation.declaring(replace(self.declaration, **keys)))
 
     def assigning(self, declaration: str) -> "Plan":
         """As if these `KEY=VALUE` words had followed `--gemm-declare`."""
@@ -169,7 +176,14 @@ class Plan:
             for order in self.operation.orders
             for spacing in SPACINGS
         )
-        return [layout for layout in every if self.sends(role, layout)]
+        sent = (self._as_passed(role, layout) for layout in every if self.sends(role, layout))
+        return list(dict.fromkeys(sent))
+
+    def _as_passed(self, role: str, layout: Layout) -> Layout:
+        row = self.operation.operands[role]
+        if not row.strided:
+            return Layout(placement=layout.placement)
+        return layout.of_a_vector(self.base_layouts[role].order) if row.is_vector else layout
 
     @cached_property
     def base_layouts(self) -> Layouts:
@@ -183,15 +197,17 @@ class Plan:
     @cached_property
     def strided_roles(self) -> list[str]:
         """Of the operands that can be laid out in more than one way."""
-        return [role for role, row in self.operation.operands.items() if row.strided]
+        absent = set(self.operation.extras) - self.extras
+        rows = self.operation.operands.values()
+        return [row.role for row in rows if row.strided and row.role not in absent]
 
     def passed(self, case: Case) -> Mapping[str, Layout]:
         """The operands that the kernel is given, each with its layout."""
         key = case.layouts, case.given, case.output
         if key not in self._known:
-            rows, in_use = self.operation.operands, self._always_passed | case.given
+            in_use = self._always_passed | case.given
             self._known[key] = {
-                role: layout if rows[role].strided else Layout(placement=layout.placement)
+                role: self._as_passed(role, layout)
                 for role, layout in case.layouts.items()
                 if role in in_use or (role == OUTPUT and case.output != "absent")
             }
@@ -201,8 +217,8 @@ class Plan:
     @cached_property
     def _always_passed(self) -> frozenset[str]:
         """An extra with no default may not take None, so it is passed even when not in use."""
-        required = (one.role for one in self.binding.arguments if not one.optional)
-        return self.extras.intersection(() if self.binding.guessed else required).union(FACTORS)
+        required = () if self.binding.guessed else self.binding.required
+        return self.extras.intersection(required).union(FACTORS)
 
     def unusual_roles(self, case: Case) -> list[str]:
         """Those that are passed with other strides than in the plainest call."""
@@ -293,7 +309,8 @@ class Plan:
             if not mode.transposed:
                 return ours == theirs and shapes[role] == shapes[owner]
             opposite = ours.order != theirs.order and ours.spacing == theirs.spacing
-            return opposite and shapes[role] == shapes[owner][::-1]
+            *batch, rows_in, columns = shapes[owner]
+            return opposite and shapes[role] == (*batch, columns, rows_in)
         return True
 
     def may_refuse(self, case: Case) -> bool:

@@ -1,7 +1,8 @@
-"""Trial calls that find what a kernel takes: array type, device, memory order and formats."""
+"""Trial calls that find what a kernel takes: arrays, memory order, conventions and formats."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 
 from pytest_gemm.adapters.kernel import Dialect
@@ -10,19 +11,39 @@ from pytest_gemm.engine.clock import Limit
 from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
-from pytest_gemm.model.case import Case
+from pytest_gemm.model.case import SECOND, Case
 from pytest_gemm.model.errors import Unavailable
 from pytest_gemm.model.formats import ALL_FORMATS, Formats, format_of, parse_formats
-from pytest_gemm.model.symptom import REFUSALS, Sign
+from pytest_gemm.model.symptom import REFUSALS, Sign, Symptom
+from pytest_gemm.ops.operation import Convention
 
 _SURVEYED = ("f32", "f64", "f16", "c64", "c128", "i8", "i32", "i8:i32")
 _SURVEYED_IN_ML_DTYPES = ("bf16", "e4m3")
+_MISUNDERSTANDINGS = ("TypeError", "AttributeError")  # how arrays of another library usually end
 
 
 @dataclass(frozen=True)
 class Trial:
     plan: Plan
     outcome: Outcome
+    convention: Convention | None = None  # that the plan has adopted
+
+    @property
+    def progress(self) -> tuple[object, ...]:
+        """How far the call got."""
+        symptom = self.outcome.symptom or Symptom(Sign.WRONG_VALUE, "")
+        is_understood = symptom.ended_by not in _MISUNDERSTANDINGS
+        has_result = self.outcome.result is not None
+        return has_result, bool(self.absent), not self.refused, symptom.lines, is_understood
+
+    @property
+    def is_tiny(self) -> bool:
+        """False if the first shape was refused, and whole tiles were sent instead."""
+        return self.outcome.case == self.plan.first_case
+
+    @property
+    def wrong_outputs(self) -> float:
+        return math.inf if self.outcome.wrong is None else float(self.outcome.wrong.mean())
 
     @property
     def refused(self) -> bool:
@@ -47,8 +68,36 @@ class Trial:
         return None if allowed else Formats(output, output)
 
 
+def discover(session: Session, dialects: Sequence[Dialect]) -> Trial:
+    """As `settle`, under another convention if the usual one is not the kernel's."""
+    usual, plan = settle(session, dialects), session.plan
+    if usual.outcome.passed or usual.absent or usual.outcome.sign is Sign.HUNG:
+        return usual
+    best, name = usual, plan.binding.name_of(SECOND)
+    is_refused = usual.refused or not usual.is_tiny
+    for convention in plan.operation.other_conventions():
+        if not (convention.is_adopted and (is_refused or name in convention.hints)):
+            continue
+        if (declared := plan.assigning(convention.declaration)).first_case:
+            other = replace(settle(session.under(declared), dialects), convention=convention)
+            if other.outcome.passed:
+                # On square tiles nothing was refused, so only a name can say what was meant.
+                return (
+                    other if usual.refused or other.is_tiny or name in convention.hints else usual
+                )
+            best = other if _is_more_telling(other, best) else best
+    return best
+
+
+def _is_more_telling(other: Trial, usual: Trial) -> bool:
+    """A crash or a result of the wrong shape says only that the other convention is wrong."""
+    if other.outcome.result is not None:
+        return other.wrong_outputs < usual.wrong_outputs or usual.outcome.result is None
+    return other.refused and other.progress > usual.progress
+
+
 def settle(session: Session, dialects: Sequence[Dialect]) -> Trial:
-    """Find the form of call that works in one format, or else the most telling failure."""
+    """Find the form of call that works in one format, or else the failure that got furthest."""
     trials: list[Trial] = []
     for plan in _forms(session.plan, dialects):
         if plan.usual_order != "row" and not all(trial.refused for trial in trials):
@@ -58,28 +107,34 @@ def settle(session: Session, dialects: Sequence[Dialect]) -> Trial:
             if trial.outcome.passed or trial.outcome.sign is Sign.HUNG:
                 return _in_its_own_arrays(session, trial, dialects)
             trials.append(trial)
-    may_be_too_small = all(trial.refused and not trial.absent for trial in trials)
-    if may_be_too_small and (tiled := _in_whole_tiles(session, trials)):
-        return tiled
-    return min(
-        trials, key=lambda trial: (trial.outcome.result is None, not trial.absent, trial.refused)
-    )
+    if all(trial.refused and not trial.absent for trial in trials):
+        for trial in _in_whole_tiles(session, list(trials)):
+            if trial.outcome.result is not None or trial.absent:
+                return trial
+            trials += [trial] if trial.refused else []
+    return _furthest(trials)
+
+
+def _furthest(trials: Sequence[Trial]) -> Trial:
+    """Of equals, the first that is in a library which the kernel went out of its way to import."""
+    return max(trials, key=lambda one: (*one.progress, one.refused and _is_a_library_error(one)))
+
+
+def _is_a_library_error(trial: Trial) -> bool:
+    symptom = trial.outcome.symptom
+    is_misunderstood = symptom and symptom.ended_by in _MISUNDERSTANDINGS
+    return bool(is_misunderstood) and trial.plan.dialect.arrays != "numpy"
 
 
 def _try(session: Session, plan: Plan, case: Case) -> Trial:
     return Trial(plan, session.under(plan).run(case))
 
 
-def _in_whole_tiles(session: Session, refused: Sequence[Trial]) -> Trial | None:
+def _in_whole_tiles(session: Session, refused: Sequence[Trial]) -> Iterator[Trial]:
     """A kernel that refuses a tiny shape may still have been called in the right form."""
-    retried = (
-        _try(session, trial.plan, trial.outcome.case.but(shape=shape))
-        for trial in refused
-        for shape in trial.plan.catalogue("tiles")
-    )
-    return next(
-        (trial for trial in retried if trial.outcome.result is not None or trial.absent), None
-    )
+    for trial in refused:
+        for shape in trial.plan.catalogue("tiles"):
+            yield _try(session, trial.plan, trial.outcome.case.but(shape=shape))
 
 
 def _forms(plan: Plan, dialects: Sequence[Dialect]) -> Iterator[Plan]:
@@ -111,19 +166,22 @@ def default_format(session: Session, dialects: Sequence[Dialect]) -> Trial:
         return in_f32 if trial.refused else trial
     if in_f32.absent or not in_f32.refused:
         return in_f32
-    answered = []
+    answered, refused = [], [in_f32]
     for formats in ALL_FORMATS[1:]:
         trial = _trial_in(formats, session, dialects)
         if trial.right_in_its_format or trial.absent:
             return trial
         if trial.outcome.sign is Sign.WRONG_VALUE and not trial.answered_in:
             answered.append(trial)
-    return answered[0] if answered else in_f32
+        refused += [trial] if trial.refused else []
+    # The type of an error says nothing about formats: libraries raise any for those they lack.
+    return answered[0] if answered else max(refused, key=lambda trial: trial.progress[:-1])
 
 
 def accepted_formats(session: Session, dialects: Sequence[Dialect]) -> list[Formats]:
     """For `--gemm-dtype=all`."""
     usual = default_format(session, dialects)
+    session = session.under(usual.plan.but(usual_order=session.plan.usual_order))
     trials = (_trial_in(formats, session, [usual.plan.dialect]) for formats in ALL_FORMATS)
     taken = [trial for trial in trials if not trial.refused and not trial.answered_in]
     formats = [trial.plan.formats for trial in taken if _takes_its_output(session, trial)]
@@ -162,4 +220,11 @@ def _surveyed(session: Session) -> tuple[str, ...]:
 
 
 def _trial_in(formats: Formats, session: Session, dialects: Sequence[Dialect]) -> Trial:
-    return settle(session.under(session.plan.but(formats=formats)), dialects)
+    return discover(session.under(session.plan.but(formats=formats)), dialects)
+
+
+def first_trial(session: Session, dialects: Sequence[Dialect]) -> Trial:
+    """In the plan's format if that was declared or asked for, and else in the default one."""
+    plan = session.plan
+    is_named = plan.declaration.dtypes or plan.settings.dtypes
+    return (discover if is_named else default_format)(session, dialects)

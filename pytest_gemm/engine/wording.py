@@ -46,7 +46,7 @@ def _output(plan: Plan, case: Case) -> str:
     label = plan.operation.labels[OUTPUT]
     if case.output == "absent" or case.beta:
         return ""
-    if case.output == "poison" and not plan.arithmetic.is_integer:
+    if case.output == "poison" and not (plan.arithmetic.is_integer or plan.declaration.reads_c):
         return f"NaN in {label}"
     return "" if plan.binding.needs_output else f"{label} given"
 

@@ -52,7 +52,9 @@ class Declaration:
     block: str | None = None
     shared_bytes: str | None = None
     result: str | None = None
-    batched: bool = False
+    reads_c: bool = False
+    transposed: tuple[str, ...] | None = None  # roles
+    batched: bool | str | None = None  # or "only", or "a"
     arrays: str | None = None
     device: str | None = None
     order: str = "NCHW"

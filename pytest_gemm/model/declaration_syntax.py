@@ -22,7 +22,12 @@ _OPERANDS = {
     "x": "a",
     "weight": "b",
     "w": "b",
+    "bias": "bias",
 }
+_TRANSPOSABLE = ("a", "b")
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+# Commas and spaces part the entries of `args`, except inside parentheses and quotes.
+_ARGUMENT = re.compile(r"""(?:\([^()]*\)|'[^']*'|"[^"]*"|[^,\s])+""")
 _NO_LIMIT = ("none", "inf", "*", "any")
 
 
@@ -100,7 +105,26 @@ def _at_least_one(items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _flag(value: object) -> bool:
-    return _one_of("true", "false", "yes", "no", "1", "0")(value) in ("true", "yes", "1")
+    return _TRUTH[_one_of(*_TRUTH)(value)]
+
+
+def _batched(value: object) -> bool | str:
+    name = _one_of(*_TRUTH, "only", "a")(value)
+    return _TRUTH.get(name, name)
+
+
+def _transposed(value: object) -> tuple[str, ...]:
+    roles = (_OPERANDS.get(name := str(one).lower(), name) for one in items_of(value))
+    return tuple(sorted(set(_some_of(*_TRANSPOSABLE, "none")(list(roles))) - {"none"}))
+
+
+def _args(value: object) -> tuple[str, ...]:
+    entries = _ARGUMENT.findall(value) if isinstance(value, str) else items_of(value)
+    return _at_least_one(tuple(map(_argument, entries)))
+
+
+def _argument(entry: object) -> str:
+    return f"({','.join(map(_argument, entry))})" if isinstance(entry, list | tuple) else str(entry)
 
 
 def _count(value: object, least: int, most: int = LARGEST_SIZE) -> int:
@@ -222,14 +246,16 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "max_shape": _by_axis(least=0),
     "shapes": _shapes,
     "square": _flag,
-    "args": lambda value: _at_least_one(tuple(map(str, items_of(value)))),
+    "args": _args,
     "sources": _paths,
     "flags": _words,
     "grid": _formulas,
     "block": _formulas,
     "shared_bytes": _formulas,
     "result": _one_of("returns", "overwrites", "accumulates"),
-    "batched": _flag,
+    "reads_c": _flag,
+    "transposed": _transposed,
+    "batched": _batched,
     "arrays": _one_of("numpy", "torch", "jax", "cupy"),
     "device": _one_of(*DEVICES),
     "order": _permutation_of("NCHW"),

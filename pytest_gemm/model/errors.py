@@ -10,6 +10,18 @@ class UsageError(ValueError):
     """A bad target, key or value. pytest prints it as one line and exits with code 4."""
 
 
+class Unbound(UsageError):
+    """A kernel has a parameter that nothing is known to pass for."""
+
+    def __init__(self, cause: str, advice: str, guesses: list[str]) -> None:
+        """`guesses` are values of `args` that may work. `advice` is for when none does."""
+        super().__init__(cause, advice, guesses)
+        self.cause, self.advice, self.guesses = cause, advice, guesses
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.advice}"
+
+
 class Unavailable(RuntimeError):
     """A kernel cannot run here, because its device or an optional dependency is absent."""
 

@@ -56,6 +56,11 @@ class Layout(NamedTuple):
         words = (ORDERS[self.order], SPACINGS[self.spacing], PLACEMENTS[self.placement])
         return " ".join(filter(None, words))
 
+    def of_a_vector(self, order: str) -> "Layout":
+        """Under one name for all the layouts that give a single axis the same stride."""
+        has_no_effect = self.spacing_family == "padded" or self.spacing == "strided-outer"
+        return Layout(order, "dense" if has_no_effect else self.spacing_family, self.placement)
+
     def axes_outward(self, rank: int) -> list[int]:
         """The axes from the fastest-varying to the slowest."""
         axes = list(reversed(range(rank)))

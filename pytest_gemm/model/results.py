@@ -44,6 +44,7 @@ class Finding:
     tests: list[str] = field(default_factory=list)
     fails_at: list[str] = field(default_factory=list)  # shapes, where there is no condition
     passes_at: list[str] = field(default_factory=list)
+    command: str = ""  # one that was tried and gets further, where no call could be made
 
 
 @dataclass

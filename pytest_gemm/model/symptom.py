@@ -35,3 +35,4 @@ class Symptom(NamedTuple):
     output: str = ""  # a traceback, or what the kernel last printed
     ended_by: str = ""  # the name of an exception's type, EXIT or KILL
     absent: Unavailable | None = None  # what the machine lacks, if that is why it raised
+    lines: tuple[int, ...] = ()  # of the author's code at which it raised, the outermost first

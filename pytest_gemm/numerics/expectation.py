@@ -129,8 +129,9 @@ def _finite(problem: Problem, output: Format) -> Expectation:
         (a, b), operation = problem.factors, problem.operation
         is_large = operation.work(case.shape) >= _LEAST_FOR_A_CHECKSUM
         is_wide = output.bits >= 24
-        if operation.tile_axes and is_large and is_wide and a.dtype == b.dtype == np.float32:
-            return _ByChecksum(a, b)
+        is_worth_it = is_large and is_wide and a.dtype == b.dtype == np.float32
+        if is_worth_it and (matrices := operation.as_matrices(case.shape, a, b)):
+            return _ByChecksum(*matrices)
         value = problem.contract(a, b, whole_product)
         if is_wide or _rounds_simply(problem, output, value):
             value = value if is_wide else value.astype(output.dtype).astype(np.float32)

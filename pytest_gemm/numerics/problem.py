@@ -12,7 +12,6 @@ from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FACTORS, MODES, OUTPUT, Case
 from pytest_gemm.model.formats import Array, Format
 from pytest_gemm.model.layouts import Layout
-from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.numerics.data import FAMILIES, PLAIN, SPECIAL, exact
 from pytest_gemm.numerics.data.draw import Draw, Rule, Terms
 from pytest_gemm.ops.operation import Factoring, MatrixProduct, Operand, Operation
@@ -122,7 +121,7 @@ def from_terms(draw: Draw, terms: Terms) -> Problem:
         drawn[role] = values_for(operation.operands[role])
     if case.output != "absent":
         old = values_for(operation.operands[OUTPUT]) if case.beta else None
-        drawn[OUTPUT] = ignored_output(case, shapes[OUTPUT], formats.c) if old is None else old
+        drawn[OUTPUT] = ignored_output(operation, case, formats.c) if old is None else old
     operands = {
         role: values.astype(operation.operands[role].format(formats).dtype, "C", copy=False)
         for role, values in drawn.items()
@@ -136,11 +135,11 @@ def from_terms(draw: Draw, terms: Terms) -> Problem:
     return Problem(operation, draw.arithmetic, case, operands, terms.rule, bool(terms.planted))
 
 
-def ignored_output(case: Case, shape: ArrayShape, stored_as: Format) -> Array:
-    """What the output holds before a call that must not read it."""
-    poison = 85 if stored_as.is_integer else np.nan
+def ignored_output(operation: Operation, case: Case, stored_as: Format) -> Array:
+    """What the output holds before a call whose result must not depend on it."""
+    poison = 85 if stored_as.is_integer else 5 if operation.declaration.reads_c else np.nan
     value = {"poison": poison, "finite": 5, "zero": 0}[case.output]
-    return np.full(shape, value, stored_as.dtype)
+    return np.full(operation.operand_shapes(case.shape)[OUTPUT], value, stored_as.dtype)
 
 
 def _factoring(operation: Operation, case: Case) -> Factoring:
@@ -155,8 +154,7 @@ def _arranged(drawn: Problem, case: Case) -> Problem | None:
     """The problem that was drawn for a case's values, made to suit the whole case."""
     operation, arithmetic, operands = drawn.operation, drawn.arithmetic, dict(drawn.operands)
     if case.output != "absent" and OUTPUT not in operands:
-        shape = operation.operand_shapes(case.shape)[OUTPUT]
-        operands[OUTPUT] = ignored_output(case, shape, arithmetic.formats.c)
+        operands[OUTPUT] = ignored_output(operation, case, arithmetic.formats.c)
     may_repeat = case.layouts.has_broadcast or MODES[case.mode].borrowed
     repeats = _repeats(operation, case, operands) if may_repeat else {}
     if repeats and _factoring(operation, case).length > exact.room_in(case, arithmetic):
@@ -178,5 +176,5 @@ def _repeats(operation: Operation, case: Case, drawn: dict[str, Array]) -> dict[
     mode = MODES[case.mode]
     for role, owner in mode.borrowed.items():
         values = changed.get(owner, drawn[owner])
-        changed[role] = values.T if mode.transposed else values
+        changed[role] = values.mT if mode.transposed else values
     return changed

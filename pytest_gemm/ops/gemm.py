@@ -2,21 +2,30 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
+from functools import cached_property, partial
 from itertools import product, zip_longest
 from math import prod
 from operator import attrgetter
 from random import Random
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from pytest_gemm.model.case import MODES
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import ArrayShape, Limits, Shape
 from pytest_gemm.ops import gemm_catalogue, gemm_workloads
 from pytest_gemm.ops.gemm_shape import BatchedShape, GemmShape
-from pytest_gemm.ops.operation import Factoring, MatrixProduct, Operand, Operation
+from pytest_gemm.ops.operation import (
+    WEIGHTS,
+    Convention,
+    Factoring,
+    MatrixProduct,
+    Operand,
+    Operation,
+)
 
 # The batch axes of A and of B, for a batch of n.
 BATCH_FORMS: dict[str, Callable[[int], tuple[tuple[int, ...], tuple[int, ...]]]] = {
@@ -26,6 +35,7 @@ BATCH_FORMS: dict[str, Callable[[int], tuple[tuple[int, ...], tuple[int, ...]]]]
     "a-one": lambda n: ((1,), (n,)),
     "b-one": lambda n: ((n,), (1,)),
     "nested": lambda n: ((2, n), (2, n)),
+    "a-nested": lambda n: ((2, n), ()),
     "heads": lambda n: ((2, n), (2, 1)),
     "crossed": lambda n: ((2, 1), (1, n)),
 }
@@ -33,11 +43,14 @@ _TILES = sorted(
     (one for one in product((16, 32, 64, 128, 256), repeat=2) if max(one) <= 4 * min(one)),
     key=lambda one: one[0] != one[1],
 )
-_EQUAL_IN_MODE = {
-    "a-times-a": [("m", "n"), ("m", "k")],
-    "a-times-a-transposed": [("m", "n")],
-    "output-is-a": [("n", "k")],
-    "output-is-b": [("m", "k")],
+# The forms that each narrower value of `batched` allows. The first stands in for the others.
+_FORMS_OF = {"only": ("both",), "a": ("a", "a-nested")}
+_LARGEST_DOUBLED = 2**22  # multiply-adds, or elements of one matrix times 16
+_TRANSPOSITIONS = {
+    "none": "it takes A as M×K and B as K×N",
+    "b": "it takes B as N×K, and gives A·Bᵀ",
+    "a": "it takes A as K×M, and gives Aᵀ·B",
+    "a,b": "it takes A as K×M and B as N×K, and gives Aᵀ·Bᵀ",
 }
 
 
@@ -56,10 +69,12 @@ class Gemm(Operation):
     timed_shapes = gemm_catalogue.TIMED
     tile_axes = ("m", "n", "k")
     other_products = {
-        "A·Bᵀ": lambda a, b: a @ b.T,
-        "Aᵀ·B": lambda a, b: a.T @ b,
-        "Aᵀ·Bᵀ": lambda a, b: a.T @ b.T,
-        "(A·B)ᵀ": lambda a, b: (a @ b).T,
+        "A·Bᵀ": lambda a, b: a @ b.mT,
+        "Aᵀ·B": lambda a, b: a.mT @ b,
+        "Aᵀ·Bᵀ": lambda a, b: a.mT @ b.mT,
+        "(A·B)ᵀ": lambda a, b: (a @ b).mT,
+        "the upper triangle of A·B": lambda a, b: np.triu(a @ b),
+        "the lower triangle of A·B": lambda a, b: np.tril(a @ b),
         "B·A": lambda a, b: b @ a,
         "the elementwise product": lambda a, b: a * b,
         "conj(A)·B": lambda a, b: a.conj() @ b,
@@ -67,58 +82,93 @@ class Gemm(Operation):
     }
 
     def table(self) -> list[Operand]:
-        outputs = ("c", "out", "output", "result", "dst", "mat_c")
+        def matrix(role: str, *names: str) -> Operand:
+            sizes = partial(self._sizes_of, role)
+            return Operand(role, role.upper(), (role, *names), sizes, attrgetter(role))
+
         return [
-            Operand("a", "A", ("a", "lhs", "mat1", "mat_a"), _shape_of_a, attrgetter("a")),
-            Operand("b", "B", ("b", "rhs", "mat2", "mat_b"), _shape_of_b, attrgetter("b")),
-            Operand("c", "C", outputs, _shape_of_c, attrgetter("c")),
+            matrix("a", "lhs", "mat1", "mat_a", "batch1"),
+            matrix("b", "rhs", "mat2", "mat_b", "batch2"),
+            matrix("c", "out", "output", "result", "dst", "mat_c"),
+            Operand(
+                "bias",
+                "the bias",
+                ("bias", "biases"),
+                shape=lambda shape: (shape.n,),
+                format=attrgetter("c"),
+                is_vector=True,
+                adds=lambda values: values,
+            ),
         ]
+
+    @cached_property
+    def _transposed(self) -> Collection[str]:
+        return self.declaration.transposed or ()
+
+    @cached_property
+    def _planes(self) -> dict[str, str]:
+        """The last two axes of each matrix, as it is passed."""
+        usual = {"a": "mk", "b": "kn", "c": "mn"}.items()
+        return {role: axes[::-1] if role in self._transposed else axes for role, axes in usual}
+
+    def _sizes_of(self, role: str, shape: Shape) -> ArrayShape:
+        return *batch_axes(shape)[role], *(getattr(shape, axis) for axis in self._planes[role])
+
+    def _turned(self, role: str, values: Array) -> Array:
+        """From the form that is passed to the usual one, or back."""
+        return values.mT if role in self._transposed else values
+
+    def as_matrices(self, shape: Shape, a: Array, b: Array) -> tuple[Array, Array]:
+        return self._turned("a", a), self._turned("b", b)
+
+    def converted(self, role: str, values: Array, source: Self) -> Array:
+        if self._planes.get(role) == source._planes.get(role):
+            return values
+        return values.mT.copy("F" if values.ndim == 2 and np.isfortran(values) else "C")
 
     def sum_axes(self, shape: Shape) -> dict[str, int]:
         return {"K": shape.k}
 
     def factorings(self, shape: Shape) -> list[Factoring]:
-        shapes = self.operand_shapes(shape)
-        rows, columns = shapes["a"][:-1], (*shapes["b"][:-2], shape.n)
-
-        def assemble(left: Array, right: Array) -> tuple[Array, Array]:
-            b = right.reshape(shape.k, *columns)
-            return left.reshape(shapes["a"]), b if b.ndim == 2 else np.moveaxis(b, 0, -2)
-
-        def assemble_swapped(anchor: Array, partner: Array) -> tuple[Array, Array]:
-            return assemble(partner.T, anchor[:, :, 0].T)
-
-        def by_row(c: Array) -> Array:
-            return _by_lane(c, rows)
-
-        def by_column(c: Array) -> Array:
-            return _by_lane(c.swapaxes(-1, -2), columns)
-
-        return [
-            Factoring(prod(rows), shape.k, 1, prod(columns), "a", assemble, by_row),
-            Factoring(prod(columns), shape.k, 1, prod(rows), "b", assemble_swapped, by_column),
-        ]
+        batches = batch_axes(shape)
+        return factorings_of(
+            (*batches["a"], shape.m), shape.k, (*batches["b"], shape.n), self._turned
+        )
 
     def contract(self, shape: Shape, a: Array, b: Array, multiply: MatrixProduct) -> Array:
-        return multiply(a, b)
+        return multiply(*self.as_matrices(shape, a, b))
 
     def catalogue(self, name: str, level: Level) -> list[Shape]:
         if name.endswith("batches") and not self.declaration.batched:
             return []
-        return list(gemm_catalogue.CATALOGUES[name](level))
+        return list(dict.fromkeys(map(self._as_batched, gemm_catalogue.CATALOGUES[name](level))))
+
+    def _as_batched(self, shape: Shape, batch: int | None = None) -> Shape:
+        """With the batch axes that the kernel requires, and no others."""
+        if isinstance(shape, BatchedShape):
+            return shape if shape.form in self._forms else shape._replace(form=self._forms[0])
+        if self.declaration.batched != "only":
+            return shape
+        m, n, k = shape
+        is_small = max(m * n * k, 16 * max(m * n, m * k, n * k)) <= _LARGEST_DOUBLED
+        return BatchedShape(m, n, k, batch or 1 + is_small)
+
+    @cached_property
+    def _forms(self) -> tuple[str, ...]:
+        return _FORMS_OF.get(str(self.declaration.batched), tuple(BATCH_FORMS))
 
     def random_shape(self, pick: Callable[[int, int], int]) -> Shape:
-        return GemmShape(pick(1, 700), pick(1, 700), pick(1, 3000))
+        return self._as_batched(GemmShape(pick(1, 700), pick(1, 700), pick(1, 3000)))
 
     def shape_anywhere(self, rng: Random, like: Shape = None) -> Shape:
         shape = gemm_workloads.anywhere(rng)
-        if isinstance(like, BatchedShape):
+        if self.batch_size(like):
             batch = rng.choice((1, 2, 3, rng.randrange(1, 2 * like.batch + 40)))
-            return BatchedShape(*shape, batch, rng.choice(list(BATCH_FORMS)))
-        return shape
+            return BatchedShape(*shape, batch, rng.choice(self._forms))
+        return self._as_batched(shape, batch=1)
 
     def probe_shape(self, lanes: int, length: int, rest: int) -> Shape:
-        return GemmShape(lanes, rest, length)
+        return self._as_batched(GemmShape(lanes, rest, length), batch=1)
 
     def parse_shape(self, text: str) -> Shape:
         sizes, _, form = text.strip().lower().partition(":")
@@ -127,30 +177,36 @@ class Gemm(Operation):
         *batch, m, n, k = map(int, re.findall("[0-9]+", sizes))
         if form and (form not in BATCH_FORMS or not batch):
             raise unknown("form of BxMxNxK", form, BATCH_FORMS)
-        return BatchedShape(m, n, k, batch[0], form or "both") if batch else GemmShape(m, n, k)
+        if not batch:
+            return self._as_batched(GemmShape(m, n, k))
+        return BatchedShape(m, n, k, batch[0], form or self._forms[0])
 
     def shape_of(self, a: Array, b: Array, **parameters: Any) -> Shape:
-        if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-2]:
+        of_a, of_b = (
+            dict(zip(self._planes[role], values.shape[-2:], strict=False))
+            for role, values in (("a", a), ("b", b))
+        )
+        if min(a.ndim, b.ndim) < 2 or of_a["k"] != of_b["k"]:
             raise ValueError(f"matrices of shapes {a.shape} and {b.shape} cannot be multiplied")
-        sizes = a.shape[-2], b.shape[-1], a.shape[-1]
+        sizes = of_a["m"], of_b["n"], of_a["k"]
         batches = a.shape[:-2], b.shape[:-2]
         if batches == ((), ()):
             return GemmShape(*sizes)
         batch = np.broadcast_shapes(*batches)[-1]
-        for form, batch_axes in BATCH_FORMS.items():
-            if batch_axes(batch) == batches:
+        for form, axes_for in BATCH_FORMS.items():
+            if axes_for(batch) == batches:
                 return BatchedShape(*sizes, batch, form)
         raise ValueError(f"batch axes {batches[0]} and {batches[1]} are not supported")
 
     def describe(self, shape: Shape) -> str:
         text = "×".join(map(str, _sizes(shape)))
         if isinstance(shape, BatchedShape):
-            of_a, of_b = _batch_axes(shape)
+            of_a, of_b, _ = batch_axes(shape).values()
             text += f" with batch axes {list(of_a)} in A and {list(of_b)} in B"
         return text
 
-    def first_rows(self, shape: Shape, count: int) -> tuple[Shape, tuple[slice, ...]] | None:
-        return (shape._replace(m=count), (slice(count),)) if isinstance(shape, GemmShape) else None
+    def first_rows(self, shape: Shape, count: int) -> Shape | None:
+        return shape._replace(m=count)
 
     def parameters(self, shape: Shape, pairs: bool) -> dict[str, Any]:
         return dict(zip("mnk", _sizes(shape), strict=True))
@@ -164,17 +220,19 @@ class Gemm(Operation):
         return Limits(declared.multiple_of, declared.min_shape, declared.max_shape, equal)
 
     def is_possible(self, shape: Shape) -> bool:
-        return min(*_sizes(shape), self.batch_size(shape)) >= 0
+        return min(*_sizes(shape), self.batch_size(shape)) >= 0 and self._as_batched(shape) == shape
 
     def batch_size(self, shape: Shape) -> int:
-        return shape.batch if isinstance(shape, BatchedShape) else 0
+        if not isinstance(shape, BatchedShape):
+            return 0
+        return 0 if self.declaration.batched == "only" and shape.batch == 1 else shape.batch
 
     def quantities(self, shape: Shape) -> dict[str, int]:
         m, n, k = _sizes(shape)
         found = super().quantities(shape) | {"M·N": m * n, "M·K": m * k, "N·K": n * k}
         found["M·N·K"] = m * n * k
-        if isinstance(shape, BatchedShape):
-            of_a, of_b = _batch_axes(shape)
+        if isinstance(shape, BatchedShape) and self.declaration.batched != "only":
+            of_a, of_b, _ = batch_axes(shape).values()
             found |= {"A's matrices": prod(of_a), "B's matrices": prod(of_b)}
             found["batch axes"] = max(len(of_a), len(of_b))
             pairs = zip_longest(of_a[::-1], of_b[::-1], fillvalue=1)
@@ -185,16 +243,59 @@ class Gemm(Operation):
         return found
 
     def plainer(self, shape: Shape) -> list[Shape]:
-        if isinstance(shape, BatchedShape) and shape.batch:
-            return [GemmShape(*_sizes(shape)), shape._replace(form="both")]
-        return []
+        if not self.batch_size(shape):
+            return []
+        single = self._as_batched(GemmShape(*_sizes(shape)), batch=1)
+        return [single, shape._replace(form=self._forms[0])]
 
     def tied_by(self, mode: str) -> list[tuple[str, str]]:
-        return _EQUAL_IN_MODE.get(mode, [])
+        step = -1 if MODES[mode].transposed else 1
+        pairs = [
+            {ours, theirs}
+            for role, owner in MODES[mode].borrowed.items()
+            for ours, theirs in zip(self._planes[role], self._planes[owner][::step], strict=True)
+        ]
+        first, *others = sorted(set().union(*(one for one in pairs if len(one) > 1))) or [""]
+        return [(first, other) for other in others]
 
-    def other_conventions(self) -> Iterator[tuple[str, str, dict[str, str]]]:
-        if not self.declaration.layouts:
-            yield "layout", "it is right for column-major operands", {"layouts": "col"}
+    def other_conventions(self) -> Iterator[Convention]:
+        declared = self.declaration
+        if declared.transposed is None:
+            message = "it takes B as N×K, as a linear layer does"
+            yield Convention({"transposed": "b"}, message, is_adopted=True, hints=WEIGHTS)
+        if declared.batched is None:
+            message = "it takes exactly one batch axis"
+            yield Convention({"batched": "only"}, message, is_adopted=True)
+        if not declared.layouts:
+            yield Convention({"layouts": "col"}, "it is right for column-major operands", "layout")
+        for roles, message in _TRANSPOSITIONS.items():
+            if set(roles.split(",")) != set(self._transposed or ["none"]):
+                yield Convention({"transposed": roles}, message)
+
+
+def factorings_of(
+    rows: ArrayShape, length: int, columns: ArrayShape, passed: Callable[[str, Array], Array]
+) -> list[Factoring]:
+    """`rows` and `columns` begin with batch axes. `passed` gives a factor the kernel's form."""
+
+    def assemble(left: Array, right: Array) -> tuple[Array, Array]:
+        b = right.reshape(length, *columns)
+        b = b if b.ndim == 2 else np.moveaxis(b, 0, -2)
+        return passed("a", left.reshape(*rows, length)), passed("b", b)
+
+    def assemble_swapped(anchor: Array, partner: Array) -> tuple[Array, Array]:
+        return assemble(partner.T, anchor[:, :, 0].T)
+
+    def by_row(c: Array) -> Array:
+        return _by_lane(passed("c", c), rows)
+
+    def by_column(c: Array) -> Array:
+        return _by_lane(passed("c", c).mT, columns)
+
+    return [
+        Factoring(prod(rows), length, 1, prod(columns), "a", assemble, by_row),
+        Factoring(prod(columns), length, 1, prod(rows), "b", assemble_swapped, by_column),
+    ]
 
 
 def _by_lane(c: Array, lanes: ArrayShape) -> Array:
@@ -207,18 +308,8 @@ def _sizes(shape: Shape) -> tuple[int, int, int]:
     return shape.m, shape.n, shape.k
 
 
-def _batch_axes(shape: Shape) -> tuple[ArrayShape, ArrayShape]:
-    return BATCH_FORMS[shape.form](shape.batch) if isinstance(shape, BatchedShape) else ((), ())
-
-
-def _shape_of_a(shape: Shape) -> ArrayShape:
-    return *_batch_axes(shape)[0], shape.m, shape.k
-
-
-def _shape_of_b(shape: Shape) -> ArrayShape:
-    return *_batch_axes(shape)[1], shape.k, shape.n
-
-
-def _shape_of_c(shape: Shape) -> ArrayShape:
-    of_a, of_b = _batch_axes(shape)
-    return *(of_a if of_a == of_b else np.broadcast_shapes(of_a, of_b)), shape.m, shape.n
+def batch_axes(shape: Shape) -> dict[str, ArrayShape]:
+    if not isinstance(shape, BatchedShape):
+        return {"a": (), "b": (), "c": ()}
+    of_a, of_b = BATCH_FORMS[shape.form](shape.batch)
+    return {"a": of_a, "b": of_b, "c": of_a if of_a == of_b else np.broadcast_shapes(of_a, of_b)}

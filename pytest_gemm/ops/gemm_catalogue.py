@@ -100,6 +100,7 @@ def batches(level: Level) -> Iterator[Shape]:
                 yield BatchedShape(*sizes, batch, form)
     # Heads that share their keys, in decoding too.
     yield from (BatchedShape(rows, 18, 21, 3, "heads") for rows in (1, 5))
+    yield BatchedShape(3, 5, 7, 3, "a-nested")
     yield BatchedShape(2, 3, 2, 0)
     yield BatchedShape(2, 3, 2, 2**16 + 1)
 

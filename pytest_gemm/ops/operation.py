@@ -16,6 +16,7 @@ from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import ArrayShape, Limits, Shape, sizes_of
 
 MatrixProduct = Callable[[Array, Array], Array]
+WEIGHTS = ("weight", "weights", "w", "wt", "weight_t")  # as parameters are named
 
 
 class Operand(NamedTuple):
@@ -27,10 +28,25 @@ class Operand(NamedTuple):
     shape: Callable[[Shape], ArrayShape]
     format: Callable[[Formats], Format]
     strided: bool = True  # False keeps it dense and row-major, wherever it is placed
+    is_vector: bool = False
     # For extras:
     adds: Callable[[Array], Array] | None = None  # its values, as they add to the output
     draw: Callable[[np.random.Generator, ArrayShape], Array] | None = None  # if not as for C
     neutral: float = 0  # what it holds for a kernel that requires it, when it is not in use
+
+
+class Convention(NamedTuple):
+    """Keys that a kernel may have been written for."""
+
+    keys: Mapping[str, str]
+    message: str  # what is so, if it is right under them
+    kind: str = "interface"
+    is_adopted: bool = False  # if the usual call is refused; otherwise it is only suggested
+    hints: Collection[str] = ()  # names of the second factor that adopt it without a refusal
+
+    @property
+    def declaration(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.keys.items())
 
 
 class Experiments(Protocol):
@@ -88,6 +104,9 @@ class Operation(ABC):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.declaration,)
 
+    def declaring(self, declaration: Declaration) -> "Operation":
+        return type(self)(declaration)
+
     # The mathematics
 
     @abstractmethod
@@ -97,6 +116,10 @@ class Operation(ABC):
     def multiplied(self, operands: Mapping[str, Array]) -> tuple[Array, Array]:
         """The values that the two factors stand for, once any scales have been applied."""
         return operands[FIRST], operands[SECOND]
+
+    def as_matrices(self, shape: Shape, a: Array, b: Array) -> tuple[Array, Array] | None:
+        """Two stacks of matrices whose product is the result as it stands, if there are such."""
+        return None
 
     @abstractmethod
     def contract(self, shape: Shape, a: Array, b: Array, multiply: MatrixProduct) -> Array:
@@ -150,8 +173,8 @@ class Operation(ABC):
         """The declared limits, and those of a kernel that takes only these roles."""
 
     @abstractmethod
-    def first_rows(self, shape: Shape, count: int) -> tuple[Shape, tuple[slice, ...]] | None:
-        """A smaller batch, and the index that cuts it from the first factor and the output."""
+    def first_rows(self, shape: Shape, count: int) -> Shape | None:
+        """A smaller batch, each of whose operands is the leading corner of the larger one's."""
 
     def other_geometry(self, shape: Shape) -> dict[str, int]:
         """Other values of its parameters, under which every operand keeps its sizes."""
@@ -203,7 +226,7 @@ class Operation(ABC):
 
     # Diagnosis
 
-    tile_axes: ClassVar[tuple[str, ...]] = ()  # rows, columns and terms, where it has just those
+    tile_axes: tuple[str, ...] = ()  # rows, columns and terms, where it has just those
     telling_shapes: ClassVar[str] = ""  # `is_telling` in words, where it asks for more
     other_products: ClassVar[Mapping[str, MatrixProduct]] = {}  # that it is mistaken for
 
@@ -254,8 +277,8 @@ class Operation(ABC):
         """Values of `max_shape` that each rule one parameter out."""
         return []
 
-    def other_conventions(self) -> Iterator[tuple[str, str, dict[str, str]]]:
-        """Declarations that a kernel may have been written for: a kind, a message and the keys."""
+    def other_conventions(self) -> Iterator[Convention]:
+        """The likeliest first."""
         yield from ()
 
     def why_nothing_fits(self) -> Iterator[tuple[str, dict[str, str]]]:

@@ -27,6 +27,7 @@ def finding_lines(kernel: str, finding: Finding) -> Iterator[str]:
         "note": finding.notes,
         "errors": [finding.map_caption, *finding.error_map],
         "output": finding.output.splitlines(),
+        "try": [finding.command],
         "if intended": [declare_options(finding.declaration)],
         "cause": [finding.cause if finding.case else ""],
         "rerun": [finding.rerun],

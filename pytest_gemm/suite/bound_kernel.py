@@ -54,10 +54,8 @@ class BoundKernel:
         if not (plan.admits(case) and _has_aligned_rows(plan, case, operands)):
             raise Inexpressible(f"{self._name} has declared this call out")
         if case.output != "absent":
-            sizes = plan.operation.operand_shapes(shape)[OUTPUT]
-            operands[OUTPUT] = ignored_output(
-                case.but(output="zero" if case.beta else "poison"), sizes, plan.formats.c
-            )
+            ignored = case.but(output="zero" if case.beta else "poison")
+            operands[OUTPUT] = ignored_output(plan.operation, ignored, plan.formats.c)
 
         strides = {
             role: tuple(step // operands[role].itemsize for step in operands[role].strides)

@@ -6,11 +6,12 @@ from itertools import product
 from pytest_gemm.engine import trials
 from pytest_gemm.engine.memory import refuse_if_too_large
 from pytest_gemm.engine.plan import Plan
+from pytest_gemm.engine.retrials import remedy_among
 from pytest_gemm.engine.session import Session
 from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.engine.worker import ImportFailed, Worker
-from pytest_gemm.model.errors import DeclaredOut, Unavailable, UsageError
-from pytest_gemm.model.formats import ALL_FORMATS, Formats
+from pytest_gemm.model.errors import DeclaredOut, Unavailable, Unbound, UsageError
+from pytest_gemm.model.formats import Formats
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.model.symptom import Sign
@@ -41,13 +42,16 @@ class Suites(list[Suite]):
             symptom = failure.symptom
             kind = "hang" if symptom.sign is Sign.HUNG else "crash"
             self.obstacle = self._failed(Finding(kind, symptom.summary, output=symptom.output))
+        except Unbound as error:
+            raise self._with_a_remedy(error) from None
         except BaseException as error:
             self.close()
             if isinstance(error, UsageError) and not str(error).startswith(target.name):
                 raise UsageError(f"{target.name}: {error}") from None
             raise
         for suite in self:
-            suite.notes, suite.reported = self._not_sent(), self[0].reported
+            suite.notes += self._not_sent()
+            suite.reported = self[0].reported
             suite.tests_by_format = {one.plan.formats.name: len(one.requirements) for one in self}
 
     def close(self) -> None:
@@ -69,9 +73,7 @@ class Suites(list[Suite]):
     def _in_each_format(self) -> list[Suite]:
         described = self.worker.description
         declared, dialects = described.operation.declaration.dtypes, described.dialects
-        first = (declared or ALL_FORMATS)[0]
-        plan = Plan(described.operation, described.binding, first, self.settings, dialects[0])
-        plan = plan.but(constants=described.constants)
+        plan = Plan.of(described, self.settings)
         if plan.first_case is None:
             raise DeclaredOut(_why_no_shape(plan))
         if not plan.admits(plan.first_case):
@@ -79,16 +81,31 @@ class Suites(list[Suite]):
 
         chosen = self._chosen_formats(declared)
         for formats, shape in product(
-            chosen or [first], plan.own_shapes or [plan.first_case.shape]
+            chosen or [plan.formats], plan.own_shapes or [plan.first_case.shape]
         ):
             refuse_if_too_large(shape, plan.operation.elements(shape), formats)
         if not chosen and not self.settings.all_dtypes:
             trial = trials.default_format(Session(self.worker, plan), dialects)
-            return [Suite(Session(self.worker, trial.plan), found_by=trial)]
+            return self._noting(trial, [Suite(Session(self.worker, trial.plan), trial, True)])
         if not chosen:
             chosen = trials.accepted_formats(Session(self.worker, plan), dialects)
             self.worker.restart()  # operands in the wrong format may have damaged the process
-        return [Suite(Session(self.worker, plan.but(formats=formats))) for formats in chosen]
+        trial = trials.discover(Session(self.worker, plan.but(formats=chosen[0])), dialects)
+        plan = plan.but(operation=trial.plan.operation, settings=trial.plan.settings)
+        sessions = [Session(self.worker, plan.but(formats=formats)) for formats in chosen]
+        return self._noting(trial, [Suite(sessions[0], trial), *map(Suite, sessions[1:])])
+
+    @staticmethod
+    def _noting(trial: trials.Trial, suites: list[Suite]) -> list[Suite]:
+        for suite in suites if (found := trial.convention) else ():
+            suite.notes.append(f"found by trial: {found.message} ({found.declaration})")
+        return suites
+
+    def _with_a_remedy(self, error: Unbound) -> UsageError:
+        advice = error.advice
+        if remedy := remedy_among(error.guesses, self.target, self.settings):
+            advice = f"{remedy}{f'. Try: {remedy.command}' if remedy.command else ''}"
+        return UsageError(f"{self.target.name}: {error.cause}; {advice}")
 
     def _chosen_formats(self, declared: tuple[Formats, ...]) -> list[Formats]:
         asked = self.settings.dtypes

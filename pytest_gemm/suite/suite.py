@@ -33,8 +33,10 @@ _MOST_HANGS = 4
 
 
 class Suite:
-    def __init__(self, session: Session, found_by: trials.Trial | None = None) -> None:
-        """`found_by` is the trial that found its format, where none was named."""
+    def __init__(
+        self, session: Session, trial: trials.Trial | None = None, format_was_found: bool = False
+    ) -> None:
+        """`trial` is the one that found its form of call, if that has been made."""
         self.requirements = requirements_for(session.plan)
         self.name = session.worker.target.name
         self.notes: list[str] = []
@@ -43,7 +45,7 @@ class Suite:
         self.tests_by_format: dict[str, int] = {}
         self.was_interrupted = False  # while a failure was being diagnosed
         self._session = session
-        self._trial, self._format_was_found, self._is_settled = found_by, bool(found_by), False
+        self._trial, self._format_was_found, self._is_settled = trial, format_was_found, False
         self._selected = self.requirements
         self._known: list[Diagnosis] = []
         self._fingerprint: Fingerprint | None = None

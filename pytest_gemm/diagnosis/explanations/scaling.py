@@ -13,7 +13,8 @@ def explain(inquiry: Inquiry, example: Outcome) -> Explanation:
     cases = [one.but(data="integers") for one in (case, example.case)]
     if case.output == "poison" and not case.beta and not case.given:
         if inquiry.session.passes(case.but(output="finite")):
-            return Explanation(f"{label} is read although beta is 0, so NaN in it comes through")
+            message = f"{label} is read although beta is 0, so NaN in it comes through"
+            return Explanation(message, "reads_c=true")
         cases = [one.but(output="finite") for one in cases]
     mismatches = [mismatch_in(inquiry.failure(one)) for one in cases]
 

@@ -61,7 +61,7 @@ def _lost_terms(inquiry: Inquiry, survey: Survey, larger: Case) -> str | None:
 
     block = _block_of_the_sum(inquiry, survey)
     if block and are_the_last(lambda length: length % block):
-        return f"the last K % {block} terms are {fate}"
+        return f"the last {inquiry.tile_axes[-1].upper()} % {block} terms are {fate}"
     if inquiry.plan.operation.length(larger.shape) == 1:
         return None  # a lost term cannot be told from a lost output
     if are_the_last(lambda length: 1):
@@ -128,8 +128,9 @@ def _region(inquiry: Inquiry, survey: Survey, mismatch: Mismatch) -> tuple[str, 
     if not inquiry.tile_axes:
         return None
     down, across, _ = inquiry.tile_axes
-    rows = _lines(mismatch.wrong, "row", down.upper(), survey.modulus(down))
-    columns = _lines(mismatch.wrong.T, "column", across.upper(), survey.modulus(across))
+    wrong = mismatch.wrong.reshape(-1, *mismatch.wrong.shape[-2:]).any(axis=0)
+    rows = _lines(wrong, "row", down.upper(), survey.modulus(down))
+    columns = _lines(wrong.T, "column", across.upper(), survey.modulus(across))
     if rows and columns:
         return f"the corner of {rows[0]} and {columns[0]}", "is"
     return rows or columns

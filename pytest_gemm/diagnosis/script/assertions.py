@@ -20,7 +20,7 @@ before = modes()
 def about(call: CallText, failure: Outcome) -> list[str]:
     assert failure.symptom
     # A BLAS kernel's result is what it returns, if that is an array.
-    returns = call.plan.binding.result == "blas" and failure.result_library
+    returns = call.plan.binding.may_return and failure.result_library
     lines = call.invocation(writes_c=False if returns else None)
     if mismatch := mismatch_in(failure):
         return lines + _first_wrong_element(mismatch, is_an_array=bool(failure.result_library))

@@ -52,7 +52,7 @@ class CallText:
         for role, operand in self._call.operands.items():
             if operand.owner != role:
                 transposed = MODES[self.problem.case.mode].transposed
-                lines.append(f"{role} = {operand.owner}{'.T' if transposed else ''}")
+                lines.append(f"{role} = {operand.owner}{'.mT' if transposed else ''}")
             elif self._is_placed:
                 lines += self._placed(role, operand)
             else:

@@ -17,7 +17,7 @@ from pytest_gemm.ops.conv import catalogue, geometry, mistakes, workloads
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
 from pytest_gemm.ops.conv.geometry import ConvShape, TensorOrder, tensor_orders, tensor_sizes
 from pytest_gemm.ops.conv.limits import limits_for
-from pytest_gemm.ops.operation import Experiments, MatrixProduct, Operand, Operation
+from pytest_gemm.ops.operation import Convention, Experiments, MatrixProduct, Operand, Operation
 
 _SIZE_PARAMETERS = {"x": "input_size", "w": "weight_size"}
 _SMALLEST_TAIL = 5  # a block of 4, and one more
@@ -126,9 +126,8 @@ class Convolution(Operation):
         words = [f"images {images}", f"filters {filters}", *geometry.describe_parameters(shape)]
         return ", ".join(words)
 
-    def first_rows(self, shape: ConvShape, count: int) -> tuple[Shape, tuple[slice, ...]] | None:
-        earlier_axes = (slice(None),) * self.declaration.order.index("N")
-        return shape._replace(n=count), (*earlier_axes, slice(count))
+    def first_rows(self, shape: ConvShape, count: int) -> ConvShape | None:
+        return shape._replace(n=count)
 
     def other_geometry(self, shape: ConvShape) -> dict[str, int]:
         down, across = shape.r - 1, shape.s - 1
@@ -233,13 +232,13 @@ class Convolution(Operation):
     def simpler_geometries(self) -> list[dict[str, int]]:
         return [{name: usual} for name, usual in geometry.DEFAULTS.items()]
 
-    def other_conventions(self) -> Iterator[tuple[str, str, dict[str, str]]]:
+    def other_conventions(self) -> Iterator[Convention]:
         flip = not self.declaration.flip
         message = "it flips the filter" if flip else "it does not flip the filter"
-        yield "geometry", message, {"flip": str(flip).lower()}
+        yield Convention({"flip": str(flip).lower()}, message, "geometry")
         for order, filters in product(_TENSOR_ORDERS, _FILTER_ORDERS):
             message = f"it is right for {order} tensors and {filters} filters"
-            yield "interface", message, {"order": order, "filter_order": filters}
+            yield Convention({"order": order, "filter_order": filters}, message)
 
     def why_nothing_fits(self) -> Iterator[tuple[str, dict[str, str]]]:
         for paddings in ("asymmetric", "negative", "asymmetric,negative"):
