@@ -11,6 +11,7 @@ FILES = (
     "test_empty",
     "test_layouts",
     "test_scaling",
+    "test_activation",
     "test_routes",
     "test_memory",
     "test_state",

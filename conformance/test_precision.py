@@ -59,7 +59,8 @@ def test_small_values_beside_large_ones(plan: Plan) -> Iterator[Case]:
 @required
 def test_output_is_rounded_as_declared(plan: Plan) -> Iterator[Case]:
     """Sums on and beside a tie reach a narrow output by one rounding, of the declared kind."""
-    if _componentwise_floats(plan) and plan.formats.c.bits < plan.arithmetic.accumulate.bits:
+    is_narrow = plan.formats.c.bits < plan.arithmetic.accumulate.bits
+    if _componentwise_floats(plan) and is_narrow and not plan.arithmetic.is_curved:
         yield from (path.but(data="ties") for path in paths(plan))
 
 

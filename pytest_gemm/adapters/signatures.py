@@ -5,6 +5,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from pytest_gemm.adapters.annotations import signature_of
@@ -27,6 +28,7 @@ class Parameter(NamedTuple):
 
 def parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
     """The named parameters, or None if they cannot be read."""
+    function = _undeclared(function)
     for read in (_of_torch_operator, _of_f2py_routine, _of_python, _of_docstring):
         if (parameters := read(function)) is not None:
             return parameters
@@ -35,8 +37,15 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
 
 def implied_keys(function: Callable[..., Any]) -> dict[str, str]:
     """What a library's own description of a routine says, where a trial call could not."""
-    code = re.search(r"\ba : input rank-2 array\('([fdFD])'\)", _f2py_text(function))
+    code = re.search(r"\ba : input rank-2 array\('([fdFD])'\)", _f2py_text(_undeclared(function)))
     return {"dtypes": _F2PY_FORMATS[code[1]]} if code else {}
+
+
+def _undeclared(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Without the wrapper that `kernel` puts round a function which it may not change."""
+    while isinstance(function, partial) and not (function.args or function.keywords):
+        function = function.func
+    return function
 
 
 def _of_python(function: Callable[..., Any]) -> list[Parameter] | None:
@@ -91,11 +100,9 @@ def _torch_packet(function: Any) -> Any:
         return getattr(function, "overloadpacket", function)
     if isinstance(function, torch.library.CustomOpDef):
         return function._opoverload.overloadpacket
-    owner = getattr(function, "__objclass__", function)
-    if (
-        inspect.isfunction(function)
-        or str(getattr(owner, "__module__", "")).split(".")[0] != "torch"
-    ):
+    home = str(getattr(getattr(function, "__objclass__", function), "__module__", ""))
+    is_compiled = inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)
+    if not is_compiled or home.partition(".")[0] != "torch":
         return None
     name = getattr(function, "__name__", "")
     return getattr(torch.ops.aten, name, None) or getattr(torch.ops.aten, f"linalg_{name}", None)

@@ -11,6 +11,7 @@ from pytest_gemm.diagnosis.investigation import (
     Diagnosis,
     classify,
     investigate,
+    of_activation,
     of_first_call,
     undiagnosed,
 )
@@ -52,6 +53,8 @@ class Causes:
             return Inquiry(session, failure, lambda case: any(one(case) for one in others))
 
         try:
+            if in_activation := of_activation(inquiry(), self.known):
+                return self._remember(in_activation)
             if self.known and (same := self._recognised(inquiry())):
                 return same
             found = None

@@ -117,7 +117,8 @@ def _output_convention(session: Session, first: Outcome) -> tuple[str, Explanati
 
 def _other_declarations(plan: Plan) -> Iterator[tuple[str, str, str, Plan]]:
     for other in plan.operation.other_conventions():
-        yield other.kind, other.message, other.declaration, plan.assigning(other.declaration)
+        if not other.is_adopted:  # those were tried, where there was a reason to
+            yield other.kind, other.message, other.declaration, plan.assigning(other.declaration)
     if not (plan.declaration.dtypes or plan.settings.dtypes or plan.settings.all_dtypes):
         yield (
             "interface",

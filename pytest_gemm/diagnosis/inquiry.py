@@ -13,8 +13,9 @@ from pytest_gemm.model.case import Case
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.symptom import REFUSALS, Sign, Symptom
+from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.data import PLAIN
-from pytest_gemm.numerics.expectation import Expectation, expect
+from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.problem import Problem
 from pytest_gemm.numerics.rounding import widened
 
@@ -178,6 +179,11 @@ class Mismatch(NamedTuple):
     def is_right_with(self, **settings: Any) -> bool:
         """Whether the wrong outputs are the right ones for these other scalars."""
         return self._answers(replace(self.problem, case=self.case.but(**settings)))
+
+    def is_right_after(self, activation: str | None) -> bool:
+        """Whether the wrong outputs are the right ones for this other activation."""
+        arithmetic = replace(self.problem.arithmetic, activation=activation)
+        return self._answers(replace(self.problem, arithmetic=arithmetic))
 
     def _answers(self, other: Problem) -> bool:
         still_wrong = expect(other, other.arithmetic.formats.c).wrong(self.result)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pytest_gemm.diagnosis import conditions, elimination, first_call, stability
+from pytest_gemm.diagnosis import activation, conditions, elimination, first_call, stability
 from pytest_gemm.diagnosis.conditions import Survey
 from pytest_gemm.diagnosis.elimination import SHAPE
 from pytest_gemm.diagnosis.exemptions import exemption, holds_under
@@ -68,6 +68,17 @@ def of_first_call(inquiry: Inquiry, is_first_ever: bool) -> Diagnosis | None:
         return Diagnosis(finding, kind, ends_the_run=True)
     if is_first_ever and first_call.is_wrong_everywhere(inquiry):
         return replace(_of_steady_failure(inquiry, (), is_sure=True), ends_the_run=True)
+    return None
+
+
+def of_activation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis | None:
+    """A fault in what follows the sums, if this is one."""
+    if not known and (explanation := activation.another_is_applied(inquiry)):
+        finding = write_up(inquiry, "activation", explanation, "activation:another")
+        return Diagnosis(finding, "activation", ends_the_run=True)
+    if explanation := activation.is_miscomputed(inquiry):
+        finding = write_up(inquiry, "activation", explanation, "activation:values")
+        return Diagnosis(finding, "activation")
     return None
 
 

@@ -7,7 +7,10 @@ same work on every machine. One on time does not, so it counts what it cuts, for
 import math
 import time
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from statistics import median_low
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +21,13 @@ _KEPT_TIMES = 5  # the first, for each shape
 _TILE = 8
 _SAFE_SHARE_OF_TIMEOUT = 1 / 3
 _LEAST_STAGE = 0.05  # of a limit, for a stage whose share an earlier one has used up
+T = TypeVar("T")
+
+
+def for_seconds(items: Iterable[T], seconds: float) -> Iterator[T]:
+    """Those that are reached before the time is up."""
+    deadline = time.monotonic() + seconds
+    return takewhile(lambda _: time.monotonic() < deadline, items)
 
 
 class Clock:

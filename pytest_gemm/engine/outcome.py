@@ -15,7 +15,8 @@ from pytest_gemm.model.case import MODES, OUTPUT, Case
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.model.symptom import Sign, Symptom
-from pytest_gemm.numerics.expectation import Expectation, expect
+from pytest_gemm.numerics.comparison import Expectation
+from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.problem import Problem, Problems
 from pytest_gemm.numerics.rounding import widened
 

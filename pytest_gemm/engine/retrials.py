@@ -1,10 +1,10 @@
 """Opens a kernel again with other `args`, to find a command that gets further."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from pytest_gemm.engine.clock import for_seconds
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
 from pytest_gemm.engine.trials import Trial, first_trial
@@ -13,6 +13,7 @@ from pytest_gemm.engine.worker import ImportFailed, Worker
 from pytest_gemm.model.errors import Unavailable, UsageError
 from pytest_gemm.model.settings import Settings, Target
 
+_LEAST_SECONDS = 30
 _LONGEST_CALL = 3.0  # seconds; wrong sizes can send a kernel round a very long loop
 
 
@@ -28,15 +29,13 @@ class Remedy(NamedTuple):
 
 def remedy_among(guesses: Iterable[str], target: Target, settings: Settings) -> Remedy | None:
     """The first that is right, or else the one with the fewest wrong outputs."""
-    deadline, tried = time.monotonic() + max(settings.budget, 30), []
+    tried, seconds = [], max(settings.budget, _LEAST_SECONDS)
     # In process, one wrong guess could end the run.
-    for args in () if settings.in_process else guesses:
+    for args in () if settings.in_process else for_seconds(guesses, seconds):
         if trial := _trial_with(args, target, settings):
             tried.append((args, trial))
             if trial.outcome.passed:
                 break
-        if time.monotonic() > deadline:
-            break
     if not tried:
         return None
     args, trial = min(tried, key=lambda entry: entry[1].wrong_outputs)

@@ -1,7 +1,7 @@
 """Trial calls that find what a kernel takes: arrays, memory order, conventions and formats."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 
@@ -167,7 +167,7 @@ def default_format(session: Session, dialects: Sequence[Dialect]) -> Trial:
     if in_f32.absent or not in_f32.refused:
         return in_f32
     answered, refused = [], [in_f32]
-    for formats in ALL_FORMATS[1:]:
+    for formats in _possible(session, ALL_FORMATS[1:]):
         trial = _trial_in(formats, session, dialects)
         if trial.right_in_its_format or trial.absent:
             return trial
@@ -182,7 +182,10 @@ def accepted_formats(session: Session, dialects: Sequence[Dialect]) -> list[Form
     """For `--gemm-dtype=all`."""
     usual = default_format(session, dialects)
     session = session.under(usual.plan.but(usual_order=session.plan.usual_order))
-    trials = (_trial_in(formats, session, [usual.plan.dialect]) for formats in ALL_FORMATS)
+    trials = (
+        _trial_in(formats, session, [usual.plan.dialect])
+        for formats in _possible(session, ALL_FORMATS)
+    )
     taken = [trial for trial in trials if not trial.refused and not trial.answered_in]
     formats = [trial.plan.formats for trial in taken if _takes_its_output(session, trial)]
     return formats or [usual.plan.formats]
@@ -198,7 +201,7 @@ def seemingly_accepted(session: Session, limit: Limit) -> list[Formats]:
     worker, case, accepted = session.worker, session.plan.first_case, []
     assert case
     usual_timeout = worker.first_call_timeout
-    for formats in map(parse_formats, _surveyed(session)):
+    for formats in _possible(session, map(parse_formats, _surveyed(session))):
         if formats != session.plan.formats and limit.allows(case.shape):
             worker.first_call_timeout = limit.seconds_left
             if _try(session, session.plan.but(formats=formats), case).right_in_its_format:
@@ -217,6 +220,10 @@ def _surveyed(session: Session) -> tuple[str, ...]:
     session.worker.send(Batch([], imports=["ml_dtypes"]))  # so that both processes wait at once
     import_module("ml_dtypes")
     return _SURVEYED + _SURVEYED_IN_ML_DTYPES
+
+
+def _possible(session: Session, formats: Iterable[Formats]) -> Iterator[Formats]:
+    return (one for one in formats if session.plan.declaration.arithmetic(one).takes_its_activation)
 
 
 def _trial_in(formats: Formats, session: Session, dialects: Sequence[Dialect]) -> Trial:

@@ -39,7 +39,9 @@ def measure(
         _record_widths(session, surveyed, fingerprint)
     else:
         session = session.declaring(accuracy="normwise")
-    if fingerprint.componentwise and not fingerprint.integer:
+    if fingerprint.componentwise and session.plan.arithmetic.activation:
+        session = widths.as_measured(session, surveyed.narrowest)  # it hides how sums are rounded
+    elif fingerprint.componentwise and not fingerprint.integer:
         limit.until(3 / 4)
         with suppress(widths.Unobservable):
             read_summation(session, fingerprint, limit)
@@ -60,8 +62,10 @@ def _record_widths(session: Session, surveyed: Survey, fingerprint: Fingerprint)
     if seen.accumulator_seen and (below_ceiling or fingerprint.integer):
         fingerprint.accumulator_bits = seen.accumulator_bits
     # A narrow output or accumulator hides any bits that the operands keep beyond it.
-    hidden_past = min(plan.formats.c.bits, seen.accumulator_bits)
-    if seen.operand_bits == plan.arithmetic.stored.bits or seen.operand_bits < hidden_past:
+    arithmetic = plan.arithmetic
+    hidden_past = min(arithmetic.result_bits, seen.accumulator_bits)
+    is_whole = seen.operand_bits == arithmetic.stored.bits <= arithmetic.result_bits
+    if is_whole or seen.operand_bits < hidden_past:
         fingerprint.operand_bits = seen.operand_bits
     if surveyed.where:
         fingerprint.narrowest_path = describe_case(plan, surveyed.where)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from pytest_gemm.model.activations import RELU
 from pytest_gemm.model.formats import FORMATS, Format, Formats, Precision
 
 _WIDEST_REQUIRED = 53  # the oracle's results are float64, so no kernel is held to more
@@ -16,6 +17,22 @@ class Arithmetic:
     declared_accumulate: Precision | None = None
     rounding: str = "nearest_even"
     normwise: bool = False
+    activation: str | None = None
+
+    @property
+    def is_curved(self) -> bool:
+        """Whether it has an activation that rounds, and so hides the sums' last bits."""
+        return self.activation not in (None, RELU)
+
+    @property
+    def result_bits(self) -> int:
+        """How many bits of a sum can be seen in the result."""
+        bits = self.formats.c.bits
+        return max(min(bits - 4, self.accumulate.bits - 8), 2) if self.is_curved else bits
+
+    @property
+    def takes_its_activation(self) -> bool:
+        return not ((self.is_complex and self.activation) or (self.is_integer and self.is_curved))
 
     @cached_property
     def is_integer(self) -> bool:
@@ -69,7 +86,8 @@ class Arithmetic:
     @property
     def wraps(self) -> bool:
         """Whether integer sums of any size are right modulo the output's width."""
-        return self.accumulate.integer and self.accumulate.bits >= self.formats.c.bits
+        is_wide_enough = self.accumulate.integer and self.accumulate.bits >= self.formats.c.bits
+        return is_wide_enough and not self.activation
 
     @cached_property
     def exact_sum_limit(self) -> int:

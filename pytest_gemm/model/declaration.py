@@ -37,6 +37,7 @@ class Declaration:
     accumulate: Precision | None = None
     rounding: str = "nearest_even"
     accuracy: str = "componentwise"
+    activation: str | None = None
     layouts: Mapping[str, frozenset[str]] = field(default_factory=dict)
     alignment: int = 1
     overread: int = 0
@@ -69,7 +70,9 @@ class Declaration:
 
     def arithmetic(self, formats: Formats) -> Arithmetic:
         normwise = self.accuracy == "normwise"
-        return Arithmetic(formats, self.multiply, self.accumulate, self.rounding, normwise)
+        return Arithmetic(
+            formats, self.multiply, self.accumulate, self.rounding, normwise, self.activation
+        )
 
 
 def includes(names: frozenset[str], layout: Layout) -> bool:

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from pytest_gemm.model.activations import ACTIVATIONS
 from pytest_gemm.model.case import FACTORS, OUTPUT
 from pytest_gemm.model.declaration import DEVICES, EVERY_OPERAND, PROMISES, Declaration
 from pytest_gemm.model.errors import UsageError, unknown
@@ -116,6 +117,18 @@ def _batched(value: object) -> bool | str:
 def _transposed(value: object) -> tuple[str, ...]:
     roles = (_OPERANDS.get(name := str(one).lower(), name) for one in items_of(value))
     return tuple(sorted(set(_some_of(*_TRANSPOSABLE, "none")(list(roles))) - {"none"}))
+
+
+def _activation(value: object) -> str | None:
+    """A function is kept by its name, since another process will call it."""
+    if callable(value):
+        value = f"{getattr(value, '__module__', '')}:{getattr(value, '__name__', '')}"
+    if re.fullmatch(r"[\w.]+:[\w.]+", name := str(value).strip()):
+        return name
+    if ":" in name:
+        raise UsageError(f"{name} cannot be imported; name a function as module:function")
+    name = _one_of(*ACTIVATIONS, "none")(name)
+    return None if name == "none" else name
 
 
 def _args(value: object) -> tuple[str, ...]:
@@ -238,6 +251,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "accumulate": parse_precision,
     "rounding": _one_of("nearest_even", "toward_zero"),
     "accuracy": _one_of("componentwise", "normwise"),
+    "activation": _activation,
     "layouts": _layouts,
     "alignment": _alignment,
     "overread": lambda value: _count(value, 0, LARGEST_MARGIN),

@@ -16,6 +16,7 @@ KINDS = (
     "empty",
     "layout",
     "scaling",
+    "activation",
     "precision",
     "special-values",
     "data",

@@ -15,7 +15,6 @@ from pytest_gemm.numerics.oracle import (
     count_product,
     exact_product,
     plain_product,
-    whole_product,
 )
 from pytest_gemm.numerics.problem import Problem
 from pytest_gemm.numerics.rounding import magnitude, round_to, widened
@@ -52,8 +51,10 @@ class Allowance:
 
 def parts_of(problem: Problem) -> Parts:
     case, operands = problem.case, problem.operands
-    product = problem.contract(*problem.factors, _oracle_for(problem))
-    product = widened(product)
+    if problem.is_small_and_whole:
+        product = widened(problem.whole_product())
+    else:
+        product = widened(problem.contract(*problem.factors, _oracle_for(problem)))
     addends = [case.beta * widened(operands[OUTPUT])] if case.beta else []
     addends += map(widened, problem.added_extras(operands))
     return Parts(product if case.alpha == 1 else case.alpha * product, addends)
@@ -75,8 +76,6 @@ def allowance_for(problem: Problem, output: Format, parts: Parts) -> Allowance:
 
 def _oracle_for(problem: Problem) -> MatrixProduct:
     arithmetic = problem.arithmetic
-    if problem.is_small_and_whole:
-        return whole_product
     if arithmetic.is_integer or problem.rule is Rule.EXACT:
         return exact_product
     if problem.rule is not Rule.SELECTED and arithmetic.needs_exact_oracle:

@@ -1,86 +1,28 @@
-"""What a right kernel returns for a problem, and the comparison with what one did return."""
+"""What a right kernel returns for a problem."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.formats import Array, Format
+from pytest_gemm.numerics.activation import activated
 from pytest_gemm.numerics.allowance import allowance_for, parts_of
+from pytest_gemm.numerics.comparison import NO_SLACK, NOWHERE, Expectation
 from pytest_gemm.numerics.oracle import Checksum, count_product, whole_product
 from pytest_gemm.numerics.problem import Problem
-from pytest_gemm.numerics.rounding import magnitude, widened
+from pytest_gemm.numerics.rounding import magnitude
 
-_NOWHERE, _NO_SLACK = np.zeros((), bool), np.zeros(())
 _LEAST_FOR_A_CHECKSUM = 2**18  # multiply-adds
-
-
-@dataclass(frozen=True)
-class Expectation:
-    """Each array broadcasts against `value`."""
-
-    value: Array
-    slack: Array  # 0 means equality
-    non_finite: Array  # must be NaN or infinite
-    maybe_non_finite: Array  # may be that, or else must be right
-    unjudged: Array
-    scale: Array | None = None  # Σ|a||b|, where the slack was derived from it
-    modulus_bits: int = 0
-    is_plain: bool = False  # every output must equal `value`, and nothing else applies
-
-    def wrong(self, result: Array) -> Array:
-        """A mask of the wrong elements. It is written so that NaN fails."""
-        if self.is_plain:
-            return np.asarray(result != self.value)
-        got = widened(result)
-        if self.modulus_bits:
-            return np.asarray((got - self.value) << (64 - self.modulus_bits) != 0)
-        with np.errstate(invalid="ignore", over="ignore"):
-            right = self.error(got) <= self.slack if self.slack.any() else got == self.value
-        if self.non_finite.any() or self.maybe_non_finite.any():
-            lost = ~np.isfinite(got)
-            right = np.where(self.non_finite, lost, right | (lost & self.maybe_non_finite))
-        return np.asarray(~(right | self.unjudged))
-
-    def error(self, result: Array) -> Array:
-        difference = widened(result) - self.value
-        if np.iscomplexobj(difference):
-            return np.asarray(np.maximum(np.abs(difference.real), np.abs(difference.imag)))
-        return np.asarray(np.abs(difference))
-
-    def describe_first(self, result: Array, wrong: Array) -> str:
-        """The first wrong element, as in "got 8, expected 9"."""
-        index = tuple(map(int, np.argwhere(wrong)[0]))
-
-        def at(values: Array) -> Any:
-            return np.broadcast_to(values, result.shape)[index]
-
-        got, slack = widened(result)[index], at(self.slack)
-        expected = "NaN or Inf" if at(self.non_finite) else _number(at(self.value), got)
-        text = f"got {_number(got, at(self.value))}, expected {expected}"
-        if slack and not at(self.non_finite):
-            text += f" ± {slack:.2g}"
-        if result.size == 1:
-            return text
-        return f"{text} at {list(index)} ({np.count_nonzero(wrong):,} of {result.size:,} wrong)"
-
-    @cached_property
-    def could_fail(self) -> bool:
-        """False when no output is judged, or the bound is as large as all the terms together."""
-        if self.is_plain or self.value.size == 0:
-            return True
-        telling = True if self.scale is None else self.slack < self.scale
-        return bool(np.any(telling & ~self.unjudged))
 
 
 class _ByChecksum(Expectation):
     """For a large product of small whole numbers, which is worked out only if a result is wrong."""
 
     def __init__(self, a: Array, b: Array) -> None:
-        nothing = dict.fromkeys(("non_finite", "maybe_non_finite", "unjudged"), _NOWHERE)
-        vars(self).update(nothing, slack=_NO_SLACK, is_plain=True)
+        nothing = dict.fromkeys(("non_finite", "maybe_non_finite", "unjudged"), NOWHERE)
+        vars(self).update(nothing, slack=NO_SLACK, is_plain=True)
         self._factors, self._checksum = (a, b), Checksum(a, b)
 
     @cached_property
@@ -89,17 +31,7 @@ class _ByChecksum(Expectation):
 
     def wrong(self, result: Array) -> Array:
         is_right = result.dtype.kind == "f" and self._checksum.fits(result)
-        return _NOWHERE if is_right else super().wrong(result)
-
-
-def _number(value: Any, beside: Any) -> str:
-    """With as few digits as still tell it from the number beside it."""
-    if isinstance(value, np.integer):
-        return str(value)
-    digits = next(
-        (count for count in (7, 9, 12) if f"{value:.{count}g}" != f"{beside:.{count}g}"), 17
-    )
-    return f"{value:.{digits}g}"
+        return NOWHERE if is_right else super().wrong(result)
 
 
 def expect(problem: Problem, output: Format) -> Expectation:
@@ -108,7 +40,11 @@ def expect(problem: Problem, output: Format) -> Expectation:
         is_integer, non_finite = problem.arithmetic.is_integer, problem.has_non_finite
         work_out = _modular if is_integer else _with_non_finite if non_finite else _finite
         with np.errstate(over="ignore", invalid="ignore"):
-            problem.answers[output.name] = work_out(problem, output)
+            sums = work_out(problem, output)
+            has_activation = problem.arithmetic.activation
+            problem.answers[output.name] = (
+                activated(problem, output, sums) if has_activation else sums
+            )
     expectation: Expectation = problem.answers[output.name]
     return expectation
 
@@ -117,8 +53,9 @@ def _modular(problem: Problem, output: Format) -> Expectation:
     """Where sums cannot wrap, the data keeps them inside the accumulator, and every bit counts."""
     arithmetic = problem.arithmetic
     width = min(output.bits, arithmetic.accumulate.bits) if arithmetic.wraps else output.bits
-    wrapped = parts_of(problem).total.astype(output.dtype).astype(np.int64)
-    return Expectation(wrapped, _NO_SLACK, _NOWHERE, _NOWHERE, _NOWHERE, modulus_bits=width)
+    total = parts_of(problem).total
+    wrapped = (total if arithmetic.activation else total.astype(output.dtype)).astype(np.int64)
+    return Expectation(wrapped, NO_SLACK, NOWHERE, NOWHERE, NOWHERE, modulus_bits=width)
 
 
 def _finite(problem: Problem, output: Format) -> Expectation:
@@ -130,17 +67,18 @@ def _finite(problem: Problem, output: Format) -> Expectation:
         is_large = operation.work(case.shape) >= _LEAST_FOR_A_CHECKSUM
         is_wide = output.bits >= 24
         is_worth_it = is_large and is_wide and a.dtype == b.dtype == np.float32
+        is_worth_it &= not problem.arithmetic.activation
         if is_worth_it and (matrices := operation.as_matrices(case.shape, a, b)):
             return _ByChecksum(*matrices)
-        value = problem.contract(a, b, whole_product)
+        value = problem.whole_product()
         if is_wide or _rounds_simply(problem, output, value):
             value = value if is_wide else value.astype(output.dtype).astype(np.float32)
-            return Expectation(value, _NO_SLACK, _NOWHERE, _NOWHERE, _NOWHERE, is_plain=True)
+            return Expectation(value, NO_SLACK, NOWHERE, NOWHERE, NOWHERE, is_plain=True)
     parts = parts_of(problem)
     allowed = allowance_for(problem, output, parts)
     unjudged = np.asarray(allowed.unjudged)
     expectation = Expectation(
-        allowed.value, allowed.slack, _NOWHERE, _NOWHERE, unjudged, allowed.scale
+        allowed.value, allowed.slack, NOWHERE, NOWHERE, unjudged, allowed.scale
     )
     return _with_overflow(problem, output, expectation, parts.size)
 
@@ -184,7 +122,7 @@ def _with_non_finite(problem: Problem, output: Format) -> Expectation:
         pairs = (one for one in ((in_a, b_counts), (a_counts, in_b)) if all(map(np.any, one)))
         return np.asarray(sum(problem.contract(*pair, count_product) for pair in pairs) > 0)
 
-    must = may = _NOWHERE
+    must = may = NOWHERE
     if case.alpha != 0:
         may = reached(np.ones(a.shape, bool), np.ones(b.shape, bool))
         must = may if case.data == "zero-times-nan" else reached(a != 0, b != 0)

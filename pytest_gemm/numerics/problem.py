@@ -12,8 +12,9 @@ from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FACTORS, MODES, OUTPUT, Case
 from pytest_gemm.model.formats import Array, Format
 from pytest_gemm.model.layouts import Layout
-from pytest_gemm.numerics.data import FAMILIES, PLAIN, SPECIAL, exact
+from pytest_gemm.numerics.data import FAMILIES, PLAIN, SIZED, SPECIAL, activated, exact
 from pytest_gemm.numerics.data.draw import Draw, Rule, Terms
+from pytest_gemm.numerics.oracle import whole_product
 from pytest_gemm.ops.operation import Factoring, MatrixProduct, Operand, Operation
 
 # Room for a few of the largest problems, so that memory does not grow with their number.
@@ -30,6 +31,7 @@ class Problem:
     operands: dict[str, Array]  # those that are in use, by role
     rule: Rule
     has_non_finite: bool = False
+    units: tuple[float, float] = (1, 1)  # powers of two, by which the factors were scaled
     # These two hold only for the operands as they were drawn, so `replace` resets them.
     is_small_and_whole: bool = field(default=False, init=False)  # Σ|a||b| < 2²⁴, in floats
     answers: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # by format
@@ -37,6 +39,20 @@ class Problem:
     @property
     def factors(self) -> tuple[Array, Array]:
         return self.operation.multiplied(self.operands)
+
+    @property
+    def unit(self) -> float:
+        return self.units[0] * self.units[1]
+
+    def whole_product(self) -> Array:
+        """Of a problem that `is_small_and_whole`, in its units."""
+        if self.unit == 1:
+            return self.contract(*self.factors, whole_product)
+        a, b = (
+            one if unit == 1 else one.astype(np.float32, copy=False) / np.float32(unit)
+            for one, unit in zip(self.factors, self.units, strict=True)
+        )
+        return np.asarray(self.contract(a, b, whole_product) * np.float32(self.unit))
 
     def contract(self, a: Array, b: Array, multiply: MatrixProduct) -> Array:
         """The same operation on other arrays of the factors' shapes."""
@@ -108,14 +124,18 @@ def values_of(case: Case) -> Case:
 
 def from_terms(draw: Draw, terms: Terms) -> Problem:
     operation, case, formats = draw.operation, draw.case, draw.arithmetic.formats
-    shapes = operation.operand_shapes(case.shape)
+    shapes, units = operation.operand_shapes(case.shape), (1.0, 1.0)
+    if draw.arithmetic.activation and case.data not in SIZED:
+        terms, units = activated.made_visible(draw, terms)
+    unit = units[0] * units[1]
     drawn = dict(zip(FACTORS, draw.factoring.to_operands(terms.anchor, terms.partner), strict=True))
 
     def values_for(row: Operand) -> Array:
         shape = shapes[row.role]
         if row.draw:
             return row.draw(draw.rng, shape)
-        return terms.addend(shape) if terms.addend else draw.whole(shape, 2, row.format(formats))
+        values = terms.addend(shape) if terms.addend else draw.whole(shape, 2, row.format(formats))
+        return values if unit == 1 or terms.rule is not Rule.EXACT else values * unit
 
     for role in (role for role in operation.extras if role in case.given):
         drawn[role] = values_for(operation.operands[role])
@@ -132,7 +152,9 @@ def from_terms(draw: Draw, terms: Terms) -> Problem:
         if target is not None and target.size:
             places = (target.size - 1, 0, draw.rng.integers(target.size))
             target.flat[places[min(case.variant, 2)]] = value
-    return Problem(operation, draw.arithmetic, case, operands, terms.rule, bool(terms.planted))
+    return Problem(
+        operation, draw.arithmetic, case, operands, terms.rule, bool(terms.planted), units
+    )
 
 
 def ignored_output(operation: Operation, case: Case, stored_as: Format) -> Array:
@@ -160,7 +182,9 @@ def _arranged(drawn: Problem, case: Case) -> Problem | None:
     if repeats and _factoring(operation, case).length > exact.room_in(case, arithmetic):
         return None  # repeating thinned data could overfill a sum
     operands |= repeats
-    problem = Problem(operation, arithmetic, case, operands, drawn.rule, drawn.has_non_finite)
+    problem = Problem(
+        operation, arithmetic, case, operands, drawn.rule, drawn.has_non_finite, drawn.units
+    )
     if not repeats:
         vars(problem).update(answers=drawn.answers, is_small_and_whole=drawn.is_small_and_whole)
     return problem

@@ -8,8 +8,9 @@ from pytest_gemm.adapters.arrays import to_numpy
 from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.formats import Array, Format, Formats, format_of
+from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.data.draw import Rule
-from pytest_gemm.numerics.expectation import Expectation, expect
+from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.problem import Problem
 from pytest_gemm.numerics.rounding import magnitude, widened
 from pytest_gemm.ops.conv.passes import Forward

@@ -1,5 +1,6 @@
 """From a target to its suites: one for each format in which it is to be checked."""
 
+import sys
 from dataclasses import replace
 from itertools import product
 
@@ -10,6 +11,7 @@ from pytest_gemm.engine.retrials import remedy_among
 from pytest_gemm.engine.session import Session
 from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.engine.worker import ImportFailed, Worker
+from pytest_gemm.model.activations import ACTIVATIONS, activation_named
 from pytest_gemm.model.errors import DeclaredOut, Unavailable, Unbound, UsageError
 from pytest_gemm.model.formats import Formats
 from pytest_gemm.model.results import CheckResult, Finding
@@ -80,6 +82,7 @@ class Suites(list[Suite]):
             raise DeclaredOut("it has declared out the layouts that were asked for")
 
         chosen = self._chosen_formats(declared)
+        self._check_activation(plan, chosen)
         for formats, shape in product(
             chosen or [plan.formats], plan.own_shapes or [plan.first_case.shape]
         ):
@@ -95,10 +98,20 @@ class Suites(list[Suite]):
         sessions = [Session(self.worker, plan.but(formats=formats)) for formats in chosen]
         return self._noting(trial, [Suite(sessions[0], trial), *map(Suite, sessions[1:])])
 
+    def _check_activation(self, plan: Plan, chosen: list[Formats]) -> None:
+        if name := plan.declaration.activation:
+            if name not in ACTIVATIONS and self.target.directory not in sys.path:
+                sys.path.append(self.target.directory)
+            activation_named(name)
+        for formats in chosen:
+            if not plan.declaration.arithmetic(formats).takes_its_activation:
+                raise UsageError(f"activation: {name} is not defined on {formats}")
+
     @staticmethod
     def _noting(trial: trials.Trial, suites: list[Suite]) -> list[Suite]:
-        for suite in suites if (found := trial.convention) else ():
-            suite.notes.append(f"found by trial: {found.message} ({found.declaration})")
+        if found := trial.convention:
+            for suite in suites:
+                suite.notes.append(f"found by trial: {found.message} ({found.declaration})")
         return suites
 
     def _with_a_remedy(self, error: Unbound) -> UsageError:

@@ -7,8 +7,8 @@ from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.formats import Array, Precision, format_of
 from pytest_gemm.model.results import CheckResult, Sensitivity
 from pytest_gemm.numerics.bounds import fewest_operand_bits
+from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.data import REAL, SELECTORS
-from pytest_gemm.numerics.expectation import Expectation
 from pytest_gemm.numerics.oracle import count_product
 from pytest_gemm.numerics.problem import Problem
 from pytest_gemm.numerics.rounding import round_to
@@ -89,14 +89,15 @@ def _longest_sum(problem: Problem, expectation: Expectation, result: Array) -> i
     if not (a.all() and b.all()):
         return 0
     terms = problem.contract(a, b, count_product)  # padding leaves some sums shorter
-    up, down = (_wrong(expectation, expectation.value + step, result) for step in (1, -1))
+    unit = problem.unit
+    up, down = (_wrong(expectation, expectation.sums + step, result) for step in (unit, -unit))
     return int(terms.max(initial=0, where=up & down))
 
 
 def _operand_bits(problem: Problem, expectation: Expectation, result: Array, known: int) -> int:
     """A selected operand comes out times a power of two, so rounding it rounds the result."""
     for bits in range(fewest_operand_bits(problem.arithmetic), max(known, 1), -1):
-        if _rejects(expectation, round_to(expectation.value, Precision(bits - 1)), result):
+        if _rejects(expectation, round_to(expectation.sums, Precision(bits - 1)), result):
             return bits
     return known
 
@@ -106,6 +107,6 @@ def _rejects(expectation: Expectation, values: Array, like: Array) -> bool:
 
 
 def _wrong(expectation: Expectation, values: Array, like: Array) -> Array:
-    """The verdict on a kernel that had computed these values, and stored them as this one did."""
+    """The verdict on a kernel that had computed these sums, and stored them as this one did."""
     with np.errstate(over="ignore", invalid="ignore"):
-        return expectation.wrong(values.astype(like.dtype))
+        return expectation.wrong(expectation.finished(values).astype(like.dtype))

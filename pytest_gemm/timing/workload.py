@@ -18,7 +18,8 @@ from pytest_gemm.model.case import FACTORS, OUTPUT
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.settings import Target
 from pytest_gemm.model.shapes import Shape
-from pytest_gemm.numerics.expectation import Expectation, expect
+from pytest_gemm.numerics.comparison import Expectation
+from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.problem import Problem
 from pytest_gemm.timing.sampling import timer_for
 

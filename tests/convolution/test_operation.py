@@ -175,7 +175,7 @@ def test_a_call_that_is_no_convolution(name, b, parameters, message):
 def test_first_rows_are_the_first_images(name):
     conv = operation(name, order="CHWN")
     a, b = operands(conv, LOPSIDED)
-    smaller, index = conv.first_rows(LOPSIDED, 1)
+    smaller, index = conv.first_rows(LOPSIDED, 1), (..., slice(1))
     whole = conv.contract(LOPSIDED, a, b, np.matmul)
     np.testing.assert_array_equal(conv.contract(smaller, a[index], b, np.matmul), whole[index])
 

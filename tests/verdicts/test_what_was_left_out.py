@@ -8,10 +8,10 @@ import pytest
 from pytest_gemm import check
 
 BIASED = """
-def twice(a, b, bias=None, *, relu=False):
-    return a @ b if bias is None else a @ b + 2 * bias
+def twice(a, b, shift=None, *, relu=False):
+    return a @ b if shift is None else a @ b + 2 * shift
 """
-NOTE = "left at the default, so not checked: bias, relu"
+NOTE = "left at the default, so not checked: shift, relu"
 CUT = ("--gemm-impl=mine:right", "--gemm-budget=0", "-k", "every_small_size", "--gemm-in-process")
 
 
@@ -25,7 +25,7 @@ def test_parameters_left_at_their_defaults_are_named_everywhere(project):
     files = ("--gemm-report=report.html", "--junitxml=junit.xml")
     result = project.quick("--gemm-impl=biased:twice", "-k", "first_call", *files)
     assert NOTE in result.stdout.str()
-    assert project.kernels["biased:twice"]["untried_parameters"] == ["bias", "relu"]
+    assert project.kernels["biased:twice"]["untried_parameters"] == ["shift", "relu"]
     assert NOTE in (project.path / "report.html").read_text("utf-8")
     assert ("gemm_note", NOTE) in properties(project.path / "junit.xml")
 

@@ -36,14 +36,18 @@ def explain(
         )
         return Explanation(message) if message else None
     if kind == "scaling":
-        return scaling.explain(inquiry, example)
+        return scaling.explain(inquiry, survey, example)
     if kind == "special-values":
         return _of_special_values(inquiry)
     if kind == "data":
         what = describe_data(inquiry.plan, inquiry.case)
         return Explanation(f"it is wrong on {what}, and right on dense random data")
+    if kind == "activation":
+        return Explanation("the activation is wrong on some sums, though not on every path")
     if kind == "empty":
-        return Explanation(f"an empty sum does not give {'beta · C' if inquiry.case.beta else 0}")
+        case, labels = inquiry.case, inquiry.plan.operation.labels
+        left = ["beta · C"] * bool(case.beta) + [labels[role] for role in sorted(case.given)]
+        return Explanation(f"an empty sum does not give {' plus '.join(left) or 0}")
     if kind == "precision":
         vague = "it is less accurate than its formats allow"
         return Explanation(precision.of_products(inquiry) or vague)

@@ -74,6 +74,8 @@ def _of_widths(inquiry: Inquiry) -> Shortfall | None:
     )
     if seen.accumulator_bits < required.accumulator_bits and not arithmetic.normwise:
         return _of_accumulator(inquiry, path, seen.accumulator_bits)
+    if arithmetic.is_curved and seen.operand_bits >= arithmetic.result_bits:
+        return None  # the activation hides how many are kept
     if fewer_operand_bits or not seen.full_range:
         return _of_operands(inquiry, path, seen, fewer_operand_bits)
     return None

@@ -1,14 +1,19 @@
 """Which scalars the kernel really applies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 
-from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, mismatch_in
+from pytest_gemm.diagnosis.conditions import Survey
+from pytest_gemm.diagnosis.explanations.terms import region
+from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, Mismatch, mismatch_in
 from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.model.case import OUTPUT, Case
+from pytest_gemm.numerics.rounding import widened
+
+_COUNTS = range(2, 65)  # of splits of a sum
 
 
-def explain(inquiry: Inquiry, example: Outcome) -> Explanation:
+def explain(inquiry: Inquiry, survey: Survey | None, example: Outcome) -> Explanation:
     case, label = inquiry.case, inquiry.plan.operation.labels[OUTPUT]
     cases = [one.but(data="integers") for one in (case, example.case)]
     if case.output == "poison" and not case.beta and not case.given:
@@ -23,13 +28,46 @@ def explain(inquiry: Inquiry, example: Outcome) -> Explanation:
 
     if case.given:
         extras = " and ".join(inquiry.plan.operation.labels[role] for role in sorted(case.given))
-        fate = "left out" if is_as_with(given=frozenset()) else "misapplied"
-        return Explanation(f"{extras} is {fate}")
+        fate = "left out" if is_as_with(given=frozenset()) else _fate_of_extras(mismatches)
+        where = survey and mismatches[1] and region(inquiry, survey, mismatches[1])
+        return Explanation(f"{extras} is {fate}" + (f" in {where[0]}" if where else ""))
     for message, alpha, beta in _mistakes(case, label):
         if is_as_with(alpha=alpha, beta=beta):
             return Explanation(message)
     scalars = f"alpha = {case.alpha:g} and beta = {case.beta:g}"
     return Explanation(f"it is wrong with {scalars}, though a plain product is right")
+
+
+def _fate_of_extras(mismatches: Sequence[Mismatch | None]) -> str:
+    if not all(mismatches):
+        return "misapplied"
+    seen = list(filter(None, mismatches))
+    for fate, holds in (
+        ("subtracted", lambda one: _is_scaled_by(one, -1)),
+        ("scaled by alpha", lambda one: _is_scaled_by(one, one.case.alpha)),
+        ("scaled by beta", lambda one: _is_scaled_by(one, one.case.beta)),
+        ("added after the activation", _is_added_last),
+    ):
+        if all(map(holds, seen)):
+            return fate
+    counts = [next((n for n in _COUNTS if _is_scaled_by(one, n)), None) for one in seen]
+    if all(counts):
+        return "added twice" if set(counts) == {2} else "added more than once"
+    return "misapplied"
+
+
+def _is_scaled_by(mismatch: Mismatch, factor: complex) -> bool:
+    operands = mismatch.problem.operands
+    scaled = {role: factor * widened(operands[role]) for role in mismatch.case.given}
+    return mismatch.is_right_for(**scaled)
+
+
+def _is_added_last(mismatch: Mismatch) -> bool:
+    problem, expectation = mismatch.problem, mismatch.expectation
+    extras = sum(map(widened, problem.added_extras(problem.operands)))
+    value = expectation.finished(expectation.sums - extras) + extras
+    slack = expectation.slack + 4 * problem.arithmetic.formats.c.precision.roundoff * abs(value)
+    return bool((abs(widened(mismatch.result) - value) <= 2 * slack)[mismatch.wrong].all())
 
 
 def _mistakes(case: Case, label: str) -> Iterator[tuple[str, complex, complex]]:

@@ -25,7 +25,7 @@ def explain(inquiry: Inquiry, survey: Survey, example: Outcome) -> str | None:
     mismatch = mismatch_in(inquiry.failure(larger))
     if mismatch is None:
         return None
-    where = _region(inquiry, survey, mismatch)
+    where = region(inquiry, survey, mismatch)
     fate = _fate_of_outputs(inquiry, survey, mismatch)
     if not fate and (lost := _lost_terms(inquiry, survey, larger)):
         return f"{lost} in {where[0]}" if where else lost
@@ -39,6 +39,8 @@ def _fate_of_outputs(inquiry: Inquiry, survey: Survey, mismatch: Mismatch) -> st
     given = mismatch_in(inquiry.failure(mismatch.case.but(output="finite")))
     if given and (given.wrong_values == widened(given.problem.operands[OUTPUT])[given.wrong]).all():
         return "never written"
+    if mismatch.problem.arithmetic.activation and mismatch.is_right_after(None):
+        return "left without the activation"
     may_be_an_empty_sum = mismatch.wrong.all() or _block_of_the_sum(inquiry, survey)
     return None if may_be_an_empty_sum or mismatch.wrong_values.any() else "left as zeros"
 
@@ -113,9 +115,16 @@ def _surplus(inquiry: Inquiry, draw: Draw, element: tuple[int, ...], run: slice)
     result = inquiry.session.call(problem).result
     if result is None:
         return np.nan
-    surplus = widened(result)[element] - expect(problem, inquiry.plan.formats.c).value[element]
+    arithmetic, count = inquiry.plan.arithmetic, int(picked.sum())
+    expected, got = expect(problem, arithmetic.formats.c), widened(result)[element]
+    surplus = got - expected.value[element]
+    if arithmetic.is_curved:
+        slack = np.broadcast_to(expected.slack, result.shape)[element]
+        values = expected.finished(expected.sums[element] * np.array([1, 0, 2]))
+        fitting = np.array([0, -count, count])[np.abs(values - got) <= 2 * slack]
+        surplus = fitting[0] if len(fitting) == 1 else np.nan
     # A narrow output's rounding can hide a term in a long run.
-    is_hidden = not surplus and picked.sum() > 2**inquiry.plan.formats.c.bits
+    is_hidden = not surplus and count > 2**arithmetic.result_bits
     return np.nan if is_hidden else complex(surplus)
 
 
@@ -123,12 +132,12 @@ def _in_every_lane(draw: Draw, by_place: Array) -> Array:
     return np.broadcast_to(by_place.reshape(draw.anchor_shape[1:]), draw.anchor_shape)
 
 
-def _region(inquiry: Inquiry, survey: Survey, mismatch: Mismatch) -> tuple[str, str] | None:
+def region(inquiry: Inquiry, survey: Survey, mismatch: Mismatch) -> tuple[str, str] | None:
     """Its name, and the verb that goes with that: "is" or "are"."""
     if not inquiry.tile_axes:
         return None
     down, across, _ = inquiry.tile_axes
-    wrong = mismatch.wrong.reshape(-1, *mismatch.wrong.shape[-2:]).any(axis=0)
+    wrong = mismatch.wrong.reshape(mismatch.wrong.shape[-2:])  # any batch is of one
     rows = _lines(wrong, "row", down.upper(), survey.modulus(down))
     columns = _lines(wrong.T, "column", across.upper(), survey.modulus(across))
     if rows and columns:

@@ -6,7 +6,7 @@ from math import inf, nan
 from typing import NamedTuple
 
 from pytest_gemm.model.case import FACTORS, OUTPUT
-from pytest_gemm.numerics.data import exact, probes, real, special, structured
+from pytest_gemm.numerics.data import activated, exact, probes, real, special, structured
 from pytest_gemm.numerics.data.draw import Draw, Terms
 from pytest_gemm.numerics.data.wide import wide
 
@@ -20,6 +20,8 @@ class Family(NamedTuple):
 
 
 _whole = partial(Family, is_whole=True, by_first_factoring=True)
+
+ACTIVATION = "activation"
 
 PLAIN = {
     "integers": Family(exact.integers, "", is_whole=True),
@@ -59,6 +61,9 @@ SELECTORS = {
     for role in FACTORS
 }
 
+# Their sizes are their point, so they are never scaled to suit an activation.
+SIZED = {ACTIVATION, "overflow", "scaled", "far-from-one", "selector-c", *SUBNORMAL, *SELECTORS}
+
 FAMILIES = {
     **PLAIN,
     **REAL,
@@ -70,6 +75,7 @@ FAMILIES = {
     "zero-blocks": _whole(structured.zero_blocks, "an operand with blocks of zeros"),
     "repeated-rows": _whole(structured.repeated_rows, "an operand with nearly equal rows"),
     "far-from-one": Family(structured.far_from_one, "operands that are all tiny or all huge"),
+    ACTIVATION: Family(activated.whole_range, "sums from all of the activation's range"),
     "signs": Family(exact.signs, "signs data"),
     "noise": Family(real.noise, "noise data"),
     "halves": Family(exact.halves, "a sum that climbs and then cancels"),

@@ -27,7 +27,7 @@ def room_in(case: Case, arithmetic: Arithmetic) -> int:
 
 def typical_terms(draw: Draw) -> int:
     """How many terms of ±1 nearly always have a sum that the output holds exactly."""
-    return max(int(4**draw.arithmetic.formats.c.bits // 9), 4)
+    return max(int(4**draw.arithmetic.result_bits // 9), 4)
 
 
 def integers(draw: Draw) -> Terms:

@@ -5,6 +5,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from pytest_gemm.model.activations import activation_named
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.numerics.data.draw import Draw, Rule, Terms
@@ -64,10 +65,16 @@ def _scales(draw: Draw, shape: ArrayShape) -> Array:
         NEAR: (max(down, -3), min(up, 3)),
         ALL_TINY: (down, down),
         ALL_HUGE: (up, up),
-    }[FLAT if arithmetic.normwise else draw.case.variant % 5]
+    }[FLAT if arithmetic.normwise or _saturates(draw) else draw.case.variant % 5]
     # A generator of their own keeps all other draws the same, whatever the range.
     exponents = draw.rng.spawn(1)[0].integers(first, last + 1, shape, np.int32)
     return np.asarray(np.ldexp(1.0, exponents))
+
+
+def _saturates(draw: Draw) -> bool:
+    """Whether an activation may hide all that is far from 1."""
+    name = draw.arithmetic.activation
+    return name is not None and activation_named(name).slope is None
 
 
 def _filled(draw: Draw, shape: ArrayShape, bits: int, unsigned: bool) -> Array:

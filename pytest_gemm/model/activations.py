@@ -1,0 +1,63 @@
+"""The elementwise functions that may follow a product and its bias, in float64."""
+
+import math
+import pkgutil
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from pytest_gemm.model.errors import UsageError
+from pytest_gemm.model.formats import Array
+
+RELU = "relu"
+_ERFC = np.vectorize(math.erfc, [float])
+_STEEPEST = 1.13  # of GELU in any form, and of SiLU
+
+
+class Activation(NamedTuple):
+    apply: Callable[[Array], Array]
+    slope: float | None = None  # the greatest, for x times a gate; None if it is not one
+    is_bounded: bool = False
+    lookalike: str = ""  # one that a narrow output's tolerance would let pass for it
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def _gelu_tanh(x: Array) -> Array:
+    """½(1 + tanh y) is the sigmoid of 2y, which keeps its bits in the lower tail."""
+    return np.asarray(x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+ACTIVATIONS = {
+    RELU: Activation(lambda x: np.maximum(x, 0), 1),
+    "gelu": Activation(lambda x: x * _ERFC(-x / math.sqrt(2)) / 2, _STEEPEST, False, "gelu_tanh"),
+    "gelu_tanh": Activation(_gelu_tanh, _STEEPEST, False, "gelu"),
+    "gelu_sigmoid": Activation(lambda x: x * _sigmoid(1.702 * x), _STEEPEST),
+    "silu": Activation(lambda x: x * _sigmoid(x), _STEEPEST),
+    "sigmoid": Activation(_sigmoid, is_bounded=True),
+    "tanh": Activation(np.tanh, is_bounded=True),
+}
+
+
+@cache
+def activation_named(name: str) -> Activation:
+    """A row of the table, or a user's `module:function`, which is imported and tried."""
+    if name in ACTIVATIONS:
+        return ACTIVATIONS[name]
+    sums = np.linspace(-3, 3, 12).reshape(3, 4)
+    try:
+        function = pkgutil.resolve_name(name)
+        whole, alone = np.asarray(function(sums.copy())), np.asarray(function(sums[:1, 1:2].copy()))
+    except Exception as error:
+        raise UsageError(
+            f"activation: {name} cannot be called on a NumPy array: {error!r}"
+        ) from None
+    if whole.shape != sums.shape or not np.allclose(whole[0, 1], alone, equal_nan=True):
+        raise UsageError(f"activation: {name} is not elementwise")
+    if whole.dtype != sums.dtype:
+        raise UsageError(f"activation: {name} must answer float64 in float64, not {whole.dtype}")
+    return Activation(lambda x: np.asarray(function(x.copy())))
