@@ -72,6 +72,14 @@ def test_geometry(plan: Plan) -> Iterator[Case]:
 
 
 @required
+def test_padding_by_name(plan: Plan) -> Iterator[Case]:
+    """Padding named "same" or "valid" is right, with filters of even size, strides and dilation."""
+    for route in plan.operation.routes:
+        for shape in plan.shapes("mixed", "geometry"):
+            yield plan.case(plan.operation.by_route(shape, route), route=route)
+
+
+@required
 def test_network_layers(plan: Plan) -> Iterator[Case]:
     """The layers of well-known networks are right."""
     for shape in plan.catalogue("layers"):

@@ -112,6 +112,8 @@ def bind(parameters: Sequence[Parameter] | None, operation: Operation) -> Bindin
         result = "accumulates" if accumulates else "blas"
     else:
         result = declaration.result or ("accumulates" if is_added else "overwrites")
+    for role in set(operation.derived) - roles:
+        raise UsageError(f"{role} is declared, but no parameter has that name; see `args`")
     idle = {name for name, one in by_name.items() if one.role == "beta" and OUTPUT not in roles}
     return Binding(
         arguments,

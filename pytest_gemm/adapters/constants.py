@@ -14,8 +14,7 @@ _MOST_ENTRIES = 64  # of one container, and of the rows
 _WRAPPED = ("py_func", "fn", "__wrapped__")  # by numba, Triton and functools
 
 
-def constants_in(kernel: object) -> Constants:
-    reached = _reached(kernel)
+def constants_among(reached: list[object]) -> Constants:
     sizes = {one for one in reached if type(one) is int and one in _SIZES}
     rows = {
         one
@@ -26,7 +25,7 @@ def constants_in(kernel: object) -> Constants:
     return Constants(tuple(sorted(sizes)), tuple(sorted(rows)[-_MOST_ENTRIES:]))
 
 
-def _reached(kernel: object) -> list[object]:
+def reached_from(kernel: object) -> list[object]:
     """Through closures, defaults, containers, and the globals that its code names."""
     reached, seen = [kernel], {id(kernel)}
     for holder in islice(reached, _MOST_OBJECTS):
@@ -62,6 +61,7 @@ def _held_by(holder: Any, is_kernel: bool) -> Iterator[object]:
 
 def _held_by_function(function: FunctionType) -> Iterator[object]:
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
+    yield vars(function).get("forward")  # of the module that it calls
     for cell in function.__closure__ or ():
         if cell != type(cell)():
             yield cell.cell_contents

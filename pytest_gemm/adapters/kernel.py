@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 from pytest_gemm.adapters import arrays
 from pytest_gemm.adapters.arrays.interface import ArrayLibrary
+from pytest_gemm.adapters.autodiff import has_its_own_backward
 from pytest_gemm.adapters.binding import Binding, bind
-from pytest_gemm.adapters.constants import constants_in
+from pytest_gemm.adapters.constants import constants_among, reached_from
 from pytest_gemm.adapters.guesses import other_args
 from pytest_gemm.adapters.loading import load
+from pytest_gemm.adapters.modules import as_function
 from pytest_gemm.adapters.provenance import Route, provenance_of
 from pytest_gemm.adapters.signatures import Parameter, implied_keys, parameters_of
 from pytest_gemm.model.declaration import Declaration, declared_keys
@@ -54,6 +56,8 @@ class Description:
     imports_ml_dtypes: bool = False
     constants: Constants = Constants()
     guesses: tuple[str, ...] = ()  # values of `args` to try, if it cannot be called
+    has_a_backward: bool = False  # of its author's own
+    wrapping: str | None = None  # Python text that makes `kernel` of what its name imports
 
 
 @dataclass(frozen=True)
@@ -61,28 +65,24 @@ class Kernel:
     function: Callable[..., Any]
     description: Description
 
-    def call(self, values: Mapping[str, Any]) -> Any:
-        """Call with values by role."""
-        return self.description.binding.call(self.function, values)
-
 
 def open_kernel(target: Target, device: str | None = None) -> Kernel:
     """Import a target into this process. Raises `UsageError` or `Unavailable`."""
     function, overrides = load(target), dict(target.keys)
-    launch_keys = {}
+    function, launch_keys = as_function(function), {}
     if hasattr(function, "declaring"):
         launch_keys = {key: overrides.pop(key) for key in _LAUNCH_KEYS if key in overrides}
         function = function.declaring(**launch_keys)
     if hasattr(function, "on_device"):
         function = function.on_device(device or target.keys.get("device"))
-    keys = {**implied_keys(function), **declared_keys(function), **overrides}
+    parameters = parameters_of(function)
+    keys = {**implied_keys(function, parameters or ()), **declared_keys(function), **overrides}
     declaration = parse_declaration(keys)
     if device and declaration.device not in (None, device):
         raise Unavailable(f"it runs on device {declaration.device}, not on {device}")
-    parameters = parameters_of(function)
     operation = recognise([one.name for one in parameters or ()], declaration, target)
     binding = bind(parameters, operation)
-    provenance = provenance_of(function)
+    provenance, reached = provenance_of(function), reached_from(function)
     candidates = _dialects(declaration, parameters, device or declaration.device)
     dialects = tuple(one._replace(routes=provenance.routes) for one in candidates)
     description = Description(
@@ -95,8 +95,10 @@ def open_kernel(target: Target, device: str | None = None) -> Kernel:
         provenance.note,
         launch_keys,
         "ml_dtypes" in sys.modules,
-        constants_in(function),
+        constants_among(reached),
         () if declaration.args else tuple(other_args(parameters, operation)),
+        has_its_own_backward(reached),
+        provenance.wrapping,
     )
     return Kernel(function, description)
 

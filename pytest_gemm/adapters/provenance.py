@@ -1,7 +1,10 @@
 """What an adapter knows of a callable that it made, beyond the declaration."""
 
+import ast
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,6 +24,7 @@ class Provenance:
     prelude: str | None = None  # Python text that defines `kernel` without this package
     note: str | None = None  # for the summary
     routes: tuple[Route, ...] = ()
+    wrapping: str | None = None  # Python text that makes `kernel` of what its name imports
 
 
 def attach(function: F, provenance: Provenance) -> F:
@@ -31,3 +35,14 @@ def attach(function: F, provenance: Provenance) -> F:
 def provenance_of(function: object) -> Provenance:
     found = getattr(function, _ATTRIBUTE, None)
     return found if isinstance(found, Provenance) else Provenance()
+
+
+def quoted(module: ModuleType) -> list[str]:
+    """Its functions for a script, without their annotations, whose names that does not import."""
+    tree = ast.parse(inspect.getsource(module))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef):
+            node.returns = None
+        elif isinstance(node, ast.arg):
+            node.annotation = None
+    return [ast.unparse(node) for node in tree.body if isinstance(node, ast.FunctionDef)]

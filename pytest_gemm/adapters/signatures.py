@@ -4,7 +4,7 @@ import ast
 import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,17 +35,31 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
     return None
 
 
-def implied_keys(function: Callable[..., Any]) -> dict[str, str]:
-    """What a library's own description of a routine says, where a trial call could not."""
-    code = re.search(r"\ba : input rank-2 array\('([fdFD])'\)", _f2py_text(_undeclared(function)))
-    return {"dtypes": _F2PY_FORMATS[code[1]]} if code else {}
+def implied_keys(function: Callable[..., Any], parameters: Sequence[Parameter]) -> dict[str, str]:
+    """What a signature or a library's own description says, where a trial call could not."""
+    function, keys, by_name = _undeclared(function), {}, {one.name: one for one in parameters}
+    if code := re.search(r"\ba : input rank-2 array\('([fdFD])'\)", _f2py_text(function)):
+        keys["dtypes"] = _F2PY_FORMATS[code[1]]
+    if "connections" in by_name and not by_name["connections"].optional:
+        keys["connections"] = "true"
+    padding, packet = by_name.get("padding", Parameter("")), _torch_packet(function)
+    if packet is not None and "padding" in packet.overloads():
+        keys["paddings"] = "symmetric,same,valid"
+    elif str(padding.default).lower() in ("same", "valid") and "output_padding" not in by_name:
+        words = "SAME,VALID" if str(padding.default).isupper() else "same,valid"
+        keys["paddings"] = f"symmetric,{words}" if "int" in padding.annotation else words
+    return keys
 
 
 def _undeclared(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Without the wrapper that `kernel` puts round a function which it may not change."""
+    """Without the wrapper that `kernel` puts round a function which it may not change.
+
+    A torch module's parameters are those of its `forward`.
+    """
     while isinstance(function, partial) and not (function.args or function.keywords):
         function = function.func
-    return function
+    torch = sys.modules.get("torch")
+    return function.forward if torch and isinstance(function, torch.nn.Module) else function
 
 
 def _of_python(function: Callable[..., Any]) -> list[Parameter] | None:

@@ -131,7 +131,7 @@ class Causes:
         for known in self.known:
             elsewhere = found.kind == SHAPE and self._lies_outside(known, inquiry.case)
             is_alike = known.family == found.family and not (elsewhere or self.is_excused(known))
-            if is_alike or known.finding.cause == found.cause(inquiry):
+            if is_alike or known.finding.cause == f"{found.cause(inquiry)}{inquiry.plan.suffix}":
                 return known
         return None
 

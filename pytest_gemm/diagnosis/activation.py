@@ -21,7 +21,7 @@ _FEWEST_REPEATS = 8  # of sums that occur more than once
 def another_is_applied(inquiry: Inquiry) -> Explanation | None:
     """One that was not declared, on every path that is tried."""
     mismatch, declared = mismatch_in(inquiry.outcome), inquiry.plan.arithmetic.activation
-    if mismatch is None or inquiry.plan.arithmetic.is_complex:
+    if mismatch is None or inquiry.plan.arithmetic.is_complex or inquiry.plan.suffix:
         return None
     for name in (*ACTIVATIONS, None):
         plan = inquiry.plan.assigning(f"activation={name}".lower())

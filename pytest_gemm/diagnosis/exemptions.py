@@ -173,7 +173,6 @@ def _mends(inquiry: Inquiry, survey: Survey, key: str, sizes: Sizes) -> bool:
 def _written(inquiry: Inquiry, key: str, sizes: Sizes) -> str:
     sizes = {**getattr(inquiry.plan.declaration, key), **sizes}
     if inquiry.tile_axes and key in _NO_LIMIT:
-        return (
-            f"{key}={','.join(str(sizes.get(axis, _NO_LIMIT[key])) for axis in inquiry.tile_axes)}"
-        )
+        axes = sorted(inquiry.tile_axes, key=inquiry.plan.operation.axes.index)
+        return f"{key}={','.join(str(sizes.get(axis, _NO_LIMIT[key])) for axis in axes)}"
     return f"{key}={','.join(f'{axis}:{size}' for axis, size in sizes.items())}"

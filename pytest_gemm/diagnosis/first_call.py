@@ -119,7 +119,9 @@ def _other_declarations(plan: Plan) -> Iterator[tuple[str, str, str, Plan]]:
     for other in plan.operation.other_conventions():
         if not other.is_adopted:  # those were tried, where there was a reason to
             yield other.kind, other.message, other.declaration, plan.assigning(other.declaration)
-    if not (plan.declaration.dtypes or plan.settings.dtypes or plan.settings.all_dtypes):
+    if not (
+        plan.suffix or plan.declaration.dtypes or plan.settings.dtypes or plan.settings.all_dtypes
+    ):
         yield (
             "interface",
             "it is right in f64",
@@ -146,7 +148,8 @@ def _unusable(session: Session, first: Outcome) -> tuple[str, Explanation] | Non
     }
     notes = [f"it was called as {plan.binding.source('f', passed)} on {plan.dialect.arrays} arrays"]
     worker = session.worker
-    if remedy := remedy_among(worker.description.guesses, worker.target, plan.settings):
+    guesses = () if plan.operation.differentiates else worker.description.guesses
+    if remedy := remedy_among(guesses, worker.target, plan.settings):
         notes.append(str(remedy))
     elif plan.binding.guessed or first.sign is Sign.BAD_RESULT:
         notes.append(

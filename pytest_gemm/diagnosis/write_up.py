@@ -33,14 +33,14 @@ def bare_facts(inquiry: Inquiry, kind: str, explanation: Explanation, cause: str
     return Finding(
         kind,
         explanation.message,
-        dtype=plan.formats.name,
+        dtype=plan.name,
         shape=list(sizes_of(case.shape).values()),
         rerun=rerun_case(inquiry.session.worker.target, plan, case),
         case=describe_case(plan, case) + seen,
         declaration=explanation.declaration,
         notes=explanation.notes,
         output=symptom.output,
-        cause=cause,
+        cause=cause + plan.suffix,
         command=explanation.command,
     )
 
@@ -101,7 +101,7 @@ def _error_grid(wrong: Array) -> list[list[float]]:
 
 def _as_matrix(wrong: Array) -> Array:
     """Leading axes are laid over each other."""
-    return np.asarray(wrong.reshape(-1, *wrong.shape[-2:]).any(axis=0))
+    return np.asarray(wrong.reshape(-1, *np.atleast_2d(wrong).shape[-2:]).any(axis=0))
 
 
 def _shares(matrix: Array, most: tuple[int, int]) -> Array:

@@ -36,6 +36,7 @@ class Placed(NamedTuple):
     gap: int = 0  # the byte between and around its elements
     alignment: int = 1
     overread: int = 0
+    label: str = ""
 
     @property
     def span(self) -> int:
@@ -77,13 +78,14 @@ class Call(NamedTuple):
     others: dict[str, Any]  # what is passed beside them, by role
     result_shape: ArrayShape
     dialect: Dialect
+    binding: Binding
     threads: int = 1
 
-    def arguments(self, arrays: Mapping[str, Any], binding: Binding) -> dict[str, Any]:
+    def arguments(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         """By role, given what stands for each operand. Raises `Inexpressible`."""
         arguments = {**self.others, **arrays}
         for role, operand in self.operands.items():
-            if f"ld{role}" in binding.roles:
+            if f"ld{role}" in self.binding.roles:
                 never_read = as_strided(
                     np.empty(1, np.uint8), operand.values.shape, operand.strides
                 )
@@ -110,7 +112,9 @@ def call_for(plan: Plan, problem: Problem, strides: Mapping[str, tuple[int, ...]
     for role, layout in plan.passed(case).items():
         row, owner = operation.operands[role], borrowed.get(role, role)
         values = problem.operands.get(role)
-        if values is None:
+        if row.derived:
+            values = row.derived(case.shape).astype(row.format(plan.formats).dtype)
+        elif values is None:
             values = np.full(shapes[role], row.neutral, row.format(plan.formats).dtype)
         placement = case.layouts[owner].placement
         operands[role] = Placed(
@@ -122,15 +126,16 @@ def call_for(plan: Plan, problem: Problem, strides: Mapping[str, tuple[int, ...]
             _gap_byte(role, values.dtype, case.gaps),
             declared.alignment,
             declared.overread,
+            row.label,
         )
 
     arithmetic = plan.arithmetic
     number: Any = int if arithmetic.is_integer else complex if arithmetic.is_complex else float
-    others = operation.parameters(case.shape, plan.dialect.pairs)
+    others = operation.parameters(case.shape, plan.dialect.pairs, case.route)
     others |= {"alpha": number(case.alpha), "beta": number(case.beta), "route": case.route}
     others["stream"] = 0  # the default one
     threads = _THREADS if case.mode == "threads" else 1
-    return Call(operands, others, shapes[OUTPUT], plan.dialect, threads)
+    return Call(operands, others, shapes[OUTPUT], plan.dialect, plan.binding, threads)
 
 
 @cache

@@ -112,8 +112,7 @@ class Caller:
         if OUTPUT in operands:
             slots[operands[OUTPUT].owner].allow_change(views[OUTPUT])
         for role in owners:
-            label = self._kernel.description.operation.labels[role]
-            if where := slots[role].stray_write(views[role], label):
+            if where := slots[role].stray_write(views[role], operands[role].label):
                 return answer._replace(symptom=Symptom(Sign.STRAY_ACCESS, where))
         return answer
 
@@ -138,15 +137,15 @@ class Caller:
             return Answer(symptom=symptom, spoiled=spoiled)
 
     def _result(self, call: Call, memories: dict[str, Array], views: dict[str, View]) -> Answer:
-        library, binding = call.dialect.library, self._kernel.description.binding
+        library, binding = call.dialect.library, call.binding
         uploaded = {role: library.upload(memory) for role, memory in memories.items()}
         arguments = self._arguments(call, uploaded, views)
         _spoil_free_memory(call)
         if call.threads == 1:
-            returned = self._kernel.call(arguments)
+            returned = binding.call(self._kernel.function, arguments)
         else:
             with self._rivals(call, memories, views):
-                returned = self._kernel.call(arguments)
+                returned = binding.call(self._kernel.function, arguments)
         for role, memory in memories.items():
             library.download(uploaded[role], memory)
 
@@ -171,7 +170,7 @@ class Caller:
                 if is_its_owner
                 else library.view(uploaded[operand.owner], views[role])
             )
-        return call.arguments(made, self._kernel.description.binding)
+        return call.arguments(made)
 
     def _earlier_result_changed(self, returned: Any, memories: Mapping[str, Array]) -> bool:
         earlier, self._held = self._held, None
@@ -194,7 +193,7 @@ class Caller:
             ready.wait()
             while not done.is_set():
                 with suppress(Exception):
-                    self._kernel.call(values)
+                    call.binding.call(self._kernel.function, values)
 
         threads = []
         for _ in range(call.threads - 1):

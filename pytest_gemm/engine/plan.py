@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any
 
+from pytest_gemm.adapters.autodiff import bind_gradient
 from pytest_gemm.adapters.binding import Binding
 from pytest_gemm.adapters.kernel import Description, Dialect
 from pytest_gemm.model.arithmetic import Arithmetic
@@ -17,6 +18,7 @@ from pytest_gemm.model.formats import ALL_FORMATS, Formats
 from pytest_gemm.model.layouts import SPACINGS, Layout, Layouts
 from pytest_gemm.model.settings import Level, Settings
 from pytest_gemm.model.shapes import Constants, Limits, Shape, sizes_of
+from pytest_gemm.ops import gradient_of
 from pytest_gemm.ops.operation import Operation
 
 # The most elements that the operands of one case may have in all.
@@ -51,7 +53,22 @@ class Plan:
         return replace(self, **changes)
 
     def declaring(self, **keys: Any) -> "Plan":
-        return self.but(operation=self.operation.declaring(replace(self.declaration, **keys)))
+        declaration = replace(self.operation.forward.declaration, **keys)
+        return self.but(operation=self.operation.declaring(declaration))
+
+    def differentiating(self, role: str) -> "Plan":
+        gradient = gradient_of(self.operation, role, self.binding.needs_output)
+        binding = bind_gradient(self.binding, gradient, self.dialect.arrays)
+        return self.but(operation=gradient, binding=binding)
+
+    @property
+    def name(self) -> str:
+        """Its format, and the gradient if it is of one: what tells a kernel's suites apart."""
+        return self.formats.name + self.suffix
+
+    @property
+    def suffix(self) -> str:
+        return f"-grad_{role}" if (role := self.operation.differentiates) else ""
 
     def assigning(self, declaration: str) -> "Plan":
         """As if these `KEY=VALUE` words had followed `--gemm-declare`."""
@@ -218,7 +235,7 @@ class Plan:
     def _always_passed(self) -> frozenset[str]:
         """An extra with no default may not take None, so it is passed even when not in use."""
         required = () if self.binding.guessed else self.binding.required
-        return self.extras.intersection(required).union(FACTORS)
+        return self.extras.intersection(required).union(FACTORS, self.operation.derived)
 
     def unusual_roles(self, case: Case) -> list[str]:
         """Those that are passed with other strides than in the plainest call."""
@@ -275,6 +292,9 @@ class Plan:
         form = case[case._fields.index("layouts") :]
         if form not in self._known:
             self._known[form] = self._takes_the_form_of(case)
+        families = self.operation.data_families
+        if families is not None and case.data not in families:
+            return False
         return self._known[form] and self.takes(case.shape) and self._can_share(case)
 
     def _takes_the_form_of(self, case: Case) -> bool:
@@ -288,7 +308,8 @@ class Plan:
             and (case.alpha == 1 or "alpha" in self.roles)
             and all(self._holds_scalar(value) for value in (case.alpha, case.beta))
             and all(self.sends(role, passed[role]) for role in self.strided_roles if role in passed)
-            and case.route in ("", *(route.name for route in self.dialect.routes))
+            and case.route
+            in ("", *self.operation.routes, *(one.name for one in self.dialect.routes))
         )
 
     def _holds_scalar(self, value: complex) -> bool:
@@ -304,7 +325,11 @@ class Plan:
         for role, owner in mode.borrowed.items():
             rows, shapes = self.operation.operands, self.operation.operand_shapes(case.shape)
             ours, theirs = self.passed(case).get(role), case.layouts[owner]
-            if ours is None or rows[role].format(self.formats) != rows[owner].format(self.formats):
+            if (
+                self.operation.differentiates
+                or ours is None
+                or rows[role].format(self.formats) != rows[owner].format(self.formats)
+            ):
                 return False
             if not mode.transposed:
                 return ours == theirs and shapes[role] == shapes[owner]
@@ -319,6 +344,8 @@ class Plan:
             zeros = {axis for axis, size in self.operation.lengths(case.shape).items() if not size}
             if zeros - self.declaration.min_shape.keys():
                 return True
+        if self.operation.may_refuse(case.shape, case.route):
+            return True
         return any(not self._layout_lists(role) for role in self.unusual_roles(case))
 
 

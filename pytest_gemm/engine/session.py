@@ -46,7 +46,8 @@ class Session:
         self._clock = clock or Clock(plan.operation, plan.settings.timeout)
 
     def under(self, plan: Plan) -> "Session":
-        return Session(self.worker, plan, self._clock)
+        is_alike = plan.operation.axes == self.plan.operation.axes
+        return Session(self.worker, plan, self._clock if is_alike else None)
 
     def declaring(self, **keys: Any) -> "Session":
         """The same kernel, judged as if it had declared these keys."""

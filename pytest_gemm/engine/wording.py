@@ -3,7 +3,7 @@
 import shlex
 
 from pytest_gemm.engine.plan import Plan
-from pytest_gemm.model.case import MODES, OUTPUT, Case, case_settings
+from pytest_gemm.model.case import GRADIENT, MODES, OUTPUT, Case, case_settings
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.numerics.data import FAMILIES
 
@@ -53,6 +53,8 @@ def _output(plan: Plan, case: Case) -> str:
 
 def rerun_case(target: Target, plan: Plan, case: Case) -> str:
     settings = case_settings(case, plan.passed(case))
+    if role := plan.operation.differentiates:
+        settings = f"{GRADIENT}{role},{settings}"
     shape = f"--{plan.operation.flag}-shape={case.shape}"
     options = (shape, f"--gemm-dtype={plan.formats}", f"--gemm-case={settings}")
     return _command(target, plan.settings, *options)

@@ -78,7 +78,7 @@ class Worker:
                 return Answer(symptom=failure.symptom)
         assert self._process
         call = self._waiting[0]
-        form = call.dialect, call.operands[FIRST].values.dtype
+        form = call.dialect, call.operands[FIRST].values.dtype, call.binding
         is_first = form not in self._compiled
         self._compiled.add(form)
         timeout = self.first_call_timeout if is_first else self._settings.timeout

@@ -13,6 +13,7 @@ from pytest_gemm.model.formats import Array
 
 RELU = "relu"
 _ERFC = np.vectorize(math.erfc, [float])
+_STEP = 2.0**-22  # of a central difference
 _STEEPEST = 1.13  # of GELU in any form, and of SiLU
 
 
@@ -61,3 +62,20 @@ def activation_named(name: str) -> Activation:
     if whole.dtype != sums.dtype:
         raise UsageError(f"activation: {name} must answer float64 in float64, not {whole.dtype}")
     return Activation(lambda x: np.asarray(function(x.copy())))
+
+
+def slope_and_doubt(name: str, sums: Array, roundoff: float) -> tuple[Array, Array]:
+    """Its derivative, and how far off that may be in a format of this roundoff."""
+    distinct, places = np.unique(sums, return_inverse=True)
+    apply, size = activation_named(name).apply, np.abs(distinct)
+    nearby = 2 * roundoff * (size + 4)  # the product and the bias may be rounded, and cancel
+    if name == RELU:
+        slope, doubt = (distinct > 0) * 1.0, (size <= nearby) * 1.0
+    else:
+        below, slope, above = (
+            (apply(at + _STEP) - apply(at - _STEP)) / (2 * _STEP)
+            for at in (distinct - nearby - 2 * _STEP, distinct, distinct + nearby + 2 * _STEP)
+        )
+        moved = np.maximum(np.abs(below - slope), np.abs(above - slope))
+        doubt = moved + max(4 * roundoff, min(64 * roundoff, 2.0**-18)) * (1 + size + np.abs(slope))
+    return slope[places].reshape(sums.shape), doubt[places].reshape(sums.shape)

@@ -12,6 +12,8 @@ from pytest_gemm.model.shapes import Shape
 FACTORS = FIRST, SECOND = "a", "b"
 OUTPUT = "c"
 
+GRADIENT = "gradient="  # a case of a gradient begins with this, and the operand's role
+
 # What the output holds when beta is 0, or "absent" when it is not passed.
 OUTPUTS = ("absent", "poison", "finite", "zero")
 
@@ -121,7 +123,7 @@ def parse_case(shape: Shape, settings: str, roles: Collection[str]) -> Case:
         "mode": _one_of("mode", *MODES),
     }
     values = {}
-    for setting in settings.split(","):
+    for setting in settings.split(",")[settings.startswith(GRADIENT) :]:
         key, _, text = setting.strip().partition("=")
         if key not in readers:
             raise unknown("case setting", key, readers)

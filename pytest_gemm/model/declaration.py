@@ -46,6 +46,7 @@ class Declaration:
     max_shape: Mapping[str, int] = field(default_factory=dict)
     shapes: tuple[str, ...] = ()
     square: bool = False
+    equal: tuple[str, ...] = ()  # each is dimensions joined by +
     args: tuple[str, ...] = ()
     sources: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
@@ -62,6 +63,8 @@ class Declaration:
     filter_order: str = "OIHW"
     flip: bool = False
     paddings: tuple[str, ...] = ("symmetric",)
+    connections: bool = False
+    gradients: bool = False
     promises: tuple[str, ...] = ()
     xfail: Mapping[str, str] = field(default_factory=dict)
 

@@ -215,12 +215,19 @@ def _formulas(value: object) -> str:
 
 def _permutation_of(letters: str) -> Callable[[object], str]:
     def read(value: object) -> str:
-        order = str(value).strip().upper()
-        if sorted(order) != sorted(letters):
+        order = str(value).strip().upper().replace("L", "W")
+        if sorted(order) not in (sorted(letters[:2] + axes) for axes in ("W", "HW", "DHW")):
             raise UsageError(f"{value!r} is not a permutation of {letters}")
         return order
 
     return read
+
+
+def _paddings(value: object) -> tuple[str, ...]:
+    """A word in capitals is passed in capitals."""
+    read = _one_of("symmetric", "asymmetric", "negative", "same", "valid")
+    names = (one if one in ("SAME", "VALID") else read(one) for one in items_of(value))
+    return _at_least_one(tuple(names))
 
 
 def _xfail(value: object) -> dict[str, str]:
@@ -260,6 +267,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "max_shape": _by_axis(least=0),
     "shapes": _shapes,
     "square": _flag,
+    "equal": lambda value: tuple(str(run).lower() for run in items_of(value)),
     "args": _args,
     "sources": _paths,
     "flags": _words,
@@ -275,7 +283,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "order": _permutation_of("NCHW"),
     "filter_order": _permutation_of("OIHW"),
     "flip": _flag,
-    "paddings": lambda value: _at_least_one(_some_of("symmetric", "asymmetric", "negative")(value)),
+    "paddings": _paddings,
+    "connections": _flag,
+    "gradients": _flag,
     "promises": _some_of(*PROMISES),
     "xfail": _xfail,
 }

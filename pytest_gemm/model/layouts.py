@@ -66,8 +66,8 @@ class Layout(NamedTuple):
         axes = list(reversed(range(rank)))
         if self.order == "col" and rank >= 2:
             axes[:2] = axes[1], axes[0]
-        elif self.order == "channels_last" and rank == 4:
-            axes = [1, 3, 2, 0]
+        elif self.order == "channels_last" and rank >= 3:
+            axes = [1, *axes[:-2], 0]
         if self.spacing == "strided-outer" and rank > 2:
             axes[-2:] = axes[-1], axes[-2]
         return axes

@@ -1,12 +1,12 @@
 """The value that each output should have, and how far from it a right kernel may land."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import frexp
 
 import numpy as np
 
-from pytest_gemm.model.case import OUTPUT
+from pytest_gemm.model.case import FIRST, OUTPUT
 from pytest_gemm.model.formats import Array, Format
 from pytest_gemm.numerics import bounds
 from pytest_gemm.numerics.data.draw import Rule
@@ -61,6 +61,19 @@ def parts_of(problem: Problem) -> Parts:
 
 
 def allowance_for(problem: Problem, output: Format, parts: Parts) -> Allowance:
+    allowed = _by_rule(problem, output, parts)
+    if not problem.operation.has_doubts:
+        return allowed
+    a, b = map(magnitude, problem.factors)
+    more = np.zeros(())
+    for role, doubt in problem.operation.doubts(problem.case.shape, problem.operands).items():
+        pair = (doubt, b) if role == FIRST else (a, doubt)
+        more = more + problem.contract(*pair, plain_product)
+    rounded = bounds.of_output(problem.arithmetic, output, 2) * (parts.size + more) * (more > 0)
+    return replace(allowed, slack=allowed.slack + abs(problem.case.alpha) * more + rounded)
+
+
+def _by_rule(problem: Problem, output: Format, parts: Parts) -> Allowance:
     if problem.rule is Rule.SELECTED:
         return _selected(problem, output, parts)
     if problem.rule in (Rule.BOUNDED, Rule.SPARSE):

@@ -60,7 +60,9 @@ def _modular(problem: Problem, output: Format) -> Expectation:
 
 def _finite(problem: Problem, output: Format) -> Expectation:
     case = problem.case
-    is_a_bare_product = case.alpha == 1 and not (case.beta or case.given)
+    is_a_bare_product = case.alpha == 1 and not (
+        case.beta or problem.added_extras(problem.operands)
+    )
     is_exact = problem.is_small_and_whole and not problem.arithmetic.normwise
     if is_a_bare_product and is_exact:  # most cases, with most of the elements
         (a, b), operation = problem.factors, problem.operation

@@ -3,11 +3,13 @@
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from pytest_gemm.model.activations import RELU
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FACTORS, MODES, OUTPUT, Case
 from pytest_gemm.model.formats import Array, Format
@@ -36,9 +38,9 @@ class Problem:
     is_small_and_whole: bool = field(default=False, init=False)  # Σ|a||b| < 2²⁴, in floats
     answers: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # by format
 
-    @property
+    @cached_property
     def factors(self) -> tuple[Array, Array]:
-        return self.operation.multiplied(self.operands)
+        return self.operation.multiplied(self.case.shape, self.operands)
 
     @property
     def unit(self) -> float:
@@ -95,12 +97,13 @@ class Problems:
         rng = np.random.default_rng([self._seed, case.draw, zlib.crc32(str(case.shape).encode())])
         draw = Draw(operation, case, self._arithmetic, _factoring(operation, case), rng)
         family = FAMILIES["integers" if operation.is_empty(case.shape) else case.data]
-        if (terms := family.make(draw)) is None:
+        is_allowed = operation.data_families is None or case.data in operation.data_families
+        if not is_allowed or (terms := family.make(draw)) is None:
             return None
         problem = from_terms(draw, terms)
         self._size += size
         arithmetic = self._arithmetic
-        if family.is_whole and not arithmetic.is_integer:
+        if family.is_whole and not (arithmetic.is_integer or operation.has_doubts):
             most = arithmetic.exact_sum_limit
             if case.data in PLAIN:
                 length = draw.factoring.length * (4 if arithmetic.is_complex else 1)
@@ -152,9 +155,9 @@ def from_terms(draw: Draw, terms: Terms) -> Problem:
         if target is not None and target.size:
             places = (target.size - 1, 0, draw.rng.integers(target.size))
             target.flat[places[min(case.variant, 2)]] = value
-    return Problem(
-        operation, draw.arithmetic, case, operands, terms.rule, bool(terms.planted), units
-    )
+    is_curved = operation.has_doubts and operation.forward.declaration.activation != RELU
+    rule = Rule.BOUNDED if is_curved else terms.rule
+    return Problem(operation, draw.arithmetic, case, operands, rule, bool(terms.planted), units)
 
 
 def ignored_output(operation: Operation, case: Case, stored_as: Format) -> Array:

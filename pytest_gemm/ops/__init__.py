@@ -1,27 +1,34 @@
 """The operations that can be checked. Nothing outside this folder asks which one it has."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
-from pytest_gemm.model.case import FACTORS
+from pytest_gemm.model.case import FACTORS, FIRST, SECOND
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.settings import Target
-from pytest_gemm.ops.conv.geometry import PARAMETERS
-from pytest_gemm.ops.conv.passes import Forward, InputGradient, WeightGradient
+from pytest_gemm.ops.conv.forms import PARAMETERS
+from pytest_gemm.ops.conv.gradients import OF_FORWARD, OF_TRANSPOSED
+from pytest_gemm.ops.conv.passes import PASSES, Forward, InputGradient, Transposed, WeightGradient
 from pytest_gemm.ops.gemm import Gemm
+from pytest_gemm.ops.gemm_gradients import ColumnSums, FactorGradient
+from pytest_gemm.ops.gradient import BIAS, Gradient
 from pytest_gemm.ops.operation import Operation
 
-OPERATIONS: dict[str, type[Operation]] = {
-    one.name: one for one in (Gemm, Forward, InputGradient, WeightGradient)
-}
+OPERATIONS: dict[str, type[Operation]] = {Gemm.name: Gemm, **PASSES}
 # What each family of options, `--gemm-…` and `--conv-…`, means when nothing else is said.
 USUAL: dict[str, type[Operation]] = {one.flag: one for one in (Gemm, Forward)}
+_GRADIENTS: dict[type[Operation], Mapping[str, type[Gradient]]] = {
+    Gemm: {FIRST: FactorGradient, SECOND: FactorGradient, BIAS: ColumnSums},
+    Forward: OF_FORWARD,
+    Transposed: OF_TRANSPOSED,
+}
 
 
 def operation_for(name: str, declaration: Declaration) -> Operation:
     if name not in OPERATIONS:
         raise UsageError(f"op: {unknown('value', name, OPERATIONS)}")
-    return OPERATIONS[name](declaration)
+    return OPERATIONS[name](replace(declaration, op=name))
 
 
 def recognise(parameters: Collection[str], declaration: Declaration, target: Target) -> Operation:
@@ -32,6 +39,8 @@ def recognise(parameters: Collection[str], declaration: Declaration, target: Tar
     for gradient in (InputGradient, WeightGradient):
         if names & set(gradient.parameter_names["size"]):
             return gradient(declaration)
+    if names.intersection(Transposed.parameter_names["output_padding"]):
+        return Transposed(declaration)
     geometry, has_a_and_b = names & PARAMETERS.keys(), names >= set(FACTORS)
     # Either flag takes a registered name, so for those the flag says less than the names do.
     if target.flag == Gemm.flag:
@@ -40,6 +49,12 @@ def recognise(parameters: Collection[str], declaration: Declaration, target: Tar
         has_scalars = bool({"alpha", "beta"} & names)
         is_product = not geometry and (has_scalars or (target.registered and has_a_and_b))
     return Gemm(declaration) if is_product else Forward(declaration)
+
+
+def gradient_of(forward: Operation, role: str, passes_output: bool) -> Gradient:
+    if type(forward) not in _GRADIENTS:
+        raise UsageError(f"gradients: {forward.name} is a gradient already")
+    return _GRADIENTS[type(forward)][role](forward, role, passes_output)
 
 
 def flag_of_shape(text: str) -> str:

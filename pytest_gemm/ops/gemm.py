@@ -66,8 +66,7 @@ class Gemm(Operation):
     }
     usual_arguments = ("a", "b")
     example_arguments = "a,b,c,m,n,k"
-    timed_shapes = gemm_catalogue.TIMED
-    tile_axes = ("m", "n", "k")
+    tile_axes: tuple[str, ...] = ("m", "n", "k")
     other_products = {
         "A·Bᵀ": lambda a, b: a @ b.mT,
         "Aᵀ·B": lambda a, b: a.mT @ b,
@@ -106,23 +105,23 @@ class Gemm(Operation):
         return self.declaration.transposed or ()
 
     @cached_property
-    def _planes(self) -> dict[str, str]:
+    def planes(self) -> dict[str, str]:
         """The last two axes of each matrix, as it is passed."""
         usual = {"a": "mk", "b": "kn", "c": "mn"}.items()
         return {role: axes[::-1] if role in self._transposed else axes for role, axes in usual}
 
     def _sizes_of(self, role: str, shape: Shape) -> ArrayShape:
-        return *batch_axes(shape)[role], *(getattr(shape, axis) for axis in self._planes[role])
+        return *batch_axes(shape)[role], *(getattr(shape, axis) for axis in self.planes[role])
 
     def _turned(self, role: str, values: Array) -> Array:
         """From the form that is passed to the usual one, or back."""
         return values.mT if role in self._transposed else values
 
-    def as_matrices(self, shape: Shape, a: Array, b: Array) -> tuple[Array, Array]:
+    def as_matrices(self, shape: Shape, a: Array, b: Array) -> tuple[Array, Array] | None:
         return self._turned("a", a), self._turned("b", b)
 
     def converted(self, role: str, values: Array, source: Self) -> Array:
-        if self._planes.get(role) == source._planes.get(role):
+        if self.planes.get(role) == source.planes.get(role):
             return values
         return values.mT.copy("F" if values.ndim == 2 and np.isfortran(values) else "C")
 
@@ -136,7 +135,11 @@ class Gemm(Operation):
         )
 
     def contract(self, shape: Shape, a: Array, b: Array, multiply: MatrixProduct) -> Array:
-        return multiply(*self.as_matrices(shape, a, b))
+        return multiply(self._turned("a", a), self._turned("b", b))
+
+    @property
+    def timed_shapes(self) -> dict[str, tuple[str, ...]]:
+        return gemm_catalogue.TIMED
 
     def catalogue(self, name: str, level: Level) -> list[Shape]:
         if name.endswith("batches") and not self.declaration.batched:
@@ -183,7 +186,7 @@ class Gemm(Operation):
 
     def shape_of(self, a: Array, b: Array, **parameters: Any) -> Shape:
         of_a, of_b = (
-            dict(zip(self._planes[role], values.shape[-2:], strict=False))
+            dict(zip(self.planes[role], values.shape[-2:], strict=False))
             for role, values in (("a", a), ("b", b))
         )
         if min(a.ndim, b.ndim) < 2 or of_a["k"] != of_b["k"]:
@@ -208,7 +211,7 @@ class Gemm(Operation):
     def first_rows(self, shape: Shape, count: int) -> Shape | None:
         return shape._replace(m=count)
 
-    def parameters(self, shape: Shape, pairs: bool) -> dict[str, Any]:
+    def parameters(self, shape: Shape, pairs: bool, route: str = "") -> dict[str, Any]:
         return dict(zip("mnk", _sizes(shape), strict=True))
 
     def limits(self, roles: Collection[str], pairs: bool = True) -> Limits:
@@ -216,7 +219,10 @@ class Gemm(Operation):
         for axis in (*declared.multiple_of, *declared.min_shape, *declared.max_shape):
             if axis not in self.axes:
                 raise unknown(f"dimension of {self.name}", axis, self.axes)
-        equal = (("m", "n"), ("m", "k")) if declared.square else ()
+        runs = [run.split("+") for run in (*declared.equal, *["m+n+k"] * declared.square)]
+        for axis in {axis for run in runs for axis in run} - set("mnk"):
+            raise unknown("dimension in `equal`", axis, "mnk")
+        equal = tuple((run[0], axis) for run in runs for axis in run[1:])
         return Limits(declared.multiple_of, declared.min_shape, declared.max_shape, equal)
 
     def is_possible(self, shape: Shape) -> bool:
@@ -253,7 +259,7 @@ class Gemm(Operation):
         pairs = [
             {ours, theirs}
             for role, owner in MODES[mode].borrowed.items()
-            for ours, theirs in zip(self._planes[role], self._planes[owner][::step], strict=True)
+            for ours, theirs in zip(self.planes[role], self.planes[owner][::step], strict=True)
         ]
         first, *others = sorted(set().union(*(one for one in pairs if len(one) > 1))) or [""]
         return [(first, other) for other in others]

@@ -33,6 +33,7 @@ class Operand(NamedTuple):
     adds: Callable[[Array], Array] | None = None  # its values, as they add to the output
     draw: Callable[[np.random.Generator, ArrayShape], Array] | None = None  # if not as for C
     neutral: float = 0  # what it holds for a kernel that requires it, when it is not in use
+    derived: Callable[[Shape], Array] | None = None  # its values, if the shape alone fixes them
 
 
 class Convention(NamedTuple):
@@ -74,6 +75,7 @@ class Factoring(NamedTuple):
     anchor_role: str
     to_operands: Callable[[Array, Array], tuple[Array, Array]]
     by_lane: Callable[[Array], Array]  # an output, as (lanes, outputs of each lane)
+    mixes_rest: bool = False  # an output has terms from several columns, even with `inner` at 1
 
     @property
     def length(self) -> int:
@@ -81,22 +83,27 @@ class Factoring(NamedTuple):
 
 
 class Operation(ABC):
-    name: ClassVar[str]
+    name: str
     flag: ClassVar[str]  # the prefix of its command-line options
-    axes: ClassVar[tuple[str, ...]]
-    parameter_axes: ClassVar[tuple[str, ...]] = ()  # axes that are geometry rather than size
-    plane: ClassVar[tuple[str, str]]  # two axes whose exchange keeps the count of outputs
+    axes: tuple[str, ...]
+    parameter_axes: tuple[str, ...] = ()  # axes that are geometry rather than size
+    plane: tuple[str, ...]  # two axes whose exchange keeps the count of outputs
     orders: ClassVar[tuple[str, ...]]
     parameter_names: ClassVar[Mapping[str, tuple[str, ...]]]  # by role, for all but the operands
-    usual_arguments: ClassVar[tuple[str, ...]]  # for a callable with no readable signature
+    usual_arguments: tuple[str, ...]  # for a callable with no readable signature
+    differentiates = ""  # the role in `forward` of the operand whose gradient this is
+    data_families: Collection[str] | None = None  # that it can be judged on, if not all
     example_arguments: ClassVar[str | None] = None  # for a message, if not the usual ones
 
     def __init__(self, declaration: Declaration) -> None:
         self.declaration = declaration
-        self.operands = {row.role: row for row in self.table()}
-        self.labels = {row.role: row.label for row in self.table()}
-        self.extras = [role for role in self.operands if role not in (*FACTORS, OUTPUT)]
-        self.synonyms = {row.role: row.names for row in self.table()} | dict(self.parameter_names)
+        rows = self.table()
+        self.operands = {row.role: row for row in rows}
+        self.labels = {row.role: row.label for row in rows}
+        self.derived = [row.role for row in rows if row.derived]  # passed in every call
+        others = (*FACTORS, OUTPUT, *self.derived)
+        self.extras = [role for role in self.operands if role not in others]
+        self.synonyms = {row.role: row.names for row in rows} | dict(self.parameter_names)
         # Every case asks, and most shapes have many cases.
         for name in ("operand_shapes", "length", "work", "elements", "cost", "quantities"):
             setattr(self, name, lru_cache(4096)(getattr(self, name)))
@@ -105,7 +112,13 @@ class Operation(ABC):
         return type(self), (self.declaration,)
 
     def declaring(self, declaration: Declaration) -> "Operation":
+        """The same for a kernel that is declared otherwise."""
         return type(self)(declaration)
+
+    @property
+    def forward(self) -> "Operation":
+        """What the kernel is called for. It is another where this is a gradient of that."""
+        return self
 
     # The mathematics
 
@@ -113,9 +126,19 @@ class Operation(ABC):
     def table(self) -> list[Operand]:
         """The two factors, the output, and any extras."""
 
-    def multiplied(self, operands: Mapping[str, Array]) -> tuple[Array, Array]:
+    def multiplied(self, shape: Shape, operands: Mapping[str, Array]) -> tuple[Array, Array]:
         """The values that the two factors stand for, once any scales have been applied."""
         return operands[FIRST], operands[SECOND]
+
+    has_doubts = False
+
+    def doubts(self, shape: Shape, operands: Mapping[str, Array]) -> dict[str, Array]:
+        """By factor, how far a right kernel's own `multiplied` may be off, if it `has_doubts`."""
+        return {}
+
+    def bias_axis(self) -> int:
+        """That of the output along which a bias lies."""
+        return -1
 
     def as_matrices(self, shape: Shape, a: Array, b: Array) -> tuple[Array, Array] | None:
         """Two stacks of matrices whose product is the result as it stands, if there are such."""
@@ -138,7 +161,10 @@ class Operation(ABC):
 
     # Shapes
 
-    timed_shapes: ClassVar[Mapping[str, tuple[str, ...]]]  # sets by name; the first is the default
+    @property
+    @abstractmethod
+    def timed_shapes(self) -> Mapping[str, tuple[str, ...]]:
+        """Sets by name. The first is the default."""
 
     @abstractmethod
     def catalogue(self, name: str, level: Level) -> list[Shape]:
@@ -213,8 +239,20 @@ class Operation(ABC):
     lowered_as: ClassVar[str] = "{}"  # what `contract` is called, given the name of `multiply`
 
     @abstractmethod
-    def parameters(self, shape: Shape, pairs: bool) -> dict[str, Any]:
+    def parameters(self, shape: Shape, pairs: bool, route: str = "") -> dict[str, Any]:
         """The arguments other than arrays and scalars, by role."""
+
+    @property
+    def routes(self) -> tuple[str, ...]:
+        """Other ways to spell some of its parameters."""
+        return ()
+
+    def by_route(self, shape: Shape, route: str) -> Shape:
+        """The nearest shape that can be spelled that way."""
+        return shape
+
+    def may_refuse(self, shape: Shape, route: str) -> bool:
+        return False
 
     def keywords(self, shape: Shape) -> dict[str, Any]:
         """What `shape_of` needs beside the factors."""

@@ -161,7 +161,7 @@ def _speed_items(
     file = SpeedFile.from_parent(
         parent, name=_FILE, nodeid=f"{SUITE_PATH}/{_FILE}", path=parent.path / _FILE
     )
-    for suite in suites:
+    for suite in (one for one in suites if not one.forward):
         for shape, at_any_cost in choice.shapes_for(suite.plan).items():
             test = _SpeedTest(Task(suites, suite, shape, at_any_cost), run)
             name = f"{_FUNCTION}[{test.id}]"

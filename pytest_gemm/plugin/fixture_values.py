@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -55,9 +56,9 @@ def plan_for(node: pytest.Item, flag: str) -> Plan:
     declaration = parse_declaration(
         {key: one for mark in marks for key, one in mark.kwargs.items()}
     )
-    operation = operation_for(declaration.op or USUAL[flag].name, declaration)
-    if operation.flag != flag:
-        operation = USUAL[flag](declaration)
+    operation = declaration.op and operation_for(declaration.op, declaration)
+    if not operation or operation.flag != flag:
+        operation = USUAL[flag](replace(declaration, op=None))
     return Plan(operation, bind(None, operation), _USUAL_FORMATS[0], settings_of(node.config))
 
 
@@ -93,7 +94,7 @@ def _kernels(config: pytest.Config, plan: Plan) -> Iterable[Any]:
         if suites.obstacle:
             matches = target.flag == plan.operation.flag
         else:
-            matches = suites.worker.description.operation.name == plan.operation.name
+            matches = suites[0].plan.operation.name == plan.operation.name
         if matches:
             yield target
 

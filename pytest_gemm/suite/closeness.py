@@ -13,9 +13,7 @@ from pytest_gemm.numerics.data.draw import Rule
 from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.problem import Problem
 from pytest_gemm.numerics.rounding import magnitude, widened
-from pytest_gemm.ops.conv.passes import Forward
-from pytest_gemm.ops.gemm import Gemm
-from pytest_gemm.ops.operation import Operation
+from pytest_gemm.ops import operation_for
 
 
 def assert_gemm_close(c: Any, a: Any, b: Any, **declaration: Any) -> None:
@@ -34,7 +32,7 @@ def assert_gemm_close(c: Any, a: Any, b: Any, **declaration: Any) -> None:
     if batch:
         a, b = (_stacked(operand, batch) for operand in (a, b))
     c = c.reshape(*a.shape[:-1], b.shape[-1])
-    assert_solves(c, _problem(Gemm, {"a": a, "b": b}, c, declaration, {}))
+    assert_solves(c, _problem("gemm", {"a": a, "b": b}, c, declaration, {}))
 
 
 def assert_conv_close(
@@ -46,14 +44,22 @@ def assert_conv_close(
     padding: Any = 0,
     dilation: Any = 1,
     groups: int = 1,
+    *,
+    output_padding: Any = 0,
     **declaration: Any,
 ) -> None:
-    """Assert that `y` is PyTorch's `conv2d` of the other arguments, as `assert_gemm_close` does."""
+    """Assert that `y` is PyTorch's convolution of the other arguments, in the rank that `x` has.
+
+    It judges as `assert_gemm_close` does. Declare `op` for a transposed one.
+    """
     __tracebackhide__ = True
     given = {"a": x, "b": w, "bias": bias}
     operands = {role: to_numpy(array) for role, array in given.items() if array is not None}
     geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    assert_solves(y, _problem(Forward, operands, to_numpy(y), declaration, geometry))
+    rank = operands[FIRST].ndim - 2
+    name = declaration.get("op", f"conv{rank if rank in (1, 3) else 2}d")
+    geometry["output_padding"] = output_padding
+    assert_solves(y, _problem(name, operands, to_numpy(y), declaration, geometry))
 
 
 def assert_solves(result: Any, problem: Problem) -> None:
@@ -98,14 +104,14 @@ def _format(array: Array) -> Format:
 
 
 def _problem(
-    kind: type[Operation],
+    name: str,
     operands: dict[str, Array],
     result: Array,
     keys: dict[str, Any],
     geometry: dict[str, Any],
 ) -> Problem:
     declaration = parse_declaration(keys)
-    operation = kind(declaration)
+    operation = operation_for(name, declaration)
     of_a, of_b, output = _format(operands[FIRST]), _format(operands[SECOND]), _format(result)
     if len({one.is_integer for one in (of_a, of_b, output)}) > 1:
         raise TypeError(f"{of_a.name} times {of_b.name} into {output.name} mixes kinds of number")

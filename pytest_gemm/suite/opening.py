@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 
 from pytest_gemm.engine import trials
 from pytest_gemm.engine.memory import refuse_if_too_large
@@ -17,6 +17,7 @@ from pytest_gemm.model.formats import Formats
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.model.symptom import Sign
+from pytest_gemm.suite.gradients import with_gradients
 from pytest_gemm.suite.suite import Suite
 
 OPENING = "test_interface.py::test_kernel_loads"
@@ -36,7 +37,7 @@ class Suites(list[Suite]):
             suites = self._in_each_format()
             if absent := suites[0].absence():
                 raise absent
-            self.extend(suites)
+            self.extend(with_gradients(suites))
         except Unavailable as reason:
             self.close()
             self.unavailable, self.obstacle = reason, self._unavailable(reason)
@@ -54,7 +55,7 @@ class Suites(list[Suite]):
         for suite in self:
             suite.notes += self._not_sent()
             suite.reported = self[0].reported
-            suite.tests_by_format = {one.plan.formats.name: len(one.requirements) for one in self}
+            suite.tests_by_format = {one.plan.name: len(one.requirements) for one in self}
 
     def close(self) -> None:
         """End the worker, and free the data. The next call starts another."""
@@ -75,7 +76,7 @@ class Suites(list[Suite]):
     def _in_each_format(self) -> list[Suite]:
         described = self.worker.description
         declared, dialects = described.operation.declaration.dtypes, described.dialects
-        plan = Plan.of(described, self.settings)
+        plan = _suiting_its_shapes(Plan.of(described, self.settings))
         if plan.first_case is None:
             raise DeclaredOut(_why_no_shape(plan))
         if not plan.admits(plan.first_case):
@@ -160,6 +161,15 @@ class Suites(list[Suite]):
     def _failed(self, finding: Finding) -> CheckResult:
         finding.rerun, finding.cause = rerun_as_asked(self.target, self.settings), finding.kind
         return CheckResult(self.target.name, "", OPENING, "failed", finding=finding)
+
+
+def _suiting_its_shapes(plan: Plan) -> Plan:
+    """Listed shapes may be of a convention that no trial has yet found, such as another rank."""
+    conventions = (one for one in plan.operation.other_conventions() if one.is_adopted)
+    plans = chain(
+        [plan], (plan.assigning(one.declaration) for one in conventions if "op" in one.keys)
+    )
+    return next((one for one in plans if one.first_case), plan)
 
 
 def _is_asked_for(formats: Formats, wish: Formats, declared: tuple[Formats, ...]) -> bool:

@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from pytest_gemm.engine.plan import Cases, Plan
-from pytest_gemm.model.case import Case
+from pytest_gemm.model.case import GRADIENT, Case
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.results import Finding, Fingerprint
 
@@ -41,6 +41,8 @@ class Requirement:
         return Path(self.source.__code__.co_filename), self.source.__code__.co_firstlineno
 
     def cases_for(self, plan: Plan) -> Iterable[Case]:
+        if self.reading and plan.operation.data_families is not None:
+            return ()  # the fingerprint needs its probes
         if self.promise and self.promise not in plan.declaration.promises:
             return ()
         return filter(plan.admits, self.cases(plan))
@@ -78,6 +80,8 @@ def all_requirements() -> tuple[Requirement, ...]:
 
 def requirements_for(plan: Plan) -> list[Requirement]:
     if plan.settings.case is not None:
+        if plan.settings.case.startswith(GRADIENT) and not plan.suffix:
+            return []
         (given,) = (one for one in all_requirements() if one.name == GIVEN_CASE)
         if not given.applies_to(plan):
             raise UsageError("--gemm-case needs a shape, and a case that the kernel can be sent")

@@ -43,6 +43,7 @@ class Suite:
         # The first result of each cause. The suites of one kernel share it.
         self.reported: dict[tuple[str, str], CheckResult] = {}
         self.tests_by_format: dict[str, int] = {}
+        self.forward: Suite | None = None  # that of the kernel itself, if this is of a gradient
         self.was_interrupted = False  # while a failure was being diagnosed
         self._session = session
         self._trial, self._format_was_found, self._is_settled = trial, format_was_found, False
@@ -60,6 +61,7 @@ class Suite:
         """Set to the form of call that the kernel takes, which the first use finds by trial."""
         if not self._is_settled:
             dialects = self._session.worker.description.dialects
+            dialects = (self.plan.dialect,) if self.forward else dialects
             self._trial = self._trial or trials.settle(self._session, dialects)
             self._session, self._is_settled = self._session.under(self._trial.plan), True
         return self._session
@@ -69,7 +71,7 @@ class Suite:
         return self._trial.absent if self.session and self._trial else None
 
     def test_id(self, requirement: Requirement) -> str:
-        return f"{SUITE_PATH}/{requirement.name}[{self.name}-{self.plan.formats}]"
+        return f"{SUITE_PATH}/{requirement.name}[{self.name}-{self.plan.name}]"
 
     def select(self, requirements: Iterable[Requirement]) -> None:
         """Share the budget between these tests alone."""
@@ -86,7 +88,7 @@ class Suite:
         return {pattern for pattern in patterns if not any(_matches(pattern, one) for one in ids)}
 
     def run(self, requirement: Requirement) -> CheckResult:
-        result = CheckResult(self.name, self.plan.formats.name, requirement.name)
+        result = CheckResult(self.name, self.plan.name, requirement.name)
         result.test_id, result.notes = self.test_id(requirement), self._notes()
         result.tests_in_format = len(self.requirements) * (requirement in self.requirements)
         result.untried, result.tests_by_format = (
@@ -134,6 +136,8 @@ class Suite:
         blockers = (known.finding.tests for known in self._known if known.ends_the_run)
         if any(tests and requirement.name not in tests for tests in blockers):
             return "the first call failed"
+        if self.forward and any(known.ends_the_run for known in self.forward._known):
+            return "the first call of the forward pass failed"
         settings = self.plan.settings
         if self._hangs >= min(max(settings.budget // settings.timeout, 1), _MOST_HANGS):
             return "it has hung too often to wait for again"
@@ -214,6 +218,7 @@ class Suite:
         finding = reading(self.plan, self._fingerprint)
         if finding is None:
             return None
+        finding.cause += self.plan.suffix
         finding.dtype, finding.rerun = (
             result.dtype,
             rerun_whole(self.session.worker.target, self.plan),

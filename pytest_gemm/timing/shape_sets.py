@@ -1,6 +1,5 @@
 """The shapes at which kernels are timed."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pytest_gemm.engine.memory import fits_in_memory
@@ -10,7 +9,7 @@ from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops import USUAL, flag_of_shape
 
-SETS = {name: shapes for one in USUAL.values() for name, shapes in one.timed_shapes.items()}
+SETS = {name: one.flag for one in USUAL.values() for name in one(Declaration()).timed_shapes}
 
 
 @dataclass(frozen=True)
@@ -18,25 +17,20 @@ class Choice:
     """Shapes of any operation: those that were spelled out, and those of named sets."""
 
     spelled: tuple[Shape, ...] = ()
-    from_sets: tuple[Shape, ...] = ()
+    sets: tuple[str, ...] = ()
 
     def shapes_for(self, plan: Plan) -> dict[Shape, bool]:
         """Cheapest first, each with whether it is timed however long that takes."""
         operation = plan.operation
-
-        def suitable(shapes: Iterable[Shape]) -> list[Shape]:
-            return [one for one in shapes if flag_of_shape(str(one)) == operation.flag]
-
-        own = [*suitable(self.spelled), *(plan.own_shapes or ())]
-        named = (
-            self.from_sets
-            if own or self.spelled
-            else self.from_sets or _members(list(operation.timed_shapes)[:1])
-        )
+        spelled = (str(one) for one in self.spelled if flag_of_shape(str(one)) == operation.flag)
+        own = [*map(operation.parse_shape, spelled), *(plan.own_shapes or ())]
+        listed = operation.timed_shapes
+        sets = self.sets if own or self.spelled else self.sets or list(listed)[:1]
+        named = [operation.parse_shape(text) for name in sets for text in listed.get(name, ())]
         for shape in own:
             if not fits_in_memory(operation.elements(shape), plan.formats):
                 raise UsageError(f"shape {shape} is too large to be checked on this machine")
-        chosen = dict.fromkeys(plan.fitted(suitable(named)), False) | dict.fromkeys(own, True)
+        chosen = dict.fromkeys(plan.fitted(named), False) | dict.fromkeys(own, True)
         shapes = sorted((one for one in chosen if not operation.is_empty(one)), key=operation.work)
         return {shape: chosen[shape] for shape in shapes}
 
@@ -45,7 +39,7 @@ def parse_choice(text: str | None) -> Choice:
     """Names of sets, and shapes, with commas between them."""
     words = [word.strip() for word in text.split(",")] if text is not None else []
     spelled = tuple(parse_shape(word) for word in words if word not in SETS)
-    return Choice(spelled, _members(word for word in words if word in SETS))
+    return Choice(spelled, tuple(word for word in words if word in SETS))
 
 
 def parse_shape(text: str) -> Shape:
@@ -53,7 +47,3 @@ def parse_shape(text: str) -> Shape:
     if not any(map(str.isdigit, text)):
         raise unknown("set of shapes", text, SETS)
     return USUAL[flag_of_shape(text)](Declaration()).parse_shape(text)
-
-
-def _members(names: Iterable[str]) -> tuple[Shape, ...]:
-    return tuple(parse_shape(text) for name in names for text in SETS[name])

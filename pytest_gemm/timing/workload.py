@@ -145,7 +145,7 @@ class Workload:
     def _values(self, turn: int) -> dict[str, Any]:
         library = self._plan.dialect.library
         arrays = {role: library.array(*staged) for role, staged in self._staged[turn].items()}
-        return self._sent[turn].arguments(arrays, self._plan.binding)
+        return self._sent[turn].arguments(arrays)
 
     def _bound(self, function: Function, values: dict[str, Any]) -> Callable[[], Any]:
         """So that no time goes on arranging the arguments."""

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.ops import operation_for
-from pytest_gemm.ops.conv.geometry import ConvShape
+from pytest_gemm.ops.conv.forms import ConvShape
 
 # The tensor that is each pass's first operand, second operand and result.
 PASSES = {"conv2d": "xwy", "conv2d_grad_input": "ywx", "conv2d_grad_weight": "xyw"}

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.ops.conv.descriptor import LONGEST_DESCRIPTOR, parse_descriptor
-from pytest_gemm.ops.conv.geometry import ConvShape
+from pytest_gemm.ops.conv.forms import ConvShape
 from tests.convolution.definition import operation, shapes
 
 seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
@@ -46,8 +46,7 @@ def test_examples(text, expected):
         ("ic3ih8oc4kh1234567890", "is written as in"),
         ("ic3ih8oc4", "lacks kh$"),
         ("ic3ih8iw9oc4kh3ph1", "lacks kw$"),
-        ("ic3iw8oc4kw3", "1-D; add ih1kh1"),
-        ("ic3id8oc4kd3", "only 2-D"),
+        ("ic3id8oc4kd3ih4", "lacks kh"),
         ("ic3ih8oc4kh3ic5", "gives ic twice"),
         ("ic3ih8oc4kh3mbb2", "descriptor entry 'mbb'"),
         ("ic3ih2oc4kh3", "a window of 3×3 does not fit a padded image of 2×2"),

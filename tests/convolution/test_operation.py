@@ -161,7 +161,7 @@ def test_a_call_gives_back_its_shape(name, shape, keys):
         ("conv2d", (4, 3, 3), {}, "weight must be 4-D"),
         ("conv2d", (4, 2, 3, 3), {}, r"weight has shape \(4, 2, 3, 3\), where \(4, 3, 3, 3\)"),
         ("conv2d", (4, 3, 9, 3), {}, "a window of 9×3 does not fit"),
-        ("conv2d", (4, 3, 3, 3), {"padding": "same"}, "padding must be an integer or a pair"),
+        ("conv2d", (4, 3, 3, 3), {"padding": "full"}, "padding must be an integer or a pair"),
         ("conv2d", (4, 3, 3, 3), {"stride": (1, 2, 3)}, "stride must be an integer or a pair"),
         ("conv2d_grad_input", (3, 3, 3, 3), {}, "needs input_size"),
     ],

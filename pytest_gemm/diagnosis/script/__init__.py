@@ -40,7 +40,8 @@ def script(
         body += _failing_lines(session, failure, repeats)
     except NoScript:
         return ""
-    return "\n".join([*_imports(body), *_kernel_definition(session), *body]) + "\n"
+    wrapping = (session.worker.description.wrapping or "").splitlines()
+    return "\n".join([*_imports(body), *_kernel_definition(session), *wrapping, *body]) + "\n"
 
 
 def _call_of(session: Session, case: Case) -> CallText:

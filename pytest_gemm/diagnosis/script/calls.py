@@ -70,7 +70,7 @@ class CallText:
         """Lines that leave the result in `got`."""
         operands, binding = self._call.operands, self.plan.binding
         try:
-            texts = {role: repr(value) for role, value in self._call.arguments({}, binding).items()}
+            texts = {role: repr(value) for role, value in self._call.arguments({}).items()}
         except Inexpressible:
             raise NoScript from None
         texts |= {role: self._converted(role) for role in operands}

@@ -112,7 +112,11 @@ class Draw:
         """Powers of two for the anchor and the partner, which scale each output as a whole."""
         by_lane = self.rng.integers(lowest, highest + 1, (self.factoring.lanes, 1, 1))
         # Where an output has several taps, they must share one scale.
-        columns = self.factoring.rest if self.factoring.inner == 1 else 1
+        columns = (
+            self.factoring.rest
+            if self.factoring.inner == 1 and not self.factoring.mixes_rest
+            else 1
+        )
         return 2.0**by_lane, 2.0 ** self.rng.integers(lowest, highest + 1, columns)
 
     def positions(self, count: int, length: int) -> Array:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pytest_gemm.model.settings import Level
 from pytest_gemm.ops.conv import networks, workloads
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
-from pytest_gemm.ops.conv.geometry import PARAMETERS, SIDES, ConvShape, directions
+from pytest_gemm.ops.conv.forms import PARAMETERS, SIDES, ConvShape, directions
 
 SIZE_AXES = ("n", "c", "k", "h", "w")
 

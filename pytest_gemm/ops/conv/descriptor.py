@@ -1,59 +1,67 @@
 """Reads the problem descriptors of oneDNN's benchdnn, such as `mb2ic3ih8oc4kh3ph1`."""
 
 import re
+from itertools import pairwise
+from typing import NamedTuple
 
 from pytest_gemm.model.errors import UsageError, unknown
-from pytest_gemm.ops.conv.geometry import ConvShape, Direction, flaw
+from pytest_gemm.model.shapes import Shape
+from pytest_gemm.ops.conv.forms import AXES, PLANE, TRANSPOSED, Form, flaw, geometry_of
+from pytest_gemm.ops.conv.geometry import Direction, crossed
 
 LONGEST_DESCRIPTOR = 400
 
-# Input, output, kernel, stride, dilation, and padding before and after. `pb` and `pr` are ours.
-_HEIGHTS = ("ih", "oh", "kh", "sh", "dh", "ph", "pb")
-_WIDTHS = ("iw", "ow", "kw", "sw", "dw", "pw", "pr")
-_DEPTHS = ("id", "od", "kd", "sd", "dd", "pd")
-_KEYS = ("g", "mb", "ic", "oc", *_HEIGHTS, *_WIDTHS)
-_REQUIRED = ("ic", "ih", "iw", "oc", "kh", "kw")
+
+class _Keys(NamedTuple):
+    """Of one direction. The last two are ours."""
+
+    pixels: str
+    outputs: str
+    taps: str
+    stride: str
+    gaps: str
+    before: str
+    extra: str
+    after: str
+
+
+_DIRECTIONS = [
+    _Keys._make([*(key + one.pixels for key in "ioksdpe"), one.after_key]) for one in AXES
+]
+_KEYS = ("g", "mb", "ic", "oc", "ov", *(key for keys in _DIRECTIONS for key in keys))
 
 _ENTRY = r"([a-z]+)(-?[0-9]{1,9})_*"
 _NAME = r"(?<=[0-9_])n.*"
 
 
-def parse_descriptor(text: str) -> ConvShape:
+def parse_descriptor(text: str, like: Form = PLANE) -> Shape:
+    """Its entries give the rank. It is transposed or sparse if it says so, or if `like` is."""
     if len(text) > LONGEST_DESCRIPTOR:
         raise UsageError(f"a descriptor has at most {LONGEST_DESCRIPTOR} characters")
-    entries = _completed(text, _entries(text))
-    down, across = _direction(entries, _HEIGHTS), _direction(entries, _WIDTHS)
-    shape = ConvShape(
-        n=entries.get("mb", 2),
-        c=entries["ic"],
-        k=entries["oc"],
-        h=down.pixels,
-        w=across.pixels,
-        r=down.taps,
-        s=across.taps,
-        stride_h=down.stride,
-        stride_w=across.stride,
-        dilation_h=down.dilation,
-        dilation_w=across.dilation,
-        groups=entries.get("g", 1),
-        top=down.before,
-        bottom=down.after,
-        left=across.before,
-        right=across.after,
-    )
-    if reason := flaw(shape) or _contradiction(shape, entries):
+    body = text.strip().lower()
+    entries = _entries(text, body.removeprefix(TRANSPOSED))
+    rank = next((3 - at for at, keys in enumerate(_DIRECTIONS) if entries.keys() & keys), 2)
+    says_transposed = body.startswith(TRANSPOSED) or any(key[0] == "e" for key in entries)
+    form = Form(rank, like.transposed or says_transposed, like.sparse or "ov" in entries)
+    entries = _completed(text, entries, _DIRECTIONS[-rank:])
+
+    sizes = {"n": entries.get("mb", 2), "c": entries["ic"], "k": entries["oc"]}
+    sizes |= {"groups": entries.get("g", 1), "sharing": entries.get("ov", 1)}
+    for axes, keys in zip(form.axes, _DIRECTIONS[-rank:], strict=True):
+        values = _of_transposed(entries, keys) if form.transposed else _direction(entries, keys)
+        sizes |= dict(zip(axes, values, strict=False))
+    shape = form.of_sizes(sizes)
+    if reason := flaw(shape) or _contradiction(form, shape, entries):
         raise UsageError(f"impossible convolution {text!r}: {reason}")
     return shape
 
 
-def _entries(text: str) -> dict[str, int]:
-    body = re.sub(_NAME, "", text.strip().lower(), flags=re.DOTALL)
+def _entries(text: str, body: str) -> dict[str, int]:
+    body = re.sub(_NAME, "", body, flags=re.DOTALL)
     if not re.fullmatch(f"_*({_ENTRY})+", body):
         raise UsageError(f"a convolution is written as in mb2ic3ih8oc4kh3ph1, not {text!r}")
     entries: dict[str, int] = {}
     for key, size in re.findall(_ENTRY, body):
-        if key in _DEPTHS:
-            raise UsageError(f"descriptor {text!r} has a depth; only 2-D convolution is supported")
         if key not in _KEYS:
             raise unknown("descriptor entry", key, _KEYS)
         if key in entries:
@@ -62,39 +70,55 @@ def _entries(text: str) -> dict[str, int]:
     return entries
 
 
-def _completed(text: str, entries: dict[str, int]) -> dict[str, int]:
-    """A descriptor with no width at all is square. One with some must give `iw` and `kw`."""
-    has_width = not entries.keys().isdisjoint(_WIDTHS)
-    if has_width and entries.keys().isdisjoint(_HEIGHTS):
-        raise UsageError(f"descriptor {text!r} is 1-D; add ih1kh1 for images of one row")
-    required = (key for key in _REQUIRED if has_width or key not in _WIDTHS)
+def _completed(text: str, entries: dict[str, int], directions: list[_Keys]) -> dict[str, int]:
+    """A direction with no entry at all is like the one before. Any other needs its two sizes."""
+    given = [keys for keys in directions if keys is directions[0] or entries.keys() & keys]
+    required = ["ic", *(keys.pixels for keys in given), "oc", *(keys.taps for keys in given)]
     if missing := [key for key in required if key not in entries]:
         raise UsageError(f"descriptor {text!r} lacks {', '.join(missing)}")
-    if has_width:
-        return entries
-    pairs = zip(_HEIGHTS, _WIDTHS, strict=True)
-    return entries | {width: entries[height] for height, width in pairs if height in entries}
+    for earlier, keys in pairwise(directions):
+        if keys not in given:
+            pairs = zip(earlier, keys, strict=True)
+            entries = entries | {
+                ours: entries[theirs] for theirs, ours in pairs if theirs in entries
+            }
+    return entries
 
 
-def _direction(entries: dict[str, int], keys: tuple[str, ...]) -> Direction:
-    pixels, outputs, taps, stride, gaps, before, after = keys
-    bare = Direction(
-        entries[pixels], entries[taps], entries.get(stride, 1), entries.get(gaps, 0) + 1, 0, 0
-    )
-    if outputs not in entries:
-        near = entries.get(before, 0)
-        return bare._replace(before=near, after=entries.get(after, near))
-    needed = (entries[outputs] - 1) * bare.stride - bare.travel
-    near = entries.get(before, int(needed / 2))
+def _unpadded(entries: dict[str, int], keys: _Keys) -> Direction:
+    stride, dilation = entries.get(keys.stride, 1), entries.get(keys.gaps, 0) + 1
+    return Direction(entries[keys.pixels], entries[keys.taps], stride, dilation, 0, 0)
+
+
+def _direction(entries: dict[str, int], keys: _Keys) -> Direction:
+    bare = _unpadded(entries, keys)
+    if keys.outputs not in entries:
+        near = entries.get(keys.before, 0)
+        return bare._replace(before=near, after=entries.get(keys.after, near))
+    needed = (entries[keys.outputs] - 1) * bare.stride - bare.travel
+    near = entries.get(keys.before, int(needed / 2))
     # benchdnn takes the least padding after the image. No window reaches the next stride - 1
     # places, so as many are added as make the padding more even, which more kernels take.
     least = needed - near
     far = max(least, min(near, least + bare.stride - 1))
-    return bare._replace(before=near, after=entries.get(after, far))
+    return bare._replace(before=near, after=entries.get(keys.after, far))
 
 
-def _contradiction(shape: ConvShape, entries: dict[str, int]) -> str | None:
-    outputs = {"oh": shape.out_h, "ow": shape.out_w}
-    if all(entries.get(key, size) == size for key, size in outputs.items()):
+def _of_transposed(entries: dict[str, int], keys: _Keys) -> tuple[int, ...]:
+    """With its output padding last. An output size sets that, and any padding that is not given."""
+    bare = _unpadded(entries, keys)
+    if keys.outputs not in entries:
+        return *_direction(entries, keys), entries.get(keys.extra, 0)
+    turned = entries | {keys.pixels: entries[keys.outputs], keys.outputs: bare.pixels}
+    forward = _direction(turned, keys)
+    left_over = forward.travel - (bare.pixels - 1) * bare.stride
+    return *forward._replace(pixels=bare.pixels), entries.get(keys.extra, left_over)
+
+
+def _contradiction(form: Form, shape: Shape, entries: dict[str, int]) -> str | None:
+    geometry = geometry_of(shape)
+    sizes = geometry.pixels if form.transposed else geometry.outputs
+    pairs = zip(_DIRECTIONS[-form.rank :], sizes, strict=True)
+    if all(entries.get(keys.outputs, size) == size for keys, size in pairs):
         return None
-    return f"its output is {shape.out_h}×{shape.out_w}"
+    return f"its output is {crossed(sizes)}"

@@ -1,56 +1,77 @@
 """The convolutions that a kernel takes, by its declaration and by its parameters."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from math import inf, lcm
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import gcd, inf, lcm
 
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.errors import UsageError, unknown
-from pytest_gemm.model.shapes import Limits
-from pytest_gemm.ops.conv.geometry import (
-    DEFAULTS,
-    PARAMETERS,
-    SIDES,
-    ConvShape,
-    Direction,
-    directions,
-)
+from pytest_gemm.model.shapes import Limits, Shape
+from pytest_gemm.ops.conv.arguments import WORDS, is_padded_as
+from pytest_gemm.ops.conv.forms import DEFAULTS, Axes, Form, directions, geometry_of
+from pytest_gemm.ops.conv.geometry import Direction
 
 _PER_GROUP = {"c": "c_per_group", "k": "k_per_group"}
-
-# What a table of limits may name, and the axes that each name stands for.
-_DIMENSIONS = {
-    **{axis: (axis,) for axis in (*ConvShape._fields, *_PER_GROUP.values())},
-    **PARAMETERS,
-    "batch": ("n",),
-    "channels": ("c",),
-    "filters": ("k",),
-}
+_EVERY_AXIS = Form(3, transposed=True, sparse=True).fields
 
 
 @dataclass(frozen=True)
 class ConvLimits(Limits):
+    form: Form = Form()
     # A gradient that is not told its result's size can only assume that no pixel is left over.
     whole_strides: bool = False
+    words: tuple[str, ...] = ()  # that it takes for the padding
+    takes_numbers: bool = True  # for the padding
 
-    def allow(self, shape: ConvShape) -> bool:
+    @cached_property
+    def _for_any_padding(self) -> "ConvLimits":
+        sides = self.form.sides
+        equal = tuple(pair for pair in self.equal if pair[0] not in sides)
+        return replace(self, equal=equal, words=(), takes_numbers=True)
+
+    def allow(self, shape: Shape) -> bool:
+        if any(is_padded_as(word, shape) for word in self.words):
+            return self._for_any_padding.allow(shape)
         if self.whole_strides and any(one.travel % one.stride for one in directions(shape)):
             return False
-        shares = {name: getattr(shape, axis) // shape.groups for axis, name in _PER_GROUP.items()}
-        return super().allow(shape) and all(
-            self.nearest(name, share) == share for name, share in shares.items()
-        )
+        shares = {
+            "c_per_group": shape.c // self._runs(shape),
+            "k_per_group": shape.k // shape.groups,
+        }
+        is_grouped = all(self.nearest(name, share) == share for name, share in shares.items())
+        return self.takes_numbers and is_grouped and super().allow(shape)
 
-    def fit(self, shape: ConvShape) -> ConvShape:
-        return self._with_room(self._in_groups(super().fit(shape)))
+    def fit(self, shape: Shape) -> Shape:
+        fitted = self._in_groups(super().fit(shape))
+        if self.form.transposed:
+            most = {one.extra: getattr(fitted, one.stride) - 1 for one in self.form.axes}
+            fitted = fitted._replace(
+                **{axis: min(getattr(fitted, axis), most[axis]) for axis in most}
+            )
+        if self.takes_numbers:
+            return self._with_room(fitted)
+        is_padded = any(getattr(shape, side) for side in self.form.sides)
+        word = max(self.words, key=lambda word: (word.lower() == "same") == is_padded)
+        return self._padded(word, self._with_room(self._padded(word, fitted)))
 
-    def _in_groups(self, shape: ConvShape) -> ConvShape:
+    def _padded(self, word: str, shape: Shape) -> Shape:
+        return self.form.shape(geometry_of(shape).padded_by_name(word))
+
+    def _runs(self, shape: Shape) -> int:
+        """Into how many parts the channels are cut."""
+        return int(shape.groups // (shape.sharing if self.form.sparse else 1))
+
+    def _in_groups(self, shape: Shape) -> Shape:
         """Channels that one group cannot hold go into more groups."""
         fewest = _ceiling(shape.c, max(self.most.get("c_per_group", shape.c), 1))
         wanted = min(max(shape.groups, fewest), *(self.most.get(axis, inf) for axis in "ck"))
         groups = max(self.nearest("groups", int(wanted)), 1)
-        channels, filters = self._count("c", shape.c, groups), self._count("k", shape.k, groups)
-        return shape._replace(groups=groups, c=channels, k=filters)
+        shape = shape._replace(groups=groups)
+        if self.form.sparse:
+            shape = shape._replace(sharing=gcd(shape.sharing, groups))
+        channels = self._count("c", shape.c, self._runs(shape))
+        return shape._replace(c=channels, k=self._count("k", shape.k, groups))
 
     def _count(self, axis: str, wanted: int, groups: int) -> int:
         per_group = _PER_GROUP[axis]
@@ -58,42 +79,67 @@ class ConvLimits(Limits):
         count = _ceiling(groups * self.nearest(per_group, _ceiling(wanted, groups)), step) * step
         return min(count, self.most.get(axis, count) // step * step)
 
-    def _with_room(self, shape: ConvShape) -> ConvShape:
-        height, width = map(self._pixels, "hw", directions(shape))
-        if ("h", "w") in self.equal:
-            height = width = max(height, width)
-        return shape._replace(h=height, w=width)
+    def _with_room(self, shape: Shape) -> Shape:
+        pairs = zip(self.form.axes, directions(shape), strict=True)
+        pixels = {axes.pixels: self._pixels(shape, axes, direction) for axes, direction in pairs}
+        for first, second in 2 * [pair for pair in self.equal if pixels.keys() >= set(pair)]:
+            pixels[first] = pixels[second] = max(pixels[first], pixels[second])
+        return shape._replace(**pixels)
 
-    def _pixels(self, axis: str, direction: Direction) -> int:
+    def _pixels(self, shape: Shape, axes: Axes, direction: Direction) -> int:
         """Enough of them for one window, and for negative padding to leave some."""
         no_travel = direction.pixels - direction.travel
         pixels = max(direction.pixels, no_travel, direction.cropped + 1)
-        if self.whole_strides:
+        if self.form.transposed:
+            more = _ceiling(pixels - direction.pixels, direction.stride)
+            pixels = getattr(shape, axes.pixels) + more
+        elif self.whole_strides:
             pixels += (no_travel - pixels) % direction.stride
-        return self.nearest(axis, pixels)
+        return self.nearest(axes.pixels, pixels)
 
 
 def limits_for(
-    declaration: Declaration, roles: Collection[str], pairs: bool, knows_result_size: bool
+    form: Form, declaration: Declaration, roles: Collection[str], pairs: bool, knows_size: bool
 ) -> ConvLimits:
-    least, most = _by_axis(declaration.min_shape), _by_axis(declaration.max_shape)
+    least, most = _by_axis(form, declaration.min_shape), _by_axis(form, declaration.max_shape)
     if "negative" not in declaration.paddings:
-        least = dict.fromkeys(SIDES, 0) | least
+        least = dict.fromkeys(form.sides, 0) | least
     # A depthwise kernel needs no parameter to tell it how many groups there are.
-    varied = {*roles, "groups"} if most.get("c_per_group") == 1 else roles
-    for parameter, axes in PARAMETERS.items():
+    varied = {*roles, "groups"} if most.get("c_per_group") == 1 or form.sparse else roles
+    for parameter, axes in form.parameters.items():
         if parameter not in varied:
             fixed = {axis: _fixed_value(parameter, axis, least, most) for axis in axes}
             least, most = least | fixed, most | fixed
-    multiple_of, equal = _by_axis(declaration.multiple_of), _tied_axes(declaration, pairs)
-    return ConvLimits(multiple_of, least, most, equal, whole_strides=not knows_result_size)
+    words = tuple(word for word in declaration.paddings if word.lower() in WORDS)
+    if words and form.transposed:
+        raise UsageError("paddings: libraries disagree on what same means when it is transposed")
+    return ConvLimits(
+        _by_axis(form, declaration.multiple_of),
+        least,
+        most,
+        _tied_axes(form, declaration, pairs),
+        form,
+        not knows_size,
+        words if "padding" in roles else (),
+        len(words) < len(declaration.paddings) or "padding" not in roles,
+    )
 
 
-def _by_axis(table: Mapping[str, int]) -> dict[str, int]:
+def _by_axis(form: Form, table: Mapping[str, int]) -> dict[str, int]:
+    """Axes that only other forms have are let be, since the form may yet be found by trial."""
+    dimensions = {
+        **{axis: (axis,) for axis in (*_EVERY_AXIS, *_PER_GROUP.values())},
+        "output_padding": (),
+        **form.parameters,
+        "batch": ("n",),
+        "channels": ("c",),
+        "filters": ("k",),
+        "taps": form.each("taps"),
+    }
     for name in table:
-        if name not in _DIMENSIONS:
-            raise unknown("dimension of a convolution", name, _DIMENSIONS)
-    return {axis: size for name, size in table.items() for axis in _DIMENSIONS[name]}
+        if name not in dimensions:
+            raise unknown("dimension of a convolution", name, dimensions)
+    return {axis: size for name, size in table.items() for axis in dimensions[name]}
 
 
 def _fixed_value(
@@ -110,15 +156,19 @@ def _fixed_value(
     return least[axis]
 
 
-def _tied_axes(declaration: Declaration, pairs: bool) -> tuple[tuple[str, str], ...]:
+def _tied_axes(form: Form, declaration: Declaration, pairs: bool) -> tuple[tuple[str, str], ...]:
     """The second of each pair follows the first, in this order."""
-    tied = []
-    if not pairs:
-        tied += [("stride_h", "stride_w"), ("dilation_h", "dilation_w"), ("top", "left")]
+    alike = [] if pairs else ["stride", "dilation", "before", *["extra"] * form.transposed]
+    alike += ["pixels", "taps"] if declaration.square else []
+    runs = [form.each(name) for name in alike]
+    for name in declaration.equal:
+        runs.append(tuple(axis for one in name.split("+") for axis in _by_axis(form, {one: 0})))
+    runs = [tuple(axis for axis in run if axis in form.fields) for run in runs]
+    # Padding is tied by direction, and each far side then follows its near one.
+    afters = form.each("after")
+    tied = [(run[0], axis) for run in runs for axis in run[1:] if axis not in afters]
     if "asymmetric" not in declaration.paddings:
-        tied += [("top", "bottom"), ("left", "right")]
-    if declaration.square:
-        tied += [("h", "w"), ("r", "s")]
+        tied += zip(form.each("before"), afters, strict=True)
     return tuple(tied)
 
 

@@ -1,16 +1,17 @@
-"""Each pass as a stack of matrix products, one for each group, on NCHW and OIHW tensors.
+"""Each pass as a stack of matrix products, one for each group, on tensors in the usual orders.
 
 A table for each direction says which place a tap reads for each place of the result. Stride,
 dilation and padding live in those tables alone. Every sum is whole within one product.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
+from math import prod
 
 import numpy as np
 
 from pytest_gemm.model.formats import Array
-from pytest_gemm.ops.conv.geometry import ConvShape, Direction, directions
+from pytest_gemm.ops.conv.geometry import Direction, Geometry
 from pytest_gemm.ops.operation import MatrixProduct
 
 PIECE = 2**23  # about how many elements of a lowered matrix are built at once
@@ -19,28 +20,30 @@ _WORTH_PHASES = 2**18  # the same
 _ZERO = -1  # in a table: the row or column of zeros that follows the tensor's own
 
 
-def forward(shape: ConvShape, images: Array, filters: Array, multiply: MatrixProduct) -> Array:
-    rows, columns = map(_pixels_read, directions(shape))
-    return _correlate(images, filters, rows, columns, shape.groups, multiply)
+def forward(geometry: Geometry, images: Array, filters: Array, multiply: MatrixProduct) -> Array:
+    tables = [_pixels_read(one) for one in geometry.directions]
+    return _correlate(images, filters, tables, geometry.groups, multiply)
 
 
 def input_gradient(
-    shape: ConvShape, gradient: Array, filters: Array, multiply: MatrixProduct
+    geometry: Geometry, gradient: Array, filters: Array, multiply: MatrixProduct
 ) -> Array:
-    rows, columns = map(_outputs_reached, directions(shape))
-    by_channel = swap_channels(filters, shape.groups)
-    if shape.n * shape.k * rows.size * columns.size < _WORTH_PHASES:
-        return _correlate(gradient, by_channel, rows, columns, shape.groups, multiply)
+    tables, groups = [_outputs_reached(one) for one in geometry.directions], geometry.groups
+    by_channel = swap_channels(filters, groups)
+    if geometry.n * geometry.k * prod(table.size for table in tables) < _WORTH_PHASES:
+        return _correlate(gradient, by_channel, tables, groups, multiply)
     # Pixels a stride apart meet the same few taps, and the others would only add zeros.
     result = None
-    for (down, r), (across, s) in product(
-        _phases(rows, shape.stride_h), _phases(columns, shape.stride_w)
-    ):
-        filters, tables = by_channel[:, :, r][..., s], (rows[r, down], columns[s, across])
-        part = _correlate(gradient, filters, *tables, shape.groups, multiply)
+    for phase in product(*map(_phases, tables, (one.stride for one in geometry.directions))):
+        pixels, taps = zip(*phase, strict=True)
+        cut = [table[met, these] for table, met, these in zip(tables, taps, pixels, strict=True)]
+        filters = by_channel
+        for axis, met in enumerate(taps, 2):
+            filters = filters.take(met, axis)
+        part = _correlate(gradient, filters, cut, groups, multiply)
         if result is None:
-            result = np.empty((shape.n, shape.c, shape.h, shape.w), part.dtype)
-        result[:, :, down, across] = part
+            result = np.empty((geometry.n, len(by_channel), *geometry.pixels), part.dtype)
+        result[..., *pixels] = part
     return np.asarray(result)
 
 
@@ -52,18 +55,19 @@ def _phases(table: Array, stride: int) -> Iterator[tuple[slice, Array]]:
 
 
 def weight_gradient(
-    shape: ConvShape, images: Array, gradient: Array, multiply: MatrixProduct
+    geometry: Geometry, images: Array, gradient: Array, multiply: MatrixProduct
 ) -> Array:
-    rows, columns = map(_pixels_read, directions(shape))
-    length = shape.out_h * shape.out_w * shape.n
-    by_filter = gradient.transpose(1, 2, 3, 0).reshape(shape.groups, -1, length)
-    strips = _strips(images, columns, shape.groups)
-    step = max(PIECE // (shape.groups * shape.r * length), 1)
+    (rows, *columns), groups = map(_pixels_read, geometry.directions), geometry.groups
+    length = prod(geometry.outputs) * geometry.n
+    by_filter = np.moveaxis(gradient, 0, -1).reshape(groups, -1, length)
+    strips = _strips(images, columns, groups)
+    step = max(PIECE // (groups * len(rows) * length), 1)
     pieces = []
     for first in range(0, strips.shape[1], step):
         windows = strips[:, first : first + step].take(rows, axis=2)
-        pieces.append(multiply(by_filter, windows.reshape(shape.groups, -1, length).mT))
-    return np.concatenate(pieces, axis=2).reshape(shape.k, -1, shape.s, shape.r).mT
+        pieces.append(multiply(by_filter, windows.reshape(groups, -1, length).mT))
+    result = np.concatenate(pieces, axis=2).reshape(geometry.k, -1, *map(len, (*columns, rows)))
+    return np.moveaxis(result, -1, 2)
 
 
 def swap_channels(filters: Array, groups: int) -> Array:
@@ -91,26 +95,30 @@ def _outputs_reached(direction: Direction) -> Array:
     return np.where((between == 0) & (outputs >= 0) & (outputs < direction.outputs), outputs, _ZERO)
 
 
-def _strips(tensor: Array, columns: Array, groups: int) -> Array:
-    """What each filter column reads: (group, channel and filter column, row, column and image)."""
-    n, channels, height, width = tensor.shape
-    bordered = np.zeros((channels, height + 1, width + 1, n), tensor.dtype)
-    bordered[:, :height, :width] = tensor.transpose(1, 2, 3, 0)
-    strips = bordered.take(columns, axis=2).swapaxes(1, 2)
-    return strips.reshape(groups, -1, height + 1, columns.shape[1] * n)
+def _strips(tensor: Array, columns: Sequence[Array], groups: int) -> Array:
+    """Unrolled in all directions but the first: (group, channel and taps, row, place and image)."""
+    n, channels, *pixels = tensor.shape
+    strips = np.zeros((channels, *(size + 1 for size in pixels), n), tensor.dtype)
+    strips[:, *map(slice, pixels)] = tensor.transpose(*range(1, tensor.ndim), 0)
+    for done, table in enumerate(columns):
+        strips = strips.take(table, axis=2 + 2 * done)
+    taps, places = range(2, strips.ndim - 1, 2), range(3, strips.ndim - 1, 2)
+    width = prod(table.shape[1] for table in columns) * n
+    return strips.transpose(0, *taps, 1, *places, -1).reshape(groups, -1, pixels[0] + 1, width)
 
 
 def _correlate(
-    tensor: Array, filters: Array, rows: Array, columns: Array, groups: int, multiply: MatrixProduct
+    tensor: Array, filters: Array, tables: Sequence[Array], groups: int, multiply: MatrixProduct
 ) -> Array:
-    height, width = rows.shape[1], columns.shape[1]
-    by_filter = filters.mT.reshape(groups, len(filters) // groups, -1)
+    (rows, *columns), sizes = tables, [table.shape[1] for table in tables]
+    rows_last = filters.transpose(0, 1, *range(3, filters.ndim), 2)
+    by_filter = rows_last.reshape(groups, len(filters) // groups, -1)
     length = by_filter.shape[2]
     strips = _strips(tensor, columns, groups)
     step = max(PIECE // (groups * length * strips.shape[3]), 1)
     pieces = []
-    for first in range(0, height, step):
+    for first in range(0, sizes[0], step):
         windows = strips.take(rows[:, first : first + step], axis=2)
         pieces.append(multiply(by_filter, windows.reshape(groups, length, -1)))
-    result = np.concatenate(pieces, axis=2).reshape(len(filters), height, width, len(tensor))
-    return result.transpose(3, 0, 1, 2)
+    result = np.concatenate(pieces, axis=2).reshape(len(filters), *sizes, len(tensor))
+    return result.transpose(-1, *range(result.ndim - 1))

@@ -5,7 +5,7 @@ from functools import cache
 
 from pytest_gemm.model.settings import Level
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
-from pytest_gemm.ops.conv.geometry import SIDES, ConvShape
+from pytest_gemm.ops.conv.forms import SIDES, ConvShape
 
 
 def _resnet_50() -> Iterator[str]:

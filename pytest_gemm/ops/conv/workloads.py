@@ -6,7 +6,7 @@ from itertools import product
 from random import Random
 
 from pytest_gemm.model.settings import Level
-from pytest_gemm.ops.conv.geometry import ConvShape, flaw
+from pytest_gemm.ops.conv.forms import ConvShape, flaw
 from pytest_gemm.ops.size_classes import FEW, HUNDREDS, ONE, TILE, SizeClass
 
 _CHANNELS = (ONE, SizeClass(3, 3), FEW, TILE, HUNDREDS, SizeClass(1024, 2560))

@@ -1,0 +1,233 @@
+"""A torch module as a function of its operands. Building it tells what it is."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pytest_gemm.adapters import module_call
+from pytest_gemm.adapters.provenance import Provenance, attach, quoted
+from pytest_gemm.adapters.signatures import Parameter, parameters_of
+from pytest_gemm.model.declaration import declared_keys, kernel
+from pytest_gemm.model.errors import UsageError
+from pytest_gemm.ops.conv.forms import DEFAULTS, Form
+
+# The constructor's names for each size.
+_SIZES = {
+    "inputs": r"(in|input)_?(features|channels|size|dim|planes|ch)|[dcn]_?in|channels|dim|k",
+    "outputs": r"(out|output|hidden)_?(features|channels|size|dim|planes|ch)|[dcn]_?out|n",
+    "taps": r"(kernel|filter)_size|kernel|ksize",
+    "bias": r"(use_|has_|with_)?bias",
+    **{name: name for name in DEFAULTS},
+}
+_DIRECTIONS = {"_d": -3, "_h": -2, "_w": -1}
+_BY_DIRECTION = ("taps", "stride", "padding", "dilation", "output_padding")
+# Two builds in which every size differs. Each count of outputs suits a depthwise layer.
+_PROBES = ({"inputs": 6, "outputs": 12, "taps": 3}, {"inputs": 10, "outputs": 30, "taps": 5})
+
+
+def as_function(target: Callable[..., Any]) -> Callable[..., Any]:
+    """Anything but a torch module, or its class, is returned as it is."""
+    torch, is_a_class = sys.modules.get("torch"), isinstance(target, type)
+    kind = target if isinstance(target, type) else type(target)
+    if torch is None or not issubclass(kind, torch.nn.Module):
+        return target
+    make = target if is_a_class else lambda: target
+    layer = _Layer(make, parameters_of(target) or [] if is_a_class else [])
+    first = layer.builds[0]
+    takes = [one for one in parameters_of(first.forward) or () if not one.optional]
+    if len(takes) != 1 or not list(first.parameters()):
+        if not is_a_class:
+            return target
+        if unknown := [one.name for one in layer.constructor if not one.optional]:
+            raise UsageError(f"it has no weight, so nothing is known to pass for {unknown[0]!r}")
+        return attach(make(), Provenance(wrapping="kernel = kernel()"))
+    arguments = layer.knobs, layer.names, layer.is_turned
+    function = module_call.with_weights(make, *arguments)
+    vars(function).update(__signature__=layer.signature, forward=type(first).forward)
+    maker = "kernel" if is_a_class else "lambda module=kernel: module"
+    wrapping = f"kernel = with_weights({maker}, {', '.join(map(repr, arguments))})"
+    note = f"its parameter {layer.names['weight']} is given as the weight"
+    script = "\n".join(["import threading", *quoted(module_call), wrapping])
+    declared = kernel(**(layer.keys | dict(declared_keys(target))))(function)
+    return attach(declared, Provenance(note=note, wrapping=script))
+
+
+@dataclass
+class _Layer:
+    make: Callable[..., Any]
+    constructor: list[Parameter]
+
+    @cached_property
+    def _roles(self) -> dict[str, tuple[str, int | None]]:
+        """The size that each parameter of the constructor takes, and any direction of it."""
+        roles: dict[str, tuple[str, int | None]] = {}
+        for one in self.constructor:
+            index = _DIRECTIONS.get(one.name[-2:])
+            name = one.name[: -2 if index else None].lower()
+            size = next((size for size, names in _SIZES.items() if re.fullmatch(names, name)), None)
+            if size and (size, index) not in roles.values():
+                roles[one.name] = size, index
+            elif not one.optional:
+                raise UsageError(
+                    f"nothing is known to pass for {one.name!r} in its constructor;"
+                    " give it a default, or name an instance"
+                )
+        return roles
+
+    def _has(self, size: str) -> bool:
+        return any(ours == size for ours, _ in self._roles.values())
+
+    def _built(self, sizes: dict[str, Any]) -> Any:
+        """Parameters that `sizes` leaves out are at their defaults."""
+        every, optional = (
+            DEFAULTS | {"bias": True} | sizes,
+            {one.name for one in self.constructor if one.optional},
+        )
+        values = {
+            name: every[size]
+            for name, (size, _) in self._roles.items()
+            if size in (*sizes, "bias") or name not in optional
+        }
+        return self.make(**values)
+
+    @cached_property
+    def builds(self) -> list[Any]:
+        """A kernel size is a number if that will do, and else a tuple."""
+        for count in (0, 2, 3):
+            with suppress(TypeError, IndexError, ValueError if count else TypeError):
+                return [
+                    self._built(one | {"taps": (one["taps"],) * count or one["taps"]})
+                    for one in _PROBES
+                ]
+        return [self._built(one) for one in _PROBES]
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        every = dict(self.builds[0].named_parameters())
+        weights = [
+            name for name, one in every.items() if one.ndim > 1 and sorted(one.shape)[-2] > 1
+        ]
+        others = [name for name in every if name not in weights]
+        if len(weights) != 1 or len(others) > 1:
+            raise UsageError(
+                f"it is more than one product and its bias: its parameters are {', '.join(every)}"
+            )
+        return dict(zip(("weight", "bias"), weights + others, strict=False))
+
+    def _weight_of(self, module: Any) -> tuple[int, ...]:
+        return tuple(module.get_parameter(self.names["weight"]).shape)
+
+    @cached_property
+    def _weights(self) -> list[tuple[int, ...]]:
+        return [self._weight_of(one) for one in self.builds]
+
+    @cached_property
+    def _owner(self) -> Any:
+        """The module that holds the weight. One of torch's own layers says what its geometry is."""
+        return self.builds[0].get_submodule(self.names["weight"].rpartition(".")[0])
+
+    @cached_property
+    def is_turned(self) -> bool:
+        """Whether the weight has the inputs first, as in a transposed convolution."""
+        by_probe = self._weights[0][:2] == (_PROBES[0]["inputs"], _PROBES[0]["outputs"])
+        return bool(getattr(self._owner, "transposed", by_probe))
+
+    @cached_property
+    def _form(self) -> Form:
+        return Form(len(self._weights[0]) - 2, self.is_turned)
+
+    def _takes_a_tuple(self, parameter: Parameter, size: str) -> bool:
+        words = parameter.annotation.lower()
+        if words or parameter.default is ...:
+            return parameter.default is ... or any(
+                one in words for one in ("tuple", "list", "size_", "sequence")
+            )
+        taps = (4, 2, 3)[: self._form.rank]
+        with suppress(Exception):
+            return (
+                size == "taps"
+                and self._weight_of(self._built(_PROBES[0] | {size: taps}))[2:] == taps
+            )
+        return False
+
+    @cached_property
+    def knobs(self) -> dict[str, tuple[str, int | None]]:
+        knobs = dict(self._roles)
+        for one in self.constructor:
+            size, index = knobs.get(one.name, ("", None))
+            if size in _BY_DIRECTION and not (index or self._takes_a_tuple(one, size)):
+                varying = [
+                    axis
+                    for axis, (ours, theirs) in enumerate(zip(*self._weights, strict=True))
+                    if axis > 1 and ours != theirs
+                ]
+                knobs[one.name] = size, varying[0] - 2 if size == "taps" and varying else 0
+        return knobs
+
+    @property
+    def signature(self) -> inspect.Signature:
+        usual = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        parameters = [inspect.Parameter(name, usual) for name in ("input", "weight")]
+        if "bias" in self.names:
+            default = None if self._has("bias") else inspect.Parameter.empty
+            parameters.append(inspect.Parameter("bias", usual, default=default))
+        geometry = [name for name in DEFAULTS if self._has(name)] if self._form.rank else []
+        parameters += [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in geometry]
+        return inspect.Signature(parameters)
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """Its own parameters are dense, whatever else it takes."""
+        keys: dict[str, Any] = {"arrays": "torch", "layouts": {"b": "row", "bias": "row"}}
+        fixed = dict(self._fixed_sizes())
+        if not self._form.rank:
+            keys |= {"op": "gemm", "transposed": "none" if self.is_turned else "b"}
+            return keys | {"min_shape": fixed or None, "max_shape": fixed or None}
+        keys["op"] = f"conv{'_transpose' * self.is_turned}{self._form.rank}d"
+        most = fixed | ({"c_per_group": 1} if self._is_depthwise else {})
+        return keys | {
+            "min_shape": fixed or None,
+            "max_shape": most or None,
+            "equal": list(self._ties()),
+        }
+
+    @property
+    def _is_depthwise(self) -> bool:
+        return self._has("inputs") and not self.is_turned and self._weights[1][1] == 1
+
+    def _fixed_sizes(self) -> Iterator[tuple[str, int]]:
+        """Those that are the same in both builds, and geometry that the constructor lacks."""
+        form, (first, second) = self._form, self._weights
+        counts = ["k", "c"] if form.rank else ["n", "k"]
+        counts = counts[::-1] if self.is_turned else counts
+        groups = 1 if self._has("groups") else getattr(self._owner, "groups", 1)
+        axes = [*counts, *(form.each("taps") if form.rank else ())]
+        for place, axis in enumerate(axes):
+            if first[place] == second[place] and not (place == 1 and self._is_depthwise):
+                yield axis, first[place] * (groups if place == 1 else 1)
+        for name, axes_of_it in form.parameters.items() if form.rank else ():
+            value = getattr(self._owner, name, DEFAULTS[name])
+            if not (
+                self._has(name)
+                or isinstance(value, str)
+                or (name == "groups" and self._is_depthwise)
+            ):
+                each = value if isinstance(value, tuple) else (value,) * form.rank
+                for at, axis in enumerate(axes_of_it):
+                    yield axis, each[at // 2 if name == "padding" else at]
+
+    def _ties(self) -> Iterator[str]:
+        """One number in the constructor serves every direction."""
+        fixed = dict(self._fixed_sizes())
+        if self._has("inputs") and self._weights[1][self.is_turned] == _PROBES[1]["inputs"]:
+            yield "c+k"
+        for name, (size, index) in self.knobs.items():
+            if size == "taps" and index is not None and self._roles[name][1] is None:
+                yield "+".join(axis for axis in self._form.each("taps") if axis not in fixed)
+            elif index is not None and self._roles[name][1] is None:
+                yield size
