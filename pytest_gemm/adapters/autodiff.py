@@ -9,7 +9,7 @@ from pytest_gemm.adapters.binding import Argument, Binding
 from pytest_gemm.model.case import FACTORS, OUTPUT
 from pytest_gemm.ops.gradient import BIAS, Gradient
 
-LIBRARIES = ("torch", "jax")
+DIFFERENTIATING = ("torch", "jax")
 _DIFFERENTIABLE = (*FACTORS, BIAS)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pytest_gemm.adapters import arrays
 from pytest_gemm.adapters.arrays.interface import ArrayLibrary
-from pytest_gemm.adapters.autodiff import has_its_own_backward
+from pytest_gemm.adapters.autodiff import DIFFERENTIATING, has_its_own_backward
 from pytest_gemm.adapters.binding import Binding, bind
 from pytest_gemm.adapters.constants import constants_among, reached_from
 from pytest_gemm.adapters.guesses import other_args
@@ -110,6 +110,8 @@ def _dialects(
     if device == "emulated" and declaration.device != "emulated":
         raise Unavailable("only a kernel from cuda_kernel() runs on device emulated")
     names = [declaration.arrays] if declaration.arrays else _likely_arrays(parameters, device)
+    if declaration.gradients:
+        names = [name for name in names if name in DIFFERENTIATING] or names
     dialects, reasons = [], []
     for name, place in product(names, [device] if device else ["cpu", "cuda"]):
         try:

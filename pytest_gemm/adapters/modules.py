@@ -143,8 +143,9 @@ class _Layer:
 
     def _takes_a_tuple(self, parameter: Parameter, size: str) -> bool:
         words = parameter.annotation.lower()
-        if words or parameter.default is ...:
-            return parameter.default is ... or any(
+        has_one_by_default = parameter.optional and parameter.default is ...
+        if words or has_one_by_default:
+            return has_one_by_default or any(
                 one in words for one in ("tuple", "list", "size_", "sequence")
             )
         taps = (4, 2, 3)[: self._form.rank]

@@ -56,11 +56,11 @@ def _wrong_adapter(session: Session, first: Outcome) -> tuple[str, Explanation] 
         return verdict
     for kind, message, declaration, plan in _other_declarations(session.plan):
         if _is_right_under(session.under(plan), first.sign is Sign.RAISED):
-            message = other.message if other else message
+            message = other.message if other and not session.plan.declaration.transposed else message
             return kind, Explanation(message, declaration, command=_command(session, plan))
     if other:
         return "interface", other
-    fails_alike = all(outcome.sign is first.sign for outcome in on_tiles)
+    fails_alike = all(one.sign is first.sign or one.sign is Sign.BAD_RESULT for one in on_tiles)
     return _unusable(session, first) if fails_alike else None
 
 

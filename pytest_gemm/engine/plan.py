@@ -74,7 +74,8 @@ class Plan:
         """As if these `KEY=VALUE` words had followed `--gemm-declare`."""
         keys = parse_assignments(declaration.split())
         declared = parse_declaration(keys)
-        settings = replace(self.settings, declared=(*self.settings.declared, *declaration.split()))
+        kept = (one for one in self.settings.declared if one.partition("=")[0] not in keys)
+        settings = replace(self.settings, declared=(*kept, *declaration.split()))
         return self.declaring(**{key: getattr(declared, key) for key in keys}).but(
             settings=settings
         )

@@ -93,7 +93,7 @@ def _is_more_telling(other: Trial, usual: Trial) -> bool:
     """A crash or a result of the wrong shape says only that the other convention is wrong."""
     if other.outcome.result is not None:
         return other.wrong_outputs < usual.wrong_outputs or usual.outcome.result is None
-    return other.refused and other.progress > usual.progress
+    return other.refused and other.progress[:-1] > usual.progress[:-1]
 
 
 def settle(session: Session, dialects: Sequence[Dialect]) -> Trial:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_gemm.adapters.autodiff import LIBRARIES
+from pytest_gemm.adapters.autodiff import DIFFERENTIATING
 from pytest_gemm.adapters.kernel import Description
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
@@ -16,7 +16,7 @@ def with_gradients(forward: Sequence[Suite]) -> Iterator[Suite]:
     first = forward[0]
     plan, worker = first.session.plan, first.session.worker
     roles = [*FACTORS, *sorted(plan.extras)] if plan.declaration.gradients else []
-    if roles and plan.dialect.arrays not in LIBRARIES:
+    if roles and plan.dialect.arrays not in DIFFERENTIATING:
         raise UsageError(f"gradients need torch or JAX, and it takes {plan.dialect.arrays} arrays")
     case = plan.settings.case or ""
     asked = case.removeprefix(GRADIENT).partition(",")[0] if case.startswith(GRADIENT) else None
