@@ -2,8 +2,9 @@
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import permutations
 from typing import Any
 
 from pytest_gemm.adapters.guesses import other_args
@@ -26,6 +27,10 @@ class Argument:
 
     def leaves(self) -> Iterator["Argument"]:
         yield from (leaf for part in self.parts for leaf in part.leaves()) if self.parts else [self]
+
+    def renamed(self, roles: Mapping[str, str]) -> "Argument":
+        parts = tuple(part.renamed(roles) for part in self.parts)
+        return replace(self, role=roles.get(self.role, self.role), parts=parts)
 
     def value(self, values: Mapping[str, Any]) -> Any:
         if self.parts:
@@ -58,6 +63,19 @@ class Binding:
     @property
     def needs_output(self) -> bool:
         return self.result == "accumulates" or OUTPUT in self.required
+
+    def with_sizes_exchanged(self) -> Iterator[tuple[str, "Binding"]]:
+        """Each other meaning of m, n and k, with the `args` that say so."""
+        sizes = "mnk" if self.roles >= set("mnk") else ""
+        for order in list(permutations(sizes))[1:]:
+            renamed = dict(zip(sizes, order, strict=True))
+            arguments = tuple(one.renamed(renamed) for one in self.arguments)
+            entries = (
+                f"{one.keyword}=" * bool(one.keyword)
+                + one.text({role: role for role in self.roles})
+                for one in arguments
+            )
+            yield ",".join(entries).replace(" ", ""), replace(self, arguments=arguments)
 
     def name_of(self, role: str) -> str:
         return dict(self.names).get(role, "").lower()

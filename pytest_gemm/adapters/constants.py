@@ -60,8 +60,11 @@ def _held_by(holder: Any, is_kernel: bool) -> Iterator[object]:
 
 
 def _held_by_function(function: FunctionType) -> Iterator[object]:
-    yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
     yield vars(function).get("forward")  # of the module that it calls
+    if _package(function) == __package__.partition(".")[0]:
+        yield vars(function).get("__wrapped__")
+        return
+    yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
     for cell in function.__closure__ or ():
         if cell != type(cell)():
             yield cell.cell_contents

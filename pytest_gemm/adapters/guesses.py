@@ -12,13 +12,13 @@ from pytest_gemm.ops.operation import Operation
 _MOST = 40
 _UNREAD = ("a,b,c", "c,a,b", "a,b,c,m,n,k", "m,n,k,a,b,c", "a,b,bias", "a,b,c,alpha,beta")
 _SIZES = ("m", "n", "k")
-_ARRAY = re.compile(r"\*|array|tensor", re.IGNORECASE)
 # What a parameter with such a name, or such a type, is usually given.
 _CONSTANTS = {
     r"trans|^t[ab]$|acc|^(use|is|has|with)_|\bbool": ("False", "True"),
     r"block|tile|^b[mnks]$|chunk|panel": ("32", "8"),
     r"thread|worker|job|split|unroll|stage": ("2",),
-    r"scale|\b(float|double)$": ("1.0",),
+    r"scale|\bfloat\b": ("1.0",),
+    r"handle": ("0",),
     r"act|epilogue|mode|\bstr": ("None", "''", "'none'"),
 }
 
@@ -46,14 +46,10 @@ def _name_of(entry: str, operation: Operation) -> str:
 def _fillings(
     required: Sequence[Parameter], roles: dict[str, str], operation: Operation
 ) -> Iterator[list[str]]:
-    """Roles and constants, one for each parameter. Names that contradict types are set aside."""
-    roles = {
-        one.name: roles[one.name]
-        for one in required
-        if one.name in roles and not (roles[one.name] in operation.operands and _is_a_number(one))
-    }
+    """Roles and constants, one for each parameter."""
+    roles = {one.name: roles[one.name] for one in required if one.name in roles}
     open_ = [one for one in required if one.name not in roles]
-    numbers = [one for one in open_ if _is_a_number(one) and not _constants_for(one)]
+    numbers = [one for one in open_ if one.is_a_number and not _constants_for(one)]
     knobs = [one for one in open_ if _constants_for(one)]
     others = [one for one in open_ if one not in numbers + knobs]
     unused = [role for role in (*operation.operands, *_SIZES) if role not in roles.values()]
@@ -91,13 +87,8 @@ def _number_roles(sizes: Sequence[str], count: int) -> list[tuple[str, ...]]:
     return [ones + one for one in orders] + [one + ones for one in orders if ones and one]
 
 
-def _is_a_number(parameter: Parameter) -> bool:
-    is_scalar = re.search(r"int|long|size_t|unsigned|float|double", parameter.annotation)
-    return bool(is_scalar) and not _ARRAY.search(parameter.annotation)
-
-
 def _constants_for(parameter: Parameter) -> tuple[str, ...]:
-    if _ARRAY.search(parameter.annotation):
+    if parameter.is_an_array:
         return ()
     words = parameter.name.lower(), parameter.annotation
     patterns = (one for one in _CONSTANTS if any(re.search(one, word) for word in words))

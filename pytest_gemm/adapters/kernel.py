@@ -95,7 +95,7 @@ def open_kernel(target: Target, device: str | None = None) -> Kernel:
         provenance.note,
         launch_keys,
         "ml_dtypes" in sys.modules,
-        constants_among(reached),
+        constants_among([*reached, *provenance.numbers]),
         () if declaration.args else tuple(other_args(parameters, operation)),
         has_its_own_backward(reached),
         provenance.wrapping,

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pytest_gemm.adapters.native import load_library
-from pytest_gemm.adapters.registry import is_library, split_spec
+from pytest_gemm.adapters.native import load_library, load_source
+from pytest_gemm.adapters.registry import is_library, is_source, split_spec
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.settings import Target
 
@@ -26,6 +26,8 @@ def load(target: Target) -> Callable[..., Any]:
     place, name = split_spec(target.spec)
     if is_library(place):
         return load_library(target, place, name)
+    if is_source(place, target.directory):
+        return load_source(target, place, name)
     return _load_python(target, place, name)
 
 

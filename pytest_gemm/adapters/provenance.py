@@ -25,6 +25,7 @@ class Provenance:
     note: str | None = None  # for the summary
     routes: tuple[Route, ...] = ()
     wrapping: str | None = None  # Python text that makes `kernel` of what its name imports
+    numbers: tuple[int, ...] = ()  # in its source, where that is not Python
 
 
 def attach(function: F, provenance: Provenance) -> F:

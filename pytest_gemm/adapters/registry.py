@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from fnmatch import fnmatchcase
+from importlib.machinery import PathFinder
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,29 @@ LONGEST_TARGET = 4096
 
 _KEYS = {field.name for field in fields(Declaration)}
 _LIBRARY = re.compile(r"\.(so(\.[0-9]+)*|dylib|dll)$")
+_IN_SOURCE = re.compile(r"(.+?\.(?:[cCh]|cc|hh|[ch](?:pp|xx)|c\+\+|cuh?))(?::([^/\\]*))?")
 
 
 def split_spec(spec: str) -> tuple[str, str]:
     """The module, file or library, and the name inside it, which may be empty."""
+    if in_source := _IN_SOURCE.fullmatch(spec):  # whose names may hold colons
+        return in_source[1], in_source[2] or ""
     place, colon, name = spec.rpartition(":")
     return (place, name) if colon and not re.search(r"[/\\]", name) else (spec, "")
+
+
+def is_source(place: str, directory: str | Path) -> bool:
+    """`mypkg.c` is a module, unless there is such a file."""
+    is_a_path = not all(part.isidentifier() for part in place.split("."))
+    might_be = bool(_IN_SOURCE.fullmatch(place))
+    return might_be and (
+        is_a_path or Path(directory, place).exists() or not _is_a_package(place, directory)
+    )
+
+
+def _is_a_package(place: str, directory: str | Path) -> bool:
+    top = place.partition(".")[0]
+    return Path(directory, top).is_dir() or bool(PathFinder.find_spec(top))
 
 
 def is_library(place: str) -> bool:
@@ -74,7 +92,7 @@ def _matching(text: str, known: Mapping[str, Target], start: Path) -> list[Targe
     if text in known:
         return [known[text]]
     place, name = split_spec(text)
-    if is_library(place) or (place and name):
+    if is_library(place) or is_source(place, start) or (place and name):
         return [Target(text, text, directory=str(start))]
     if text == "all" or re.search(r"[*?\[]", text):
         names = [name for name in known if text == "all" or fnmatchcase(name, text)]

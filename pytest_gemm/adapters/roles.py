@@ -9,6 +9,7 @@ from pytest_gemm.ops.operation import WEIGHTS, Operation
 # As in torch.addmm: a matrix that is added to the product, and left as it was.
 ADDENDS = ("input", "self")
 STREAM = "stream"
+_SIZES = ("m", "n", "k")
 
 
 def role_named(name: str, operation: Operation) -> str | None:
@@ -18,6 +19,7 @@ def role_named(name: str, operation: Operation) -> str | None:
 def roles_of(parameters: Sequence[Parameter], operation: Operation) -> dict[str, str]:
     """By the parameter's name. Those that have no role are left out."""
     roles = _by_name(parameters, operation)
+    parameters = [one for one in parameters if not one.is_a_number]
     by_letter = {one.name.lower(): one.name for one in parameters}
     required = [one.name for one in parameters if not one.optional]
     if _b_is_a_bias(list(by_letter), operation):
@@ -50,6 +52,12 @@ def _role_of(parameter: Parameter, operation: Operation) -> str | None:
     if parameter.name.lower() == STREAM:
         return None if parameter.optional else STREAM
     role = role_named(parameter.name, operation)
+    if (
+        parameter.is_a_number
+        if role in operation.operands
+        else parameter.is_an_array and role in _SIZES
+    ):
+        return None
     is_a_switch = parameter.optional and parameter.default not in (None, ...)
     return None if is_a_switch and role in operation.extras else role
 

@@ -25,6 +25,14 @@ class Parameter(NamedTuple):
     by_position: bool = True
     by_keyword: bool = True
 
+    @property
+    def is_an_array(self) -> bool:
+        return bool(re.search("array|tensor", self.annotation, re.IGNORECASE))
+
+    @property
+    def is_a_number(self) -> bool:
+        return bool(re.fullmatch(r"(<class ')?(int|float|bool)('>)?", self.annotation))
+
 
 def parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
     """The named parameters, or None if they cannot be read."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from pytest_gemm.cuda.cache import cached
+from pytest_gemm.adapters.native.cache import cached
 from pytest_gemm.cuda.launch import Array, Launch
 from pytest_gemm.cuda.nvrtc import INSTALL_HINT, compile_for_gpu
 from pytest_gemm.cuda.prototype import Prototype

@@ -81,6 +81,21 @@ def is_miscomputed(inquiry: Inquiry) -> Explanation | None:
     return Explanation(message, notes=["the sums themselves are right"])
 
 
+def has_a_wrong_slope(inquiry: Inquiry) -> Explanation | None:
+    """In a gradient: it is wrong on whole tiles, and on one term that it has not just lost."""
+    plan = inquiry.plan
+    if not (plan.operation.has_doubts and plan.suffix and mismatch_in(inquiry.outcome)):
+        return None
+    shapes = [*plan.shapes("round")[:1], *plan.fitted([plan.operation.probe_shape(4, 1, 4)])]
+    cases = [plan.case(shape).with_all(placement="inside") for shape in shapes]
+    seen = [mismatch_in(inquiry.failure(case)) for case in cases]
+    if len(seen) < 2 or not all(one and one.wrong_values.any() for one in seen):
+        return None
+    inquiry.adopt(cases[-1])
+    name = plan.operation.forward.declaration.activation
+    return Explanation(f"it is wrong even on one term, as if the slope of {name} were another")
+
+
 def _wrong_sums(mismatch: Mismatch) -> Array:
     return np.broadcast_to(widened(mismatch.expectation.sums), mismatch.wrong.shape)[mismatch.wrong]
 

@@ -21,6 +21,8 @@ from pytest_gemm.numerics.rounding import widened
 
 def blocker(inquiry: Inquiry) -> tuple[str, Explanation] | None:
     """The kind and the cause, if nothing can be tested until this first failure is mended."""
+    if inquiry.sign is not Sign.HUNG and (explanation := _other_sizes(inquiry.session)):
+        return "interface", explanation
     if not inquiry.sign.is_fatal:
         return _wrong_adapter(inquiry.session, inquiry.outcome)
     whole_tiles = [inquiry.case.but(shape=one) for one in inquiry.plan.catalogue("tiles")]
@@ -44,6 +46,17 @@ def is_wrong_everywhere(inquiry: Inquiry) -> bool:
     return inquiry.sign is Sign.WRONG_VALUE and all(one.sign is inquiry.sign for one in outcomes)
 
 
+def _other_sizes(session: Session) -> Explanation | None:
+    """Some call the inner size N, and the columns K."""
+    for args, binding in () if session.plan.suffix else session.plan.binding.with_sizes_exchanged():
+        plan = session.plan.assigning(f"args={args}").but(binding=binding)
+        cases = [*filter(None, [plan.first_case]), *map(plan.case, plan.shapes("mixed")[:2])]
+        if all(map(session.under(plan).passes, cases)):
+            message = "its m, n and k mean other sizes than in C (M×N) = A (M×K) · B (K×N)"
+            return Explanation(message, f"args={args}", command=_command(session, plan))
+    return None
+
+
 def _wrong_adapter(session: Session, first: Outcome) -> tuple[str, Explanation] | None:
     """One mistake about how to call it."""
     whole_tiles = [first.case.but(shape=shape) for shape in session.plan.catalogue("tiles")]
@@ -56,7 +69,9 @@ def _wrong_adapter(session: Session, first: Outcome) -> tuple[str, Explanation] 
         return verdict
     for kind, message, declaration, plan in _other_declarations(session.plan):
         if _is_right_under(session.under(plan), first.sign is Sign.RAISED):
-            message = other.message if other and not session.plan.declaration.transposed else message
+            message = (
+                other.message if other and not session.plan.declaration.transposed else message
+            )
             return kind, Explanation(message, declaration, command=_command(session, plan))
     if other:
         return "interface", other
@@ -118,7 +133,15 @@ def _output_convention(session: Session, first: Outcome) -> tuple[str, Explanati
 def _other_declarations(plan: Plan) -> Iterator[tuple[str, str, str, Plan]]:
     for other in plan.operation.other_conventions():
         if not other.is_adopted:  # those were tried, where there was a reason to
-            yield other.kind, other.message, other.declaration, plan.assigning(other.declaration)
+            declared = plan.assigning(other.declaration)
+            yield other.kind, other.message, other.declaration, declared
+            for habit, key, changed in _habits_with_the_output(declared):
+                yield (
+                    other.kind,
+                    f"{other.message}, and {habit}",
+                    f"{other.declaration} {key}",
+                    changed,
+                )
     if not (
         plan.suffix or plan.declaration.dtypes or plan.settings.dtypes or plan.settings.all_dtypes
     ):
@@ -128,6 +151,16 @@ def _other_declarations(plan: Plan) -> Iterator[tuple[str, str, str, Plan]]:
             "dtypes=f64",
             plan.but(formats=parse_formats("f64")),
         )
+
+
+def _habits_with_the_output(plan: Plan) -> Iterator[tuple[str, str, Plan]]:
+    """With NaN in the output, either would hide that another convention is right."""
+    label, binding = plan.operation.labels[OUTPUT], plan.binding
+    if binding.needs_output and "beta" in binding.roles:
+        yield f"reads {label} at beta = 0", "reads_c=true", plan.assigning("reads_c=true")
+    elif binding.needs_output and binding.result == "overwrites":
+        key, adding = "result=accumulates", replace(binding, result="accumulates")
+        yield f"accumulates into {label}", key, plan.assigning(key).but(binding=adding)
 
 
 def _unusable(session: Session, first: Outcome) -> tuple[str, Explanation] | None:

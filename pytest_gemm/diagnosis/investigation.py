@@ -76,7 +76,7 @@ def of_activation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis | N
     if not known and (explanation := activation.another_is_applied(inquiry)):
         finding = write_up(inquiry, "activation", explanation, "activation:another")
         return Diagnosis(finding, "activation", ends_the_run=True)
-    if explanation := activation.is_miscomputed(inquiry):
+    if explanation := activation.is_miscomputed(inquiry) or activation.has_a_wrong_slope(inquiry):
         finding = write_up(inquiry, "activation", explanation, "activation:values")
         return Diagnosis(finding, "activation")
     return None

@@ -272,8 +272,14 @@ class Gemm(Operation):
         if declared.batched is None:
             message = "it takes exactly one batch axis"
             yield Convention({"batched": "only"}, message, is_adopted=True)
-        if not declared.layouts:
-            yield Convention({"layouts": "col"}, "it is right for column-major operands", "layout")
+        listed = {name for names in declared.layouts.values() for name in names}
+        if listed <= {"row", "padded"}:
+            is_padded = all("padded" in declared.layouts_of(role) for role in self.planes)
+            yield Convention(
+                {"layouts": "col" + ",padded" * is_padded},
+                "it is right for column-major operands",
+                "layout",
+            )
         for roles, message in _TRANSPOSITIONS.items():
             if set(roles.split(",")) != set(self._transposed or ["none"]):
                 yield Convention({"transposed": roles}, message)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from pytest_gemm import Unavailable, UsageError
+from pytest_gemm.adapters.native.cache import cached
 from pytest_gemm.cuda import gpu
-from pytest_gemm.cuda.cache import cached
 from pytest_gemm.model.declaration import declared_keys
 
 SET_ONE = "__global__ void probe(int* x) { *x = 1; }"

@@ -91,7 +91,7 @@ def narrows_the_upstream_gradient(rng):
     return linear_with(of_weight=lambda dy, x, weight: dy.bfloat16().float().T @ x)
 
 
-@faulty("interface", gradients=True, activation="silu")
+@faulty("activation", gradients=True, activation="silu")
 def forgets_half_the_slope_of_silu(rng):
     return linear_with(activation=lambda z: z * z.sigmoid(), slope=lambda z: z.sigmoid())
 

@@ -1,4 +1,4 @@
-"""Kernels in shared libraries, called through ctypes on the operands' own memory."""
+"""Kernels in libraries and in C source, called through ctypes on the operands' own memory."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,6 +6,8 @@ from pathlib import Path
 from pytest_gemm.adapters.native.blas import blas_kernel, find_routines, routine_named
 from pytest_gemm.adapters.native.c_function import c_kernel
 from pytest_gemm.adapters.native.library import SharedLibrary
+from pytest_gemm.adapters.native.source import library_kernel, source_kernel
+from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.settings import Target
@@ -18,20 +20,17 @@ _HOW_TO_DECLARE = (
 
 def load_library(target: Target, place: str, name: str) -> Callable[..., None]:
     """One routine of a library, or with no name all of its BLAS GEMM routines."""
-    declaration = parse_declaration(target.keys)
-    if declaration.op not in (None, "gemm") or declaration.batched:
-        raise UsageError(
-            "a shared library is called for single matrix products only;"
-            " wrap a convolution or a batched product in a Python function"
-        )
+    declaration = _declaration_of(target)
     library = SharedLibrary(place, Path(target.directory))
     if name:
         library.require(name)
+        if not declaration.args and (routine := routine_named(name)):
+            return blas_kernel(library, [routine], declaration)
+        if typed := library_kernel(library, name, declaration):
+            return typed
         if declaration.args:
             return c_kernel(library, name, declaration)
-        if routine := routine_named(name):
-            return blas_kernel(library, [routine], declaration)
-        raise UsageError(f"{name} is not a BLAS name, so {_HOW_TO_DECLARE}")
+        raise UsageError(f"{name} is not a BLAS name, so compile it with -g, or {_HOW_TO_DECLARE}")
     if declaration.args:
         raise UsageError(f"`args` describes one function; name it, as in {place}:FUNCTION")
     if routines := find_routines(library):
@@ -42,3 +41,17 @@ def load_library(target: Target, place: str, name: str) -> Callable[..., None]:
         f"it defines no CBLAS or Fortran GEMM routine{found};"
         f" name a function as {place}:FUNCTION, and {_HOW_TO_DECLARE}"
     )
+
+
+def load_source(target: Target, place: str, name: str) -> Callable[..., None]:
+    return source_kernel(place, name, Path(target.directory), _declaration_of(target))
+
+
+def _declaration_of(target: Target) -> Declaration:
+    declaration = parse_declaration(target.keys)
+    if declaration.op not in (None, "gemm") or declaration.batched:
+        raise UsageError(
+            "a C function is called for single matrix products only;"
+            " wrap a convolution or a batched product in a Python function"
+        )
+    return declaration

@@ -12,7 +12,7 @@ def call_c(function: Any, roles: Sequence[str], values: Sequence[Any]) -> None:
 
 def c_argument(role: str, value: Any, output: Any) -> Any:
     """Sizes go in 64 bits, of which a function that takes `int` reads the low half."""
-    if role in ("a", "b", "c"):
+    if role in ("a", "b", "c", "bias"):
         return ctypes.c_void_p(value.ctypes.data if hasattr(value, "ctypes") else value.data.ptr)
     if role not in ("alpha", "beta") or output.kind in "iu":
         return ctypes.c_int64(value)

@@ -39,6 +39,7 @@ def c_kernel(library: SharedLibrary, name: str, declaration: Declaration) -> Cal
         "arrays": "cupy" if declaration.device == "cuda" else "numpy",
         "layouts": {role: "row,padded" if paddable[role] else "row" for role in _MATRICES},
     }
+    keys["layouts"] |= {"bias": "row"} if "bias" in roles else {}
     if re.search(r"(?<![a-z])dgemm", name.lower()):
         keys["dtypes"] = "f64"
     script = prelude(library, [c_call], _SCRIPT.format(name=name, roles=roles))
@@ -49,6 +50,8 @@ def _roles(declaration: Declaration) -> list[str]:
     arguments = bind(None, operation_for("gemm", declaration)).arguments
     if any(argument.keyword for argument in arguments):
         raise UsageError("args: a C function takes no keywords")
+    if any(argument.parts or isinstance(argument.constant, float) for argument in arguments):
+        raise UsageError("args: a structure or a fraction needs the types; compile with -g")
     roles = [argument.role for argument in arguments]
     if "c" not in roles or declaration.result == "returns":
         raise UsageError("a C function writes its result through a pointer: `c` in `args`")

@@ -5,6 +5,7 @@ import mmap
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from pytest_gemm.model.errors import UsageError, unknown
 
@@ -14,9 +15,9 @@ _LINK_MAP = 2  # RTLD_DI_LINKMAP
 
 
 class _SymbolOrigin(ctypes.Structure):
-    """Dl_info, of which only the file is read."""
+    """Dl_info, of which only the start is read."""
 
-    _fields_ = [("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3)]
+    _fields_ = [("file", ctypes.c_char_p), ("base", ctypes.c_size_t), ("rest", ctypes.c_void_p * 2)]
 
 
 class _LinkMap(ctypes.Structure):
@@ -29,15 +30,15 @@ class SharedLibrary:
     def __init__(self, place: str, directory: Path) -> None:
         """A bare file name that is not in the directory is left to the system's search path."""
         path = directory / Path(place).expanduser()
-        self._file = path.absolute() if path.is_file() else None
-        if self._file is None and os.path.dirname(place):
+        self.file = path.absolute() if path.is_file() else None
+        if self.file is None and os.path.dirname(place):
             raise UsageError(f"no such file: {path}")
-        self.location = str(self._file or place)
+        self.location = str(self.file or place)
         try:
             self.handle = ctypes.CDLL(self.location)
         except OSError as error:
             raise UsageError(f"the library cannot be loaded: {error}") from None
-        self._file = self._file or file_loaded_as(self.handle)
+        self.file = self.file or file_loaded_as(self.handle)
 
     def require(self, name: str) -> None:
         if not self.exports(name):
@@ -55,16 +56,23 @@ class SharedLibrary:
         """Whether a symbol is this library's own: the loader also finds its dependencies'."""
         if not self.exports(name):
             return False
-        if self._file is None or os.name != "posix":
+        if self.file is None or os.name != "posix":
             return True
         origin = _SymbolOrigin()
         ctypes.CDLL(None).dladdr(self.handle[name], ctypes.byref(origin))
-        return self._file.samefile(os.fsdecode(origin.file))
+        return self.file.samefile(os.fsdecode(origin.file))
 
     def product_names(self) -> list[str]:
         """Its own symbols with `gemm` or `matmul` in them, shortest first."""
-        names = filter(self.defines, _product_words(self._file) if self._file else ())
+        names = filter(self.defines, _product_words(self.file) if self.file else ())
         return sorted(names, key=lambda name: (len(name), name))
+
+
+def offset_of(function: Any) -> int:
+    """Its address inside its library."""
+    origin = _SymbolOrigin()
+    ctypes.CDLL(None).dladdr(function, ctypes.byref(origin))
+    return int((ctypes.cast(function, ctypes.c_void_p).value or 0) - origin.base)
 
 
 def file_loaded_as(handle: ctypes.CDLL) -> Path | None:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from pytest_gemm.cuda.cache import cached
+from pytest_gemm.adapters.native.cache import cached
 from pytest_gemm.cuda.emulator.toolchain import Toolchain, ToolError, run
 from pytest_gemm.cuda.emulator.translate import entry_point, place_shared_memory
 from pytest_gemm.cuda.prototype import Prototype

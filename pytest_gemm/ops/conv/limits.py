@@ -44,6 +44,8 @@ class ConvLimits(Limits):
 
     def fit(self, shape: Shape) -> Shape:
         fitted = self._in_groups(super().fit(shape))
+        if min(getattr(fitted, axis) for axis in self.form.each("stride")) < 1:
+            return fitted  # no such shape can be sent
         if self.form.transposed:
             most = {one.extra: getattr(fitted, one.stride) - 1 for one in self.form.axes}
             fitted = fitted._replace(

@@ -17,7 +17,7 @@ def cached(inputs: Iterable[str | bytes], suffix: str, build: Callable[[Path], o
             hashlib.sha256(part if isinstance(part, bytes) else os.fsencode(part)).digest()
         )
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    path = root / "pytest-gemm" / "cuda" / (digest.hexdigest()[:32] + suffix)
+    path = root / "pytest-gemm" / "compiled" / (digest.hexdigest()[:32] + suffix)
     try:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,132 @@
+"""A function in a C or C++ file, or in a library that has debug information."""
+
+import ctypes
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pytest_gemm.adapters.native import typed_call
+from pytest_gemm.adapters.native.cache import cached
+from pytest_gemm.adapters.native.compiler import C, CompileError, Program, compiler_for, run
+from pytest_gemm.adapters.native.debug_info import prototype_of, prototypes_in
+from pytest_gemm.adapters.native.library import SharedLibrary, offset_of
+from pytest_gemm.adapters.native.prototype import Pointer, Prototype, Record
+from pytest_gemm.adapters.native.typed import TypedFunction
+from pytest_gemm.adapters.provenance import Provenance, attach, quoted
+from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.model.errors import Unavailable, UsageError, unknown
+
+_ENTRY = "kernel_under_test"
+_NAME = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>, *+-]*>)?")
+_COMPILING = """\
+import ctypes, subprocess, tempfile
+
+built = tempfile.mkdtemp() + "/kernel.so"
+subprocess.run({command!r} + ["-o", built], input={text!r}, text=True, cwd={folder!r}, check=True)
+function = ctypes.CFUNCTYPE(None).in_dll(ctypes.CDLL(built), {entry!r})"""
+
+
+def source_kernel(
+    file: str, name: str, directory: Path, declaration: Declaration
+) -> Callable[..., None]:
+    program = Program(file, directory, declaration.sources, declaration.flags)
+    if not name:
+        raise UsageError(listing(file, _candidates(program)))
+    text = entry_for(name, program.language == C)
+    try:
+        library = program.library(text)
+    except CompileError:
+        names = [one.name for one in prototypes_in(program.every_function())]
+        if name.partition("<")[0].rpartition(":")[2] in program.path.read_text(errors="replace"):
+            raise
+        raise unknown("function", name, names, listing(file, _candidates(program))) from None
+    function = ctypes.CFUNCTYPE(None).in_dll(ctypes.CDLL(str(library)), _ENTRY)
+    prototype = prototype_of(library, name, offset_of(function))
+    if prototype is None:
+        raise UsageError(f"{name} is not defined in {file}; add the file that has it to `sources`")
+    opening = _COMPILING.format(
+        command=program.command(),
+        text=program.followed_by(text),
+        folder=str(program.directory),
+        entry=_ENTRY,
+    )
+    return _as_kernel(function, prototype, declaration, opening, numbers_in(program.path))
+
+
+def library_kernel(
+    library: SharedLibrary, name: str, declaration: Declaration
+) -> Callable[..., None] | None:
+    """None if the library does not say what the function's parameters are."""
+    function = library.handle[name]
+    prototype = library.file and prototype_of(library.file, name, offset_of(function))
+    if not prototype:
+        return None
+    opening = f"import ctypes\n\nfunction = ctypes.CDLL({library.location!r})[{name!r}]"
+    return _as_kernel(function, prototype, declaration, opening, ())
+
+
+def entry_for(name: str, is_c: bool) -> str:
+    """Text after the file's own that exports the function's address, static or not."""
+    if not _NAME.fullmatch(name):
+        raise UsageError(f"{name!r} is not the name of a C or C++ function")
+    exported = '__attribute__((visibility("default")))'
+    if is_c:  # a second declaration makes an inline function real
+        return f"extern __typeof__({name}) {name};\n{exported} void *{_ENTRY} = {name};\n"
+    return f'extern "C" {{ {exported} auto {_ENTRY} = +{name}; }}\n'
+
+
+def numbers_in(file: Path) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(rb"(?<![\w.])[1-9][0-9]{0,5}(?![\w.])", file.read_bytes())))
+
+
+def listing(file: str, candidates: list[Prototype]) -> str:
+    if not candidates:
+        return (
+            f"{file} defines no function that takes arrays; name a template as {file}:NAME<float>"
+        )
+    return "\n".join(
+        [f"name one of its functions, as {file}:NAME", *(f"  {one}" for one in candidates)]
+    )
+
+
+def _candidates(program: Program) -> list[Prototype]:
+    own = (
+        one
+        for one in prototypes_in(program.every_function())
+        if Path(one.file) == program.path.resolve()
+    )
+    return sorted(filter(takes_arrays, own), key=str)
+
+
+def takes_arrays(prototype: Prototype) -> bool:
+    types = [one.type for one in prototype.parameters]
+    held = [getattr(one, "target", one) for one in types]
+    types += [field.type for one in held if isinstance(one, Record) for field in one.fields]
+    return sum(isinstance(one, Pointer) for one in types) >= 3
+
+
+def _as_kernel(
+    function: Any,
+    prototype: Prototype,
+    declaration: Declaration,
+    opening: str,
+    numbers: tuple[int, ...],
+) -> Callable[..., None]:
+    typed = TypedFunction(prototype, declaration)
+    _name_the_line_of_a_crash(function)
+    prelude = "\n\n\n".join([opening, *quoted(typed_call), typed.script])
+    return attach(
+        typed.around(function), Provenance(prelude, f"it is {prototype}", numbers=numbers)
+    )
+
+
+def _name_the_line_of_a_crash(function: Any) -> None:
+    source = Path(__file__).with_name("crash_line.c")
+
+    def build(library: Path) -> None:
+        run([*compiler_for(C), "-shared", "-fPIC", str(source), "-o", str(library)], source.parent)
+
+    with suppress(Unavailable):  # a library can be checked with no compiler
+        ctypes.CDLL(str(cached([source.read_bytes()], ".so", build))).watch(function)
