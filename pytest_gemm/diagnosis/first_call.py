@@ -67,7 +67,7 @@ def _wrong_adapter(session: Session, first: Outcome) -> tuple[str, Explanation] 
         return None
     if not other and (verdict := _output_convention(session, first)):
         return verdict
-    for kind, message, declaration, plan in _other_declarations(session.plan):
+    for kind, message, declaration, plan in _other_declarations(session):
         if _is_right_under(session.under(plan), first.sign is Sign.RAISED):
             message = (
                 other.message if other and not session.plan.declaration.transposed else message
@@ -76,7 +76,8 @@ def _wrong_adapter(session: Session, first: Outcome) -> tuple[str, Explanation] 
     if other:
         return "interface", other
     fails_alike = all(one.sign is first.sign or one.sign is Sign.BAD_RESULT for one in on_tiles)
-    return _unusable(session, first) if fails_alike else None
+    verdict = _unusable(session, first)
+    return verdict if verdict and (fails_alike or verdict[1].command) else None
 
 
 def _is_right_under(session: Session, may_need_tiles: bool) -> bool:
@@ -130,7 +131,10 @@ def _output_convention(session: Session, first: Outcome) -> tuple[str, Explanati
     return None
 
 
-def _other_declarations(plan: Plan) -> Iterator[tuple[str, str, str, Plan]]:
+def _other_declarations(session: Session) -> Iterator[tuple[str, str, str, Plan]]:
+    plan = session.plan
+    if any(_is_right_under(session.under(one), False) for *_, one in _habits_with_the_output(plan)):
+        return  # that alone is the fault, which diagnosis will name
     for other in plan.operation.other_conventions():
         if not other.is_adopted:  # those were tried, where there was a reason to
             declared = plan.assigning(other.declaration)

@@ -18,7 +18,7 @@ SPECTRA_BYTES = 32 << 20
 @passes.forward(accuracy="normwise")
 def conv2d(shape: Geometry, images: Array, filters: Array, bias: Array) -> Array:
     """Convolve by the fast Fourier transform. A stride only discards outputs."""
-    padded = pad(images, shape.top, shape.bottom, shape.left, shape.right)
+    padded = pad(images, (shape.top, shape.left), (shape.bottom, shape.right))
     # The product wraps around the edges, but only in outputs past those that are kept.
     size = padded.shape[2], padded.shape[3]
     rows = slice(0, shape.out_h * shape.stride_h, shape.stride_h)

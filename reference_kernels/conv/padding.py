@@ -1,17 +1,18 @@
 """Padding as an explicit copy, for the rungs that want whole windows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from reference_kernels.conv.passes import Array
 
 
-def pad(images: Array, top: int, bottom: int, left: int, right: int) -> Array:
-    """A copy with zeros added on each side. A negative amount crops that side instead."""
-    n, c, h, w = images.shape
-    padded = np.zeros((n, c, top + h + bottom, left + w + right), images.dtype)
-    rows, padded_rows = _kept(h, top, bottom)
-    columns, padded_columns = _kept(w, left, right)
-    padded[:, :, padded_rows, padded_columns] = images[:, :, rows, columns]
+def pad(images: Array, before: Sequence[int], after: Sequence[int]) -> Array:
+    """A copy with zeros added in each direction. A negative amount crops that side instead."""
+    each = list(zip(images.shape[2:], before, after, strict=True))
+    padded = np.zeros((*images.shape[:2], *map(sum, each)), images.dtype)
+    sources, targets = zip(*(_kept(*direction) for direction in each), strict=True)
+    padded[:, :, *targets] = images[:, :, *sources]
     return padded
 
 

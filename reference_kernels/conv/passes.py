@@ -16,6 +16,13 @@ Array = NDArray[Any]
 ForwardRung = Callable[[Geometry, Array, Array, Array], Array]
 GradientRung = Callable[[Geometry, Array, Array], Array]
 F = TypeVar("F", bound=Callable[..., Array])
+DECLARED: dict[str, Any] = {
+    "dtypes": ["f32", "f64"],
+    "arrays": "numpy",
+    "layouts": ["row", "col", "channels_last", "padded", "strided", "reversed", "broadcast"],
+    "paddings": ["symmetric", "asymmetric", "negative"],
+    "accuracy": "componentwise",
+}
 
 
 class Forward(Protocol):
@@ -44,9 +51,9 @@ def forward(**limits: Any) -> Callable[[ForwardRung], Forward]:
             dilation: Pair = 1,
             groups: int = 1,
         ) -> Array:
-            dtype = _common_format(input=input, weight=weight)
+            dtype = common_format(input=input, weight=weight)
             if bias is not None:
-                _common_format(input=input, bias=bias)
+                common_format(input=input, bias=bias)
             bias_size = None if bias is None else bias.shape
             shape = geometry(
                 input.shape, weight.shape, stride, padding, dilation, groups, bias_size=bias_size
@@ -74,7 +81,7 @@ def grad_input(rung: GradientRung) -> Callable[..., Array]:
         dilation: Pair = 1,
         groups: int = 1,
     ) -> Array:
-        dtype = _common_format(weight=weight, grad_output=grad_output)
+        dtype = common_format(weight=weight, grad_output=grad_output)
         settings = stride, padding, dilation, groups
         shape = geometry(input_size, weight.shape, *settings, grad_output_size=grad_output.shape)
         if 0 in shape.input_shape or weight.size == 0:
@@ -96,7 +103,7 @@ def grad_weight(rung: GradientRung) -> Callable[..., Array]:
         dilation: Pair = 1,
         groups: int = 1,
     ) -> Array:
-        dtype = _common_format(input=input, grad_output=grad_output)
+        dtype = common_format(input=input, grad_output=grad_output)
         settings = stride, padding, dilation, groups
         shape = geometry(input.shape, weight_size, *settings, grad_output_size=grad_output.shape)
         if input.size == 0 or grad_output.size == 0:
@@ -107,21 +114,14 @@ def grad_weight(rung: GradientRung) -> Callable[..., Array]:
 
 
 def _publish(function: F, rung: Callable[..., Array], limits: dict[str, Any]) -> F:
-    declare = pytest_gemm.kernel(
-        op=function.__name__,
-        dtypes=["f32", "f64"],
-        arrays="numpy",
-        layouts=["row", "col", "channels_last", "padded", "strided", "reversed", "broadcast"],
-        paddings=["symmetric", "asymmetric", "negative"],
-        **{"accuracy": "componentwise", **limits},
-    )
+    declare = pytest_gemm.kernel(op=function.__name__, **(DECLARED | limits))
     # functools.wraps would also make `inspect.signature` report the rung's own parameters.
     for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
         setattr(function, attribute, getattr(rung, attribute))
     return declare(function)
 
 
-def _common_format(**operands: Array) -> np.dtype[Any]:
+def common_format(**operands: Array) -> np.dtype[Any]:
     for name, operand in operands.items():
         if not isinstance(operand, np.ndarray):
             raise TypeError(f"{name} must be a NumPy array, not {type(operand).__name__}")

@@ -27,7 +27,7 @@ def conv2d(shape: Geometry, images: Array, filters: Array, bias: Array) -> Array
 
     # An odd output size gets one more row or column, to fill the last tile.
     bottom, right = shape.bottom + shape.out_h % 2, shape.right + shape.out_w % 2
-    padded = pad(images, shape.top, bottom, shape.left, right)
+    padded = pad(images, (shape.top, shape.left), (bottom, right))
     tiles = sliding_window_view(padded, (4, 4), axis=(2, 3))[:, :, ::2, ::2]
     down, across = tiles.shape[2:4]
 

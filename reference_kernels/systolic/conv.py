@@ -5,6 +5,7 @@ import numpy as np
 import pytest_gemm
 from reference_kernels.conv.columns import im2col
 from reference_kernels.conv.geometry import Padding, Pair, geometry
+from reference_kernels.conv.layer import layer
 from reference_kernels.systolic import tpu_v2
 from reference_kernels.systolic.figures import simulated_by
 from reference_kernels.systolic.results import Array, Cost, Run
@@ -27,7 +28,8 @@ def run(
     if outputs.size and weight.size:
         filters = weight.reshape(shape.groups, shape.group_filters, -1)
         by_group = np.split(outputs, shape.groups, axis=1)
-        for windows, taps, output in zip(im2col(shape, input), filters, by_group, strict=True):
+        columns = im2col(layer(2, input.shape, weight.shape, *settings), input)
+        for windows, taps, output in zip(columns, filters, by_group, strict=True):
             product = tpu_v2.run(windows.T, taps.T)
             by_pixel = product.c.reshape(shape.n, shape.out_h, shape.out_w, -1)
             output[...] = by_pixel.transpose(0, 3, 1, 2)

@@ -39,7 +39,7 @@ def test_forms_of_padding(padding, sides, output):
         ({"stride": (1, 0)}, "stride must be at least 1"),
         ({"stride": (1, 1, 1)}, "stride takes one value or a pair"),
         ({"stride": 1.5}, "stride takes integers"),
-        ({"padding": "same"}, "padding takes integers"),
+        ({"padding": "full"}, "padding takes integers"),
         ({"dilation": 4}, "spans 9 pixels in height"),
         ({"padding": (0, -4)}, "spans 2 pixels in width"),
         ({"bias_size": (5,)}, r"bias has shape \(5,\)"),

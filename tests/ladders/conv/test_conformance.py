@@ -19,6 +19,26 @@ def test_reference_kernels_pass(name):
     assert report.passed, report
 
 
+@pytest.mark.parametrize("rung", ["direct", "im2col"])
+@pytest.mark.parametrize(
+    ("name", "connections"),
+    [
+        ("conv1d", False),
+        ("conv3d_grad_input", False),
+        ("conv3d_grad_weight", False),
+        ("conv_transpose2d", False),
+        ("conv2d", True),
+        ("conv2d_grad_input", True),
+        ("conv2d_grad_weight", True),
+    ],
+)
+def test_every_rank_and_sparse_connections(rung, name, connections):
+    pytest.importorskip("numba")
+    target, keys = f"reference_kernels.conv.{rung}:{name}", {"connections": connections}
+    report = pytest_gemm.check(target, level="quick", budget=NO_BUDGET, dtypes="f32", **keys)
+    assert report.passed, report
+
+
 @pytest.mark.parametrize(
     "name",
     [

@@ -1,0 +1,93 @@
+"""torch modules, with and without weights of their own."""
+
+import pytest
+
+from pytest_gemm import UsageError, check
+from tests.diagnosis.running import PATIENT, run_script
+
+pytest.importorskip("torch")
+
+MODULES = """
+import torch
+from torch import nn
+
+class Product(nn.Module):
+    def forward(self, A, B):
+        return A @ B
+
+class Dense(nn.Module):
+    def __init__(self, in_features, out_features):
+        super().__init__()
+        self.w = nn.Parameter(torch.zeros(in_features, out_features))
+        self.shift = nn.Parameter(torch.zeros(out_features))
+
+    def forward(self, x):
+        return x @ self.w + self.shift
+
+class Ragged(Dense):
+    def forward(self, x):
+        kept = x.shape[1] // 8 * 8 or x.shape[1]
+        return x[:, :kept] @ self.w[:kept] + self.shift
+
+class Depthwise(nn.Module):
+    def __init__(self, channels: int, kernel_size: int, stride: int = 1):
+        super().__init__()
+        self.conv = nn.Conv2d(channels, channels, (kernel_size, 1), stride, 1, groups=channels)
+
+    def forward(self, x):
+        return self.conv(x)
+
+class Forgetful(nn.Module):
+    def __init__(self, in_channels, out_channels, kernel_size, stride=1, dilation=1):
+        super().__init__()
+        self.up = nn.ConvTranspose1d(in_channels, out_channels, kernel_size, stride)
+
+    def forward(self, x):
+        return self.up(x)
+
+class Two(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(4, 5), nn.Linear(5, 6))
+
+class Scaled(nn.Linear):
+    def __init__(self, in_features, out_features, temperature):
+        super().__init__(in_features, out_features)
+
+built = nn.Linear(12, 20)
+"""
+
+
+@pytest.fixture
+def target(tmp_path):
+    (tmp_path / "layers_under_test.py").write_text(MODULES)
+    return lambda name: f"{tmp_path / 'layers_under_test.py'}:{name}"
+
+
+@pytest.mark.parametrize("name", ["Product", "Dense", "Depthwise", "built"])
+def test_a_right_module_passes(target, name):
+    report = check(target(name), **PATIENT)
+    assert report.passed, report
+    assert report.cases["run"] > 250
+
+
+def test_torchs_own_layer_with_its_gradients():
+    assert check("torch.nn:Conv1d", gradients=True, shapes="g2ic4iw9oc6kw3sw2pw1", **PATIENT).passed
+
+
+def test_a_fault_has_a_script_that_builds_the_module(target, tmp_path):
+    finding = check(target("Ragged"), **PATIENT).findings[0]
+    assert finding.message == "the last K % 8 terms are dropped"
+    assert "pytest_gemm" not in finding.script
+    assert "AssertionError" in run_script(finding.script, tmp_path).stderr
+
+
+def test_a_parameter_that_the_constructor_ignores_is_a_fault(target):
+    assert "dilation" in check(target("Forgetful"), **PATIENT).findings[0].case
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("Two", "more than one product"), ("Scaled", "'temperature'")]
+)
+def test_what_cannot_be_built_says_why(target, name, message):
+    with pytest.raises(UsageError, match=message):
+        check(target(name), **PATIENT)
