@@ -12,7 +12,6 @@ from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.formats import Array
 
 RELU = "relu"
-_ERFC = np.vectorize(math.erfc, [float])
 _STEP = 2.0**-22  # of a central difference
 _STEEPEST = 1.13  # of GELU in any form, and of SiLU
 
@@ -28,6 +27,14 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
+def _gelu(x: Array) -> Array:
+    """NumPy has no erfc, so the slow one is kept for the sums at which it matters."""
+    gate, bends = (x > 0) * 1.0, (np.abs(x) < 9) & (x != 0)
+    arguments = (x[bends] / -math.sqrt(2)).tolist()
+    gate[bends] = np.fromiter(map(math.erfc, arguments), float, len(arguments)) / 2
+    return np.asarray(x * gate)
+
+
 def _gelu_tanh(x: Array) -> Array:
     """½(1 + tanh y) is the sigmoid of 2y, which keeps its bits in the lower tail."""
     return np.asarray(x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)))
@@ -35,7 +42,7 @@ def _gelu_tanh(x: Array) -> Array:
 
 ACTIVATIONS = {
     RELU: Activation(lambda x: np.maximum(x, 0), 1),
-    "gelu": Activation(lambda x: x * _ERFC(-x / math.sqrt(2)) / 2, _STEEPEST, False, "gelu_tanh"),
+    "gelu": Activation(_gelu, _STEEPEST, False, "gelu_tanh"),
     "gelu_tanh": Activation(_gelu_tanh, _STEEPEST, False, "gelu"),
     "gelu_sigmoid": Activation(lambda x: x * _sigmoid(1.702 * x), _STEEPEST),
     "silu": Activation(lambda x: x * _sigmoid(x), _STEEPEST),

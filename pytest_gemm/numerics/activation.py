@@ -66,9 +66,10 @@ def activated(problem: Problem, output: Format, sums: Expectation) -> Expectatio
         )
     elif few := _few_sums(problem, sums):
         table, places = few
-        value, slack = (
-            one[places] for one in _through(curve, arithmetic, output, table, sums.slack)
-        )
+        # The slack is many times what this rounding loses.
+        held_in = np.float32 if max(output.bits, arithmetic.accumulate.bits) <= 24 else np.float64
+        tables = _through(curve, arithmetic, output, table, sums.slack)
+        value, slack = (one.astype(held_in).take(places) for one in tables)
     else:
         value, slack = _through(curve, arithmetic, output, widened(sums.value), sums.slack)
         scale = np.maximum(scale, 1) if scale is not None and curve.slope is None else scale
@@ -104,7 +105,7 @@ def _few_sums(problem: Problem, sums: Expectation) -> tuple[Array, Array] | None
         return None
     counts = sums.value / unit
     places = counts.astype(np.intp)
-    if not np.array_equal(places, counts):
+    if not (sums.is_plain or np.array_equal(places, counts)):
         return None
     places -= int(lowest)
     return np.arange(int(lowest), int(highest) + 1) * unit, places

@@ -29,7 +29,7 @@ class Expectation:
         """A mask of the wrong elements. It is written so that NaN fails."""
         if self.is_plain:
             return np.asarray(result != self.value)
-        got = widened(result)
+        got = self._comparable(result)
         if self.modulus_bits:
             return np.asarray((got - self.value) << (64 - self.modulus_bits) != 0)
         with np.errstate(invalid="ignore", over="ignore"):
@@ -39,8 +39,11 @@ class Expectation:
             right = np.where(self.non_finite, lost, right | (lost & self.maybe_non_finite))
         return np.asarray(~(right | self.unjudged))
 
+    def _comparable(self, result: Array) -> Array:
+        return result if result.dtype == self.value.dtype == np.float32 else widened(result)
+
     def error(self, result: Array) -> Array:
-        difference = widened(result) - self.value
+        difference = self._comparable(result) - self.value
         if np.iscomplexobj(difference):
             return np.asarray(np.maximum(np.abs(difference.real), np.abs(difference.imag)))
         return np.asarray(np.abs(difference))

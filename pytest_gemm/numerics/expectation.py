@@ -14,6 +14,7 @@ from pytest_gemm.numerics.oracle import Checksum, count_product, whole_product
 from pytest_gemm.numerics.problem import Problem
 from pytest_gemm.numerics.rounding import magnitude
 
+_SHORT_SCALARS = frozenset((0, 1, 2, 3))
 _LEAST_FOR_A_CHECKSUM = 2**18  # multiply-adds
 
 
@@ -76,6 +77,9 @@ def _finite(problem: Problem, output: Format) -> Expectation:
         if is_wide or _rounds_simply(problem, output, value):
             value = value if is_wide else value.astype(output.dtype).astype(np.float32)
             return Expectation(value, NO_SLACK, NOWHERE, NOWHERE, NOWHERE, is_plain=True)
+    if is_exact and output.bits >= 24 and _SHORT_SCALARS.issuperset((case.alpha, case.beta)):
+        total = _short_total(problem, output)
+        return Expectation(total, NO_SLACK, NOWHERE, NOWHERE, NOWHERE, is_plain=True)
     parts = parts_of(problem)
     allowed = allowance_for(problem, output, parts)
     unjudged = np.asarray(allowed.unjudged)
@@ -83,6 +87,18 @@ def _finite(problem: Problem, output: Format) -> Expectation:
         allowed.value, allowed.slack, NOWHERE, NOWHERE, unjudged, allowed.scale
     )
     return _with_overflow(problem, output, expectation, parts.size)
+
+
+def _short_total(problem: Problem, output: Format) -> Array:
+    """Whole data leaves room for the scalars and addends, so the output's own format is exact."""
+    case, total = problem.case, problem.whole_product().astype(output.dtype, copy=False)
+    if case.alpha != 1:
+        total *= case.alpha.real
+    if case.beta:
+        total += case.beta.real * problem.operands[OUTPUT].astype(output.dtype, copy=False)
+    for extra in problem.added_extras(problem.operands):
+        total += extra.astype(output.dtype)
+    return total
 
 
 def _rounds_simply(problem: Problem, output: Format, value: Array) -> bool:

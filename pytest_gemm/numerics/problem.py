@@ -129,7 +129,7 @@ def from_terms(draw: Draw, terms: Terms) -> Problem:
     operation, case, formats = draw.operation, draw.case, draw.arithmetic.formats
     shapes, units = operation.operand_shapes(case.shape), (1.0, 1.0)
     if draw.arithmetic.activation and case.data not in SIZED:
-        terms, units = activated.made_visible(draw, terms)
+        terms, units = activated.made_visible(draw, terms, FAMILIES[case.data].is_whole)
     unit = units[0] * units[1]
     drawn = dict(zip(FACTORS, draw.factoring.to_operands(terms.anchor, terms.partner), strict=True))
 

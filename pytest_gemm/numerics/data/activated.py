@@ -55,7 +55,7 @@ def _sum_of(variant: int) -> tuple[float, int]:
     return (-1) ** is_negative * (1 + step / _STEPS), min(exponent + _LOWEST, 1000)
 
 
-def made_visible(draw: Draw, terms: Terms) -> tuple[Terms, tuple[float, float]]:
+def made_visible(draw: Draw, terms: Terms, is_whole: bool) -> tuple[Terms, tuple[float, float]]:
     """The same terms times ± a power of two, and the part of it in each factor.
 
     Sums come down to where a curve still bends. On even draws the last one, which may be the only
@@ -72,7 +72,7 @@ def made_visible(draw: Draw, terms: Terms) -> tuple[Terms, tuple[float, float]]:
     if not (draw.arithmetic.is_curved and _LARGEST_SUM < largest < np.inf):
         return terms, (1, 1)
     wanted, low = ceil(log2(largest / _LARGEST_SUM)), draw.arithmetic.operand_exponents[0]
-    least = [_least_exponent(one) for one in (terms.anchor, terms.partner)]
+    least = [0 if is_whole else _least_exponent(one) for one in (terms.anchor, terms.partner)]
     wanted = min(wanted, max(sum(least) - draw.arithmetic.product_exponents[0], 0))
     of_anchor = min(wanted, max(least[0] - low, 0))
     of_partner = min(wanted - of_anchor, max(least[1] - low, 0))
