@@ -1,4 +1,4 @@
-"""Every way to ask a library for a product gives it: Fortran beside CBLAS, and the conjugates."""
+"""Every way to ask a library for a product gives it: interfaces, conjugates, configurations."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -40,7 +40,7 @@ def _through_a_second_interface(plan: Plan) -> Iterator[Case]:
 def test_other_interfaces(plan: Plan) -> Iterator[Case]:
     """A library's second interface gets the same shapes, orders, scalars and probes right."""
     for route in plan.dialect.routes:
-        if not route.conjugated:
+        if not (route.conjugated or route.is_a_configuration):
             yield from (case.but(route=route.name) for case in _through_a_second_interface(plan))
 
 
@@ -58,3 +58,16 @@ def test_conjugate_transposes(plan: Plan) -> Iterator[Case]:
             ):
                 yield case.but(route=route.name)
                 yield _scaled_and_padded(plan, case).but(route=route.name)
+
+
+@required
+def test_every_configuration(plan: Plan) -> Iterator[Case]:
+    """Each configuration that an autotuner may choose is right, on ragged and on round sizes.
+
+    Triton compiles again for a size of 1 and for a multiple of 16. These shapes keep to two such
+    classes, whatever their number.
+    """
+    for route in plan.dialect.routes:
+        if route.is_a_configuration:
+            for shape in plan.shapes("configurations"):
+                yield plan.case(shape, route=route.name).with_all(placement="inside")

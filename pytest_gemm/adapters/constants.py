@@ -69,7 +69,8 @@ def _held_by_function(function: FunctionType) -> Iterator[object]:
         if cell != type(cell)():
             yield cell.cell_contents
     for value in _named_in(function.__code__, function.__globals__):
-        if not callable(value) or _package(value) == _package(function):
+        # A Triton autotuner belongs to the package of its `base_fn`.
+        if not callable(value) or _package(getattr(value, "base_fn", value)) == _package(function):
             yield value
 
 

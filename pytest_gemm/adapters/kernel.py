@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -12,7 +13,6 @@ from pytest_gemm.adapters.autodiff import DIFFERENTIATING, has_its_own_backward
 from pytest_gemm.adapters.binding import Binding, bind
 from pytest_gemm.adapters.constants import constants_among, reached_from
 from pytest_gemm.adapters.guesses import other_args
-from pytest_gemm.adapters.loading import load
 from pytest_gemm.adapters.modules import as_function
 from pytest_gemm.adapters.provenance import Route, provenance_of
 from pytest_gemm.adapters.signatures import Parameter, implied_keys, parameters_of
@@ -25,7 +25,7 @@ from pytest_gemm.ops import recognise
 from pytest_gemm.ops.operation import Operation
 
 # These shape a CUDA kernel's launch, so the kernel has to be told of them too.
-_LAUNCH_KEYS = ("args", "layouts", "overread")
+_LAUNCH_KEYS = ("args", "layouts", "overread", "flags")
 
 
 class Dialect(NamedTuple):
@@ -60,16 +60,26 @@ class Description:
     wrapping: str | None = None  # Python text that makes `kernel` of what its name imports
 
 
+# Makes a call, given its arguments by role, with whatever a device needs around it.
+Setting = Callable[[Callable[[], Any], Mapping[str, Any]], Any]
+
+
 @dataclass(frozen=True)
 class Kernel:
     function: Callable[..., Any]
     description: Description
+    settings: tuple[Setting, ...] = ()  # the innermost first
+
+    def call(self, binding: Binding, values: Mapping[str, Any]) -> Any:
+        call: Callable[[], Any] = partial(binding.call, self.function, values)
+        for setting in self.settings:
+            call = partial(setting, call, values)
+        return call()
 
 
-def open_kernel(target: Target, device: str | None = None) -> Kernel:
-    """Import a target into this process. Raises `UsageError` or `Unavailable`."""
-    function, overrides = load(target), dict(target.keys)
-    function, launch_keys = as_function(function), {}
+def as_kernel(function: Callable[..., Any], target: Target, device: str | None = None) -> Kernel:
+    """Of what a target names. Raises `UsageError` or `Unavailable`."""
+    function, overrides, launch_keys = as_function(function), dict(target.keys), {}
     if hasattr(function, "declaring"):
         launch_keys = {key: overrides.pop(key) for key in _LAUNCH_KEYS if key in overrides}
         function = function.declaring(**launch_keys)
@@ -108,7 +118,7 @@ def _dialects(
 ) -> list[Dialect]:
     """Those that this machine can provide, most likely first."""
     if device == "emulated" and declaration.device != "emulated":
-        raise Unavailable("only a kernel from cuda_kernel() runs on device emulated")
+        raise Unavailable("only CUDA and Triton kernels run on device emulated")
     names = [declaration.arrays] if declaration.arrays else _likely_arrays(parameters, device)
     if declaration.gradients:
         names = [name for name in names if name in DIFFERENTIATING] or names

@@ -17,6 +17,7 @@ class Route(NamedTuple):
 
     name: str
     conjugated: tuple[str, ...] = ()  # the operands that it conjugates, and so must transpose
+    is_a_configuration: bool = False  # of an autotuner
 
 
 @dataclass(frozen=True)

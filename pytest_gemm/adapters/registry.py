@@ -40,6 +40,12 @@ def is_source(place: str, directory: str | Path) -> bool:
     )
 
 
+def is_cuda_source(target: Target) -> bool:
+    place = split_spec(target.spec)[0]
+    is_named = target.function is None and target.pickled is None
+    return is_named and place.endswith((".cu", ".cuh")) and is_source(place, target.directory)
+
+
 def _is_a_package(place: str, directory: str | Path) -> bool:
     top = place.partition(".")[0]
     return Path(directory, top).is_dir() or bool(PathFinder.find_spec(top))

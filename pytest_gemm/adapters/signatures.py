@@ -72,9 +72,13 @@ def _undeclared(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _of_python(function: Callable[..., Any]) -> list[Parameter] | None:
     try:
-        every = signature_of(function).parameters.values()
+        return parameters_in(signature_of(function))
     except (TypeError, ValueError):
         return None
+
+
+def parameters_in(signature: inspect.Signature) -> list[Parameter] | None:
+    every = signature.parameters.values()
     named = [
         Parameter(
             one.name,

@@ -24,6 +24,13 @@ def why_absent() -> str | None:
     return None if count else "no GPU was found"
 
 
+def capability() -> str:
+    """As in `90`."""
+    import cupy
+
+    return str(cupy.cuda.Device().compute_capability)
+
+
 def holds(value: object) -> bool:
     """Whether this is a CuPy array, told without importing CuPy."""
     return any(base.__module__.partition(".")[0] == "cupy" for base in type(value).__mro__)
@@ -33,13 +40,13 @@ class Gpu:
     name = "cuda"
     arrays = "cupy"
 
-    def __init__(self, prototype: Prototype) -> None:
+    def __init__(self, prototype: Prototype, flags: Sequence[str] = ()) -> None:
         if reason := why_absent():
             raise Unavailable(reason)
         import cupy
 
         # CuPy's own compilation flushes subnormals, and its cache misses changes to headers.
-        architecture = f"sm_{cupy.cuda.Device().compute_capability}"
+        architecture = f"sm_{capability()}"
         compiled = compile_for_gpu(prototype.path, prototype.name, architecture)
         cubin = cached([compiled.cubin], ".cubin", lambda path: path.write_bytes(compiled.cubin))
         self._cupy = cupy
@@ -56,11 +63,12 @@ class Gpu:
 
     def run(self, launch: Launch) -> None:
         """Queues the launch on the current stream, as CuPy's own functions do."""
-        if launch.shared_bytes:  # more than 48 KiB has to be asked for
-            self._function.max_dynamic_shared_size_bytes = launch.shared_bytes
+        grid, block, shared_bytes = launch.configuration
+        if shared_bytes:  # more than 48 KiB has to be asked for
+            self._function.max_dynamic_shared_size_bytes = shared_bytes
         # CuPy passes a NumPy scalar, or a struct in an array of one, as its bytes.
         arguments = tuple(
             value if value.dtype.names else value.view(f"u{value.itemsize}")[0]
             for value in launch.arguments
         )
-        self._function(launch.grid, launch.block, arguments, shared_mem=launch.shared_bytes)
+        self._function(grid, block, arguments, shared_mem=shared_bytes)

@@ -12,6 +12,7 @@ from pytest_gemm.adapters.annotations import signature_of
 from pytest_gemm.cuda import gpu
 from pytest_gemm.cuda.emulator.device import Emulator
 from pytest_gemm.cuda.emulator.records import Traffic
+from pytest_gemm.cuda.emulator.watch import counting
 from pytest_gemm.cuda.gemm_host import GemmHost
 from pytest_gemm.cuda.launch import Device, Extent, Launcher, Plan
 from pytest_gemm.cuda.prototype import Prototype, read_prototype
@@ -80,9 +81,9 @@ class CudaKernel:
         )
         device: Device
         if name == "cuda":
-            device = gpu.Gpu(prototype)
+            device = gpu.Gpu(prototype, parse_declaration(keys).flags)
         elif name == "emulated":
-            device = Emulator(prototype, parse_declaration(keys).overread)
+            device = Emulator(prototype, parse_declaration(keys))
         elif name == "cpu":
             raise Unavailable(f"{self.__name__} is a CUDA kernel: it runs on cuda or emulated")
         else:
@@ -92,10 +93,10 @@ class CudaKernel:
 
     def count(self, *args: Any, **kwargs: Any) -> Traffic:
         """Emulates one call, and returns its memory traffic in place of its result."""
-        prototype, host, keys = self._bind()
-        emulator = Emulator(prototype, parse_declaration(keys).overread, counting=True)
-        DeviceKernel(host, Launcher(prototype, self.plan, emulator))(*args, **kwargs)
-        return emulator.traffic
+        emulated = self.on_device("emulated")
+        with counting() as counts:
+            emulated(*args, **kwargs)
+        return counts.traffic
 
     def _bind(self) -> tuple[Prototype, Host, dict[str, Any]]:
         prototype = read_prototype(self.path, self.__name__)
@@ -128,7 +129,7 @@ class DeviceKernel:
             args, kwargs = (), bound.arguments
         host, device = partial(self._host, self._launcher, *args, **kwargs), self._launcher.device
         if isinstance(device, Emulator):
-            return device.call(host, [*args, *kwargs.values()])
+            return device.watch.call(host, [*args, *kwargs.values()])
         return host()
 
 

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -21,6 +21,16 @@ MAX_THREADS = 1024
 MAX_STATIC_SHARED = 48 * 1024
 MAX_SHARED = 227 * 1024  # a block's most on sm_90; older devices have less
 
+# The GPU that launchers are told of: sm_89's instructions, with sm_80's shared memory. It has few
+# multiprocessors, so that a persistent kernel goes round its loop at small sizes.
+CAPABILITY, MULTIPROCESSORS, SHARED_PER_BLOCK = 89, 16, 163 * 1024
+
+
+class Configuration(NamedTuple):
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -30,12 +40,23 @@ class Plan:
     block: Extent | Callable[..., Extent]
     shared_bytes: int | Callable[..., int]
 
+    def configuration(self, sizes: Sequence[Any] = ()) -> Configuration | None:
+        """None for an empty grid. Raises ValueError past CUDA's limits."""
+        grid = _dim3("grid", _planned(self.grid, sizes), MAX_GRID)
+        if 0 in grid:
+            return None
+        block = _dim3("block", _planned(self.block, sizes), MAX_BLOCK)
+        if not 1 <= math.prod(block) <= MAX_THREADS:
+            raise ValueError(f"a block has 1 to {MAX_THREADS} threads, and {block} does not")
+        shared_bytes = operator.index(_planned(self.shared_bytes, sizes))
+        if not 0 <= shared_bytes <= MAX_SHARED:
+            raise ValueError(f"shared_bytes is {shared_bytes}; a block has 0 to {MAX_SHARED}")
+        return Configuration(grid, block, shared_bytes)
+
 
 @dataclass(frozen=True)
 class Launch:
-    grid: Dim3
-    block: Dim3
-    shared_bytes: int
+    configuration: Configuration
     arguments: list[NDArray[Any]]  # one element each, laid out as the kernel takes it
     arrays: list[tuple[Parameter, Array]]
 
@@ -72,18 +93,11 @@ class Launcher:
         if missing := [leaf.name for leaf in leaves if leaf.name not in arguments]:
             raise ValueError(f"{self.prototype.name} was given no value for {', '.join(missing)}")
         packed = [self._pack(parameter, arguments) for parameter in self.prototype.parameters]
-        grid = _dim3("grid", _planned(self.plan.grid, sizes), MAX_GRID)
-        if 0 in grid:
+        if not (configuration := self.plan.configuration(sizes)):
             return
-        block = _dim3("block", _planned(self.plan.block, sizes), MAX_BLOCK)
-        if not 1 <= math.prod(block) <= MAX_THREADS:
-            raise ValueError(f"a block has 1 to {MAX_THREADS} threads, and {block} does not")
-        shared_bytes = operator.index(_planned(self.plan.shared_bytes, sizes))
-        if not 0 <= shared_bytes <= MAX_SHARED:
-            raise ValueError(f"shared_bytes is {shared_bytes}; a block has 0 to {MAX_SHARED}")
         pointers = [(leaf, arguments[leaf.name]) for leaf in leaves if leaf.pointer]
         arrays = [(leaf, array) for leaf, array in pointers if array is not None]
-        self.device.run(Launch(grid, block, shared_bytes, packed, arrays))
+        self.device.run(Launch(configuration, packed, arrays))
 
     def _pack(self, parameter: Parameter, arguments: Mapping[str, Any]) -> NDArray[Any]:
         values = tuple(
@@ -111,7 +125,7 @@ def _number(parameter: Parameter, value: Any) -> Any:
     return value
 
 
-def _planned(part: Any, sizes: Sequence[int]) -> Any:
+def _planned(part: Any, sizes: Sequence[Any]) -> Any:
     return part(*sizes) if callable(part) else part
 
 

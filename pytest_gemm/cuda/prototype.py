@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pytest_gemm.cuda.c_types import TYPE_NAMES
+from pytest_gemm.cuda.formulas import evaluate
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import dtype_named
 
@@ -57,6 +59,7 @@ class Prototype:
     path: Path
     name: str
     parameters: tuple[Parameter, ...]
+    most_threads: int | None = None  # where its `__launch_bounds__` can be read
 
     @property
     def leaves(self) -> list[Parameter]:
@@ -66,21 +69,42 @@ class Prototype:
 
 def read_prototype(path: Path, name: str) -> Prototype:
     """The prototype of the kernel `name`, which may be `scope::kernel<arguments>`."""
-    source = _ATTRIBUTE.sub("", "\n".join(_sources(path, seen=set())))
+    written = "\n".join(_sources(path, seen=set()))
+    source, kernel = _find(written, path, name)
+    arguments = name.partition("<")[2]
+    bound = _template_arguments(kernel, _split(arguments.strip().removesuffix(">")))
+    parameters = tuple(map(_Types(source, bound).parameter, _split(kernel["parameters"][1:-1])))
+    return Prototype(path, name, parameters, _launch_bound(written, kernel["name"], bound))
+
+
+def parameter_names(path: Path, name: str) -> list[str]:
+    source = "\n".join(_sources(path, seen=set()))
+    declarations = _split(_find(source, path, name)[1]["parameters"][1:-1])
+    return [re.findall(r"\w+", re.split(r"[=\[]", one)[0])[-1] for one in declarations]
+
+
+def _launch_bound(source: str, name: str, bound: Mapping[str, str]) -> int | None:
+    found = re.search(rf"__launch_bounds__\s*({_PARENTHESES})[\w\s]*?\b{name}\s*\(", source)
+    numbers = re.findall(r"\b(\w+)(?:\s*=\s*|[ \t]+)(\d+)\s*(?:[,;]|$)", source, re.MULTILINE)
+    named = {one.lower(): int(x) for one, x in [*numbers, *bound.items()] if x.isdecimal()}
+    with suppress(ValueError):
+        return int(evaluate(found[1][1:-1], named)[0]) if found else None
+    return None
+
+
+def _find(written: str, path: Path, name: str) -> tuple[str, re.Match[str]]:
+    """The source without attributes, and the kernel in it."""
+    source = _ATTRIBUTE.sub("", written)
     kernels = list(_KERNEL.finditer(source))
     if not kernels:
         raise UsageError(f"{path} defines no __global__ function")
-    qualified, _, arguments = name.partition("<")
-    plain = qualified.rpartition("::")[2].strip()
+    plain = name.partition("<")[0].rpartition("::")[2].strip()
     matches = [kernel for kernel in kernels if kernel["name"] == plain]
     if not matches:
         raise unknown(f"kernel in {path.name}:", plain, [kernel["name"] for kernel in kernels])
     if len({"".join(match["parameters"].split()) for match in matches}) > 1:
         raise UsageError(f"{path} defines {plain} more than once, with different parameters")
-    bound = _template_arguments(matches[0], _split(arguments.strip().removesuffix(">")))
-    types = _Types(source, bound)
-    parameters = tuple(map(types.parameter, _split(matches[0]["parameters"][1:-1])))
-    return Prototype(path, name, parameters)
+    return source, matches[0]
 
 
 def _sources(path: Path, seen: set[Path]) -> Iterator[str]:
@@ -159,7 +183,10 @@ class _Types:
             (spelling,) = self._aliases[name]
 
     def _fields(self, struct: str) -> Iterator[Parameter]:
-        body = re.search(rf"\bstruct\s+{re.escape(struct)}\s*\{{([^{{}}]*)\}}", self._source)
+        name, members = re.escape(struct), r"\{([^{}]*)\}"
+        body = re.search(rf"\bstruct\s+{name}\s*{members}", self._source) or re.search(
+            rf"\btypedef\s+struct\s*\w*\s*{members}\s*{name}\s*;", self._source
+        )
         for member in body[1].split(";") if body else []:
             if member.strip():
                 first, *others = _split(member)

@@ -20,12 +20,14 @@ import numpy as np
 from pytest_gemm.adapters import arrays
 from pytest_gemm.adapters.absence import absence_behind
 from pytest_gemm.adapters.arrays.interface import View
-from pytest_gemm.adapters.kernel import Description, Kernel, open_kernel
+from pytest_gemm.adapters.kernel import Description, Kernel
 from pytest_gemm.engine import float_modes
 from pytest_gemm.engine.call import Answer, Call
+from pytest_gemm.adapters.compiling import compilations
+from pytest_gemm.engine.opening import open_kernel
 from pytest_gemm.engine.slot import Slot
 from pytest_gemm.model.case import FIRST, OUTPUT
-from pytest_gemm.model.errors import Inexpressible, KernelFault, Unavailable, UsageError
+from pytest_gemm.model.errors import Inexpressible, KernelFault, Unavailable, Unsupported, UsageError
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.settings import Target
 from pytest_gemm.model.symptom import EXIT, Sign, Symptom
@@ -84,7 +86,13 @@ class Caller:
             if started > deadline and index >= request.fewest:
                 yield None
                 return
-            yield self._call(call)._replace(seconds=time.monotonic() - started)
+            started -= compilations.seconds
+            try:
+                answer = self._call(call)
+            except Unsupported as error:
+                yield error
+                return
+            yield answer._replace(seconds=time.monotonic() - compilations.seconds - started)
 
     def _open(self, request: Open) -> Description | Exception | Symptom:
         sys.path[:] = request.path
@@ -121,6 +129,8 @@ class Caller:
             return self._result(call, memories, views)
         except Inexpressible as reason:
             return Answer(symptom=Symptom(Sign.INEXPRESSIBLE, str(reason)))
+        except Unsupported:
+            raise
         except _Unusable as reason:
             return Answer(symptom=Symptom(Sign.BAD_RESULT, str(reason)))
         except KernelFault as fault:
@@ -142,10 +152,10 @@ class Caller:
         arguments = self._arguments(call, uploaded, views)
         _spoil_free_memory(call)
         if call.threads == 1:
-            returned = binding.call(self._kernel.function, arguments)
+            returned = self._kernel.call(binding, arguments)
         else:
             with self._rivals(call, memories, views):
-                returned = binding.call(self._kernel.function, arguments)
+                returned = self._kernel.call(binding, arguments)
         for role, memory in memories.items():
             library.download(uploaded[role], memory)
 
@@ -193,7 +203,7 @@ class Caller:
             ready.wait()
             while not done.is_set():
                 with suppress(Exception):
-                    call.binding.call(self._kernel.function, values)
+                    self._kernel.call(call.binding, values)
 
         threads = []
         for _ in range(call.threads - 1):

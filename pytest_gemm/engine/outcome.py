@@ -141,7 +141,8 @@ def judge(plan: Plan, problem: Problem, answer: Answer) -> Outcome:
 
 def _refuses(plan: Plan, case: Case, symptom: Symptom) -> bool:
     if symptom.sign is Sign.INEXPRESSIBLE:
-        return bool(plan.unusual_roles(case)) or plan.operation.is_empty(case.shape)
+        is_tuned = any(one.is_a_configuration for one in plan.dialect.routes) and case.route
+        return bool(is_tuned or plan.unusual_roles(case)) or plan.operation.is_empty(case.shape)
     return symptom.sign is Sign.RAISED and plan.may_refuse(case)
 
 

@@ -10,6 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from pytest_gemm.adapters.compiling import compilations
 from pytest_gemm.engine.call import Answer
 from pytest_gemm.engine.caller import Caller, Open, quietly
 from pytest_gemm.engine.channel import Channel
@@ -29,6 +30,7 @@ def serve(socket: int, outgoing: int, incoming: int, lifeline: int) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
     channel, caller = Channel(socket, outgoing, incoming), Caller(protected=True)
+    compilations.tell = channel.send
     process, most_memory = os.getpid(), total_memory() / 3
     try:
         while True:

@@ -4,6 +4,7 @@ import sys
 from collections import deque
 from typing import Any
 
+from pytest_gemm.adapters.compiling import Compiling
 from pytest_gemm.adapters.kernel import Description
 from pytest_gemm.engine.call import Answer, Call
 from pytest_gemm.engine.caller import Batch, Caller, Open, quietly
@@ -13,6 +14,7 @@ from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.model.symptom import KILL, Symptom
 
 FIRST_CALL_FACTOR = 10  # an import or a first call may compile
+_LONGEST_BUILD = 900.0  # seconds, for a compiler that says when it starts
 
 
 class ImportFailed(Exception):
@@ -82,7 +84,7 @@ class Worker:
         is_first = form not in self._compiled
         self._compiled.add(form)
         timeout = self.first_call_timeout if is_first else self._settings.timeout
-        answer: Answer | Symptom | Exception | None = self._process.receive(timeout)
+        answer: Answer | Symptom | Exception | None = self._next_from(self._process, timeout)
 
         if isinstance(answer, Exception):
             raise answer
@@ -111,11 +113,17 @@ class Worker:
         if process:
             process.close(is_busy=bool(self._waiting))
 
+    def _next_from(self, process: Process | _InProcess, timeout: float) -> Any:
+        answer = process.receive(timeout)
+        while isinstance(answer, Compiling):
+            answer = process.receive(timeout if answer.is_over else max(timeout, _LONGEST_BUILD))
+        return answer
+
     def _start(self) -> Process | _InProcess:
         process = _InProcess() if self._settings.in_process else Process.take()
         try:
             process.send(Open(self.target, self._settings.device, list(sys.path)))
-            answer = process.receive(self._settings.timeout * FIRST_CALL_FACTOR)
+            answer = self._next_from(process, self._settings.timeout * FIRST_CALL_FACTOR)
             if not isinstance(answer, Description):
                 raise answer if isinstance(answer, Exception) else ImportFailed(answer)
         except BaseException:

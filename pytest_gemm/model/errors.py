@@ -22,6 +22,10 @@ class Unbound(UsageError):
         return f"{self.cause}; {self.advice}"
 
 
+class Unsupported(UsageError):
+    """A kernel does what the emulator cannot. That allows neither a finding nor a pass."""
+
+
 class Unavailable(RuntimeError):
     """A kernel cannot run here, because its device or an optional dependency is absent."""
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from pytest_gemm.model.errors import MachineError, OracleError, UsageError
+from pytest_gemm.model.errors import MachineError, OracleError, Unsupported, UsageError
 
 
 @contextmanager
@@ -19,11 +19,13 @@ def usage_errors() -> Iterator[None]:
 
 @contextmanager
 def ending_the_run(session: pytest.Session | None = None) -> Iterator[None]:
-    """Exit code 3, for trouble that is not the kernel's fault and that allows no verdict."""
+    """Exit code 3, or 4 at a limit of the emulator, for trouble that allows no verdict."""
     try:
         yield
-    except (OracleError, MachineError) as error:
+    except (OracleError, MachineError, Unsupported) as error:
         if session and hasattr(session.config, "workerinput"):
             session.shouldstop = str(error)  # xdist takes an exit inside a test for a crash
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        pytest.exit(str(error), pytest.ExitCode.INTERNAL_ERROR)
+        codes = pytest.ExitCode
+        is_usage = isinstance(error, Unsupported)
+        pytest.exit(str(error), codes.USAGE_ERROR if is_usage else codes.INTERNAL_ERROR)

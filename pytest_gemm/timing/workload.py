@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pytest_gemm.adapters.arrays import to_numpy
-from pytest_gemm.adapters.kernel import open_kernel
+from pytest_gemm.engine.opening import open_kernel
 from pytest_gemm.engine import float_modes
 from pytest_gemm.engine.call import call_for
 from pytest_gemm.engine.plan import Plan

@@ -3,7 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
-from pytest_gemm.adapters.kernel import open_kernel
+from pytest_gemm.engine.opening import open_kernel
 from pytest_gemm.model.settings import Level, Settings, Target
 from pytest_gemm.report.report import KernelReport
 from pytest_gemm.suite.api import target_for

@@ -19,14 +19,15 @@ from pytest_gemm.adapters.native.prototype import (
     innermost,
 )
 from pytest_gemm.adapters.native.typed_call import Form
-from pytest_gemm.adapters.signatures import parameters_of
-from pytest_gemm.model.case import FACTORS, OUTPUT
+from pytest_gemm.adapters.signatures import parameters_in
+from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT
 from pytest_gemm.model.declaration import Declaration, kernel
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.formats import parse_format
 from pytest_gemm.ops import operation_for
 
 _MATRICES = (*FACTORS, OUTPUT)
+_SCALARS = ("alpha", "beta")
 _CTYPES = {"float32": "c_float", "float64": "c_double", "bool": "c_bool"}
 # What the whole numbers in a structure that holds a matrix are called.
 _MEANINGS = {
@@ -39,11 +40,17 @@ _MEANINGS = {
 class TypedFunction:
     def __init__(self, prototype: Prototype, declaration: Declaration) -> None:
         self.prototype, self._declaration = prototype, declaration
-        self.forms = [_form_of(one.type, one.name) for one in prototype.parameters]
         # With no `args`, the fields of a lone structure of parameters are bound by their names.
-        lone = _record_in(prototype.parameters[0].type) if len(self.forms) == 1 else None
+        lone = _record_in(prototype.parameters[0].type) if len(prototype.parameters) == 1 else None
         self.is_spread = bool(lone and not declaration.args)
         self._variables = lone.fields if lone and self.is_spread else prototype.parameters
+        self.forms = [_form_of(one.type, one.name) for one in prototype.parameters]
+        parameters = parameters_in(signature_of(self._variables))
+        self._arguments = bind(parameters, operation_for("gemm", declaration)).arguments
+        for place, one in enumerate(() if self.is_spread else self._arguments[: len(self.forms)]):
+            of = prototype.parameters[place].type
+            if one.role in _SCALARS and isinstance(of, Pointer) and isinstance(of.target, Number):
+                self.forms[place] = "reference", _form_of(of.target, one.role)  # as cuBLAS has them
 
     @property
     def script(self) -> str:
@@ -51,22 +58,26 @@ class TypedFunction:
         values = "[values]" if self.is_spread else "values"
         return f"def kernel(*values):\n    call_typed(function, {self.forms!r}, {values})\n"
 
-    def around(self, function: Callable[..., Any]) -> Callable[..., None]:
-        """`function` takes ctypes' values."""
+    def around(
+        self,
+        function: Callable[..., Any],
+        before: Callable[[Mapping[str, int]], bool] | None = None,
+    ) -> Callable[..., None]:
+        """`function` takes ctypes' values. `before` is told m, n and k, and says whether to go on."""
 
         def call(*values: Any) -> None:
-            typed_call.call_typed(function, self.forms, [values] if self.is_spread else values)
+            if before is None or before(self._sizes(values)):
+                typed_call.call_typed(function, self.forms, [values] if self.is_spread else values)
 
-        vars(call)["__signature__"] = inspect.Signature(list(self._parameters()))
-        arguments = bind(parameters_of(call), operation_for("gemm", self._declaration)).arguments
-        return kernel(**self._keys(dict(self._types_by_role(arguments, self._variables))))(call)
+        vars(call)["__signature__"] = signature_of(self._variables)
+        return kernel(**self._keys(dict(self._types_by_role(self._arguments, self._variables))))(call)
 
-    def _parameters(self) -> Iterator[inspect.Parameter]:
-        for place, (name, of, _) in enumerate(self._variables):
-            name = f"{name}_" if keyword.iskeyword(name) else name.replace("$", "_") or f"_{place}"
-            yield inspect.Parameter(
-                name, inspect.Parameter.POSITIONAL_ONLY, annotation=_kind_of(of)
-            )
+    def _sizes(self, values: Sequence[Any]) -> dict[str, int]:
+        flat = (part for one in values for part in (one if isinstance(one, tuple) else [one]))
+        leaves = (leaf.role for one in self._arguments for leaf in one.leaves())
+        by_role = dict(zip(leaves, flat, strict=True))
+        (m, n), is_turned = by_role[OUTPUT].shape, FIRST in (self._declaration.transposed or ())
+        return {"m": m, "n": n, "k": by_role[FIRST].shape[not is_turned]}
 
     def _types_by_role(
         self, arguments: Sequence[Argument], variables: Sequence[Variable]
@@ -117,6 +128,15 @@ class TypedFunction:
             row = getattr(types[role], "target", None)
             if isinstance(row, Row) and row.length:
                 yield plane[role not in turned], row.length
+
+
+def signature_of(variables: Sequence[Variable]) -> inspect.Signature:
+    def parameter(place: int, name: str, of: CType) -> inspect.Parameter:
+        name = f"{name}_" if keyword.iskeyword(name) else name.replace("$", "_") or f"_{place}"
+        kind = "float" if name in _SCALARS else _kind_of(of)
+        return inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY, annotation=kind)
+
+    return inspect.Signature([parameter(at, *one[:2]) for at, one in enumerate(variables)])
 
 
 def _kind_of(of: CType) -> str:

@@ -1,4 +1,5 @@
-"""Runs unmodified CUDA source on the CPU, and watches every access that it makes.
+"""Runs GPU kernels on the CPU, and watches every access that they make.
 
-`include/` stands in for CUDA's headers. `runtime/` schedules threads and judges their accesses.
+`watcher/` judges accesses for two front ends. `machine/` runs PTX. `runtime/` runs CUDA source that
+g++ alone has compiled, against the headers in `include/`.
 """

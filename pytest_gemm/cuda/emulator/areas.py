@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from pytest_gemm.cuda.emulator.records import Region, Space
+
+_MALLOC_ALIGNMENT = 256
 
 
 @dataclass(frozen=True)
@@ -52,3 +55,9 @@ class Area:
         if self.pitch and offset % self.pitch + size > self.row:
             return f"in the padding after line {offset // self.pitch} of {self.name}"
         return f"at byte {offset} of {self.name}"
+
+
+def aligned_bytes(size: int) -> NDArray[np.uint8]:
+    """Zeros that start on 256 bytes, as cudaMalloc's memory does."""
+    memory = np.zeros(size + 2 * _MALLOC_ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _MALLOC_ALIGNMENT :][:size]

@@ -1,16 +1,19 @@
-"""From CUDA source to a shared library that holds the kernel and the runtime."""
+"""Builds the PTX machine; or, from CUDA source, a library with the kernel and its runtime."""
 
+import platform
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_gemm.adapters.native.cache import cached
 from pytest_gemm.cuda.emulator.toolchain import Toolchain, ToolError, run
 from pytest_gemm.cuda.emulator.translate import entry_point, place_shared_memory
+from pytest_gemm.cuda.nvcc import INSTALL_HINT
 from pytest_gemm.cuda.prototype import Prototype
 from pytest_gemm.model.errors import Unavailable, UsageError
 
 INCLUDE = Path(__file__).with_name("include")
-RUNTIME = Path(__file__).with_name("runtime")
+RUNTIME, MACHINE, WATCHER = map(Path(__file__).with_name, ("runtime", "machine", "watcher"))
 
 _COMMON_FLAGS = (
     *("-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-fsigned-char"),
@@ -19,6 +22,15 @@ _COMMON_FLAGS = (
 )
 # Merging two identical entry points would hide who called them.
 RUNTIME_FLAGS = (*_COMMON_FLAGS, "-O3", "-fno-ipa-icf")
+_MACHINE_FLAGS = (
+    *_COMMON_FLAGS,
+    *("-std=c++20", "-O2", "-ftree-vectorize", "-fvect-cost-model=dynamic", "-fwrapv"),
+    *("-fno-math-errno", "-fno-trapping-math"),
+)
+_FOR_PROCESSOR = {
+    "x86_64": ("-march=native", "-mprefer-vector-width=512"),
+    "aarch64": ("-mcpu=native",),
+}
 KERNEL_FLAGS = (
     *_COMMON_FLAGS,
     # Higher levels split, merge and move accesses; the hooks have to see those of the source.
@@ -34,6 +46,7 @@ KERNEL_FLAGS = (
     ),
     *("-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"),
     "-fsanitize=alignment",  # a float4 that is built in place is written a float at a time
+    "-fsanitize=object-size",  # for local arrays
     "-ftree-pta",  # lets the compiler leave the hooks off locals
     *("-ffunction-sections", "-fdata-sections"),
 )
@@ -44,8 +57,8 @@ LINK_FLAGS = (
 
 # Signs in the compiler's output of CUDA that is right, but beyond the emulator.
 _UNSUPPORTED = {
-    r"\basm\b|Assembler messages": "inline PTX",
-    r"<<<|\bcuda[A-Z]\w+|cublas": "host code; keep it in another file",
+    r"\basm\b": "inline PTX",
+    r"<<<|\bcuda[A-Z]\w+|cublas": "host code",
     r"cooperative_groups": "cooperative groups",
     r"cuda/|cuda_pipeline|cuda_awbarrier": "asynchronous copies or the rest of libcu++",
     r"cutlass/|cute/|cub/|thrust/": "CUTLASS, CUB or Thrust",
@@ -55,7 +68,7 @@ _UNSUPPORTED = {
 }
 
 
-def build_library(toolchain: Toolchain, prototype: Prototype) -> Path:
+def build_library(toolchain: Toolchain, prototype: Prototype, flags: Sequence[str] = ()) -> Path:
     runtime = _build_runtime(toolchain)
     compiler = toolchain.compiler
 
@@ -66,16 +79,17 @@ def build_library(toolchain: Toolchain, prototype: Prototype) -> Path:
         run(compiler, "-shared", *LINK_FLAGS, code, runtime, "-o", library, scratch=scratch)
 
     try:
-        source = host_source(compiler, prototype)
+        source = host_source(compiler, prototype, flags)
         return cached([runtime.name, *KERNEL_FLAGS, *LINK_FLAGS, source], ".so", build)
     except ToolError as error:
         raise _explained(prototype, str(error)) from None
 
 
-def host_source(compiler: str, prototype: Prototype) -> str:
+def host_source(compiler: str, prototype: Prototype, flags: Sequence[str] = ()) -> str:
     """The kernel as preprocessed C++. It holds every header, so it is the whole cache key."""
     included = ("-I", INCLUDE, "-include", INCLUDE / "cuda_runtime.h", "-include", prototype.path)
-    command = (compiler, *KERNEL_FLAGS, *included, "-fno-working-directory", "-x", "c++", "-E", "-")
+    macros_and_paths = (one for one in flags if one.startswith(("-D", "-U", "-I")))
+    command = (compiler, *KERNEL_FLAGS, *macros_and_paths, *included, "-fno-working-directory", "-x", "c++", "-E", "-")
     return place_shared_memory(run(*command, stdin=entry_point(prototype)))
 
 
@@ -84,16 +98,40 @@ def _build_runtime(toolchain: Toolchain) -> Path:
         command = (toolchain.compiler, *RUNTIME_FLAGS, "-c", RUNTIME / "runtime.cpp", "-o", code)
         run(*command, scratch=code.parent)
 
-    sources = [path.read_bytes() for path in sorted([*RUNTIME.iterdir(), *INCLUDE.iterdir()])]
+    sources = [path.read_bytes() for path in sorted([*RUNTIME.iterdir(), *WATCHER.iterdir(), *INCLUDE.iterdir()])]
     try:
         return cached([toolchain.version, *RUNTIME_FLAGS, *sources], ".o", build)
     except ToolError as error:
         raise Unavailable(f"{toolchain.compiler} cannot build the emulator:\n{error}") from None
 
 
+def build_machine(toolchain: Toolchain) -> Path:
+    """For this processor, whose features are therefore part of the key."""
+    flags = (*_MACHINE_FLAGS, *_FOR_PROCESSOR[platform.machine()])
+
+    def build(library: Path) -> None:
+        source = MACHINE / "machine.cpp"
+        run(toolchain.compiler, *flags, "-shared", source, "-o", library, scratch=library.parent)
+
+    paths = sorted([*MACHINE.iterdir(), *WATCHER.iterdir(), *INCLUDE.iterdir()])
+    try:
+        features = run(toolchain.compiler, *flags, "-x", "c++", "-dM", "-E", "-")
+        inputs = [toolchain.version, *flags, features, *(path.read_bytes() for path in paths)]
+        return cached(inputs, ".so", build)
+    except ToolError as error:
+        raise Unavailable(f"{toolchain.compiler} cannot build the emulator:\n{error}") from None
+
+
 def _explained(prototype: Prototype, output: str) -> UsageError:
-    without_paths = re.sub(r"^(In file included from |\s+from )?/[^:]*:", "", output, flags=re.M)
+    """Only the first error counts, without its path, the source that it quotes, or a guess."""
+    first = re.search(r"(?:[Ee]rror: |undefined reference to )(.*?)(?:; did you mean.*)?$", output, re.M)
+    quoted = re.search(r"error: expected.*\n.*(<<<|\basm\b)", output)
+    signs = f"{first[0] if first else ''} {quoted[1] if quoted else ''}".partition("; did you")[0]
+    signs += " asm" * ("Assembler messages" in output)
     for sign, construct in _UNSUPPORTED.items():
-        if re.search(sign, without_paths):
-            return UsageError(f"{prototype.path}: the emulator cannot run {construct}\n{output}")
+        if re.search(sign, signs):
+            return UsageError(
+                f"{prototype.path}: with g++ alone, the emulator cannot run {construct};"
+                f" {INSTALL_HINT}\n{output}"
+            )
     return UsageError(f"{prototype.path} does not compile under the emulator:\n{output}")

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from pytest_gemm.cuda.emulator.areas import Area
-from pytest_gemm.cuda.emulator.library import Library
+from pytest_gemm.cuda.emulator.code import Code
 from pytest_gemm.cuda.emulator.records import Action, Event, Fault, Problem, Space
 from pytest_gemm.cuda.launch import Dim3
-from pytest_gemm.model.errors import KernelFault
+from pytest_gemm.model.errors import KernelFault, Unsupported
 
 _NEARBY = 1 << 20  # further than this from an operand, an address says nothing about it
 
@@ -15,6 +15,8 @@ _VERBS = {
     Action.WRITE: ("writes", "wrote"),
     Action.ATOMIC: ("atomically updates", "atomically updated"),
     Action.UNKNOWN: ("accesses memory", "accessed"),
+    Action.ATOMIC_READ: ("reads", "read"),
+    Action.COPY: ("asynchronously writes", "asynchronously wrote"),
 }
 
 _MESSAGES = {
@@ -50,18 +52,37 @@ _MESSAGES = {
     Problem.LANE_OUTSIDE_MASK: ("state", "{thread} passes a mask that leaves out its own lane"),
     Problem.DIVERGENT_FRAGMENT: (
         "state",
-        "a wmma call needs all 32 lanes, with the same arguments, and the warp of {thread} "
+        "a warp's matrix operation needs all 32 lanes, with the same arguments, and the warp of {thread} "
         "does not make it so",
     ),
     Problem.TRAPPED: ("state", "{thread} fails an assertion or traps"),
+    Problem.MISSING_WAIT: (
+        "state",
+        "missing wait: {thread} {does} {place}, where the copy that {other} started at "
+        "{other_line} has not been waited for",
+    ),
+    Problem.OUTSIDE_LOCALS: ("memory", "out of bounds: {thread} {does} outside a local array"),
+    Problem.MISALIGNED_LOCAL: (
+        "memory",
+        "misaligned: {thread} {does} a local array, at an address that is no multiple of {size}",
+    ),
+    Problem.STUCK_BARRIER: ("state", "{thread} waits at a barrier that can never open"),
+}
+_LIMITS = {
+    Problem.WAITS_FOR_BLOCK: "a block that waits for a later one",
+    Problem.SPLIT_COLLECTIVE: "lanes that meet in different shuffles",
 }
 
 
-def explain(fault: Fault, library: Library, areas: Sequence[Area], block: Dim3) -> Exception:
+def explain(fault: Fault, code: Code, areas: Sequence[Area], block: Dim3) -> Exception:
     if fault.problem == Problem.OUT_OF_MEMORY:
         return MemoryError("the emulator has no memory left to track this launch")
-    kind, template = _MESSAGES[Problem(fault.problem)]
-    line, *callers = library.lines(fault.event.site)
+    line, *callers = code.lines(fault.event.site)
+    problem = Problem(fault.problem)
+    if problem not in _MESSAGES:
+        what = _LIMITS.get(problem) or code.lacking[fault.size]
+        return Unsupported(f"{line}: the emulator cannot run {what}")
+    kind, template = _MESSAGES[problem]
     message = template.format(
         thread=f"{_thread(fault.event, block)} of block {tuple(fault.block)}",
         does=_VERBS[Action(fault.event.action)][0],
@@ -69,9 +90,9 @@ def explain(fault: Fault, library: Library, areas: Sequence[Area], block: Dim3) 
         place=_place(fault, areas),
         other=_thread(fault.earlier, block),
         did=_VERBS[Action(fault.earlier.action)][1],
-        other_line=library.lines(fault.earlier.site)[0] if fault.earlier.site else "",
+        other_line=code.lines(fault.earlier.site)[0] if fault.earlier.site else "",
     )
-    trace = "".join(f"\n  called from {caller}" for caller in callers)
+    trace = "".join(f"; called from {caller}" for caller in callers)
     return KernelFault(kind, f"{line}: {message}{trace}")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_gemm.cuda.emulator.areas import Area
 from pytest_gemm.cuda.emulator.build import INCLUDE
+from pytest_gemm.cuda.emulator.code import Code
 from pytest_gemm.cuda.emulator.records import LaunchRecord, Space
 from pytest_gemm.cuda.emulator.toolchain import Toolchain, run
 from pytest_gemm.cuda.emulator.translate import DYNAMIC_SHARED, SHARED_SPACING
@@ -17,7 +18,7 @@ _SYMBOL = re.compile(r"^([0-9a-f]{16}) ([0-9a-f]{16}) ([bBdDrRuV]) (.*)$", re.MU
 _AFTER_SHARED = "emulator::after_shared"  # linked after the last shared variable
 
 
-class Library:
+class Library(Code):
     def __init__(self, toolchain: Toolchain, path: Path) -> None:
         self._toolchain = toolchain
         self._path = path
@@ -60,7 +61,6 @@ class Library:
             self._handle.emulator_run(ctypes.byref(launch))
 
     def lines(self, site: int) -> list[str]:
-        """The `file:line` of an instruction in the user's source, then those of its callers."""
         frames = run(self._toolchain.addr2line, "--inlines", "--exe", self._path, hex(site))
         lines = [frame.partition(" (discriminator")[0] for frame in frames.splitlines()]
         return [line for line in lines if not line.startswith(str(INCLUDE))] or lines

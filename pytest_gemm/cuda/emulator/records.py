@@ -1,11 +1,11 @@
-"""What Python and the runtime tell each other. This mirrors runtime/records.h."""
+"""What Python and the runtime tell each other. This mirrors watcher/records.h."""
 
 from ctypes import POINTER, Structure, c_bool, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass, fields
 from enum import IntEnum
 
 Space = IntEnum("Space", "INPUT OUTPUT SHARED VARIABLE", start=0)
-Action = IntEnum("Action", "READ WRITE ATOMIC UNKNOWN", start=0)
+Action = IntEnum("Action", "READ WRITE ATOMIC UNKNOWN ATOMIC_READ COPY", start=0)
 
 
 class Problem(IntEnum):
@@ -23,6 +23,13 @@ class Problem(IntEnum):
     TRAPPED = 11
     OUT_OF_MEMORY = 12
     UNWRITTEN = 13
+    MISSING_WAIT = 14
+    OUTSIDE_LOCALS = 15
+    MISALIGNED_LOCAL = 16
+    STUCK_BARRIER = 17
+    LACKING = 18
+    WAITS_FOR_BLOCK = 19
+    SPLIT_COLLECTIVE = 20
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,8 @@ class Traffic:
     bank_conflicts: int
     barriers: int
     matrix_multiplies: int
+    asynchronous_copies: int = 0
+    blocks: int = 0
 
 
 class Region(Structure):

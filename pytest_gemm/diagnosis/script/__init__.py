@@ -41,6 +41,9 @@ def script(
     except NoScript:
         return ""
     wrapping = (session.worker.description.wrapping or "").splitlines()
+    if any(route.is_a_configuration for route in session.plan.dialect.routes):
+        wrapping.append("import contextlib, pytest_gemm.cuda.triton_tuning as tuning")
+        wrapping.append(f"tuning.choose(contextlib.ExitStack(), {failure.case.route!r})")
     return "\n".join([*_imports(body), *_kernel_definition(session), *wrapping, *body]) + "\n"
 
 

@@ -150,6 +150,7 @@ CATALOGUES: dict[str, Catalogue] = {
     "first": _listed("mb2ic3ih5iw9oc5kh2kw4"),
     "round": _listed("mb2ic16ih16oc16kh3 mb32ic32ih8oc32kh3"),
     "tiles": _listed("mb2ic16ih16oc16kh3 mb32ic32ih8oc32kh3 mb128ic64ih4oc128kh1"),
+    "configurations": _listed("mb3ic5ih11iw9oc7kh3kw2sh2sw1ph1pw0 mb2ic37ih13oc139kh3ph1"),
     "square": _listed(),
     "gram": _listed(),
     "batches": _listed(),

@@ -22,6 +22,11 @@ inline int __dp4a(int a, int b, int c) {
   return sum;
 }
 
+inline unsigned __dp4a(unsigned a, unsigned b, unsigned c) {
+  for (int shift = 0; shift < 32; shift += 8) c += uint8_t(a >> shift) * uint8_t(b >> shift);
+  return c;
+}
+
 inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }

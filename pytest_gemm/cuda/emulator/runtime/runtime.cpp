@@ -94,7 +94,7 @@ HOOKS_FOR(write)
 
 void __tsan_init() {}
 
-// What -fsanitize=alignment knows of a misaligned pointer. Only its first fields are needed.
+// What the alignment and object-size sanitizers know. Only its first fields are needed.
 struct TypeMismatch {
   const char* file;
   uint32_t line, column;
@@ -103,9 +103,14 @@ struct TypeMismatch {
 };
 
 void __ubsan_handle_type_mismatch_v1(const TypeMismatch* mismatch, uint64_t address) {
-  if (!is_watched(address)) return;  // a GPU keeps most locals in registers
-  fail(Problem::misaligned, event_at(CALL_SITE, Action::unknown), address,
-       1u << mismatch->log_alignment);
+  const uint64_t alignment = 1u << mismatch->log_alignment;
+  const Event event = event_at(CALL_SITE, Action::unknown);
+  const bool is_aligned = address % alignment == 0;  // then it lies outside its object
+  if (is_watched(address)) {
+    if (!is_aligned) fail(Problem::misaligned, event, address, alignment);
+  } else if (current && is_aligned) {  // a GPU keeps most locals in registers, at no address
+    fail(Problem::outside_locals, event);
+  }
 }
 
 }  // extern "C"

@@ -2,7 +2,7 @@
 // straight to the next.
 #pragma once
 
-#include "memory.h"
+#include "accesses.h"
 
 extern "C" void emulator_kernel(const void* const* arguments);
 
@@ -14,7 +14,7 @@ class Scheduler {
     start_launch();
     const uint64_t blocks = uint64_t(gridDim.x) * gridDim.y * gridDim.z;
     for (uint64_t i = 0; i < blocks && launch->fault.problem == Problem::none; ++i) {
-      blockIdx = unflatten(launch->backward ? blocks - 1 - i : i, gridDim);
+      blockIdx = unflatten(launch->backward ? blocks - 1 - i : i, launch->grid);
       run_block();
     }
     current = nullptr;
@@ -52,17 +52,13 @@ class Scheduler {
     unsigned live, waiting;  // one bit a lane
   };
 
-  static uint3 unflatten(uint64_t i, dim3 size) {
-    return {unsigned(i % size.x), unsigned(i / size.x % size.y), unsigned(i / size.x / size.y)};
-  }
-
   void start_launch() {
     gridDim = launch->grid;
     blockDim = launch->block;
     thread_count_ = blockDim.x * blockDim.y * blockDim.z;
     first_order_.clear();
     for (uint16_t id = 0; id < thread_count_; ++id) {
-      threads_[id] = {unflatten(id, blockDim), id};
+      threads_[id] = {unflatten(id, launch->block), id};
       first_order_.push_back(&threads_[id]);
     }
     if (!launch->backward) std::reverse(first_order_.begin(), first_order_.end());
@@ -74,6 +70,7 @@ class Scheduler {
   }
 
   void run_block() {
+    ++launch->traffic.blocks;
     clock.start_block();
     memory.start_block();
     for (unsigned first = 0; first < thread_count_; first += WARP_SIZE) {
@@ -99,6 +96,7 @@ class Scheduler {
 
   static void enter(Thread* thread) {
     current = thread;
+    running = thread->id;
     threadIdx = thread->index;
   }
 

@@ -1,7 +1,7 @@
 // Warp-wide matrix operations. Element i of a fragment, by rows, is slot i / 32 of lane i % 32.
 #pragma once
 
-#include "formats.h"
+#include "elements.h"
 #include "scheduler.h"
 
 namespace emulator {
@@ -102,7 +102,6 @@ inline void gather(void* const* lanes, Fragment Product::*which, double* matrix)
   }
 }
 
-// Sums in double and rounds once to the accumulator. Hardware truncates instead.
 inline void multiply(void* const* lanes) {
   const Product& product = whole_warp<Product>(lanes);
   const int m = product.a.rows, n = product.b.columns, k = product.a.columns;
@@ -110,10 +109,7 @@ inline void multiply(void* const* lanes) {
   gather(lanes, &Product::a, a);
   gather(lanes, &Product::b, b);
   gather(lanes, &Product::c, sums);
-  for (int row = 0; row < m; ++row)
-    for (int p = 0; p < k; ++p)
-      for (int column = 0; column < n; ++column)
-        sums[row * n + column] += a[row * k + p] * b[p * n + column];
+  accumulate_tile(a, b, sums, m, n, k);
   for (int i = 0; i < m * n; ++i) {
     const Fragment d = static_cast<Product*>(lanes[i % WARP_SIZE])->d;
     write_accumulator(d.format, d.elements, i / WARP_SIZE, sums[i]);

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdlib>
+#include <cstring>
 #include <memory>
+#include <vector>
 
-#include "thread.h"
+#include "clock.h"
 
 namespace emulator {
 
@@ -47,20 +49,17 @@ class History {
         shared_(region.space == Space::shared) {}
 
   [[gnu::always_inline]] void record(Event event, uint64_t address, uint64_t size) {
-    const uint64_t offset = address - begin_;
-    if (!cells_ || ((offset | size) & ((1u << shift_) - 1))) refine(event, offset | size);
-    Cell* cell = &cells_[offset >> shift_];
-    for (const Cell* end = cell + (size >> shift_); cell != end; ++cell) {
-      if (event.action == Action::read) {
-        check(cell->write, event, address, size);
-        if (shared_) note_if_unwritten(*cell, event, address, size);
-        replace(*cell, cell->read, event);
+    for_cells(event, address, size, [&](Cell& cell) {
+      if (reads(event.action)) {
+        check(cell.write, event, address, size);
+        if (shared_) note_if_unwritten(cell, event, address, size);
+        replace(cell, cell.read, event);
       } else {
-        for (const Event* earlier : {&cell->farthest, &cell->read, &cell->write})
+        for (const Event* earlier : {&cell.farthest, &cell.read, &cell.write})
           check(*earlier, event, address, size);
-        replace(*cell, cell->write, event);
+        replace(cell, cell.write, event);
       }
-    }
+    });
   }
 
   // The same, for whole cells of shared memory that nobody has written since the last barrier,
@@ -83,6 +82,18 @@ class History {
     return true;
   }
 
+  // A read that is known to follow no recent write.
+  void remember(Event event, uint64_t address, uint64_t size) {
+    for_cells(event, address, size, [&](Cell& cell) { replace(cell, cell.read, event); });
+  }
+
+  // An asynchronous copy has been waited for, and is from now on a write like any other.
+  void land(Event event, uint64_t address, uint64_t size) {
+    for_cells(event, address, size, [&](Cell& cell) {
+      if (cell.write.action == Action::copy) cell.write = event;
+    });
+  }
+
  private:
   // Of all the accesses that `write` and `read` have displaced, the hardest to order is enough.
   struct Cell {
@@ -93,14 +104,24 @@ class History {
   };
   using Cells = std::unique_ptr<Cell[], Free>;
 
+  template <class Visit>
+  [[gnu::always_inline]] void for_cells(Event event, uint64_t address, uint64_t size, Visit visit) {
+    const uint64_t offset = address - begin_;
+    if (!cells_ || ((offset | size) & ((1u << shift_) - 1))) refine(event, offset | size);
+    Cell* cell = &cells_[offset >> shift_];
+    for (const Cell* end = cell + (size >> shift_); cell != end; ++cell) visit(*cell);
+  }
+
   [[gnu::always_inline]] void check(const Event& earlier, Event event, uint64_t address,
                                     uint64_t size) const {
-    const Distance distance = clock.distance(earlier, shared_);
-    if (distance == Distance::ordered) return;
-    if (event.action == Action::atomic && earlier.action == Action::atomic) return;
-    const Problem problem =
-        distance == Distance::other_block ? Problem::race_between_blocks : Problem::race;
-    if (event.action == Action::read) fail(problem, event, address, size, earlier);
+    Problem problem = Problem::missing_wait;
+    if (earlier.action != Action::copy) {
+      const Distance distance = clock.distance(earlier, shared_);
+      if (distance == Distance::ordered) return;
+      if (is_atomic(event.action) && is_atomic(earlier.action)) return;
+      problem = distance == Distance::other_block ? Problem::race_between_blocks : Problem::race;
+    }
+    if (reads(event.action)) fail(problem, event, address, size, earlier);
     suspect_write.hold({problem, event, earlier, address, size, blockIdx});
   }
 
@@ -112,7 +133,8 @@ class History {
 
   [[gnu::always_inline]] void replace(Cell& cell, Event& slot, Event event) const {
     const Distance distance = clock.distance(slot, shared_);
-    if (distance != Distance::ordered && distance >= clock.distance(cell.farthest, shared_))
+    if (distance != Distance::ordered && slot.action != Action::copy &&
+        distance >= clock.distance(cell.farthest, shared_))
       cell.farthest = slot;
     slot = event;
   }

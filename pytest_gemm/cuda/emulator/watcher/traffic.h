@@ -1,11 +1,10 @@
 // Counts what each warp's memory instructions would cost: sectors fetched, and bank conflicts.
 #pragma once
 
-#include <map>
-#include <set>
-#include <tuple>
+#include <algorithm>
+#include <vector>
 
-#include "thread.h"
+#include "records.h"
 
 namespace emulator {
 
@@ -29,11 +28,14 @@ struct Request {
  private:
   static constexpr unsigned SECTOR_BYTES = 32, BANKS = 32, BANK_BYTES = 4;
 
-  std::set<uint64_t> touched(unsigned unit, unsigned first_lane, unsigned lanes) const {
-    std::set<uint64_t> units;
+  std::vector<uint64_t> touched(unsigned unit, unsigned first_lane, unsigned lanes) const {
+    std::vector<uint64_t> units;
     for (unsigned lane = first_lane; lane < first_lane + lanes; ++lane)
       if (const uint64_t address = addresses[lane])
-        for (uint64_t i = address / unit; i <= (address + size - 1) / unit; ++i) units.insert(i);
+        for (uint64_t i = address / unit; i <= (address + size - 1) / unit; ++i)
+          units.push_back(i);
+    std::sort(units.begin(), units.end());
+    units.erase(std::unique(units.begin(), units.end()), units.end());
     return units;
   }
 
@@ -51,31 +53,5 @@ struct Request {
     return conflicts;
   }
 };
-
-// Lanes run one after another, so requests have to be put back together: the lanes' n-th visits
-// to an instruction since the last block barrier make one.
-class Requests {
- public:
-  [[gnu::cold]] void add(Event event, uint64_t address, uint64_t size, bool shared) {
-    const unsigned visit = visits_[{event.site, event.thread}]++;
-    Request& request = open_[{event.site, current->warp(), visit, shared}];
-    request.shared = shared;
-    request.store = event.action != Action::read;
-    request.size = size;
-    request.addresses[current->lane()] = address;
-  }
-
-  void close() {
-    for (const auto& [key, request] : open_) request.count(launch->traffic);
-    open_.clear();
-    visits_.clear();
-  }
-
- private:
-  std::map<std::pair<uint32_t, unsigned>, unsigned> visits_;
-  std::map<std::tuple<uint32_t, unsigned, unsigned, bool>, Request> open_;
-};
-
-inline Requests requests;
 
 }  // namespace emulator

@@ -1,13 +1,21 @@
-// Judges each access before it happens: bounds, alignment, then races.
+// Judges each access before it happens: bounds, then races.
 #pragma once
 
 #include "races.h"
-#include "traffic.h"
 
 namespace emulator {
 
 class Memory {
  public:
+  struct Area {
+    Region region;
+    History history;
+    bool is_written = false;  // in this launch
+  };
+
+  // In the order of the launch's regions.
+  std::vector<Area>& areas() { return areas_; }
+
   void start_launch() {
     for (unsigned i = 0; i < launch->region_count; ++i)
       areas_.push_back({launch->regions[i], History(launch->regions[i])});
@@ -24,12 +32,13 @@ class Memory {
 
   // Returns where the access lands, if it may go ahead.
   [[gnu::always_inline]] Space check(Event event, uint64_t address, uint64_t size) {
-    const bool reading = event.action == Action::read;
+    const bool reading = reads(event.action);
     if (!reading) suspect_write.settle();
     for (Area& area : areas_) {
       if (!contains(area.region, address, size, reading)) continue;
       const Space space = area.region.space;
       if (space == Space::input && !reading) fail(Problem::input_written, event, address, size);
+      area.is_written |= !reading;
       if (space == Space::output || space == Space::shared)
         area.history.record(event, address, size);
       return space;
@@ -53,11 +62,6 @@ class Memory {
   }
 
  private:
-  struct Area {
-    Region region;
-    History history;
-  };
-
   static bool contains(const Region& region, uint64_t address, uint64_t size, bool reading) {
     const uint64_t offset = address - region.begin, slack = reading ? region.overread : 0;
     if (offset >= region.size + slack || offset + size > region.size + slack) return false;
@@ -69,28 +73,5 @@ class Memory {
 };
 
 inline Memory memory;
-
-// One thread's access, which hardware requires to be a multiple of `alignment`.
-[[gnu::noinline]] inline void judge(uint32_t site, Action action, uint64_t address, uint64_t size,
-                                    uint64_t alignment) {
-  const Event event = event_at(site, action);
-  const Space space = memory.check(event, address, size);
-  if (space == Space::variable) return;
-  if (address & (alignment - 1)) fail(Problem::misaligned, event, address, alignment);
-  if (launch->counting) requests.add(event, address, size, space == Space::shared);
-}
-
-// Nearly every access is plainly fine, and this lets those through at little cost.
-template <Action action, unsigned size>
-[[gnu::noinline]] void judge_quickly(uint32_t site, uint64_t address) {
-  const bool routine = address % size == 0 && !launch->counting;
-  if (routine && memory.admit_plainly(site, action, address, size)) return;
-  judge(site, action, address, size, size);
-}
-
-// Not watched: a thread's own locals, and static initialisers, which run as the library loads.
-inline bool is_watched(uint64_t address) {
-  return current && address - reinterpret_cast<uint64_t>(current->stack) >= Stacks::SIZE;
-}
 
 }  // namespace emulator

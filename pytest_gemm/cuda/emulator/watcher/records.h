@@ -14,7 +14,7 @@ struct Region {
   Space space;
 };
 
-enum class Action : uint8_t { read, write, atomic, unknown };
+enum class Action : uint8_t { read, write, atomic, unknown, atomic_read, copy };
 
 enum class Problem : uint32_t {
   none,
@@ -31,9 +31,17 @@ enum class Problem : uint32_t {
   trapped,
   out_of_memory,
   unwritten,
+  missing_wait,
+  outside_locals,
+  misaligned_local,
+  stuck_barrier,
+  // These are limits of the emulator, and no fault of the kernel's.
+  lacking,
+  waits_for_block,
+  split_collective,
 };
 
-// One thread doing one thing. `site` is the instruction's offset in the library.
+// One thread doing one thing. `site` is the front end's name for a place in the source.
 struct Event {
   uint32_t time, site;
   uint16_t thread;
@@ -50,6 +58,7 @@ struct Fault {
 struct Traffic {
   uint64_t global_loads, global_load_sectors, global_stores, global_store_sectors;
   uint64_t shared_loads, shared_stores, bank_conflicts, barriers, matrix_multiplies;
+  uint64_t asynchronous_copies, blocks;
 };
 
 struct Launch {
@@ -64,5 +73,17 @@ struct Launch {
 };
 
 inline Launch* launch;
+
+constexpr bool reads(Action action) {
+  return action == Action::read || action == Action::atomic_read;
+}
+
+constexpr bool is_atomic(Action action) {
+  return action == Action::atomic || action == Action::atomic_read;
+}
+
+inline uint3 unflatten(uint64_t i, uint3 size) {
+  return {unsigned(i % size.x), unsigned(i / size.x % size.y), unsigned(i / size.x / size.y)};
+}
 
 }  // namespace emulator

@@ -1,0 +1,101 @@
+// What the lanes of a warp do together: meet, shuffle, vote and reduce.
+#pragma once
+
+#include "warp.h"
+
+namespace emulator {
+
+// Whether each lane's members are here. Their meeting orders their accesses.
+inline bool meet(int32_t members) {
+  const uint32_t* masks = row(members);
+  unsigned needed = 0, outside = 0;
+  EACH_LANE(lane) {
+    needed |= masks[lane] & -(now.mask >> lane & 1);
+    outside |= ~masks[lane] & 1u << lane;
+  }
+  if (outside & now.mask) fail_here(Problem::lane_outside_mask, outside & now.mask);
+  if (!have_come(needed)) return false;
+  for (unsigned left = now.mask; left; left &= ~masks[__builtin_ctz(left)])
+    clock.meet_lanes(now.warp->index, masks[__builtin_ctz(left)]);
+  return true;
+}
+
+inline void synchronize_lanes(int32_t* at) { meet(at[0]); }
+
+enum Shuffle { up, down, butterfly, indexed };
+
+// Operands: the value and whether its lane was in range; the source, lane, limits, members, mode.
+inline void shuffle_lanes(int32_t* at) {
+  if (!meet(at[5])) return;
+  const uint32_t *values = row(at[2]), *chosen = row(at[3]), *limits = row(at[4]);
+  uint32_t in_range[WARP_SIZE], received[WARP_SIZE];
+  EACH_LANE(lane) {
+    const int own = lane, by = chosen[lane] & 31, segment = limits[lane] >> 8 & 31;
+    const int start = own & segment, bound = start | (limits[lane] & 31 & ~segment);
+    const int sources[] = {own - by, own + by, own ^ by, start | (by & ~segment)};
+    in_range[lane] = at[6] == up ? sources[up] >= bound : sources[at[6]] <= bound;
+    const int source = in_range[lane] ? sources[at[6]] : own;
+    // What an absent lane sends is undefined, so it is NaN.
+    received[lane] = now.mask >> source & 1 ? values[source] : ~0u;
+  }
+  assign(at[0], [&](unsigned lane) { return received[lane]; });
+  assign(at[1], [&](unsigned lane) { return in_range[lane]; });
+}
+
+// Operands: the result, the source, the members. `of` is given those of a lane that are here.
+template <class T, class Of>
+void collective(const char* name, const char* type, Of) {
+  define(name, type, [](int32_t* at) {
+    if (!meet(at[2])) return;
+    uint32_t results[WARP_SIZE] = {};
+    EACH_LANE_OF(lane, now.mask)
+      results[lane] = Of{}(row<T>(at[1]), row(at[2])[lane] & now.mask, lane);
+    assign(at[0], [&](unsigned lane) { return results[lane]; });
+  });
+}
+
+template <class T, class Combine>
+void reduction(const char* name, const char* type, Combine) {
+  collective<T>(name, type, [](const uint32_t* values, unsigned members, unsigned own) {
+    T total = values[own];
+    EACH_LANE_OF(lane, members & ~(1u << own)) total = Combine{}(total, T(values[lane]));
+    return total;
+  });
+}
+
+template <class T>
+void define_by_sign(const char* type) {
+  reduction<T>("redux.add", type, [](T a, T b) { return a + b; });
+  reduction<T>("redux.min", type, [](T a, T b) { return std::min(a, b); });
+  reduction<T>("redux.max", type, [](T a, T b) { return std::max(a, b); });
+}
+
+template <class T>
+void define_matching(const char* type) {
+  collective<T>("match", type, [](const T* values, unsigned members, unsigned own) {
+    unsigned alike = 0;
+    EACH_LANE_OF(lane, members) alike |= unsigned(values[lane] == values[own]) << lane;
+    return alike;
+  });
+}
+
+inline void define_collectives() {
+  using u32 = uint32_t;
+  define("meet", "", synchronize_lanes);
+  define("shfl", "", shuffle_lanes);
+  define("activemask", "", [](int32_t* at) { assign(at[0], [](unsigned) { return now.mask; }); });
+  collective<u32>("ballot", "", [](const u32* votes, unsigned members, unsigned) {
+    unsigned ayes = 0;
+    EACH_LANE(lane) ayes |= (votes[lane] & 1) << lane;
+    return ayes & members;
+  });
+  define_by_sign<u32>("u32");
+  define_by_sign<int32_t>("s32");
+  reduction<u32>("redux.and", "u32", [](u32 a, u32 b) { return a & b; });
+  reduction<u32>("redux.or", "u32", [](u32 a, u32 b) { return a | b; });
+  reduction<u32>("redux.xor", "u32", [](u32 a, u32 b) { return a ^ b; });
+  define_matching<u32>("u32");
+  define_matching<uint64_t>("u64");
+}
+
+}  // namespace emulator

@@ -1,0 +1,12 @@
+// Stands in for torch's C++ interface, whose own headers take a minute and need a CUDA build.
+// A Tensor here is a handle on a real one, and each of its methods is a call into Python.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+
+#include "../stand_in/binding.h"
+#include "../stand_in/macros.h"

@@ -1,0 +1,105 @@
+"""Answers host/runtime.cpp, which stands in for CUDA's runtime library."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from pytest_gemm.cuda.emulator.gpu import gpu
+from pytest_gemm.cuda.emulator.ptx_code import PtxModule, ptx_module
+from pytest_gemm.cuda.launch import (
+    CAPABILITY,
+    MAX_STATIC_SHARED,
+    MULTIPROCESSORS,
+    SHARED_PER_BLOCK,
+    Plan,
+)
+from pytest_gemm.model.errors import Unsupported
+
+_Ask = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
+_kept: list[object] = []  # a library is never unloaded, and may call back at any time
+
+
+class Runtime:
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._fault: BaseException | None = None
+        _kept.append(callback := _Ask(self._answer))
+        library.runtime_open(callback, (ctypes.c_int * 3)(CAPABILITY, MULTIPROCESSORS, SHARED_PER_BLOCK))
+
+    def raise_any_fault(self) -> None:
+        fault, self._fault = self._fault, None
+        if fault:
+            raise fault
+
+    def _answer(self, what: bytes, arguments: Any) -> int:
+        answer = _ANSWERS[what]
+        if self._fault and answer is _launch:
+            return 0
+        try:
+            return int(answer(*arguments[: answer.__code__.co_argcount]) or 0)
+        except BaseException as fault:  # it cannot pass through C++
+            self._fault = self._fault or fault
+            return 0
+
+
+def _text(address: int) -> str:
+    return ctypes.string_at(address).decode(errors="replace")
+
+
+@functools.cache
+def _module(ptx: int) -> PtxModule:
+    if not ptx:
+        raise Unsupported("the emulator cannot run a program that holds no PTX; remove -rdc and -dlto")
+    return ptx_module(_text(ptx))
+
+
+def _launch(
+    ptx: int,
+    name: int,
+    arguments: int,
+    grid_x: int,
+    grid_y: int,
+    grid_z: int,
+    block_x: int,
+    block_y: int,
+    block_z: int,
+    shared_bytes: int,
+    asked_for: int,  # one more than cudaFuncSetAttribute allowed, or 0
+) -> None:
+    kernel = _module(ptx).kernel(_text(name))
+    plan = Plan((grid_x, grid_y, grid_z), (block_x, block_y, block_z), shared_bytes)
+    configuration = plan.configuration()
+    assert configuration
+    static = sum(area.size for area in kernel.static_shared)
+    allowed = min(asked_for - 1, SHARED_PER_BLOCK - static) if asked_for else MAX_STATIC_SHARED - static
+    if shared_bytes > allowed:
+        raise ValueError(
+            f"it launches with {shared_bytes:,} bytes of dynamic shared memory, where {allowed:,}"
+            " are allowed; more has to be asked for with cudaFuncSetAttribute"
+        )
+    addresses = (ctypes.c_uint64 * len(kernel.parameter_sizes)).from_address(arguments)
+    gpu.launch(kernel, configuration, list(addresses))
+
+
+def _variable(ptx: int, name: int) -> Any:
+    return _module(ptx).storage(_module(ptx).syntax.variables[_text(name)])
+
+
+def _fits(address: int, size: int) -> bool:
+    gpu.check_span(address, size)
+    return True
+
+
+def _lacks(name: int) -> None:
+    raise Unsupported(f"the emulator cannot run {_text(name)}")
+
+
+_ANSWERS: dict[bytes, Callable[..., Any]] = {
+    b"launch": _launch,
+    b"allocate": lambda size: gpu.allocate(size),
+    b"free": lambda address: gpu.free(address),
+    b"fits": _fits,
+    b"variable": lambda ptx, name: _variable(ptx, name).ctypes.data,
+    b"variable_size": lambda ptx, name: _variable(ptx, name).size,
+    b"lacks": _lacks,
+}

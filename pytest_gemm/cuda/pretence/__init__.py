@@ -1,0 +1,45 @@
+"""Makes torch and Triton believe in the emulated GPU, for as long as a kernel is loaded or called."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib import import_module
+
+import wrapt
+
+# The file here that changes each module. None is imported before the kernel imports its module.
+_CHANGES = {
+    "torch": "in_torch",
+    "torch.utils.cpp_extension": "in_extensions",
+    "triton": "in_triton",
+}
+_lock = threading.RLock()
+_undoing: list[ExitStack] = []
+
+
+@contextmanager
+def pretending() -> Iterator[None]:
+    with _lock, ExitStack() as undoing:
+        if not _undoing:
+            _undoing.append(undoing)
+            undoing.callback(_undoing.clear)
+            for name in _CHANGES:
+                _change(name) if name in sys.modules else _change_on_import(name)
+        yield
+
+
+def has_gpu_code() -> bool:
+    """Whether the kernel has imported what could run on the emulated GPU."""
+    return "triton" in sys.modules or "torch.utils.cpp_extension" in sys.modules
+
+
+def _change(name: str) -> None:
+    for undoing in _undoing:
+        import_module(f"{__name__}.{_CHANGES[name]}").change(undoing)
+
+
+@cache
+def _change_on_import(name: str) -> None:
+    wrapt.register_post_import_hook(lambda _: _change(name), name)

@@ -1,0 +1,122 @@
+"""Branches, barriers, and what the lanes of a warp do together."""
+
+from pytest_gemm.cuda.ptx.assembly import Register
+from pytest_gemm.cuda.ptx.rules.kinds import by_sign, signless
+from pytest_gemm.cuda.ptx.rules.memory import SCOPES, space_of
+from pytest_gemm.cuda.ptx.step import Lacking, Step
+
+RETURN = "return label"  # where the function that is being lowered ends
+_SHUFFLES = ("up", "down", "bfly", "idx")
+
+
+def _branch(step: Step) -> None:
+    step.take("uni")
+    step.emit("bra", step.label(RETURN if step.name == "ret" else step.operands[0]))
+
+
+def _simply(step: Step) -> None:
+    step.emit({"nanosleep": "rest", "brkpt": "trap"}.get(step.name, step.name))
+
+
+def _barrier(step: Step) -> None:
+    step.take("cta")
+    is_aligned = bool(step.take("aligned")) or step.name == "bar"
+    is_of_a_warp, kind = step.take("warp"), step.take("sync", "arrive", "red")
+    logic = step.take("popc", "and", "or")
+    if step.modifiers:
+        raise Lacking
+    numbers = [step.source(one, "u32") for one in step.operands[kind == "red" :]]
+    if is_of_a_warp:
+        step.emit("meet", numbers[0])
+        return
+    vote = numbers.pop() if kind == "red" else step.constant(0)
+    which, threads = [*numbers, step.constant(0)][:2]
+    step.emit("barrier.arrive" if kind == "arrive" else "barrier", which, threads, vote, is_aligned)
+    if kind == "red":
+        votes, voters = step.temporary(), step.temporary()
+        step.emit("barrier.votes", votes, voters, sets=[votes, voters])
+        if logic != "popc":
+            votes = step.op("eq.u32", votes, voters) if logic == "and" else step.op("ne.u32", votes, 0)
+        step.put(votes)
+
+
+def _memory_barrier(step: Step) -> None:
+    space = space_of(step)
+    step.ignore(f"{SCOPES}|release|acquire|relaxed|noComplete")
+    kind = step.take("init", "inval", "arrive", "arrive_drop", "test_wait", "try_wait")
+    if kind == "init":
+        address, count = step.operands
+        step.emit("mbarrier.init", *step.address(address, space), step.source(count, "u32"))
+    elif kind.startswith("arrive"):
+        _, address, arrivals = [*step.operands, "1"][:3]
+        operands = *step.address(address, space), step.source(arrivals, "u32"), kind != "arrive"
+        step.emit("mbarrier.arrive", phase := step.temporary(True), *operands, sets=[phase])
+        step.put(phase)
+    elif kind.endswith("wait"):
+        step.take("parity")  # which is all that is kept of a phase
+        operands = *step.address(step.operands[1], space), step.source(step.operands[2], "u32")
+        step.emit("mbarrier.test", is_over := step.temporary(), *operands, sets=[is_over])
+        step.put(is_over)
+
+
+def _synchronised(step: Step) -> None:
+    if not step.take("sync"):
+        raise Lacking
+
+
+def _shuffle(step: Step) -> None:
+    _synchronised(step)
+    results, sources = [step.temporary(), step.temporary()], step.sources(*["u32"] * 4)
+    step.emit("shfl", *results, *sources, _SHUFFLES.index(step.take(*_SHUFFLES)), sets=results)
+    for target, result in zip(step.operands[0].split("|"), results, strict=False):
+        step.put(result, target.strip())
+
+
+def _vote(step: Step) -> None:
+    _synchronised(step)
+    vote, members = step.sources("pred", "u32")
+
+    def nobody(vote: Register) -> Register:
+        return step.op("eq.u32", step.op("ballot", vote, members), 0)
+
+    kind = step.take("ballot", "all", "any", "uni")
+    if kind == "ballot":
+        step.put(step.op("ballot", vote, members))
+    elif kind == "any":
+        step.put(step.op("not.u32", nobody(vote)))
+    else:
+        everybody = nobody(step.op("not.u32", vote))
+        step.put(everybody if kind == "all" else step.op("or.u32", everybody, nobody(vote)))
+
+
+def _reduce(step: Step) -> None:
+    _synchronised(step)
+    name = step.take("add", "min", "max", "and", "or", "xor")
+    if step.type == "f32":
+        raise Lacking
+    step.put(step.op(f"redux.{name}.{by_sign(step.type)}", *step.sources("u32", "u32")))
+
+
+def _match(step: Step) -> None:
+    _synchronised(step)
+    step.take("any")
+    if not step.modifiers:
+        sources = step.sources(step.type, "u32")
+        step.put(step.op(f"match.{signless(step.type)}", *sources, wide=False))
+
+
+def _active_lanes(step: Step) -> None:
+    step.put(step.op("activemask", wide=False))
+
+
+RULES = {
+    "bra ret": _branch,
+    "exit trap brkpt nanosleep": _simply,
+    "bar barrier": _barrier,
+    "mbarrier": _memory_barrier,
+    "shfl": _shuffle,
+    "vote": _vote,
+    "redux": _reduce,
+    "match": _match,
+    "activemask": _active_lanes,
+}

@@ -1,0 +1,52 @@
+"""What the rules need to know of types."""
+
+from collections.abc import Callable, Sequence
+
+from pytest_gemm.cuda.ptx.assembly import Register
+from pytest_gemm.cuda.ptx.step import Step
+from pytest_gemm.cuda.ptx.syntax import bits_of
+
+HALVES = ("f16", "bf16", "f16x2", "bf16x2")
+FLOATS = ("f32", "f64", *HALVES)
+
+
+def signless(type: str) -> str:
+    """For operations whose low bits are the same for any sign and any narrower width."""
+    return "u64" if bits_of(type) == 64 else "u32"
+
+
+def by_sign(type: str) -> str:
+    return f"{'s' if type.startswith('s') else 'u'}{bits_of(type)}"
+
+
+def widened(step: Step, type: str, sources: Sequence[Register]) -> list[list[Register]]:
+    """The sources in f32, for each half of a pair."""
+    parts = [sources]
+    if type.endswith("x2"):
+        parts.append([step.op("shr.u32", one, 16) for one in sources])
+    return [[step.op(f"widen.{type.removesuffix('x2')}", one) for one in part] for part in parts]
+
+
+def joined(step: Step, halves: Sequence[Register]) -> Register:
+    return step.op("join.u32", *halves) if len(halves) == 2 else halves[0]
+
+
+def through_f32(
+    step: Step, type: str, compute: Callable[..., Register], *sources: Register
+) -> Register:
+    """`compute` is given the name of a float type that the machine has, and sources in it."""
+    if type not in HALVES:
+        return compute(type, *sources)
+    narrow = f"narrow.{type.removesuffix('x2')}"
+    parts = widened(step, type, sources)
+    return joined(step, [step.op(narrow, compute("f32", *part)) for part in parts])
+
+
+def flushed(step: Step, type: str, value: Register) -> Register:
+    if type not in HALVES:
+        return step.op(f"ftz.{type}", value)
+    exponent = 0x7F80 if type.startswith("b") else 0x7C00
+    for shift in (0, 16)[: 1 + type.endswith("x2")]:
+        is_small = step.op("eq.u32", step.op("and.u32", value, exponent << shift), 0)
+        value = step.op("selp.u32", step.op("and.u32", value, ~(0x7FFF << shift)), value, is_small)
+    return value

@@ -1,0 +1,116 @@
+"""Loads, stores, atomics, fences and asynchronous copies."""
+
+from pytest_gemm.cuda.ptx.rules.kinds import FLOATS, by_sign
+from pytest_gemm.cuda.ptx.step import Lacking, Step
+from pytest_gemm.cuda.ptx.syntax import bits_of, literal
+
+SCOPES = "cta|gpu|sys|gl"
+_HINTS = r"nc|c[agsv]|lu|w[bt]|weak|L[12]::\w+"
+_ORDERS = ("volatile", "relaxed", "acquire", "release", "acq_rel")
+_RELEASING = ("release", "acq_rel")
+
+
+def space_of(step: Step) -> str:
+    """Empty for a generic address."""
+    spaces = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry")
+    return step.take(*spaces, "param::func").partition("::")[0]
+
+
+def _order(step: Step) -> str:
+    step.ignore(f"{_HINTS}|{SCOPES}")
+    if (order := step.take(*_ORDERS)) in _RELEASING:
+        step.emit("fence")
+    return order
+
+
+def _vector(step: Step, operand: str) -> tuple[list[str], str]:
+    """Its elements, and the end of the operation's name."""
+    vector, elements = step.take("v2", "v4") or "v1", step.elements(operand)
+    if not step.modifiers and len(elements) != int(vector[1]):
+        raise ValueError(f"{operand} does not have {vector[1]} elements")
+    return elements, f"{vector}.u{bits_of(step.type)}"
+
+
+def _load(step: Step) -> None:
+    space, is_strong, type = space_of(step), bool(_order(step)), step.type
+    targets, form = _vector(step, step.operands[0])
+    values = [step.temporary(bits_of(type) == 64) for _ in targets]
+    step.emit(f"ld.{form}", *values, *step.address(step.operands[1], space), is_strong, sets=values)
+    step.may_wait = is_strong and space != "shared"
+    for target, value in zip(targets, values, strict=True):
+        if type in ("s8", "s16"):
+            value = step.op(f"bfe.s32", value, 0, bits_of(type))
+        step.put(value, target, type)
+
+
+def _store(step: Step) -> None:
+    space, is_strong = space_of(step), bool(_order(step))
+    sources, form = _vector(step, step.operands[1])
+    values = [step.source(one, step.type) for one in sources]
+    step.emit(f"st.{form}", *values, *step.address(step.operands[0], space), is_strong)
+
+
+def _atomic(step: Step) -> None:
+    space, type = space_of(step), step.type
+    name = step.take("add", "min", "max", "and", "or", "xor", "exch", "cas", "inc", "dec")
+    _order(step)
+    step.take("noftz")
+    if step.modifiers:
+        raise Lacking
+    if (name, type, space) == ("add", "f32", "global"):
+        name = "add.ftz"
+    has_result = step.name == "atom"
+    address, *rest = step.operands[has_result:]
+    sources = [step.source(one, type) for one in (rest[0], rest[name == "cas"])]
+    may_be_a_flag = type not in FLOATS
+    step.may_wait = may_be_a_flag and name in ("cas", "exch") and space != "shared"
+    old = step.temporary(bits_of(type) == 64)
+    name = f"atom.{name}.{by_sign(type) if may_be_a_flag else type}"
+    step.emit(name, old, *step.address(address, space), *sources, may_be_a_flag, sets=[old])
+    if has_result:
+        step.put(old, type=type)
+
+
+def _fence(step: Step) -> None:
+    step.ignore(f"{SCOPES}|sc|acq_rel|acquire|release")
+    step.emit("fence")
+
+
+def _copy(step: Step) -> None:
+    if not step.take("async") or step.take("bulk"):
+        raise Lacking
+    if step.take("mbarrier"):
+        step.take("arrive")
+        address = step.address(step.operands[0], space_of(step))
+        step.emit("mbarrier.copies", *address, bool(step.take("noinc")))
+    elif waiting := step.take("commit_group", "wait_group", "wait_all"):
+        if waiting != "wait_group":
+            step.emit("commit")
+        if waiting != "commit_group":
+            step.emit("wait", literal(step.operands[0], "u32") if step.operands else 0)
+    else:
+        operands = step.operands[: -1 if step.take("L2::cache_hint") else None]
+        step.ignore(_HINTS)
+        to, from_, size, *read = operands
+        whole = length = step.constant(literal(size, "u32"))
+        if read and step.is_predicate(read[0]):
+            length = step.op("selp.u32", 0, whole, step.source(read[0], "pred"))
+        elif read:
+            length = step.source(read[0], "u32")
+        addresses = (*step.address(to, space_of(step)), *step.address(from_, space_of(step)))
+        step.emit(f"copy.{literal(size, 'u32')}", *addresses, length)
+
+
+def _hint(step: Step) -> None:
+    """It changes nothing that a kernel can see, and a policy that it makes is never read."""
+    step.ignore(".*")
+
+
+RULES = {
+    "ld ldu": _load,
+    "st": _store,
+    "atom red": _atomic,
+    "fence membar": _fence,
+    "cp": _copy,
+    "prefetch prefetchu createpolicy applypriority": _hint,
+}

@@ -1,0 +1,43 @@
+"""What the names in a PTX block stand for."""
+
+from typing import NamedTuple
+
+from pytest_gemm.cuda.ptx.assembly import Label, Register
+from pytest_gemm.cuda.ptx.syntax import Variable, bits_of
+
+
+class Place(NamedTuple):
+    """A variable in memory, whose address is `offset` past that of `symbol`."""
+
+    space: str  # global, shared or local
+    offset: int = 0
+    symbol: str = ""
+
+
+Meaning = Register | Label | Place
+
+
+class Scope:
+    def __init__(self, outer: "Scope | None" = None) -> None:
+        self.names: dict[str, Meaning] = {}
+        self._outer = outer
+        self._numbered: dict[str, Variable] = {}
+
+    def declare_registers(self, variable: Variable) -> None:
+        if variable.count:
+            self._numbered[variable.name] = variable
+        else:
+            self.names[variable.name] = _register(variable.type)
+
+    def find(self, name: str) -> Meaning | None:
+        if name in self.names:
+            return self.names[name]
+        stem = name.rstrip("0123456789")
+        family = self._numbered.get(stem)
+        if family and stem != name and int(name[len(stem) :]) < family.count:
+            return self.names.setdefault(name, _register(family.type))
+        return self._outer.find(name) if self._outer else None
+
+
+def _register(type: str) -> Register:
+    return Register(bits_of(type) == 64, is_predicate=type == "pred")

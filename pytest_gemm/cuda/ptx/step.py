@@ -1,0 +1,196 @@
+"""One PTX instruction on its way to the machine's operations. Rules are written in its terms."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+
+from pytest_gemm.cuda.launch import MULTIPROCESSORS
+from pytest_gemm.cuda.ptx.addresses import Window
+from pytest_gemm.cuda.ptx.assembly import (
+    ROW,
+    SPECIALS,
+    Assembly,
+    Constant,
+    Label,
+    Operand,
+    Operation,
+    Register,
+)
+from pytest_gemm.cuda.ptx.scope import Place, Scope
+from pytest_gemm.cuda.ptx.syntax import Instruction, bits_of, literal, split
+
+DIRECTIONS = ("rn", "rz", "rm", "rp")
+_SPECIALS = {name: Register(offset=index * ROW) for index, name in enumerate(SPECIALS)}
+_FIXED = {"%nsmid": MULTIPROCESSORS, "%smid": 0, "%nwarpid": 32, "%gridid": 0}
+_NAME_AND_OFFSET = re.compile(r"([A-Za-z_$%][\w$%.]*)?\s*(.*)", re.DOTALL)
+
+
+class Lacking(Exception):
+    """It may be right, but the machine has no such thing. Its argument names what, if not all."""
+
+
+@cache
+def _parts(opcode: str) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+    name, *rest = opcode.split(".")
+    types = tuple(one for one in rest if bits_of(one) or one in ("e4m3", "e5m2"))
+    return name, types, tuple(one for one in rest if one not in types)
+
+
+class Step:
+    """Anything wrong with the instruction raises ValueError, LookupError or `Lacking`."""
+
+    def __init__(
+        self, instruction: Instruction, scope: Scope, assembly: Assembly, site: int
+    ) -> None:
+        self.name, self.types, modifiers = _parts(instruction.opcode)
+        self.modifiers = list(modifiers)  # that no rule has yet taken
+        self.operands = instruction.operands
+        self.may_wait = False  # for another block
+        self._scope, self._assembly, self._site = scope, assembly, site
+        self._guard = self._register(instruction.guard) if instruction.guard else None
+        self._is_negated = instruction.is_negated
+
+    @property
+    def type(self) -> str:
+        (type,) = self.types
+        return type
+
+    def take(self, *modifiers: str) -> str:
+        """The first of these that it has, or nothing."""
+        found = next((one for one in self.modifiers if one in modifiers), "")
+        if found:
+            self.modifiers.remove(found)
+        return found
+
+    def ignore(self, pattern: str) -> None:
+        self.modifiers = [one for one in self.modifiers if not re.fullmatch(pattern, one)]
+
+    # Operations
+
+    def emit(self, name: str, *operands: Operand, sets: Sequence[Register] = ()) -> None:
+        if (code := self._assembly.codes.get(name)) is None:
+            raise Lacking
+        operation = Operation(code, operands, sets, self._guard, self._is_negated, self._site)
+        self._assembly.listing.append(operation)
+
+    def temporary(self, is_wide: bool = False) -> Register:
+        return Register(is_wide, is_temporary=True)
+
+    def op(self, name: str, *sources: Register | int, wide: bool | None = None) -> Register:
+        """An operation with one result, which is as wide as its first source unless told.
+
+        A number among the sources is a constant of 32 bits.
+        """
+        registers = [self.constant(one) if isinstance(one, int) else one for one in sources]
+        result = self.temporary(registers[0].is_wide if wide is None else wide)
+        self.emit(name, result, *registers, sets=[result])
+        return result
+
+    @contextmanager
+    def rounding(self, direction: str) -> Iterator[None]:
+        if index := DIRECTIONS.index(direction or "rn"):
+            self.emit("rounding", index)
+        yield
+        if index:
+            self.emit("rounding", 0)
+
+    # Operands
+
+    def constant(self, value: int, is_wide: bool = False, symbol: str = "") -> Register:
+        return self._assembly.constant(Constant(value, is_wide, symbol))
+
+    def source(self, text: str, type: str) -> Register:
+        is_wide = bits_of(type) == 64
+        found = self._scope.find(text) or _SPECIALS.get(text)
+        if isinstance(found, Register):
+            if is_wide and not found.is_wide:
+                raise ValueError(f"{text} is too narrow")
+            return found if found.is_wide == is_wide else self.op("cut.u32", found, wide=False)
+        if text.startswith("{"):
+            (inner,) = self.elements(text)
+            return self.source(inner, type)
+        if text.startswith("!"):
+            return self.op("not.u32", self.source(text[1:].strip(), type))
+        if text.startswith("%") and found is None:
+            return self._special(text, is_wide)
+        name, rest = self._name_and_rest(text)
+        if isinstance(place := self._scope.find(name), Place):
+            return self.constant(place.offset + literal(rest or "0", "s64"), is_wide, place.symbol)
+        if name and name != "WARP_SZ":
+            raise Lacking(f"the address of {name}")
+        return self.constant(literal(text, type), is_wide)
+
+    def sources(self, *types: str) -> list[Register]:
+        """All the operands after the first."""
+        return [self.source(*pair) for pair in zip(self.operands[1:], types, strict=True)]
+
+    def put(self, value: Register, text: str = "", type: str = "u32") -> None:
+        """Into the first operand, unless told. `type` says how to fill a wider register."""
+        (name,) = self.elements(text or self.operands[0])
+        if name == "_":
+            return
+        target = self._register(name)
+        if value.is_wide and not target.is_wide:
+            raise ValueError(f"{name} is too narrow")
+        if target.is_wide and not value.is_wide:
+            sign = "s" if type.startswith("s") else "u"
+            value = self.op(f"extend.{sign}{bits_of(type)}", value, wide=True)
+        last = self._assembly.listing[-1] if self._assembly.listing else None
+        if isinstance(last, Operation) and value in last.results and value.is_temporary:
+            value.same_as, value.is_temporary = target, False
+        else:
+            self.emit(f"mov.u{64 if value.is_wide else 32}", target, value, sets=[target])
+
+    def elements(self, text: str) -> list[str]:
+        return split(text[1:-1]) if text.startswith("{") else [text]
+
+    def address(self, text: str, space: str) -> tuple[Operand, ...]:
+        """The four operands of an address."""
+        if not (text.startswith("[") and text.endswith("]")):
+            raise ValueError(f"{text} is not an address")
+        name, rest = self._name_and_rest(text[1:-1].strip())
+        base, offset = self._scope.find(name) if name else Place(space), literal(rest or "0", "s64")
+        if isinstance(base, Place):
+            space, base, offset = base.space, self.constant(base.offset + offset, True, base.symbol), 0
+        if not isinstance(base, Register):
+            raise ValueError(f"{name} is not declared")
+        if abs(offset) >= 2**31:
+            width = "u64" if base.is_wide else "u32"
+            base, offset = self.op(f"add.{width}", base, self.constant(offset, base.is_wide)), 0
+        if space in ("shared", "local"):
+            return base, offset, Window[f"{space.upper()}_{64 if base.is_wide else 32}"], 0
+        if not base.is_wide:
+            raise ValueError(f"{name} is too narrow")
+        return base, offset, Window.GENERIC, 0
+
+    def is_predicate(self, text: str) -> bool:
+        found = self._scope.find(text.lstrip("!"))
+        return isinstance(found, Register) and found.is_predicate
+
+    def label(self, text: str) -> Label:
+        if not isinstance(found := self._scope.find(text), Label):
+            raise ValueError(f"{text} is not a label")
+        return found
+
+    def _register(self, name: str) -> Register:
+        if not isinstance(found := self._scope.find(name), Register):
+            raise ValueError(f"{name} is not a register")
+        return found
+
+    def _name_and_rest(self, text: str) -> tuple[str, str]:
+        found = _NAME_AND_OFFSET.fullmatch(text)
+        assert found
+        return found[1] or "", found[2]
+
+    def _special(self, name: str, is_wide: bool) -> Register:
+        if name in _FIXED:
+            return self.constant(_FIXED[name], is_wide)
+        if name.startswith(("%clock", "%globaltimer")):
+            time = self.op("time", wide=True)
+            return time if is_wide else self.op("cut.u32", time, wide=False)
+        if name.startswith("%lanemask_") and not is_wide:
+            first = {"eq": 1, "ge": -1, "lt": -1, "gt": -2, "le": -2}[name[10:]]
+            mask = self.op("shl.u32", first, _SPECIALS["%laneid"])
+            return self.op("not.u32", mask) if name[10] == "l" else mask
+        raise Lacking(f"the register {name}")

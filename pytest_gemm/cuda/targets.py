@@ -1,0 +1,70 @@
+"""Targets that need a GPU or the emulator: CUDA files, and Python that launches kernels."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pytest_gemm.adapters.kernel import Kernel, as_kernel
+from pytest_gemm.adapters.loading import load
+from pytest_gemm.adapters.registry import is_cuda_source, split_spec
+from pytest_gemm.cuda.emulator.gpu import gpu
+from pytest_gemm.cuda.gpu import why_absent
+from pytest_gemm.cuda.launchers.source import cuda_source
+from pytest_gemm.cuda.pretence import has_gpu_code, pretending
+from pytest_gemm.model.declaration import declared_keys
+from pytest_gemm.model.declaration_syntax import parse_declaration
+from pytest_gemm.model.errors import Unavailable
+from pytest_gemm.model.settings import Target
+
+_for_good = ExitStack()
+
+
+def open_for_a_gpu(target: Target, device: str | None) -> Kernel:
+    """With no device, a GPU is used if there is one."""
+    device = device or target.keys.get("device") or ("emulated" if why_absent() else "cuda")
+    with pretending() if device == "emulated" else nullcontext():
+        function = _loaded(target, device)
+        if hasattr(function, "on_device"):  # it does its own launching
+            return as_kernel(function, target, device)
+        implied = {}
+        if not is_cuda_source(target) and has_gpu_code() and "device" not in declared_keys(function):
+            implied = {"device": device, "arrays": "torch"}
+        kernel = as_kernel(function, replace(target, keys={**implied, **target.keys}), device)
+    description = kernel.description
+    if target.is_importable:
+        arguments = f"{target.spec!r}, {target.directory!r}, {device!r}, {dict(target.keys)!r}"
+        prelude = f"from {__name__} import for_a_script\nkernel = for_a_script({arguments})"
+        description = replace(description, prelude=prelude, wrapping=None)
+    gpu.watch.overread = description.operation.declaration.overread
+    return Kernel(kernel.function, description, (_emulating,) * (device == "emulated"))
+
+
+def _loaded(target: Target, device: str) -> Callable[..., Any]:
+    if not is_cuda_source(target):
+        return load(target)
+    if device == "cpu":
+        raise Unavailable("CUDA source runs on the device cuda or emulated")
+    declaration = parse_declaration(target.keys)
+    return cuda_source(*split_spec(target.spec), Path(target.directory), declaration, device)
+
+
+def _emulating(call: Callable[[], Any], values: Mapping[str, Any]) -> Any:
+    with pretending():
+        return gpu.call(call, values)
+
+
+def for_a_script(spec: str, directory: str, device: str, keys: Mapping[str, Any]) -> Any:
+    """A target as a function. The rest of the program sees the emulated GPU too."""
+    kernel = open_for_a_gpu(Target(spec, spec, keys, directory=directory), device)
+    if device != "emulated":
+        return kernel.function
+    _for_good.enter_context(pretending())
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        flat = [part for one in args for part in (one if isinstance(one, tuple) else [one])]
+        named = {f"argument {place + 1}": one for place, one in enumerate(flat)}
+        return gpu.call(lambda: kernel.function(*args, **kwargs), named | kwargs)
+
+    return function

@@ -1,0 +1,104 @@
+"""Triton on any device: each configuration of an autotuner is a route, and compiling is no hang."""
+
+import gc
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from copy import copy
+from dataclasses import replace as changed
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime import Autotuner, JITFunction
+from triton.runtime.errors import OutOfResources
+
+from pytest_gemm.adapters.compiling import compilations
+from pytest_gemm.adapters.constants import reached_from
+from pytest_gemm.adapters.kernel import Kernel
+from pytest_gemm.adapters.provenance import Route
+from pytest_gemm.cuda.pretence.replacing import replace
+from pytest_gemm.model.errors import Inexpressible
+
+_PREFIX = "config-"
+_run, _compile = Autotuner.run, JITFunction._do_compile
+
+
+def with_each_configuration(kernel: Kernel) -> Kernel:
+    tuners = [one for one in reached_from(kernel.function) if isinstance(one, Autotuner)]
+    tuners = tuners or [one for one in gc.get_objects() if issubclass(type(one), Autotuner)]
+    configurations = max((one.configs for one in tuners), key=len, default=[])
+    names = [_name(index, one) for index, one in enumerate(configurations)]
+    description = kernel.description
+    if len(names) > 1:
+        routes = tuple(Route(name, is_a_configuration=True) for name in names)
+        note = f"of {len(names)} configurations, a case that names none gets the first that can run"
+        description = changed(
+            description,
+            dialects=tuple(one._replace(routes=routes) for one in description.dialects),
+            blind_spots={x._replace(routes=routes): y for x, y in description.blind_spots.items()},
+            note="; ".join(filter(None, [description.note, f"{note}: {names[0]}"])),
+        )
+    return Kernel(kernel.function, description, (_call, *kernel.settings))
+
+
+def _name(index: int, configuration: Any) -> str:
+    entries = {**configuration.kwargs, "warps": configuration.num_warps, "stages": configuration.num_stages}
+    words = "/".join(f"{key}:{value}" for key, value in entries.items())
+    return f"{_PREFIX}{index}/{''.join(words.replace(',', ';').split())}"
+
+
+def choose(undoing: ExitStack, route: str = "") -> None:
+    index = int(route.removeprefix(_PREFIX).partition("/")[0]) if route.startswith(_PREFIX) else None
+    replace(undoing, Autotuner, run=lambda tuner, *args, **kwargs: _tuned(index, tuner, args, kwargs))
+    replace(undoing, JITFunction, _do_compile=_compiled)
+
+
+def _call(call: Callable[[], Any], values: Mapping[str, Any]) -> Any:
+    with ExitStack() as undoing:
+        choose(undoing, values.get("route", ""))
+        return call()
+
+
+def _compiled(*args: Any, **kwargs: Any) -> Any:
+    with compilations.one():
+        return _compile(*args, **kwargs)
+
+
+def _tuned(index: int | None, tuner: Any, args: Any, kwargs: Any) -> Any:
+    if len(tuner.configs) == 1:
+        return _run(tuner, *args, **kwargs)
+    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    possible = tuner.prune_configs(kwargs)
+    run = partial(_run_in, tuner, args, kwargs)
+    if index is None:
+        for configuration in possible[:-1]:
+            try:
+                return run(configuration)
+            except (OutOfResources, CompileTimeAssertionFailure):
+                continue
+        return run(possible[-1])
+    configuration = tuner.configs[index % len(tuner.configs)]
+    if configuration not in possible:
+        raise Inexpressible("the autotuner prunes this configuration")
+    try:
+        return run(configuration)
+    except (OutOfResources, CompileTimeAssertionFailure) as error:
+        raise Inexpressible(f"the autotuner passes over this configuration: {error}") from None
+
+
+def _run_in(tuner: Any, args: Any, kwargs: Any, configuration: Any) -> Any:
+    """The tuner still makes one trial run, which spoils the result of a kernel that needs a reset."""
+    turns = cycle((True, False))
+
+    def trial(call: Callable[[], Any], **options: Any) -> list[float]:
+        if next(turns):
+            call()
+        return [1.0] * 3
+
+    caches = vars(tuner).setdefault("caches_by_configuration", {})
+    with ExitStack() as undoing:
+        replace(undoing, tuner, do_bench=trial, cache_results=False)
+        replace(undoing, tuner, cache=caches.setdefault(id(configuration), {}))
+        replace(undoing, tuner, prune_configs=lambda kwargs: [configuration, copy(configuration)])
+        return _run(tuner, *args, **kwargs)
