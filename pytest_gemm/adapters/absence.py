@@ -28,6 +28,7 @@ _DEVICE_CODE = {
     "cupy_backends.": "cupy",
     "jax._src.xla_bridge.": "jax",
 }
+_EMULATED_CODE = ("torch.cuda.", "triton.runtime.driver.")
 # Code that looks for a program, the variable that may name it, and the names that will do.
 _BUILD_CODE = {
     "triton.runtime.build.": ("CC", "gcc", "clang"),
@@ -48,6 +49,22 @@ def absence_behind(error: BaseException) -> Unavailable | None:
             if frames and (absent := find(one, frames[-1])):
                 return absent
     return None
+
+
+def lacks_a_gpu(error: BaseException) -> bool:
+    """Whether torch or Triton raised this on the way to a GPU, and there is none."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    builders = (one for one in frames if _place(one).startswith("torch.utils.cpp_extension."))
+    builds_cuda = any(one.f_locals.get("with_cuda") for one in builders) or any(
+        one.f_locals.get("cuda_sources") for one in frames
+    )
+    if not (builds_cuda or _place(frames[-1]).startswith(_EMULATED_CODE)):
+        return False
+    try:
+        arrays.library("torch", "cuda")
+    except Unavailable:
+        return True
+    return False
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:

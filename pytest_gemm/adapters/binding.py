@@ -95,15 +95,21 @@ class Binding:
 
     def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
         positional = [one.value(values) for one in self.arguments if one.keyword is None]
-        return function(
-            *positional, **{name: one.value(values) for name, one in self._named(values)}
-        )
+        named = {name: one.value(values) for name, one in self._named(values)}
+        returned = function(*positional, **named)
+        return returned[0] if self._takes_lists else returned
+
+    @cached_property
+    def _takes_lists(self) -> bool:
+        """`args=(a,),(b,)` passes a list of one product, and a list of one comes back."""
+        alone = {one.parts[0].role for one in self.arguments if len(one.parts) == 1}
+        return alone >= set(FACTORS) and self.result == "returns"
 
     def source(self, name: str, texts: Mapping[str, str]) -> str:
         """The call as Python text, given the text of each value."""
         positional = (one.text(texts) for one in self.arguments if one.keyword is None)
         named = (f"{keyword}={one.text(texts)}" for keyword, one in self._named(texts))
-        return f"{name}({', '.join([*positional, *named])})"
+        return f"{name}({', '.join([*positional, *named])})" + "[0]" * self._takes_lists
 
     def _named(self, given: Mapping[str, Any]) -> Iterator[tuple[str, Argument]]:
         for one in self.arguments:

@@ -35,6 +35,7 @@ class Dialect(NamedTuple):
     device: str = "cpu"
     pairs: bool = True  # convolution parameters as (h, w), or else as single ints
     routes: tuple[Route, ...] = ()
+    specialises: bool = False  # it compiles again for each class of sizes, as Triton does
 
     @property
     def library(self) -> ArrayLibrary:

@@ -47,9 +47,9 @@ class Gpu:
 
         # CuPy's own compilation flushes subnormals, and its cache misses changes to headers.
         architecture = f"sm_{capability()}"
-        compiled = compile_for_gpu(prototype.path, prototype.name, architecture)
+        compiled = compile_for_gpu(prototype.path, prototype.name, architecture, flags)
         cubin = cached([compiled.cubin], ".cubin", lambda path: path.write_bytes(compiled.cubin))
-        self._cupy = cupy
+        self._cupy, self._shared_bytes = cupy, 0
         self._module = cupy.RawModule(path=str(cubin))
         self._function = self._module.get_function(compiled.symbol)
 
@@ -64,8 +64,8 @@ class Gpu:
     def run(self, launch: Launch) -> None:
         """Queues the launch on the current stream, as CuPy's own functions do."""
         grid, block, shared_bytes = launch.configuration
-        if shared_bytes:  # more than 48 KiB has to be asked for
-            self._function.max_dynamic_shared_size_bytes = shared_bytes
+        if shared_bytes > self._shared_bytes:  # more than 48 KiB has to be asked for
+            self._function.max_dynamic_shared_size_bytes = self._shared_bytes = shared_bytes
         # CuPy passes a NumPy scalar, or a struct in an array of one, as its bytes.
         arguments = tuple(
             value if value.dtype.names else value.view(f"u{value.itemsize}")[0]

@@ -1,5 +1,6 @@
 """One launch: its plan, its checked arguments, and what a device has to offer to run it."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -119,10 +120,15 @@ class Launcher:
 
 def _number(parameter: Parameter, value: Any) -> Any:
     if parameter.dtype.kind in "iu":
-        limits = np.iinfo(parameter.dtype)
-        if not limits.min <= value <= limits.max or value != int(value):
+        least, most = _limits_of(parameter.dtype)
+        if not least <= value <= most or value != int(value):
             raise ValueError(f"{parameter.name} = {value} does not fit a C {parameter.c_type}")
     return value
+
+
+@functools.cache
+def _limits_of(dtype: np.dtype[Any]) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
 def _planned(part: Any, sizes: Sequence[Any]) -> Any:

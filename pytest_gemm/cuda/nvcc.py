@@ -34,7 +34,12 @@ _STAND_INS = {
     ),
     "cublas_v2.h": ("cublas.h", "cublasLt.h"),
     "cuda_runtime.h": (
-        *("cudnn.h", "curand.h", "curand_kernel.h", "cusparse.h", "cuda_profiler_api.h"),
+        *(
+            "cudnn.h",
+            "curand.h",
+            "curand_kernel.h",
+            "cusparse.h",
+        ),
         *("nvToolsExt.h", "nvtx3/nvToolsExt.h"),
     ),
 }
@@ -59,7 +64,7 @@ class Nvcc:
         if not (program := find_nvcc()):
             raise NotInstalled(f"it needs NVIDIA's compiler; {INSTALL_HINT}")
         self.directory, self.toolkit, self._program = directory, program.parents[1], str(program)
-        self.flags, asked = _without_architectures(flags)
+        self.flags, asked = without_architectures(flags)
         if capability:
             own = next((one for one in asked if one.rstrip("af") == capability), capability)
             self._target = ["-gencode", f"arch=compute_{own},code=sm_{own}"]
@@ -67,7 +72,11 @@ class Nvcc:
             known = [one for one in asked if one.isdecimal() and 75 <= int(one) <= CAPABILITY]
             own = max(known or [x for x in asked if x > str(CAPABILITY)] or [str(CAPABILITY)])
             # Not compressed, so that the PTX can be read when the program registers it.
-            self._target = ["-gencode", f"arch=compute_{own},code=compute_{own}", "-Xfatbin=-compress=false"]
+            self._target = [
+                "-gencode",
+                f"arch=compute_{own},code=compute_{own}",
+                "-Xfatbin=-compress=false",
+            ]
 
     def kernel(self, path: Path, name: str) -> tuple[str, str]:
         """The PTX of a file, and the symbol there of one of its kernels."""
@@ -80,13 +89,19 @@ class Nvcc:
         return ptx, found[1]
 
     def compiled(self, path: Path, mode: str, following: str = "") -> Path:
-        """`mode` is `-c`, `-ptx`, `-cubin` or `-cuda`. The text that is `following` ends the file."""
+        """`mode` is `-c`, `-ptx`, `-cubin` or `-cuda`. `following` ends the file."""
         if not path.is_file():
             raise UsageError(f"no such file: {path}")
         if re.search(r'["\n]', str(path)):
             raise UsageError("C cannot include a file with a quote or a newline in its path")
         command = [self._program, mode, *self._options()]
-        start = [*command, str(self.directory), str(path), following, str(os.stat(self._program).st_mtime)]
+        start = [
+            *command,
+            str(self.directory),
+            str(path),
+            following,
+            str(os.stat(self._program).st_mtime),
+        ]
         # Preprocessing takes a second, so the last build's list of headers is used in its place.
         listing = path_for(start, ".headers")
         with suppress(OSError):
@@ -95,15 +110,23 @@ class Nvcc:
                 return kept
 
         def build(scratch: Path) -> None:
-            source = scratch.with_name("source.cu" if path.suffix in (".cu", ".cuh") else "source.cpp")
+            source = scratch.with_name(
+                "source.cu" if path.suffix in (".cu", ".cuh") else "source.cpp"
+            )
             source.write_bytes(os.fsencode(f'#include "{path}"\n{following}'))
             made, rules = scratch.with_name("made"), scratch.with_name("rules")
             try:
-                run([*command, "-MD", "-MF", str(rules), str(source), "-o", str(made)], self.directory)
+                run(
+                    [*command, "-MD", "-MF", str(rules), str(source), "-o", str(made)],
+                    self.directory,
+                )
             except CompileError as error:
                 raise CompileError(["nvcc", *self.flags, "-c", str(path)], error.output) from None
-            names = shlex.split(os.fsdecode(rules.read_bytes()).replace("\\\n", " ").replace("'", "\\'"))
+            names = shlex.split(
+                os.fsdecode(rules.read_bytes()).replace("\\\n", " ").replace("'", "\\'")
+            )
             headers = [str(self.directory / one) for one in names[2:] if one != str(source)]
+            headers = list(filter(os.path.isfile, headers))  # `#line` may name what is no file
             made.replace(path_for([*start, *_contents(headers)], mode))
             scratch.write_bytes(os.fsencode("\n".join(headers)))
 
@@ -116,7 +139,11 @@ class Nvcc:
         # Ours for torch come first. The others serve only where the real ones are absent.
         folders = _stand_ins()
         last = [f"-Xcompiler=-idirafter,{one}" for one in (HOST / "absent", folders / "absent")]
-        first = [f"-I{HOST / 'include'}", f"-I{folders / 'include'}", f"-include={HOST / 'launcher.h'}"]
+        first = [
+            f"-I{HOST / 'include'}",
+            f"-I{folders / 'include'}",
+            f"-include={HOST / 'launcher.h'}",
+        ]
         return [*usual, *_FOR_A_LIBRARY, *self._target, *first, *self.flags, *last]
 
     @property
@@ -129,7 +156,7 @@ def _contents(paths: Sequence[str]) -> Iterator[bytes]:
     return (Path(one).read_bytes() for one in paths)
 
 
-def _without_architectures(flags: Sequence[str]) -> tuple[list[str], list[str]]:
+def without_architectures(flags: Sequence[str]) -> tuple[list[str], list[str]]:
     """The other flags, and the architectures that were asked for, such as `90a`."""
     others, asked, words = [], [], iter(flags)
     for word in words:

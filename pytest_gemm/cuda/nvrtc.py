@@ -1,13 +1,28 @@
 """Compiles a kernel for a GPU. It needs NVRTC, but neither a GPU nor a driver."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pytest_gemm.cuda.nvcc import without_architectures
 from pytest_gemm.model.errors import Unavailable, UsageError
 
 INSTALL_HINT = "install pytest-gemm[cuda12] or pytest-gemm[cuda13]"
+
+# NVRTC has no standard library, and these are the headers of it that kernels use.
+_HEADERS = (b"stdint.h", b"cstdint", b"stddef.h", b"cstddef")
+_WHOLE_NUMBERS = b"""
+#ifndef PYTEST_GEMM_WHOLE_NUMBERS
+#define PYTEST_GEMM_WHOLE_NUMBERS
+typedef signed char int8_t; typedef unsigned char uint8_t;
+typedef short int16_t; typedef unsigned short uint16_t;
+typedef int int32_t; typedef unsigned uint32_t, uint;
+typedef long long int64_t; typedef unsigned long long uint64_t;
+typedef long intptr_t; typedef unsigned long uintptr_t;
+#endif
+"""
 
 
 @dataclass(frozen=True)
@@ -18,8 +33,12 @@ class Compiled:
     log: str  # holds ptxas's count of registers and spills
 
 
-def compile_for_gpu(path: Path, name: str, architecture: str) -> Compiled:
-    """The kernel `name` for an architecture such as `sm_80`."""
+def compile_for_gpu(
+    path: Path, name: str, architecture: str, flags: Sequence[str] = ()
+) -> Compiled:
+    """The kernel `name` for an architecture such as `sm_80`. `flags` may make that `sm_90a`."""
+    flags, asked = without_architectures(flags)
+    architecture = next((f"sm_{x}" for x in asked if f"sm_{x[:-1]}" == architecture), architecture)
     nvrtc, folders = _toolkit()
 
     def call(function: Any, *arguments: Any) -> Any:
@@ -35,7 +54,12 @@ def compile_for_gpu(path: Path, name: str, architecture: str) -> Compiled:
 
     options = [f"--gpu-architecture={architecture}", "--std=c++17", "--ptxas-options=--verbose"]
     options += [f"--include-path={folder}" for folder in [path.parent, *folders]]
-    program = call(nvrtc.nvrtcCreateProgram, path.read_bytes(), os.fsencode(path), 0, [], [])
+    options += [
+        "--pre-include=stdint.h",
+        *(_for_nvrtc(one, path.parent) for one in flags if one[:2] != "-O"),
+    ]
+    headers = len(_HEADERS), [_WHOLE_NUMBERS] * len(_HEADERS), list(_HEADERS)
+    program = call(nvrtc.nvrtcCreateProgram, path.read_bytes(), os.fsencode(path), *headers)
     try:
         call(nvrtc.nvrtcAddNameExpression, program, name.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [*map(os.fsencode, options)])
@@ -52,6 +76,10 @@ def compile_for_gpu(path: Path, name: str, architecture: str) -> Compiled:
         )
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _for_nvrtc(flag: str, directory: Path) -> str:
+    return f"--include-path={directory / flag[2:]}" if flag.startswith("-I") else flag
 
 
 def _toolkit() -> tuple[Any, list[str]]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +42,12 @@ class Parameter:
     const: bool = False
     fields: tuple["Parameter", ...] = ()
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         """The type of the number, or of the numbers pointed to."""
         return dtype_named(TYPE_NAMES[self.c_type])
 
-    @property
+    @cached_property
     def storage(self) -> np.dtype[Any]:
         """How the argument itself lies in memory."""
         if self.fields:
@@ -61,7 +62,7 @@ class Prototype:
     parameters: tuple[Parameter, ...]
     most_threads: int | None = None  # where its `__launch_bounds__` can be read
 
-    @property
+    @cached_property
     def leaves(self) -> list[Parameter]:
         """The parameters, with each struct replaced by its fields."""
         return [leaf for parameter in self.parameters for leaf in parameter.fields or [parameter]]

@@ -29,7 +29,11 @@ def open_for_a_gpu(target: Target, device: str | None) -> Kernel:
         if hasattr(function, "on_device"):  # it does its own launching
             return as_kernel(function, target, device)
         implied = {}
-        if not is_cuda_source(target) and has_gpu_code() and "device" not in declared_keys(function):
+        if (
+            not is_cuda_source(target)
+            and has_gpu_code()
+            and "device" not in declared_keys(function)
+        ):
             implied = {"device": device, "arrays": "torch"}
         kernel = as_kernel(function, replace(target, keys={**implied, **target.keys}), device)
     description = kernel.description

@@ -1,6 +1,8 @@
 """Triton on any device: each configuration of an autotuner is a route, and compiling is no hang."""
 
 import gc
+import os
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from copy import copy
@@ -10,47 +12,73 @@ from itertools import cycle
 from typing import Any
 
 from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime import Autotuner, JITFunction
+from triton.runtime import Autotuner, JITFunction, KernelInterface
 from triton.runtime.errors import OutOfResources
 
 from pytest_gemm.adapters.compiling import compilations
 from pytest_gemm.adapters.constants import reached_from
-from pytest_gemm.adapters.kernel import Kernel
+from pytest_gemm.adapters.kernel import Dialect, Kernel
 from pytest_gemm.adapters.provenance import Route
 from pytest_gemm.cuda.pretence.replacing import replace
+from pytest_gemm.model.declaration import declared_keys
 from pytest_gemm.model.errors import Inexpressible
 
 _PREFIX = "config-"
 _run, _compile = Autotuner.run, JITFunction._do_compile
 
 
+def needs_the_emulator(function: Callable[..., Any]) -> bool:
+    """Whether it launches a Triton kernel, with neither a GPU nor Triton's interpreter."""
+    torch = sys.modules.get("torch")
+    if torch is None or torch.cuda.is_available() or os.environ.get("TRITON_INTERPRET") == "1":
+        return False
+    # A module's or a `Function`'s methods are not followed, so its whole file counts.
+    home = sys.modules.get(getattr(function, "__module__", None) or "")
+    near = [*reached_from(function), *vars(home or object).values()]
+    return "device" not in declared_keys(function) and any(
+        issubclass(type(one), KernelInterface) for one in near
+    )
+
+
 def with_each_configuration(kernel: Kernel) -> Kernel:
     tuners = [one for one in reached_from(kernel.function) if isinstance(one, Autotuner)]
     tuners = tuners or [one for one in gc.get_objects() if issubclass(type(one), Autotuner)]
-    configurations = max((one.configs for one in tuners), key=len, default=[])
+    configurations: list[Any] = max((one.configs for one in tuners), key=len, default=[])
     names = [_name(index, one) for index, one in enumerate(configurations)]
-    description = kernel.description
-    if len(names) > 1:
-        routes = tuple(Route(name, is_a_configuration=True) for name in names)
-        note = f"of {len(names)} configurations, a case that names none gets the first that can run"
-        description = changed(
-            description,
-            dialects=tuple(one._replace(routes=routes) for one in description.dialects),
-            blind_spots={x._replace(routes=routes): y for x, y in description.blind_spots.items()},
-            note="; ".join(filter(None, [description.note, f"{note}: {names[0]}"])),
-        )
+    routes = tuple(Route(name, is_a_configuration=True) for name in names if len(names) > 1)
+    described, notes = kernel.description, [kernel.description.note]
+    if routes:
+        notes.append(f"a case that names no configuration gets the first that runs: {names[0]}")
+
+    def tuned(dialect: Dialect) -> Dialect:
+        return dialect._replace(routes=routes or dialect.routes, specialises=True)
+
+    description = changed(
+        described,
+        dialects=tuple(map(tuned, described.dialects)),
+        blind_spots={tuned(one): spot for one, spot in described.blind_spots.items()},
+        note="; ".join(filter(None, notes)) or None,
+    )
     return Kernel(kernel.function, description, (_call, *kernel.settings))
 
 
 def _name(index: int, configuration: Any) -> str:
-    entries = {**configuration.kwargs, "warps": configuration.num_warps, "stages": configuration.num_stages}
+    entries = {
+        **configuration.kwargs,
+        "warps": configuration.num_warps,
+        "stages": configuration.num_stages,
+    }
     words = "/".join(f"{key}:{value}" for key, value in entries.items())
     return f"{_PREFIX}{index}/{''.join(words.replace(',', ';').split())}"
 
 
 def choose(undoing: ExitStack, route: str = "") -> None:
-    index = int(route.removeprefix(_PREFIX).partition("/")[0]) if route.startswith(_PREFIX) else None
-    replace(undoing, Autotuner, run=lambda tuner, *args, **kwargs: _tuned(index, tuner, args, kwargs))
+    index = (
+        int(route.removeprefix(_PREFIX).partition("/")[0]) if route.startswith(_PREFIX) else None
+    )
+    replace(
+        undoing, Autotuner, run=lambda tuner, *args, **kwargs: _tuned(index, tuner, args, kwargs)
+    )
     replace(undoing, JITFunction, _do_compile=_compiled)
 
 
@@ -88,7 +116,7 @@ def _tuned(index: int | None, tuner: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _run_in(tuner: Any, args: Any, kwargs: Any, configuration: Any) -> Any:
-    """The tuner still makes one trial run, which spoils the result of a kernel that needs a reset."""
+    """The tuner still makes one trial run, which shows a kernel that lacks a reset."""
     turns = cycle((True, False))
 
     def trial(call: Callable[[], Any], **options: Any) -> list[float]:

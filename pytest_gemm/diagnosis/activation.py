@@ -1,6 +1,7 @@
 """Failures in which the sums are right, and what is made of them is not."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,8 +28,10 @@ def another_is_applied(inquiry: Inquiry) -> Explanation | None:
         plan = inquiry.plan.assigning(f"activation={name}".lower())
         if name == declared or not plan.arithmetic.takes_its_activation:
             continue
+        # Beyond the user's own shapes, at which every sum may happen to be positive.
+        free = plan.but(settings=replace(plan.settings, shapes={}))
         if mismatch.is_right_after(name) and all(
-            map(inquiry.session.under(plan).passes, _trials(plan))
+            map(inquiry.session.under(free).passes, _trials(free))
         ):
             instead = f", where {declared} is declared" if declared else ""
             message = f"it applies {name or 'no activation'}{instead}"

@@ -43,6 +43,13 @@ def exemption(inquiry: Inquiry, survey: Survey | None) -> str:
     return _shape_limit(inquiry, survey) if survey and not has_listed_shapes else ""
 
 
+def confirmed(inquiry: Inquiry, declaration: str, survey: Survey | None) -> str:
+    """The declaration, or nothing. Most kernels for whole tiles also read C when beta is 0."""
+    may_read_c = "beta" in inquiry.plan.roles and not inquiry.plan.declaration.reads_c
+    tried = [declaration, *[f"{declaration} reads_c=true"] * (may_read_c and bool(survey))]
+    return next((one for one in tried if holds_under(inquiry, one, survey)), "")
+
+
 def holds_under(inquiry: Inquiry, declaration: str, survey: Survey | None) -> bool:
     """Whether the kernel, so declared, passes the failures that are left to it and fresh cases."""
     if declaration.startswith("args="):
@@ -138,18 +145,19 @@ def _limits_from_the_rule(survey: Survey) -> Iterator[tuple[str, Sizes]]:
 
 
 def _whole_tiles(inquiry: Inquiry, survey: Survey) -> Sizes:
-    """The smallest block that mends it on all axes, on those axes that need it."""
+    """The smallest block that mends it on all axes, and then on each axis alone."""
 
-    def mends(block: int, axes: Iterable[str] = inquiry.tile_axes) -> bool:
-        return _mends(inquiry, survey, "multiple_of", dict.fromkeys(axes, block))
+    def mends(sizes: Sizes) -> bool:
+        return _mends(inquiry, survey, "multiple_of", sizes)
 
     for family in _BLOCK_FAMILIES:
-        if blocks := list(takewhile(mends, family)):
-            axes = list(inquiry.tile_axes)
+        if cubes := list(takewhile(mends, (dict.fromkeys(inquiry.tile_axes, x) for x in family))):
+            sizes = cubes[-1]
             for axis in inquiry.tile_axes:
-                if mends(blocks[-1], [other for other in axes if other != axis]):
-                    axes.remove(axis)
-            return dict.fromkeys(axes, blocks[-1])
+                smaller = [sizes | {axis: block} for block in family if block < sizes[axis]]
+                is_free = mends(sizes | {axis: 1})
+                sizes = sizes | {axis: 1} if is_free else [sizes, *takewhile(mends, smaller)][-1]
+            return {axis: block for axis, block in sizes.items() if block > 1}
     return {}
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pytest_gemm.diagnosis import activation, conditions, elimination, first_call, stability
 from pytest_gemm.diagnosis.conditions import Survey
 from pytest_gemm.diagnosis.elimination import SHAPE
-from pytest_gemm.diagnosis.exemptions import exemption, holds_under
+from pytest_gemm.diagnosis.exemptions import confirmed, exemption
 from pytest_gemm.diagnosis.explanations import explain, precision
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry
 from pytest_gemm.diagnosis.shrinking import shrink
@@ -140,8 +140,8 @@ def _of_steady_failure(
     if not (explanation.declaration or found.kind in _NEVER_EXEMPT or inquiry.sign is Sign.HUNG):
         explanation.declaration = exemption(inquiry, survey)
     inquiry.begin_stage(_CONFIRMED, weight=0.3)
-    if explanation.declaration and not holds_under(inquiry, explanation.declaration, survey):
-        explanation.declaration = ""
+    if explanation.declaration:
+        explanation.declaration = confirmed(inquiry, explanation.declaration, survey)
     explanation.notes += notes
     if inquiry.sign is Sign.HUNG:
         explanation.notes.append("if it is only slow, as when it compiles, raise --gemm-timeout")

@@ -20,19 +20,26 @@ import numpy as np
 from pytest_gemm.adapters import arrays
 from pytest_gemm.adapters.absence import absence_behind
 from pytest_gemm.adapters.arrays.interface import View
+from pytest_gemm.adapters.compiling import compilations
 from pytest_gemm.adapters.kernel import Description, Kernel
 from pytest_gemm.engine import float_modes
 from pytest_gemm.engine.call import Answer, Call
-from pytest_gemm.adapters.compiling import compilations
 from pytest_gemm.engine.opening import open_kernel
 from pytest_gemm.engine.slot import Slot
 from pytest_gemm.model.case import FIRST, OUTPUT
-from pytest_gemm.model.errors import Inexpressible, KernelFault, Unavailable, Unsupported, UsageError
+from pytest_gemm.model.errors import (
+    Inexpressible,
+    KernelFault,
+    Unavailable,
+    Unsupported,
+    UsageError,
+)
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.settings import Target
 from pytest_gemm.model.symptom import EXIT, Sign, Symptom
 
 _LARGEST_HELD = 2**22  # bytes of a result that is kept, to see whether the next call changes it
+_LARGEST_SPOILED_ON_A_GPU = 2**24
 _LONGEST_MESSAGE = 20_000
 _QUITTING = ("BdbQuit", "Exit")  # how pdb, alone and under pytest, leaves a kernel in process
 _OUR_FILES = str(Path(__file__).parents[1])
@@ -250,7 +257,11 @@ def _as_result(call: Call, returned: object) -> Array:
 def _spoil_free_memory(call: Call) -> None:
     """So that an output from `empty` holds NaN, and not zeros or the last right answer."""
     size = prod(call.result_shape) * call.operands[FIRST].values.itemsize
-    if size <= 2**17:
+    if call.dialect.device == "cuda" and size <= _LARGEST_SPOILED_ON_A_GPU:
+        # CuPy and torch keep freed blocks, and hand one out again for the next of its size.
+        library, wide = call.dialect.library, 4 * prod(call.result_shape)
+        _ = [library.upload(np.full(one, 0xFF, np.uint8)) for one in (size, size, wide)]
+    elif size <= 2**17:
         for block in (np.empty(size, np.uint8), np.empty(size, np.uint8)):
             block.fill(0xFF)
 

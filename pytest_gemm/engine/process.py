@@ -30,6 +30,8 @@ _ENVIRONMENT = {
     # Idle threads would spin, on cores that the judge needs.
     "OPENBLAS_THREAD_TIMEOUT": "4",
     "OMP_WAIT_POLICY": "PASSIVE",
+    # JAX would take three quarters of a GPU, which other workers share.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
 _KEPT_OUTPUT = 2**14  # bytes; a kernel may print without end
 _SHOWN_LINES = 8

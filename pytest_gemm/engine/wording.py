@@ -21,7 +21,9 @@ def describe_case(plan: Plan, case: Case) -> str:
         *(f"with {plan.operation.labels[role]}" for role in sorted(case.given)),
         describe_data(plan, case),
         MODES[case.mode].words,
-        f"by route {case.route}" if case.route else "",
+        f"{'with' if case.route.startswith('config-') else 'by route'} {case.route}"
+        if case.route
+        else "",
     ]
     return ", ".join(filter(None, words))
 

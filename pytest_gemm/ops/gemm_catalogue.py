@@ -112,7 +112,9 @@ CATALOGUES: dict[str, Callable[[Level], Iterable[Shape]]] = {
     "tiles": lambda level: _listed(level, "64x64x64 256x256x256 384x384x384"),
     # Past the largest tile, and deeper than the longest pipeline.
     "configurations": lambda level: _listed(
-        level, "19x21x11 267x283x71 35x37x777 48x80x32 272x304x80 32x48x784", "1163x1101x9 1168x1104x16"
+        level,
+        "19x21x11 267x283x71 35x37x777 48x80x32 272x304x80 32x48x784",
+        "1163x1101x9 1168x1104x16",
     ),
     "square": lambda level: _listed(level, "5x5x5", "1x1x1 16x16x16 37x37x37 64x64x64 150x150x150"),
     "gram": lambda level: _listed(level, "7x7x5", "1x1x9 16x16x16 37x37x70 64x64x8 290x290x130"),

@@ -16,7 +16,7 @@ from pytest_gemm.plugin import options
 from pytest_gemm.plugin.exits import ending_the_run, usage_errors
 from pytest_gemm.plugin.kernels import Kernels
 from pytest_gemm.plugin.settings import start_directory
-from pytest_gemm.report.timing_text import conditions, table_lines
+from pytest_gemm.report.timing_text import conditions, count_lines, table_lines
 from pytest_gemm.suite.opening import Suites
 from pytest_gemm.timing.baseline import Baseline, NumpyBaseline, TargetBaseline
 from pytest_gemm.timing.bench import Bench, FoundWrong, NotTimed, Sampler, Task
@@ -70,9 +70,11 @@ class BenchPlugin:
             terminalreporter.line(line, bold=index == 0)
         for label, words in conditions(timings):
             terminalreporter.line(f"  {label:<11} {words}")
+        for index, line in enumerate(counted := count_lines(reports)):
+            terminalreporter.line(line, bold=index == 0)
         for note in dict.fromkeys(self._bench.notes):
             terminalreporter.line(note)
-        if not timings and not self._bench.notes:
+        if not (timings or counted or self._bench.notes):
             terminalreporter.line(self._why_nothing_was_timed())
 
     def _run(self, task: Task, sampler: Sampler) -> Timing:

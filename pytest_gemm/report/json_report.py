@@ -39,6 +39,7 @@ def _kernel(report: KernelReport) -> dict[str, Any]:
         ],
         "notes": report.notes,
         "timings": report.timings,
+        "counts": report.counts,
     }
 
 

@@ -19,6 +19,7 @@ class KernelReport:
     level: str = "standard"
     finished: bool = True  # False if the run stopped early, in which case nothing has passed
     must_be_complete: bool = False
+    counts: list[dict[str, Any]] = field(default_factory=list)  # for timings, under emulation
 
     @classmethod
     def under(cls, name: str, settings: Settings) -> "KernelReport":

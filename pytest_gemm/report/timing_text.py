@@ -1,11 +1,16 @@
 """Timings as a table, for the terminal and the HTML page alike."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from pytest_gemm.model.timing import Timing
+from pytest_gemm.report.report import KernelReport
 
 NAME_COLUMNS = 3  # the rest are figures
+_COUNTED = (
+    *("emulated, so counted", "shape", "global sectors", "shared accesses", "bank conflicts"),
+    *("barriers", "multiply-adds a byte"),
+)
 
 
 def duration(seconds: float) -> str:
@@ -81,3 +86,25 @@ def _conditions_of(timing: Timing) -> Iterator[tuple[str, str]]:
         yield "roofline", f"for {timing.dtype} on {timing.device}, {limits} ({roof.method})"
     if timing.simulated_cycles is not None:
         yield "simulated", "cycles and utilisation are the array's; time is the simulator's own"
+
+
+def count_lines(reports: Iterable[KernelReport]) -> list[str]:
+    rows = [
+        [
+            f"{report.name} [{one['dtype']}]",
+            one["shape"],
+            f"{one['global_load_sectors'] + one['global_store_sectors']:,}",
+            f"{one['shared_loads'] + one['shared_stores']:,}",
+            f"{one['bank_conflicts']:,}",
+            f"{one['barriers']:,}",
+            f"{one['multiply_adds_per_byte']:.3g}",
+        ]
+        for report in reports
+        for one in report.counts
+    ]
+    table = [list(_COUNTED), *rows] if rows else []
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+        for name, *rest in table
+    ]

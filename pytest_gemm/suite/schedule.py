@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from itertools import zip_longest
 
 from pytest_gemm.engine.clock import Limit
@@ -83,13 +83,15 @@ def _in_turns(plan: Plan, cases: list[Case]) -> list[Case]:
 
     Cases at one shape stay together, since they share their data and often a compilation.
     """
-    by_shape = defaultdict(list)
+    by_shape, length = defaultdict(list), _TURN * (8 if plan.dialect.specialises else 1)
     for case in cases:
-        by_shape[case.shape].append(case)
+        by_shape[_specialisation(plan, case) if plan.dialect.specialises else case.shape].append(
+            case
+        )
     turns = [
-        one[start : start + _TURN]
+        one[start : start + length]
         for one in by_shape.values()
-        for start in range(0, len(one), _TURN)
+        for start in range(0, len(one), length)
     ]
     random.Random(plan.settings.seed).shuffle(turns)
 
@@ -99,3 +101,9 @@ def _in_turns(plan: Plan, cases: list[Case]) -> list[Case]:
         by_kind[tuple((size.bit_length() + 1) // 3 for size in lengths)].append(turn)
     kinds = sorted(by_kind.values(), key=lambda kind: plan.operation.cost(kind[0][0].shape))
     return [case for each in zip_longest(*kinds, fillvalue=()) for turn in each for case in turn]
+
+
+def _specialisation(plan: Plan, case: Case) -> Hashable:
+    """Cases that Triton is likely to compile once for. It looks at sizes, strides and addresses."""
+    sizes = plan.operation.lengths(case.shape).values()
+    return tuple((size == 1, size % 16 == 0) for size in sizes), case.layouts, case.route

@@ -272,7 +272,9 @@ class Suite:
         described, dialect = self.session.worker.description, self.plan.dialect
         notes = [described.note, described.blind_spots.get(dialect._replace(pairs=True))]
         if dialect.device == "emulated":
-            notes.append("emulated: the CUDA source ran on the CPU, with the CPU's rounding")
+            notes.append(
+                "emulated: it ran on the CPU, where tensor cores round once and never truncate"
+            )
         elif (dialect.arrays, dialect.device) != ("numpy", "cpu"):
             notes.append(f"called with {dialect.arrays} arrays on {dialect.device}")
         if self.plan.usual_order != "row":

@@ -15,6 +15,7 @@ from pytest_gemm.suite.opening import Suites
 from pytest_gemm.suite.suite import Suite
 from pytest_gemm.timing import machine, verification
 from pytest_gemm.timing.baseline import Baseline, Measured, NoBaseline
+from pytest_gemm.timing.counts import counts_of
 from pytest_gemm.timing.roofline import roofline
 from pytest_gemm.timing.sampling import Effort, median_and_spread
 from pytest_gemm.timing.workload import Job, Workload, WrongWhenTimed, load
@@ -59,6 +60,11 @@ class Bench:
         started, spent = time.monotonic(), self._spent.get(task.suite, 0.0)
         try:
             job = self._verified_job(task, report, self.budget - spent)
+            if job.plan.dialect.device == "emulated":
+                report.counts.append(counts_of(task.suites.target, job))
+                raise NotTimed("an emulated kernel is counted, and never timed")
+            if job.plan.dialect.device == "cuda":
+                task.suites.close()  # its worker would go on holding the GPU's memory
             timing = self._time(task, job, sampler)
         except WrongWhenTimed as error:
             result = _wrong_when_timed(task, str(error))
@@ -74,6 +80,7 @@ class Bench:
         wrong = [one for one in self.reports.values() if verification.first_fault(one.results)]
         for report in wrong:
             report.timings.clear()
+            report.counts.clear()
             self.notes.append(f"no figure: {verification.objection(report.results)}")
         return [report.name for report in wrong]
 
@@ -88,9 +95,6 @@ class Bench:
     def _verified_job(self, task: Task, report: KernelReport, seconds: float) -> Job:
         suite, shape = task.suite, task.shape
         plan = suite.session.plan
-        if plan.dialect.device == "emulated":
-            self.notes.append("no figure for emulated kernels: their speed is the emulator's")
-            raise NotTimed("an emulated kernel is never timed")
         if not plan.takes(shape):
             raise NotTimed(f"{shape} is outside its declared limits")
         each = seconds / (self.effort.rounds + _UNTIMED_CALLS)
@@ -165,7 +169,7 @@ def timing_of(
         threads=machine.thread_counts(),
         baseline=baseline.name if baseline else None,
         baseline_seconds=baseline.seconds if baseline else None,
-        roofline=roofline(plan.dialect, plan.formats),
+        roofline=roofline(plan.dialect, plan.formats, plan.arithmetic.multiply.bits),
         seconds_with_transfers=_seconds_with_transfers(workload) if on_gpu else None,
         simulated_cycles=int(simulated["cycles"]) if simulated else None,
         simulated_utilisation=float(simulated["utilisation"]) if simulated else None,

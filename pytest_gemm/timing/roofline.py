@@ -5,10 +5,12 @@ import os
 import platform
 import shlex
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -32,8 +34,9 @@ EFFORT = Effort(seconds=0.2, rounds=3)
 _REAL_TYPES = {"f32": "float32", "c64": "float32", "f64": "float64", "c128": "float64"}
 
 
-def roofline(dialect: Dialect, formats: Formats) -> Roofline | None:
-    if formats.a.name not in _REAL_TYPES:
+def roofline(dialect: Dialect, formats: Formats, multiplied_bits: int = 64) -> Roofline | None:
+    """None too for a kernel that multiplies in less than its format, as in TF32."""
+    if formats.a.name not in _REAL_TYPES or multiplied_bits < formats.a.bits:
         return None
     dtype = _REAL_TYPES[formats.a.name]
     return _of_gpu(dialect, dtype) if dialect.device == "cuda" else _of_cpu(dtype)
@@ -92,7 +95,11 @@ def _best_product_rate(dialect: Dialect, dtype: str) -> float:
     size = PRODUCT_SIZES[dialect.device]
     values = np.random.default_rng(0).standard_normal((size, size)).astype(dtype)
     a, b = (_on(dialect, values) for _ in range(2))
-    return 2 * size**3 / min(EFFORT.sample(lambda: completed(a @ b), timer_for(dialect))) / 1e9
+    # JAX alone multiplies f32 in TF32 unless it is told not to.
+    is_jax = dialect.arrays == "jax"
+    with sys.modules["jax"].default_matmul_precision("highest") if is_jax else nullcontext():
+        seconds = min(EFFORT.sample(lambda: completed(a @ b), timer_for(dialect)))
+    return 2 * size**3 / seconds / 1e9
 
 
 def _best_together(calls: Sequence[Timed]) -> float:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from pytest_gemm.adapters.arrays import to_numpy
-from pytest_gemm.engine.opening import open_kernel
 from pytest_gemm.engine import float_modes
 from pytest_gemm.engine.call import call_for
+from pytest_gemm.engine.opening import open_kernel
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import FACTORS, OUTPUT
@@ -38,9 +38,11 @@ class Job:
     @classmethod
     def of(cls, session: Session, shape: Shape) -> "Job":
         """On normal data where the format has any, since small integers flatter a kernel."""
-        problems = []
+        problems, plan = [], session.plan
+        # On a GPU, making and zeroing an output would be a good part of the time.
+        output = plan.outputs[-1 if plan.dialect.device == "cuda" else 0]
         for draw in range(_INPUT_SETS):
-            case = session.plan.case(shape, draw=draw)
+            case = plan.case(shape, draw=draw, output=output)
             problem = session.problems.of(case.but(data="normal")) or session.problems.of(case)
             assert problem, "a shape is timed only after it has passed on integers"
             problems.append(problem)

@@ -1,35 +1,36 @@
 """Prints what each rung asks of memory: `python -m reference_kernels.gpu.counts`."""
 
-from importlib import import_module
-from typing import Any
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
-import ml_dtypes
-import numpy as np
-from numpy.typing import NDArray
-
-M, N, K = 128, 128, 64
-
-INPUT_TYPES: dict[str, Any] = {
-    **dict.fromkeys(["naive", "coalesced", "shared_tiled", "conflict_free"], np.float32),
-    **dict.fromkeys(["outer_product", "vectorized", "warp_tiled"], np.float32),
-    "tensor_core": ml_dtypes.bfloat16,
+SHAPE = "128x128x512"
+COLUMNS = {
+    "global_loads": "global loads",
+    "global_load_sectors": "their sectors",
+    "shared_loads": "shared loads",
+    "shared_stores": "shared stores",
+    "bank_conflicts": "bank conflicts",
+    "barriers": "barriers",
+    "blocks": "blocks",
+    "multiply_adds_per_byte": "multiply-adds a byte",
 }
-COLUMNS = ("global_loads", "global_load_sectors", "shared_loads", "bank_conflicts", "barriers")
 
 
 def table() -> str:
-    rows = [["rung", *COLUMNS], ["---", *["---:"] * len(COLUMNS)]]
-    for name, dtype in INPUT_TYPES.items():
-        rung = import_module(f"reference_kernels.gpu.{name}").matmul
-        traffic = rung.count(_aligned_zeros(M, K, dtype), _aligned_zeros(K, N, dtype))
-        rows.append([f"`gpu.{name}`", *(f"{getattr(traffic, column):,}" for column in COLUMNS)])
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        options = ["--gemm-impl=gpu.*", "--gemm-device=emulated", f"--gemm-shape={SHAPE}"]
+        options += ["--gemm-level=quick", "--gemm-bench", f"--gemm-report={report}"]
+        subprocess.run([sys.executable, "-m", "pytest", *options], cwd=folder, capture_output=True)
+        kernels = json.loads(report.read_text("utf-8"))["kernels"]
+    rows = [["rung", *COLUMNS.values()], ["---", *["---:"] * len(COLUMNS)]]
+    for kernel in kernels:
+        for counts in kernel["counts"]:
+            rows.append([f"`{kernel['name']}`", *(f"{round(counts[x], 2):,}" for x in COLUMNS)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def _aligned_zeros(rows: int, columns: int, dtype: Any) -> NDArray[Any]:
-    """Aligned to 256 bytes, as cudaMalloc's memory is. Sector counts depend on it."""
-    memory = np.zeros(rows * columns * np.dtype(dtype).itemsize + 256, np.uint8)
-    return np.ndarray((rows, columns), dtype, memory, offset=-memory.ctypes.data % 256)
 
 
 if __name__ == "__main__":

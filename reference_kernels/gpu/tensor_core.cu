@@ -3,31 +3,17 @@
 // The tiling is that of the warp-tiled kernel, but a warp now multiplies 16×16 fragments with one
 // instruction. Fragments need aligned addresses and cannot stop at an edge, so A and B reach them
 // through shared memory, and C leaves them the same way.
-#include <cuda_bf16.h>
 #include <mma.h>
 
-#include "tiles.cuh"
+#include "runs.cuh"
 
 namespace wmma = nvcuda::wmma;
-using bf16 = __nv_bfloat16;
 
 constexpr int TILE = 128, DEPTH = 32, THREADS = 256, WARPS = THREADS / 32;
 constexpr int SIDE = 16;             // of a fragment
 constexpr int DOWN = 2, ACROSS = 4;  // fragments in a warp's part of the tile
-constexpr int RUN = 8;               // bf16 values in 128 bits
 
 using Sums = wmma::fragment<wmma::accumulator, SIDE, SIDE, SIDE, float>;
-
-__device__ inline uint4 load_run(const Matrix<const bf16>& from, int row, int col) {
-  if (from.has_vector(row, col)) return *reinterpret_cast<const uint4*>(from.at(row, col));
-  if (!from.contains(row, col)) return {};
-  const auto pair = [&](int i) {
-    const unsigned low = __bfloat16_as_ushort(from.or_zero(row, col + i));
-    const unsigned high = __bfloat16_as_ushort(from.or_zero(row, col + i + 1));
-    return low | high << 16;
-  };
-  return {pair(0), pair(2), pair(4), pair(6)};
-}
 
 // One thread's share of a ROWS×COLS tile, on its way from global memory to shared.
 template <int ROWS, int COLS>

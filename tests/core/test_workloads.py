@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from pytest_gemm.adapters.constants import constants_in
+from pytest_gemm.adapters.constants import constants_among, reached_from
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.formats import parse_formats
@@ -88,7 +88,7 @@ def test_constants_are_found_through_closures_globals_and_partials():
     def kernel(a, b, rows):
         return len(a) > 3000, TUNED, block, rows
 
-    found = constants_in(partial(kernel, rows=17))
+    found = constants_among(reached_from(partial(kernel, rows=17)))
     assert found.sizes == (17, 64, 96, 3000, 4096, 11008)
     assert found.rows == ((4096, 11008),)
 

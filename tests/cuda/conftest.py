@@ -1,7 +1,9 @@
 import pytest
 
 from pytest_gemm import Unavailable, cuda_kernel
+from pytest_gemm.cuda.emulator.device import COMPILER_VARIABLE
 from pytest_gemm.cuda.emulator.toolchain import find_toolchain
+from pytest_gemm.cuda.nvcc import find_nvcc
 
 
 @pytest.fixture(autouse=True)
@@ -11,7 +13,20 @@ def emulator(tmp_path_factory, monkeypatch):
         find_toolchain()
     except Unavailable as reason:
         pytest.skip(str(reason))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cuda-cache"))
+    run = tmp_path_factory.getbasetemp()
+    run = run.parent if run.name.startswith("popen-gw") else run  # xdist's workers share one
+    monkeypatch.setenv("XDG_CACHE_HOME", str(run / "cuda-cache"))
+
+
+@pytest.fixture
+def gcc_alone(monkeypatch):
+    monkeypatch.setenv(COMPILER_VARIABLE, "g++")
+
+
+@pytest.fixture
+def nvcc():
+    if not find_nvcc():
+        pytest.skip("it needs NVIDIA's compiler")
 
 
 @pytest.fixture

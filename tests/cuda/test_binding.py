@@ -10,6 +10,8 @@ from pytest_gemm import KernelFault, UsageError, check, cuda_kernel, kernel
 from pytest_gemm.model.declaration import declared_keys
 from tests.cuda.operands import integers
 
+pytestmark = pytest.mark.usefixtures("gcc_alone")
+
 DENSE = """
 extern "C" __global__ void gemm(const float* __restrict__ d_A, const float* B, float* out,
                                 int M, int N, size_t K) {

@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from pytest_gemm import Unavailable, UsageError
+from pytest_gemm import KernelFault, Unavailable, UsageError
 from pytest_gemm.adapters.native.cache import cached
 from pytest_gemm.cuda import gpu
 from pytest_gemm.model.declaration import declared_keys
+
+pytestmark = pytest.mark.usefixtures("gcc_alone")
 
 SET_ONE = "__global__ void probe(int* x) { *x = 1; }"
 
@@ -101,3 +103,32 @@ def test_unusable_cache_folder_is_named(monkeypatch, source):
 def test_importing_the_package_does_not_load_the_adapter():
     code = "import sys, pytest_gemm; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_refusal_names_only_what_the_kernel_has(probe):
+    kernel = probe("__global__ void probe(int* x) { *x = missing; /* cudaMalloc, asm, cublas */ }")
+    with pytest.raises(UsageError, match="does not compile under the emulator"):
+        kernel.on_device("emulated")
+
+
+def test_the_limits_of_a_launch_hold(probe):
+    bounded = "#define MOST 16\n__global__ void __launch_bounds__(2 * MOST) probe(int* x) {}"
+    with pytest.raises(ValueError, match="its launch bound is 32"):
+        probe(bounded)(x=np.zeros(1, "i"))
+    roomy = "__global__ void probe(int* x) { __shared__ int s[9000]; s[*x] = 1; *x = s[0]; }"
+    with pytest.raises(ValueError, match="static and dynamic shared memory are 236,000 bytes"):
+        probe(roomy, shared_bytes=200_000)(x=np.zeros(1, "i"))
+
+
+def test_a_struct_may_be_named_by_typedef_and_dp4a_may_be_unsigned(probe):
+    text = """typedef struct { uint32_t* x; unsigned y; } param_t;
+        __global__ void probe(param_t p) { *p.x = __dp4a(p.y, p.y, SOME); }"""
+    probe(text, block=1, flags="-DSOME=1u")(x=(x := np.zeros(1, "u4")), y=0xFF)
+    assert x[0] == 255 * 255 + 1
+
+
+def test_an_overrun_of_a_local_array_is_named(probe):
+    text = """__global__ void probe(int* x) {
+        int own[4]; for (int i = 0; i < *x; ++i) own[i] = i; x[1] = own[x[1]]; }"""
+    with pytest.raises(KernelFault, match="outside a local array"):
+        probe(text, block=1)(x=np.array([5, 0], "i"))

@@ -8,6 +8,8 @@ import pytest
 from pytest_gemm import KernelFault, cuda_kernel
 from tests.cuda.conftest import pass_through
 
+pytestmark = pytest.mark.usefixtures("gcc_alone")
+
 # One kernel holds every case, because compiling takes far longer than running.
 PRELUDE = """#include <mma.h>
 using namespace nvcuda;

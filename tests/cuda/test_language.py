@@ -6,6 +6,8 @@ import pytest
 
 from tests.cuda.operands import integers
 
+pytestmark = pytest.mark.usefixtures("gcc_alone")
+
 
 def test_indices_cover_the_grid_and_launches_alternate_in_order(probe):
     kernel = probe(

@@ -106,7 +106,7 @@ def _only_in_f64(a, b):
 @pytest.mark.parametrize(
     ("kernel", "message", "declaration"),
     [
-        (lambda a, b: a @ b.T, "this is A·Bᵀ, not A·B", ""),
+        (pytest_gemm.kernel(transposed="none")(lambda a, b: a @ b.T), "this is A·Bᵀ, not A·B", ""),
         (_only_in_f64, "it is right in f64", "dtypes=f64"),
     ],
 )

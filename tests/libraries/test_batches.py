@@ -13,7 +13,7 @@ GEMM = Gemm(Declaration(batched=True))
 @pytest.mark.parametrize("form", BATCH_FORMS)
 def test_a_batched_shape_survives_text_and_arrays(form):
     shape = BatchedShape(2, 3, 4, 5, form)
-    a, b, c = (np.zeros(sizes) for sizes in GEMM.operand_shapes(shape).values())
+    a, b, c = (np.zeros(GEMM.operand_shapes(shape)[role]) for role in "abc")
     assert (a @ b).shape == c.shape
     assert GEMM.parse_shape(str(shape)) == GEMM.shape_of(a, b) == shape
 

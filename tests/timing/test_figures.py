@@ -52,7 +52,9 @@ def test_a_format_with_no_known_peak_has_no_roofline():
 
 
 def test_every_set_parses():
-    assert len(parse_choice(",".join(SETS)).from_sets) == sum(map(len, SETS.values()))
+    plan = job_for(lambda a, b: a @ b).plan
+    listed = {text for texts in plan.operation.timed_shapes.values() for text in texts}
+    assert set(map(str, parse_choice(",".join(SETS)).shapes_for(plan))) == listed
 
 
 def test_named_shapes_move_inside_the_declared_limits():

@@ -19,15 +19,20 @@ NAMES = tuple(_MODULES)
 
 
 @cache
-def library(name: str, device: str = "cpu") -> ArrayLibrary:
+def _adapter_of(name: str) -> type[ArrayLibrary]:
     try:
         module = import_module(f"{__name__}.{_MODULES[name][0]}")
     except ModuleNotFoundError as error:
         raise not_installed(error.name) from None
     except ImportError as error:  # as when CuPy finds no driver
         raise Unavailable(f"{name} cannot be imported: {error}") from None
-    adapter: ArrayLibrary = module.Arrays(device)
+    adapter: type[ArrayLibrary] = module.Arrays
     return adapter
+
+
+@cache
+def library(name: str, device: str = "cpu") -> ArrayLibrary:
+    return _adapter_of(name)(device)
 
 
 def owner_of(value: object) -> str | None:
@@ -43,5 +48,5 @@ def _owner_of_type(kind: type) -> str | None:
 
 
 def to_numpy(array: Any) -> Array:
-    owner = owner_of(array) or "numpy"
-    return library(owner, "cuda" if owner == "cupy" else "cpu").to_numpy(array)
+    """It asks for no device, since JAX may have been told to start only one."""
+    return _adapter_of(owner_of(array) or "numpy").to_numpy(array)

@@ -38,5 +38,6 @@ class Arrays(ArrayLibrary):
         cupy.cuda.runtime.deviceSynchronize()
         memory[:] = uploaded.get()
 
-    def to_numpy(self, array: Any) -> Array:
+    @staticmethod
+    def to_numpy(array: Any) -> Array:
         return np.asarray(array.get())

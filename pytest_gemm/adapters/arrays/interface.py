@@ -57,6 +57,7 @@ class ArrayLibrary(ABC):
     def download(self, uploaded: Any, memory: Array) -> None:  # noqa: B027
         """Wait for the device, and bring back whatever the kernel did to the bytes."""
 
+    @staticmethod
     @abstractmethod
-    def to_numpy(self, array: Any) -> Array:
+    def to_numpy(array: Any) -> Array:
         """The values of one of its arrays, once they are ready."""

@@ -15,7 +15,7 @@ class Arrays(ArrayLibrary):
     def __init__(self, device: str) -> None:
         try:
             self._device = jax.devices("cuda" if device == "cuda" else "cpu")[0]
-        except RuntimeError:
+        except (RuntimeError, AssertionError):  # the second, if JAX_PLATFORMS leaves it none
             raise Unavailable(f"JAX finds no {device} device") from None
         super().__init__(device)
 
@@ -32,5 +32,6 @@ class Arrays(ArrayLibrary):
         # JAX may adopt the memory that it is given, which is about to be reused.
         return jax.device_put(view.over(uploaded).copy(), self._device)
 
-    def to_numpy(self, array: Any) -> Array:
+    @staticmethod
+    def to_numpy(array: Any) -> Array:
         return np.asarray(array)

@@ -18,5 +18,6 @@ class Arrays(ArrayLibrary):
     def view(self, uploaded: Any, view: View) -> Array:
         return view.over(uploaded)
 
-    def to_numpy(self, array: Any) -> Array:
+    @staticmethod
+    def to_numpy(array: Any) -> Array:
         return np.asarray(array)

@@ -33,7 +33,8 @@ class Arrays(ArrayLibrary):
             torch.cuda.synchronize()
             memory[:] = uploaded.cpu().numpy()
 
-    def to_numpy(self, array: Any) -> Array:
+    @staticmethod
+    def to_numpy(array: Any) -> Array:
         tensor = array.detach().to_dense().cpu().resolve_conj().resolve_neg()
         try:
             return np.asarray(tensor.numpy())

@@ -63,14 +63,16 @@ class TypedFunction:
         function: Callable[..., Any],
         before: Callable[[Mapping[str, int]], bool] | None = None,
     ) -> Callable[..., None]:
-        """`function` takes ctypes' values. `before` is told m, n and k, and says whether to go on."""
+        """`function` takes ctypes' values. `before` is told the sizes, and may stop the call."""
 
         def call(*values: Any) -> None:
             if before is None or before(self._sizes(values)):
                 typed_call.call_typed(function, self.forms, [values] if self.is_spread else values)
 
         vars(call)["__signature__"] = signature_of(self._variables)
-        return kernel(**self._keys(dict(self._types_by_role(self._arguments, self._variables))))(call)
+        return kernel(**self._keys(dict(self._types_by_role(self._arguments, self._variables))))(
+            call
+        )
 
     def _sizes(self, values: Sequence[Any]) -> dict[str, int]:
         flat = (part for one in values for part in (one if isinstance(one, tuple) else [one]))
@@ -110,7 +112,7 @@ class TypedFunction:
         fixed = dict(self._fixed_sizes(types))
         if fixed:
             keys |= {"min_shape": fixed, "max_shape": fixed}
-        if any(_meanings(types[role]) for role in _MATRICES):
+        if self._declaration.grid or any(_meanings(types[role]) for role in _MATRICES):
             return keys
         if not (given or fixed or self._declaration.shapes):
             raise UsageError(

@@ -88,8 +88,19 @@ def build_library(toolchain: Toolchain, prototype: Prototype, flags: Sequence[st
 def host_source(compiler: str, prototype: Prototype, flags: Sequence[str] = ()) -> str:
     """The kernel as preprocessed C++. It holds every header, so it is the whole cache key."""
     included = ("-I", INCLUDE, "-include", INCLUDE / "cuda_runtime.h", "-include", prototype.path)
-    macros_and_paths = (one for one in flags if one.startswith(("-D", "-U", "-I")))
-    command = (compiler, *KERNEL_FLAGS, *macros_and_paths, *included, "-fno-working-directory", "-x", "c++", "-E", "-")
+    macros_and_paths = [one for one in flags if one.startswith(("-D", "-U"))]
+    macros_and_paths += [f"-I{prototype.path.parent / x[2:]}" for x in flags if x.startswith("-I")]
+    command: tuple[str | Path, ...] = (
+        compiler,
+        *KERNEL_FLAGS,
+        *macros_and_paths,
+        *included,
+        "-fno-working-directory",
+        "-x",
+        "c++",
+        "-E",
+        "-",
+    )
     return place_shared_memory(run(*command, stdin=entry_point(prototype)))
 
 
@@ -98,7 +109,10 @@ def _build_runtime(toolchain: Toolchain) -> Path:
         command = (toolchain.compiler, *RUNTIME_FLAGS, "-c", RUNTIME / "runtime.cpp", "-o", code)
         run(*command, scratch=code.parent)
 
-    sources = [path.read_bytes() for path in sorted([*RUNTIME.iterdir(), *WATCHER.iterdir(), *INCLUDE.iterdir()])]
+    sources = [
+        path.read_bytes()
+        for path in sorted([*RUNTIME.iterdir(), *WATCHER.iterdir(), *INCLUDE.iterdir()])
+    ]
     try:
         return cached([toolchain.version, *RUNTIME_FLAGS, *sources], ".o", build)
     except ToolError as error:
@@ -116,18 +130,20 @@ def build_machine(toolchain: Toolchain) -> Path:
     paths = sorted([*MACHINE.iterdir(), *WATCHER.iterdir(), *INCLUDE.iterdir()])
     try:
         features = run(toolchain.compiler, *flags, "-x", "c++", "-dM", "-E", "-")
-        inputs = [toolchain.version, *flags, features, *(path.read_bytes() for path in paths)]
-        return cached(inputs, ".so", build)
+        sources = (path.read_bytes() for path in paths)
+        return cached([toolchain.version, *flags, features, *sources], ".so", build)
     except ToolError as error:
         raise Unavailable(f"{toolchain.compiler} cannot build the emulator:\n{error}") from None
 
 
 def _explained(prototype: Prototype, output: str) -> UsageError:
     """Only the first error counts, without its path, the source that it quotes, or a guess."""
-    first = re.search(r"(?:[Ee]rror: |undefined reference to )(.*?)(?:; did you mean.*)?$", output, re.M)
+    first = re.search(
+        r"(?:[Ee]rror: |undefined reference to )(.*?)(?:; did you mean.*)?$", output, re.M
+    )
     quoted = re.search(r"error: expected.*\n.*(<<<|\basm\b)", output)
     signs = f"{first[0] if first else ''} {quoted[1] if quoted else ''}".partition("; did you")[0]
-    signs += " asm" * ("Assembler messages" in output)
+    signs += " asm" * ("Assembler messages" in output or "constraint" in signs)
     for sign, construct in _UNSUPPORTED.items():
         if re.search(sign, signs):
             return UsageError(

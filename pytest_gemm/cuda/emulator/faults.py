@@ -52,7 +52,7 @@ _MESSAGES = {
     Problem.LANE_OUTSIDE_MASK: ("state", "{thread} passes a mask that leaves out its own lane"),
     Problem.DIVERGENT_FRAGMENT: (
         "state",
-        "a warp's matrix operation needs all 32 lanes, with the same arguments, and the warp of {thread} "
+        "a matrix operation needs all 32 lanes, with the same arguments, and the warp of {thread} "
         "does not make it so",
     ),
     Problem.TRAPPED: ("state", "{thread} fails an assertion or traps"),

@@ -86,7 +86,7 @@ class EmulatedGpu:
 def unset(address: int, size: int) -> None:
     """Fills fresh memory, so that an element that is never written shows."""
     if size:
-        memory = np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+        memory = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
         memory[::2], memory[1::2] = _UNSET
 
 

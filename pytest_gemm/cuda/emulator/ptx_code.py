@@ -90,7 +90,7 @@ class PtxModule:
         return self._storage[variable.name]
 
     def _initial(self, text: str, type: str) -> int:
-        if text[0].isdecimal() and "(" not in text or text[0] == "-":
+        if (text[0].isdecimal() and "(" not in text) or text[0] == "-":
             return literal(text.strip(), type)
         found = re.fullmatch(r"(?:generic\()?([\w$%]+)\)?\s*(\+\s*\d+)?\s*", text)
         if not found or found[1] not in self.syntax.variables:
@@ -117,7 +117,9 @@ class PtxKernel(Code):
         self._parameters = aligned_bytes(max(map(sum, program.parameters), default=0))
 
         shared = [one for one in program.variables if one.space == "shared"]
-        if len(shared) >= addresses.SHARED_SLOTS or any(x.size > addresses.SLOT // 2 for x in shared):
+        if len(shared) >= addresses.SHARED_SLOTS or any(
+            x.size > addresses.SLOT // 2 for x in shared
+        ):
             raise Unsupported("the kernel has more shared variables than the emulator can hold")
         places = {one.name: addresses.in_slot(slot) for slot, one in enumerate(shared)}
         places[addresses.DYNAMIC_SHARED] = addresses.in_slot(len(shared))
@@ -131,10 +133,15 @@ class PtxKernel(Code):
         for one in program.variables:
             if one.space != "shared":
                 places[one.name] = module.storage(one).ctypes.data
-        self.variables = [Area("parameters", Space.VARIABLE, start, self._parameters.size), *module.areas]
+        self.variables = [
+            Area("parameters", Space.VARIABLE, start, self._parameters.size),
+            *module.areas,
+        ]
 
         rows = (
-            ((value + places[symbol]) % 2 ** (64 if is_wide else 32)).to_bytes(8 if is_wide else 4, "little")
+            ((value + places[symbol]) % 2 ** (64 if is_wide else 32)).to_bytes(
+                8 if is_wide else 4, "little"
+            )
             for value, is_wide, symbol in program.constants
         )
         self._constants = np.frombuffer(b"".join(row * _LANES for row in rows), np.uint8)
@@ -163,5 +170,9 @@ class PtxKernel(Code):
 
 def _as_written(symbol: str) -> str:
     """A function's variable is mangled with its own name last, after that name's length."""
-    endings = re.finditer(r"(?=[E_\w](\d+)([A-Za-z_]\w*?)(?:_\d)?$)", symbol) if symbol[:2] == "_Z" else ()
+    endings = (
+        re.finditer(r"(?=[E_\w](\d+)([A-Za-z_]\w*?)(?:_\d)?$)", symbol)
+        if symbol[:2] == "_Z"
+        else ()
+    )
     return next((one[2] for one in endings if int(one[1]) == len(one[2])), symbol)

@@ -95,7 +95,9 @@ class Watch:
 def _check_limits(code: Code, configuration: Configuration) -> None:
     threads = math.prod(configuration.block)
     if code.most_threads and threads > code.most_threads:
-        raise ValueError(f"a block has {threads} threads, and its launch bound is {code.most_threads}")
+        raise ValueError(
+            f"a block has {threads} threads, and its launch bound is {code.most_threads}"
+        )
     if code.required_threads not in (None, threads):
         raise ValueError(f"a block has {threads} threads, and it requires {code.required_threads}")
     shared = configuration.shared_bytes + sum(area.size for area in code.static_shared)

@@ -1,6 +1,8 @@
 // Comes before every file that nvcc compiles, so that its launchers can be called from Python.
 #pragma once
 
+#include <stdint.h>  // every front end has its types
+
 namespace pytest_gemm {
 
 // An exception or a failed assert ends the call, and is kept as its refusal.

@@ -86,7 +86,10 @@ class Extension:
                 self._tensors.pop(handle, None)
             case "define", [function, index, length]:
                 kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-                self._latest, self._named = [inspect.Parameter(f"arg{at}", kind) for at in range(length)], 0
+                self._latest, self._named = (
+                    [inspect.Parameter(f"arg{at}", kind) for at in range(length)],
+                    0,
+                )
                 setattr(self, function, self._function(index, self._latest))
             case "parameter", [parameter]:
                 self._latest[self._named] = self._latest[self._named].replace(name=parameter)

@@ -45,8 +45,11 @@ def load(
     flags += [f"-I{one}" for one in _listed(extra_include_paths)]
     files = [directory / one for one in _listed(sources)]
     entry = _written("void pytest_gemm_module(pybind11::module_&);", "the module")
-    program = Program(entry, directory, files, [*flags, f"-DTORCH_EXTENSION_NAME={name}"], "emulated")
-    code = program.host_object(Program(entry, directory, (), (), "emulated").host_text(), entry_text("pytest_gemm_module(module);"))
+    # The entry is the same for every extension, so it is compiled once, with no flag of the user's.
+    plain = Program(entry, entry.parent, (), (), "emulated")
+    code = plain.host_object(plain.host_text(), entry_text("pytest_gemm_module(module);"))
+    flags.append(f"-DTORCH_EXTENSION_NAME={name}")
+    program = Program(entry, directory, files, flags, "emulated")
     return Extension(program.load(program.link(code)))
 
 
@@ -60,4 +63,6 @@ def _joined(texts: Texts) -> str:
 
 def _written(text: str, label: str) -> Path:
     whole = os.fsencode(f'{_INCLUDES}#line 1 "{label}"\n{text}\n')
-    return cached([whole], ".cpp" if label == "cpp_sources" else ".cu", lambda x: x.write_bytes(whole))
+    return cached(
+        [whole], ".cpp" if label == "cpp_sources" else ".cu", lambda x: x.write_bytes(whole)
+    )

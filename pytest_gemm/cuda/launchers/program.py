@@ -24,7 +24,12 @@ class Program:
     """Paths start at `directory`."""
 
     def __init__(
-        self, file: Path, directory: Path, sources: Sequence[Path], flags: Sequence[str], device: str
+        self,
+        file: Path,
+        directory: Path,
+        sources: Sequence[Path],
+        flags: Sequence[str],
+        device: str,
     ) -> None:
         self.file, self._directory, self._is_emulated = file, directory, device == "emulated"
         if not self._is_emulated and (reason := gpu.why_absent()):
@@ -58,7 +63,9 @@ class Program:
             *(self._nvcc.compiled(one, "-c") for one in self._sources),
             *(plain.compiled(HOST / one, "-c") for one in own),
         ]
-        libraries = [one for one in self._nvcc.flags if one.startswith(("-l", "-L")) and one != "-lineinfo"]
+        libraries = [
+            one for one in self._nvcc.flags if one.startswith(("-l", "-L")) and one != "-lineinfo"
+        ]
         if self._is_emulated:
             libraries = [one for one in libraries if not one.startswith(_NVIDIAS_LIBRARIES)]
         else:

@@ -24,7 +24,9 @@ class Runtime:
     def __init__(self, library: ctypes.CDLL) -> None:
         self._fault: BaseException | None = None
         _kept.append(callback := _Ask(self._answer))
-        library.runtime_open(callback, (ctypes.c_int * 3)(CAPABILITY, MULTIPROCESSORS, SHARED_PER_BLOCK))
+        library.runtime_open(
+            callback, (ctypes.c_int * 3)(CAPABILITY, MULTIPROCESSORS, SHARED_PER_BLOCK)
+        )
 
     def raise_any_fault(self) -> None:
         fault, self._fault = self._fault, None
@@ -49,7 +51,9 @@ def _text(address: int) -> str:
 @functools.cache
 def _module(ptx: int) -> PtxModule:
     if not ptx:
-        raise Unsupported("the emulator cannot run a program that holds no PTX; remove -rdc and -dlto")
+        raise Unsupported(
+            "the emulator cannot run a program that holds no PTX; remove -rdc and -dlto"
+        )
     return ptx_module(_text(ptx))
 
 
@@ -71,7 +75,9 @@ def _launch(
     configuration = plan.configuration()
     assert configuration
     static = sum(area.size for area in kernel.static_shared)
-    allowed = min(asked_for - 1, SHARED_PER_BLOCK - static) if asked_for else MAX_STATIC_SHARED - static
+    allowed = (
+        min(asked_for - 1, SHARED_PER_BLOCK - static) if asked_for else MAX_STATIC_SHARED - static
+    )
     if shared_bytes > allowed:
         raise ValueError(
             f"it launches with {shared_bytes:,} bytes of dynamic shared memory, where {allowed:,}"

@@ -39,12 +39,15 @@ def cuda_source(
     if not name:
         raise UsageError(listing(file, _candidates(program)))
     try:
-        library, has_torch = _built(program, name)
-    except CompileError:
-        if name.partition("<")[0].rpartition(":")[2] in path.read_text(errors="replace"):
+        library, has_torch = _built(program, name, entry_for(name, is_c=False))
+    except CompileError as error:
+        if "<" in name or "the target:" not in error.output:
             raise
         found = _candidates(program)
-        raise unknown("function", name, [x.name for x in found], listing(file, found)) from None
+        if len(named := [one for one in found if one.name == name]) != 1:
+            cause = unknown("function", name, [one.name for one in found], listing(file, found))
+            raise (UsageError(f"{name} is overloaded") if named else cause) from None
+        library, has_torch = _built(program, name, _entry_past_templates(named[0]))
     loaded = program.load(library)
     address = ctypes.CFUNCTYPE(None).in_dll(loaded.handle, "kernel_under_test")
     prototype = prototype_of(library, name, offset_of(address))
@@ -63,27 +66,44 @@ def cuda_source(
         is_dense = "padded" not in str(declared_keys(function)["layouts"])
         if is_dense and declaration.alignment == 1:
             function = kernel(alignment=_WHOLE_ALLOCATIONS)(function)
-            notes.append("it takes no leading dimension, so its operands are aligned as cudaMalloc's")
-    provenance = Provenance(note="; ".join([f"it is {prototype}", *notes]), numbers=numbers_in(path))
-    return attach(kernel(device=device)(function), provenance)
+            notes.append(
+                "it takes no leading dimension, so its operands are aligned as cudaMalloc's"
+            )
+    provenance = Provenance(
+        note="; ".join([f"it is {prototype}", *notes]), numbers=numbers_in(path)
+    )
+    declared: Callable[..., Any] = kernel(device=device)(function)
+    return attach(declared, provenance)
 
 
-def _built(program: Program, name: str) -> tuple[Path, bool]:
+def _built(program: Program, name: str, entry: str) -> tuple[Path, bool]:
     """The library, and whether the file includes torch's headers."""
-    entry = entry_for(name, is_c=False)
-    # A template's kernels exist only if nvcc sees it used. Other targets share the file's one build.
+    # A template's kernels exist only if nvcc sees it used. Other targets share one build.
     is_a_template = "<" in name
     text = program.host_text(entry if is_a_template else "")
     ending = ("" if is_a_template else entry) + _GUARDED
     if has_torch := extension.MARK in text.read_bytes():
-        ending += extension.entry_text("pytest_gemm::define_if_of_tensors(module, kernel_under_test);")
+        ending += extension.entry_text(
+            "pytest_gemm::define_if_of_tensors(module, kernel_under_test);"
+        )
     return program.link(program.host_object(text, ending)), has_torch
+
+
+def _entry_past_templates(launcher: Prototype) -> str:
+    """A launcher may share its name with a kernel's template."""
+    types = ", ".join(one.type.spelling for one in launcher.parameters)
+    chosen = f"{launcher.returns.spelling} (*const pytest_gemm_chosen)({types}) = {launcher.name};"
+    return chosen + entry_for("pytest_gemm_chosen", is_c=False)
 
 
 def _candidates(program: Program) -> list[Prototype]:
     every = prototypes_in(program.host_object(program.host_text(), "", "-fkeep-static-functions"))
     own = (one for one in every if Path(one.file) == program.file.resolve())
-    found = [one for one in own if takes_arrays(one) or str(one).count("Tensor ") >= 2]
+    found = [
+        one
+        for one in own
+        if takes_arrays(one) or str(one).count("at::Tensor") + str(one).count("torch::Tensor") >= 2
+    ]
     return sorted((one for one in found if not one.name.startswith("__")), key=str)
 
 

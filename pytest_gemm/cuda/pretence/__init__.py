@@ -1,4 +1,4 @@
-"""Makes torch and Triton believe in the emulated GPU, for as long as a kernel is loaded or called."""
+"""Makes torch and Triton believe in the emulated GPU, while a kernel is loaded or called."""
 
 import sys
 import threading

@@ -47,7 +47,11 @@ class _Launcher:
         values += [scratch] * (len(kernel.parameter_sizes) - len(values))
         words = (ctypes.c_uint64 * len(values))(*values)
         try:
-            gpu.launch(kernel, configuration, range(ctypes.addressof(words), ctypes.addressof(words) + 8 * len(values), 8))
+            gpu.launch(
+                kernel,
+                configuration,
+                range(ctypes.addressof(words), ctypes.addressof(words) + 8 * len(values), 8),
+            )
         finally:
             gpu.free(scratch)
 

@@ -174,7 +174,9 @@ class _Lowering:
             inner.names[one.name] = place
         if instruction.guard:
             scope.names["after the call"] = skipped
-            skip = Instruction("bra", ["after the call"], instruction.guard, not instruction.is_negated, ())
+            skip = Instruction(
+                "bra", ["after the call"], instruction.guard, not instruction.is_negated, ()
+            )
             self._instruction(skip, scope, lines)
         self._function(function, inner, lines)
         self._assembly.listing.append(skipped)

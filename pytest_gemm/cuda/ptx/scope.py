@@ -24,7 +24,7 @@ class Scope:
         self._numbered: dict[str, Variable] = {}
 
     def declare_registers(self, variable: Variable) -> None:
-        if variable.count:
+        if variable.numbered:
             self._numbered[variable.name] = variable
         else:
             self.names[variable.name] = _register(variable.type)
@@ -34,7 +34,7 @@ class Scope:
             return self.names[name]
         stem = name.rstrip("0123456789")
         family = self._numbered.get(stem)
-        if family and stem != name and int(name[len(stem) :]) < family.count:
+        if family and stem != name and int(name[len(stem) :]) < family.numbered:
             return self.names.setdefault(name, _register(family.type))
         return self._outer.find(name) if self._outer else None
 

@@ -152,7 +152,11 @@ class Step:
         name, rest = self._name_and_rest(text[1:-1].strip())
         base, offset = self._scope.find(name) if name else Place(space), literal(rest or "0", "s64")
         if isinstance(base, Place):
-            space, base, offset = base.space, self.constant(base.offset + offset, True, base.symbol), 0
+            space, base, offset = (
+                base.space,
+                self.constant(base.offset + offset, True, base.symbol),
+                0,
+            )
         if not isinstance(base, Register):
             raise ValueError(f"{name} is not declared")
         if abs(offset) >= 2**31:

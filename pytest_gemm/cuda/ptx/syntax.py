@@ -59,7 +59,7 @@ class Variable(NamedTuple):
     type: str
     size: int  # in bytes; 0 for `name[]`
     alignment: int
-    count: int = 0  # of registers that are declared as `name<count>`
+    numbered: int = 0  # of registers that are declared as `name<count>`
     initial: str = ""
 
 

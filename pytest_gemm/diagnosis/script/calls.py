@@ -14,6 +14,12 @@ from pytest_gemm.numerics.problem import Problem
 _PAGE = 2**16  # the largest that any system has
 _NUMPY_ALIGNMENT = 16
 _MOST_BYTES = 2**20  # of an operand that has to be written out
+# An error on a GPU is raised only when the host next waits for it.
+_WAITING = {
+    "cupy": "cupy.cuda.runtime.deviceSynchronize()",
+    "torch": "torch.cuda.synchronize()",
+    "jax": "jax.block_until_ready(got)",
+}
 _PLACE = """\
 def place(values, strides, offset, size, gap):  # in bytes; all other bytes hold `gap`
     memory = np.frombuffer(mmap.mmap(-1, size), np.uint8)
@@ -77,8 +83,10 @@ class CallText:
         if writes_c is None:
             writes_c = binding.result != "returns"
         if not (writes_c and OUTPUT in operands):
-            return [f"got = {binding.source('kernel', texts)}"]
-        return [f"got = {texts[OUTPUT]}", binding.source("kernel", texts | {OUTPUT: "got"})]
+            lines = [f"got = {binding.source('kernel', texts)}"]
+        else:
+            lines = [f"got = {texts[OUTPUT]}", binding.source("kernel", texts | {OUTPUT: "got"})]
+        return lines if self._on_cpu else [*lines, _WAITING[self.plan.dialect.arrays]]
 
     @property
     def _is_placed(self) -> bool:

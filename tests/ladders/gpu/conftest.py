@@ -1,3 +1,3 @@
-from tests.cuda.conftest import emulator
+from tests.cuda.conftest import emulator, nvcc
 
-__all__ = ["emulator"]
+__all__ = ["emulator", "nvcc"]

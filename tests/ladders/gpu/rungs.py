@@ -1,10 +1,14 @@
 from importlib import import_module
 
+import ml_dtypes
 import numpy as np
 
-from reference_kernels.gpu.counts import INPUT_TYPES
 from tests.cuda.operands import integers
 
+IN_F32 = ["naive", "coalesced", "shared_tiled", "conflict_free"]
+IN_F32 += ["outer_product", "vectorized", "warp_tiled"]
+IN_BF16 = ["tensor_core", "mma", "swizzled", "pipelined", "split_k"]
+INPUT_TYPES = dict.fromkeys(IN_F32, np.float32) | dict.fromkeys(IN_BF16, ml_dtypes.bfloat16)
 RUNGS = {name: import_module(f"reference_kernels.gpu.{name}").matmul for name in INPUT_TYPES}
 
 

@@ -3,10 +3,13 @@
 import functools
 from pathlib import Path
 
+import pytest
+
 from reference_kernels.gpu import counts
-from reference_kernels.gpu.counts import K, M, N
 from tests.ladders.gpu.rungs import RUNGS, operands
 
+pytestmark = pytest.mark.usefixtures("nvcc")
+M, N, K = 128, 128, 512
 WARP_MULTIPLY_ADDS = M * N * K // 32
 
 
@@ -56,6 +59,26 @@ def test_double_buffering_halves_the_barriers():
 def test_tensor_cores_do_every_product_from_half_the_bytes():
     assert count("tensor_core").matrix_multiplies == M * N * K // 16**3
     assert count("tensor_core").global_load_sectors * 2 == count("warp_tiled").global_load_sectors
+
+
+def test_mma_takes_its_sums_to_c_with_no_trip_through_shared_memory():
+    assert count("mma").shared_stores == (M + N) * K * 2 // 512 < count("tensor_core").shared_stores
+    assert count("mma").shared_loads < count("tensor_core").shared_loads
+
+
+def test_swizzling_removes_every_bank_conflict():
+    assert count("swizzled").shared_loads == count("mma").shared_loads
+    assert count("swizzled").bank_conflicts == 0 < count("mma").bank_conflicts
+
+
+def test_the_pipeline_passes_nothing_through_registers():
+    assert count("pipelined").asynchronous_copies == count("swizzled").shared_stores
+    assert count("pipelined").shared_stores == 0
+
+
+def test_splitting_k_shares_the_same_products_between_more_blocks():
+    assert count("split_k").matrix_multiplies == count("pipelined").matrix_multiplies
+    assert count("split_k").blocks == 2 * count("pipelined").blocks
 
 
 def test_the_manual_shows_todays_counts():

@@ -1,22 +1,29 @@
 """Deleting a barrier or an edge guard from a rung is caught, in both thread orders."""
 
 import shutil
+from copy import copy
 
 import pytest
 
-from pytest_gemm import KernelFault, cuda_kernel
+from pytest_gemm import KernelFault
 from tests.ladders.gpu.rungs import RUNGS, operands
 
 FOLDER = RUNGS["naive"].path.parent
 BARRIER = "__syncthreads();"
 WITH_BARRIERS = {
     "shared_product.cuh": "conflict_free",
+    "fragments.cuh": "mma",
+    "pipeline.cuh": "pipelined",
     **{f"{name}.cu": name for name in RUNGS},
 }
 BARRIERS = [
     (name, file, BARRIER, occurrence, "", "state")
     for file, name in WITH_BARRIERS.items()
     for occurrence in range((FOLDER / file).read_text().count(BARRIER))
+]
+WAITS = [
+    ("pipelined", "pipeline.cuh", '"n"(STAGES - 2)', 0, '"n"(STAGES - 1)', "state"),
+    ("split_k", "split_k.cu", "    __threadfence();  // other", 0, "//", "state"),
 ]
 GUARDS = [
     (name, file, guard, 0, replacement, "memory")
@@ -34,7 +41,7 @@ GUARDS = [
 
 
 @pytest.mark.parametrize(
-    ("name", "file", "text", "occurrence", "replacement", "kind"), BARRIERS + GUARDS
+    ("name", "file", "text", "occurrence", "replacement", "kind"), BARRIERS + WAITS + GUARDS
 )
 def test_mutant_is_caught(tmp_path, name, file, text, occurrence, replacement, kind):
     for path in FOLDER.glob("*.cu*"):
@@ -44,9 +51,10 @@ def test_mutant_is_caught(tmp_path, name, file, text, occurrence, replacement, k
     before, after = pieces[: occurrence + 1], pieces[occurrence + 1 :]
     (tmp_path / file).write_text(text.join(before) + replacement + text.join(after))
 
-    plan = RUNGS[name].plan
-    mutant = cuda_kernel(tmp_path / f"{name}.cu", name, grid=plan.grid, block=plan.block)
+    mutant = copy(RUNGS[name])
+    mutant.path = tmp_path / f"{name}.cu"
+    shape, padding = ((35, 40, 520), 0) if name in ("pipelined", "split_k") else ((35, 37, 69), 2)
     for _order in ("forward", "backward"):
         with pytest.raises(KernelFault, match=r"\.cuh?:\d+: ") as caught:
-            mutant(*operands(name, 35, 37, 69, padding=2))
+            mutant(*operands(name, *shape, padding))
         assert caught.value.kind == kind

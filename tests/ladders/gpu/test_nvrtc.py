@@ -16,6 +16,8 @@ REGISTERS_IN_A_BLOCK = 65536
 WIDE = r"(\.\w+)*\.(v4\.[bfu]32|v2\.[bu]64)"
 VECTORS = [rf"{access}{WIDE}" for access in (r"ld\.global", r"st\.global", r"ld\.shared")]
 CLAIMS = {
+    **{name: [r"ldmatrix", r"mma\.sync"] for name in ("mma", "swizzled")},
+    **{name: [r"cp\.async\.cg", r"mma\.sync"] for name in ("pipelined", "split_k")},
     "vectorized": VECTORS,
     "warp_tiled": VECTORS,
     "tensor_core": [VECTORS[0], rf"st\.shared{WIDE}", r"wmma\.mma\.sync\S*\.f32\.bf16\.bf16\.f32"],
@@ -49,6 +51,28 @@ def test_compiles_without_spills(name, architecture):
     threads = block if isinstance(block, int) else block[0] * block[1]
     assert registers * threads <= REGISTERS_IN_A_BLOCK
     assert [claim for claim in CLAIMS.get(name, []) if not re.search(claim, result.ptx)] == []
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_the_triton_rung_compiles_without_spills(capability, monkeypatch, tmp_path, capsys):
+    triton = pytest.importorskip("triton")
+    from triton.backends.compiler import GPUTarget
+
+    from reference_kernels.gpu import in_triton
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TRITON_DUMP_PTXAS_LOG", "1")
+    types = {"a": "*bf16", "b": "*bf16", "c": "*fp32"} | dict.fromkeys(
+        ["m", "n", "k", "lda", "ldb"], "i32"
+    )
+    aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(types))}
+    tiles = {"TILE": in_triton.TILE, "DEPTH": in_triton.DEPTH}
+    types |= dict.fromkeys(tiles, "constexpr")
+    source = triton.compiler.ASTSource(in_triton._one_tile, types, tiles, aligned)
+    options = {"num_warps": 8, "num_stages": 3}
+    kernel = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+    assert "cp.async" in kernel.asm["ptx"]
+    assert " 0 bytes spill stores, 0 bytes spill loads" in capsys.readouterr().out
 
 
 def test_compile_error_names_the_line(tmp_path):

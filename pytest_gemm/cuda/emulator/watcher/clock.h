@@ -60,22 +60,26 @@ class Clock {
   }
   void depart(unsigned warp, const Knowledge& told) { merge(known_[warp], told); }
 
-  // A flag in memory hands on what came before a fence to whoever reads it.
+  // A flag in memory hands on, to whoever reads it, what its writer had seen before a fence.
   void fence() { fenced_ = ++now_; }
 
   void raise_flag(unsigned warp, uint64_t address) {
     if (fenced_ < block_started_) return;
     Flag& flag = flags_[address];
     arrive(warp, flag.told);
-    flag.spans.insert(heard_.begin(), heard_.end());
-    flag.spans[block_started_] = fenced_;
+    for (const auto& [start, ends] : heard_) merge(flag.spans[start], ends);
+    Knowledge& own = flag.spans[block_started_];
+    for (unsigned other = 0; other < MAX_WARPS; ++other) {
+      const uint32_t seen = other == warp ? now_ : std::max(block_met_, known_[warp][other]);
+      own[other] = std::max(own[other], std::min(seen, fenced_));
+    }
   }
 
   void see_flag(unsigned warp, uint64_t address) {
     const auto flag = flags_.find(address);
     if (flag == flags_.end()) return;
     depart(warp, flag->second.told);
-    for (const auto& [start, end] : flag->second.spans) heard_[start] = std::max(heard_[start], end);
+    for (const auto& [start, ends] : flag->second.spans) merge(heard_[start], ends);
   }
 
   // Whether it came after the block's last barrier.
@@ -98,7 +102,7 @@ class Clock {
   }
 
  private:
-  using Spans = std::map<uint32_t, uint32_t>;  // from a block's start to its fence
+  using Spans = std::map<uint32_t, Knowledge>;  // of other blocks, by the time of their start
 
   struct Flag {
     Knowledge told;
@@ -111,7 +115,7 @@ class Clock {
 
   [[gnu::cold]] bool has_heard_of(const Event& event) const {
     const auto after = heard_.upper_bound(event.time);
-    return after != heard_.begin() && event.time < std::prev(after)->second;
+    return after != heard_.begin() && event.time < std::prev(after)->second[event.thread / WARP_SIZE];
   }
 
   uint32_t now_ = 0, block_started_ = 0, block_met_ = 0, fenced_ = 0;

@@ -7,8 +7,8 @@ from pytest_gemm.cuda.ptx.syntax import bits_of
 
 CARRY = "%carry flag"  # a register that every kernel has
 _SOURCES = {
-    **dict.fromkeys("neg abs rcp sqrt rsqrt ex2 lg2 sin cos tanh".split(), 1),
-    **dict.fromkeys("add sub mul div rem min max copysign".split(), 2),
+    **dict.fromkeys(["neg", "abs", "rcp", "sqrt", "rsqrt", "ex2", "lg2", "sin", "cos", "tanh"], 1),
+    **dict.fromkeys(["add", "sub", "mul", "div", "rem", "min", "max", "copysign"], 2),
     **dict.fromkeys(("mad", "fma"), 3),
 }
 
@@ -80,7 +80,9 @@ def _sum(step: Step, name: str, a: Register, b: Register) -> Register:
     carry = step.op("xor.u32", step.source(CARRY, "u32") if takes_carry else 0, is_borrow)
     carry = step.op("extend.u32", carry, wide=True) if a.is_wide else carry
     if gives_carry:
-        step.put(step.op("xor.u32", step.op(f"carry.{type}", a, b, carry, wide=False), is_borrow), CARRY)
+        step.put(
+            step.op("xor.u32", step.op(f"carry.{type}", a, b, carry, wide=False), is_borrow), CARRY
+        )
     return step.op(f"add.{type}", step.op(f"add.{type}", a, b), carry)
 
 

@@ -8,7 +8,15 @@ from pytest_gemm.cuda.ptx.syntax import bits_of
 # Each relation as one of the machine's: its name, and whether it is reversed and negated.
 _ORDERED = {"eq": "eq", "ne": "ne", "lt": "lt", "le": "le", "gt": "<lt", "ge": "<le", "num": "num"}
 _UNSIGNED = {"lo": "lt", "ls": "le", "hi": "<lt", "hs": "<le"}
-_OPPOSITES = {"equ": "ne", "neu": "eq", "ltu": "ge", "leu": "gt", "gtu": "le", "geu": "lt", "nan": "num"}
+_OPPOSITES = {
+    "equ": "ne",
+    "neu": "eq",
+    "ltu": "ge",
+    "leu": "gt",
+    "gtu": "le",
+    "geu": "lt",
+    "nan": "num",
+}
 _ONES = {"f32": 0x3F800000, "f16": 0x3C00, "bf16": 0x3F80}
 
 

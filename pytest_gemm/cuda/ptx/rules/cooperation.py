@@ -36,7 +36,9 @@ def _barrier(step: Step) -> None:
         votes, voters = step.temporary(), step.temporary()
         step.emit("barrier.votes", votes, voters, sets=[votes, voters])
         if logic != "popc":
-            votes = step.op("eq.u32", votes, voters) if logic == "and" else step.op("ne.u32", votes, 0)
+            votes = (
+                step.op("eq.u32", votes, voters) if logic == "and" else step.op("ne.u32", votes, 0)
+            )
         step.put(votes)
 
 

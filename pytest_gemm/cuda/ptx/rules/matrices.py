@@ -9,8 +9,18 @@ from pytest_gemm.cuda.ptx.step import Lacking, Step
 
 # In the machine's order, each with its bits.
 _ELEMENTS = {
-    **{"f16": 16, "bf16": 16, "tf32": 32, "f32": 32, "f64": 64, "e4m3": 8, "e5m2": 8},
-    **{"s8": 8, "u8": 8, "s4": 4, "u4": 4, "s32": 32},
+    "f16": 16,
+    "bf16": 16,
+    "tf32": 32,
+    "f32": 32,
+    "f64": 64,
+    "e4m3": 8,
+    "e5m2": 8,
+    "s8": 8,
+    "u8": 8,
+    "s4": 4,
+    "u4": 4,
+    "s32": 32,
 }
 _SUMS = ("f16", "f32", "f64", "s32")
 _PARTS = ("a", "b", "c")
@@ -36,7 +46,11 @@ class _Tile(NamedTuple):
     def registers(self) -> int:
         bits = self.lines * self.length * _ELEMENTS.get(self.element, 0)
         count, rest = divmod(bits, 32 * int(self.type[1:]))
-        if rest or not 0 < bits <= _LARGEST_TILE or (self.part == "c" and self.element not in _SUMS):
+        if (
+            rest
+            or not 0 < bits <= _LARGEST_TILE
+            or (self.part == "c" and self.element not in _SUMS)
+        ):
             raise Lacking
         if self.length * _ELEMENTS[self.element] < 128:  # less than a run for each of four lanes
             raise Lacking

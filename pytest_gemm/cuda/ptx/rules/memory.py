@@ -39,7 +39,7 @@ def _load(step: Step) -> None:
     step.may_wait = is_strong and space != "shared"
     for target, value in zip(targets, values, strict=True):
         if type in ("s8", "s16"):
-            value = step.op(f"bfe.s32", value, 0, bits_of(type))
+            value = step.op("bfe.s32", value, 0, bits_of(type))
         step.put(value, target, type)
 
 

@@ -5,8 +5,14 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
+#include <cstdio>
+#include <cstring>
 #include <iostream>
+#include <limits>
+#include <map>
+#include <numeric>
 
 #include "../stand_in/binding.h"
 #include "../stand_in/macros.h"

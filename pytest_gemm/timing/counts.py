@@ -1,0 +1,32 @@
+"""What stands in for a time under emulation: what one call asks of a GPU's memory."""
+
+from dataclasses import asdict
+from typing import Any
+
+from pytest_gemm.engine.call import call_for
+from pytest_gemm.engine.opening import open_kernel
+from pytest_gemm.model.settings import Target
+from pytest_gemm.timing.workload import Job
+
+_SECTOR_BYTES = 32
+
+
+def counts_of(target: Target, job: Job) -> dict[str, Any]:
+    from pytest_gemm.cuda.emulator.watch import counting  # most runs never need it
+
+    plan, kernel = job.plan, open_kernel(target, "emulated")
+    call = call_for(plan, job.problems[0])
+    arrays = {
+        x: plan.dialect.library.array(*one.in_own_memory()) for x, one in call.operands.items()
+    }
+    kernel.call(plan.binding, call.arguments(arrays))  # an autotuner's first call runs it twice
+    with counting() as counts:
+        kernel.call(plan.binding, call.arguments(arrays))
+    traffic = counts.traffic
+    moved = _SECTOR_BYTES * (traffic.global_load_sectors + traffic.global_store_sectors)
+    return {
+        "dtype": plan.formats.name,
+        "shape": str(job.shape),
+        **asdict(traffic),
+        "multiply_adds_per_byte": plan.operation.work(job.shape) / max(moved, 1),
+    }

@@ -1,0 +1,10 @@
+"""Shared tiles whose runs are exchanged within each row, against bank conflicts."""
+
+from pathlib import Path
+
+from pytest_gemm import cuda_kernel
+from reference_kernels.gpu.tiles import block_per_tile
+
+matmul = cuda_kernel(
+    Path(__file__).with_suffix(".cu"), "swizzled", grid=block_per_tile(128), block=256
+)

@@ -1,0 +1,20 @@
+"""Kernels for the device `cuda`."""
+
+from pathlib import Path
+
+import cupy
+
+from pytest_gemm import cuda_kernel, kernel
+from reference_kernels.gpu import coalesced
+
+_FAULTS = Path(__file__).parents[3] / "benchmarks" / "gpu_faults.cu"
+stray_write, illegal_address = (
+    cuda_kernel(_FAULTS, name, grid=lambda m, n, k: m * n // 256 + 1, block=256)
+    for name in ("stray_write", "illegal_address")
+)
+_loses_a_block = cuda_kernel(coalesced.matmul.path, "coalesced", grid=lambda *_: 0, block=(32, 32))
+
+
+@kernel(arrays="cupy", device="cuda", layouts="row", dtypes="f32")
+def leaves_its_output_unset(a, b):
+    return _loses_a_block(a, b, cupy.empty((a.shape[0], b.shape[1]), "float32"))

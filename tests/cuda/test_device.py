@@ -1,0 +1,121 @@
+"""The device `cuda`: on a GPU if there is one, and otherwise over a stand-in for CuPy."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pytest_gemm import Unavailable
+from pytest_gemm.adapters.kernel import Dialect
+from pytest_gemm.cuda import gpu
+from pytest_gemm.cuda.nvrtc import compile_for_gpu
+from pytest_gemm.model.formats import parse_formats
+from pytest_gemm.timing.roofline import roofline
+
+HERE = Path(__file__).parent
+KERNELS = HERE / "kernels" / "on_a_gpu.py"
+
+
+@pytest.fixture(autouse=True)
+def device(monkeypatch, source):
+    try:
+        compile_for_gpu(source("__global__ void one() {}"), "one", "sm_80")
+    except Unavailable as reason:
+        pytest.skip(str(reason))
+    path = [str(HERE / "stand_in")] * bool(gpu.why_absent()) + [str(HERE.parents[1])]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(path))
+
+
+@pytest.fixture
+def on_cuda(pytester):
+    def run(target, *options):
+        target = f"{KERNELS}:{target}" if "." not in target else target
+        options += f"--gemm-impl={target}", "--gemm-device=cuda", "--gemm-level=quick"
+        result = pytester.runpytest_subprocess(*options, "--gemm-report=report.json")
+        assert result.ret in (0, 1), result.stderr.str()
+        return json.loads((pytester.path / "report.json").read_text())["kernels"][0]
+
+    return run
+
+
+def in_python(script, **environment):
+    command = [sys.executable, "-c", script]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+
+
+def test_a_rung_passes_and_is_timed_by_events_into_an_output_that_it_is_given(on_cuda):
+    options = "--gemm-bench", "--gemm-bench-baseline=none", "--benchmark-max-time=0.01"
+    report = on_cuda("gpu.pipelined", "--gemm-shape=33x40x24", *options)
+    (timing,) = report["timings"]
+    assert report["verdict"] == "passed" and timing["device"] == "cuda"
+    assert timing["seconds"] == pytest.approx(0.001) if gpu.why_absent() else timing["seconds"] > 0
+
+
+def test_canaries_travel_to_the_device_and_back(on_cuda):
+    (finding,) = on_cuda("stray_write", "--gemm-shape=3x4x5")["findings"]
+    assert finding["kind"] == "memory" and "past the end of C" in finding["message"]
+
+
+def test_an_error_that_stays_is_a_crash_and_the_run_recovers(on_cuda):
+    report = on_cuda("illegal_address", "--gemm-shape=3x4x5", "--gemm-shape=3x4x9", "-k", "listed")
+    (finding,) = report["findings"]
+    assert finding["kind"] == "crash" and finding["shape"] == [3, 4, 9]
+    assert "illegal" in in_python(finding["script"]).stderr.lower()
+
+
+def test_an_output_that_the_kernel_allocates_is_poisoned(on_cuda):
+    (finding,) = on_cuda("leaves_its_output_unset", "--gemm-shape=3x4x5")["findings"]
+    assert "got nan" in finding["case"]
+
+
+def test_the_fixture_has_canaries_too(pytester):
+    pytester.makepyfile(
+        "import numpy as np\n"
+        "def test_it(gemm_kernel): gemm_kernel(np.ones((3, 5), 'f'), np.ones((5, 4), 'f'))"
+    )
+    options = (
+        f"--gemm-impl={KERNELS}:stray_write",
+        "--gemm-device=cuda",
+        "test_the_fixture_has_canaries_too.py",
+    )
+    assert "past the end of C" in pytester.runpytest_subprocess(*options).stdout.str()
+
+
+def test_the_comparison_of_mma_runs():
+    rows = [
+        json.loads(one)
+        for one in in_python(
+            "import runpy; runpy.run_module('benchmarks.mma_bits', run_name='__main__')"
+        ).stdout.splitlines()
+    ]
+    assert len(rows) == 17 and all(row["whole"] == 1 for row in rows)
+
+
+def test_nvrtc_takes_flags_and_the_headers_of_whole_numbers(source):
+    path = source(
+        "#include <cstdint>\n#include <stdint.h>\n#include <cuda_fp16.h>\n#include <mma.h>\n"
+        "__global__ void one(int8_t* x, uint64_t y) { *x = VALUE + y;"
+        ' asm volatile("wgmma.fence.sync.aligned;"); }'
+    )
+    assert (
+        "sm_90a" in compile_for_gpu(path, "one", "sm_90", ["-DVALUE=3", "-O3", "-arch=sm_90a"]).ptx
+    )
+
+
+def test_a_jax_array_is_read_without_asking_for_the_cpu():
+    pytest.importorskip("jax")
+    script = """if True:
+        import jax
+        from pytest_gemm.adapters.arrays import to_numpy
+        array = jax.numpy.ones(2)
+        jax.devices = None  # as good as JAX_PLATFORMS=cuda, under which there is no CPU
+        print(to_numpy(array))"""
+    assert in_python(script).stdout.strip() == str(np.ones(2))
+
+
+def test_tf32_has_no_peak_in_f32():
+    assert roofline(Dialect("cupy", "cuda"), parse_formats("f32"), multiplied_bits=11) is None
