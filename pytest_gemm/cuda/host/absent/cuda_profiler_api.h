@@ -1,4 +1,5 @@
 // Lets a file compile whose `main` starts the profiler, where that is not installed.
 #pragma once
 
-extern "C" cudaError_t cudaProfilerStart(), cudaProfilerStop();
+extern "C" cudaError_t cudaProfilerStart();
+extern "C" cudaError_t cudaProfilerStop();
