@@ -8,6 +8,7 @@ declared out, and the same judge decides them all. A test with no case left is n
 FILES = (
     "test_interface",
     "test_shapes",
+    "test_quantised",
     "test_empty",
     "test_layouts",
     "test_scaling",

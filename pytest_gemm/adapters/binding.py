@@ -1,6 +1,7 @@
 """How a callable is called: by its declared `args`, or else by its parameters' names."""
 
 import ast
+import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from itertools import permutations
 from typing import Any
 
 from pytest_gemm.adapters.guesses import other_args
+from pytest_gemm.adapters.preparing import prepared
 from pytest_gemm.adapters.roles import ADDENDS, STREAM, role_named, roles_of
 from pytest_gemm.adapters.signatures import Parameter
 from pytest_gemm.model.case import FACTORS, OUTPUT
@@ -51,10 +53,19 @@ class Binding:
     guessed: bool = False  # the signature could not be read
     untried: tuple[str, ...] = ()  # parameters that every call leaves at their defaults
     names: tuple[tuple[str, str], ...] = ()  # each role, with that of its parameter if known
+    prepare: str | None = None
+    operands: tuple[str, ...] = ()  # the roles that `prepare` is offered
 
     @cached_property
     def roles(self) -> frozenset[str]:
-        return _roles_in(self.arguments)
+        return _roles_in(self.arguments).union(self.operands)
+
+    def prepared(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What `call` is to be given."""
+        if self.prepare is None:
+            return values
+        offered = {role: values[role] for role in self.operands if role in values}
+        return {**values, **prepared(self.prepare, offered)}
 
     @cached_property
     def required(self) -> frozenset[str]:
@@ -94,9 +105,14 @@ class Binding:
         return self.result != "returns" or returned is output
 
     def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+        positional, keywords = self.passed(values)
+        return self.unwrapped(function(*positional, **keywords))
+
+    def passed(self, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         positional = [one.value(values) for one in self.arguments if one.keyword is None]
-        named = {name: one.value(values) for name, one in self._named(values)}
-        returned = function(*positional, **named)
+        return positional, {name: one.value(values) for name, one in self._named(values)}
+
+    def unwrapped(self, returned: Any) -> Any:
         return returned[0] if self._takes_lists else returned
 
     @cached_property
@@ -136,7 +152,18 @@ def bind(parameters: Sequence[Parameter] | None, operation: Operation) -> Bindin
         result = "accumulates" if accumulates else "blas"
     else:
         result = declaration.result or ("accumulates" if is_added else "overwrites")
-    for role in set(operation.derived) - roles:
+    offered = (
+        *FACTORS,
+        *operation.companions,
+        *operation.derived,
+        *roles.intersection(operation.extras),
+    )
+    if declaration.prepare:
+        try:
+            pkgutil.resolve_name(declaration.prepare)
+        except (ImportError, AttributeError) as error:
+            raise UsageError(f"prepare: {error}") from None
+    for role in () if declaration.prepare else {*operation.derived, *operation.companions} - roles:
         raise UsageError(f"{role} is declared, but no parameter has that name; see `args`")
     idle = {name for name, one in by_name.items() if one.role == "beta" and OUTPUT not in roles}
     return Binding(
@@ -147,6 +174,8 @@ def bind(parameters: Sequence[Parameter] | None, operation: Operation) -> Bindin
             one.name for one in parameters or () if one.name not in by_name.keys() - idle
         ),
         names=tuple((one.role, name) for name, one in by_name.items() if one.role),
+        prepare=declaration.prepare,
+        operands=offered if declaration.prepare else (),
     )
 
 

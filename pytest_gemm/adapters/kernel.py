@@ -72,6 +72,7 @@ class Kernel:
     settings: tuple[Setting, ...] = ()  # the innermost first
 
     def call(self, binding: Binding, values: Mapping[str, Any]) -> Any:
+        values = binding.prepared(values)
         call: Callable[[], Any] = partial(binding.call, self.function, values)
         for setting in self.settings:
             call = partial(setting, call, values)

@@ -13,6 +13,7 @@ from pytest_gemm.diagnosis.investigation import (
     investigate,
     of_activation,
     of_first_call,
+    of_quantisation,
     undiagnosed,
 )
 from pytest_gemm.engine.outcome import Outcome
@@ -57,8 +58,11 @@ class Causes:
                 return self._remember(in_activation)
             if self.known and (same := self._recognised(inquiry())):
                 return same
-            found = None
-            if not self.known and failure.case.but(output=plan.outputs[0]) == plan.first_case:
+            found = of_quantisation(inquiry(), self.known)
+            if (
+                not (found or self.known)
+                and failure.case.but(output=plan.outputs[0]) == plan.first_case
+            ):
                 # What is excused must not end the run on the strength of a few calls.
                 found = of_first_call(inquiry(), is_first_ever and not self._excused)
             found = self._remember(found or investigate(inquiry(), earlier, self.known))

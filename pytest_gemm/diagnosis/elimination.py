@@ -5,7 +5,7 @@ from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.model.case import MODES
 from pytest_gemm.model.shapes import sizes_of
 from pytest_gemm.model.symptom import Sign
-from pytest_gemm.numerics.data import ACTIVATION, FAMILIES, PATTERNS, PLAIN, SPECIAL
+from pytest_gemm.numerics.data import ACTIVATION, FAMILIES, OF_CODES, PATTERNS, PLAIN, SPECIAL
 
 SHAPE = "shape"  # stands for edge, size or geometry until the case has been shrunk
 
@@ -114,6 +114,8 @@ def kind_of(inquiry: Inquiry) -> str:
         return "layout" if case.shares_a_factor else "state"
     if case.data in PATTERNS:
         return "data"
+    if case.data in OF_CODES or (plan.operation.is_quantised and case.data == "extremes"):
+        return "quantisation"
     if case.data == ACTIVATION:
         return "activation"
     if case.data not in PLAIN:

@@ -4,7 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pytest_gemm.diagnosis import activation, conditions, elimination, first_call, stability
+from pytest_gemm.diagnosis import (
+    activation,
+    conditions,
+    elimination,
+    first_call,
+    quantisation,
+    stability,
+)
 from pytest_gemm.diagnosis.conditions import Survey
 from pytest_gemm.diagnosis.elimination import SHAPE
 from pytest_gemm.diagnosis.exemptions import confirmed, exemption
@@ -27,6 +34,10 @@ from pytest_gemm.model.symptom import Sign
 # The share of an inquiry's time that may be gone when each stage ends.
 _SHRUNK, _SURVEYED, _EXPLAINED, _CONFIRMED = 0.4, 0.8, 0.9, 1.0
 _NEVER_EXEMPT = ("precision", "state", "special-values", "data")
+_OF_QUANTISATION = {
+    "groups": quantisation.of_groups,
+    "quantisation": quantisation.of_codes_and_scales,
+}
 _ROOM = 16  # how much larger than the smallest case an example should be, on each axis
 
 
@@ -82,6 +93,28 @@ def of_activation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis | N
     return None
 
 
+def of_quantisation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis | None:
+    """A fault in the meaning of codes, scales or groups, if this is one."""
+    operation = inquiry.plan.operation
+    if not (operation.is_quantised or operation.declaration.grouped) or inquiry.sign is Sign.HUNG:
+        return None
+    if any(one.family in _OF_QUANTISATION for one in known) or operation.is_empty(
+        inquiry.case.shape
+    ):
+        return None
+    signs = {inquiry.sign, Sign.WRONG_VALUE}
+    elimination.simplify(inquiry)
+    if inquiry.unusual_roles or inquiry.case.mode != "once":
+        return None
+    for kind, explain_it in _OF_QUANTISATION.items():
+        if explanation := explain_it(inquiry):
+            shrink(inquiry)
+            finding = write_up(inquiry, kind, explanation, f"{kind}:{inquiry.case.shape}")
+            ends = bool(explanation.declaration) and not known
+            return Diagnosis(finding, kind, frozenset(signs), has_history=True, ends_the_run=ends)
+    return None
+
+
 def undiagnosed(inquiry: Inquiry, error: BaseException) -> Diagnosis:
     """What was seen and no more, for when diagnosis has failed or was interrupted."""
     note = f"the kind is a guess: diagnosis stopped on {error!r}"
@@ -97,7 +130,11 @@ def classify(inquiry: Inquiry) -> Classification:
     elimination.simplify(inquiry)
     kind = elimination.kind_of(inquiry)
     may_be_narrow = kind in (SHAPE, "layout", "scaling", "precision")
-    if inquiry.sign is Sign.WRONG_VALUE and may_be_narrow:
+    if (
+        inquiry.sign is Sign.WRONG_VALUE
+        and may_be_narrow
+        and not inquiry.plan.operation.is_quantised
+    ):
         shortfall = precision.shortfall(inquiry)
         return Classification("precision" if shortfall else kind, shortfall)
     return Classification(kind)

@@ -116,7 +116,7 @@ def call_for(plan: Plan, problem: Problem, strides: Mapping[str, tuple[int, ...]
             values = row.derived(case.shape).astype(row.format(plan.formats).dtype)
         elif values is None:
             values = np.full(shapes[role], row.neutral, row.format(plan.formats).dtype)
-        placement = case.layouts[owner].placement
+        values, placement = operation.as_passed(role, values), case.layouts[owner].placement
         operands[role] = Placed(
             values,
             strides.get(role)

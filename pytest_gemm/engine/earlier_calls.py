@@ -10,7 +10,7 @@ from pytest_gemm.model.case import FACTORS, Case
 from pytest_gemm.model.formats import Array
 from pytest_gemm.numerics.problem import Problem, Problems
 
-ON_CHANGED_OPERANDS = ("after-a-small-change", "after-nan")
+ON_CHANGED_OPERANDS = ("after-a-small-change", "after-other-scales", "after-nan")
 AT_OTHER_SHAPES = (
     "after-a-rounder-shape",
     "after-a-turned-shape",
@@ -28,11 +28,15 @@ def earlier_problem(plan: Plan, problems: Problems, later: Problem) -> Problem |
         return problems.of(case.but(draw=case.draw + _OTHER_DRAW))
     if case.mode == "after-a-small-change":
         return _with_factors(later, _with_one_zero)
+    if case.mode == "after-other-scales":
+        other = problems.of(case.but(draw=case.draw + _OTHER_DRAW))
+        codes = {role: later.operands[role] for role in FACTORS}
+        return other and replace(other, operands=other.operands | codes)
     lengths = plan.operation.lengths(case.shape)
     if case.mode == "after-nan":
         sizes = {axis: _rounded_up(size, _PANEL) for axis, size in lengths.items()}
         larger = None if plan.arithmetic.is_integer else _resized(plan, problems, case, sizes)
-        return larger and _with_factors(larger, lambda values: np.full_like(values, np.nan))
+        return larger and _with_factors(larger, _all_nan)
     if case.mode == "after-a-rounder-shape":
         axis, size = next(iter(lengths.items()))
         sizes = {axis: _rounded_up(size, 2 * size)}
@@ -65,3 +69,8 @@ def _with_one_zero(values: Array) -> Array:
     changed = values.copy()
     changed[tuple(slice(size * 3 // 7, size * 3 // 7 + 1) for size in values.shape)] = 0
     return changed
+
+
+def _all_nan(values: Array) -> Array:
+    """Whole codes stay as they are."""
+    return values if values.dtype.kind in "iu" else np.full_like(values, np.nan)

@@ -184,7 +184,8 @@ class Plan:
         return [names for names in lists if names]
 
     def sends(self, role: str, layout: Layout) -> bool:
-        if role == OUTPUT and layout.spacing_family == "broadcast":
+        may_repeat = role != OUTPUT and self.operation.operands[role].may_repeat
+        if layout.spacing_family == "broadcast" and not may_repeat:
             return False
         return all(includes(names, layout) for names in self._layout_lists(role))
 
@@ -235,8 +236,10 @@ class Plan:
     @cached_property
     def _always_passed(self) -> frozenset[str]:
         """An extra with no default may not take None, so it is passed even when not in use."""
-        required = () if self.binding.guessed else self.binding.required
-        return self.extras.intersection(required).union(FACTORS, self.operation.derived)
+        operation, required = self.operation, () if self.binding.guessed else self.binding.required
+        return self.extras.intersection(required).union(
+            FACTORS, operation.derived, operation.companions
+        )
 
     def unusual_roles(self, case: Case) -> list[str]:
         """Those that are passed with other strides than in the plainest call."""
@@ -328,6 +331,7 @@ class Plan:
             ours, theirs = self.passed(case).get(role), case.layouts[owner]
             if (
                 self.operation.differentiates
+                or self.operation.is_quantised
                 or ours is None
                 or rows[role].format(self.formats) != rows[owner].format(self.formats)
             ):

@@ -74,7 +74,9 @@ def discover(session: Session, dialects: Sequence[Dialect]) -> Trial:
     if usual.outcome.passed or usual.absent or usual.outcome.sign is Sign.HUNG:
         return usual
     best, name = usual, plan.binding.name_of(SECOND)
-    is_refused = usual.refused or not usual.is_tiny
+    # Scales with axes that a kernel does not expect give its result more axes.
+    is_misshapen = usual.outcome.sign is Sign.BAD_RESULT and bool(plan.operation.companions)
+    is_refused = usual.refused or is_misshapen or not usual.is_tiny
     for convention in plan.operation.other_conventions():
         if not (convention.is_adopted and (is_refused or name in convention.hints)):
             continue
@@ -83,7 +85,9 @@ def discover(session: Session, dialects: Sequence[Dialect]) -> Trial:
             if other.outcome.passed:
                 # On square tiles nothing was refused, so only a name can say what was meant.
                 return (
-                    other if usual.refused or other.is_tiny or name in convention.hints else usual
+                    other
+                    if usual.refused or is_misshapen or other.is_tiny or name in convention.hints
+                    else usual
                 )
             best = other if _is_more_telling(other, best) else best
     return best

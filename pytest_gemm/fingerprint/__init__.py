@@ -10,6 +10,7 @@ from pytest_gemm.engine.plan import Cases
 from pytest_gemm.engine.session import Session
 from pytest_gemm.engine.wording import describe_case
 from pytest_gemm.fingerprint import widths
+from pytest_gemm.fingerprint.scales import read_scales
 from pytest_gemm.fingerprint.summation import output_rounding, read_summation
 from pytest_gemm.fingerprint.survey import Survey, cheapest_first, survey
 from pytest_gemm.model.results import Fingerprint
@@ -30,6 +31,10 @@ def measure(
     """
     session = session.under(session.plan.but(usual_placement="inside"))
     fingerprint = Fingerprint(integer=session.plan.arithmetic.is_integer)
+    if session.plan.operation.is_quantised:
+        fingerprint.scales = read_scales(session)
+        _read_traits(session, fingerprint, limit, promises)
+        return fingerprint
     limit.until(1 / 2)
     surveyed = survey(session, limit, paths, suspect)
     if surveyed is None:

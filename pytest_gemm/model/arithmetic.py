@@ -18,6 +18,7 @@ class Arithmetic:
     rounding: str = "nearest_even"
     normwise: bool = False
     activation: str | None = None
+    dequantises: bool = False  # its factors are codes, and the values that they stand for are real
 
     @property
     def is_curved(self) -> bool:
@@ -36,7 +37,7 @@ class Arithmetic:
 
     @cached_property
     def is_integer(self) -> bool:
-        return self.formats.a.is_integer
+        return self.formats.a.is_integer and not self.dequantises
 
     @cached_property
     def is_complex(self) -> bool:
@@ -44,7 +45,10 @@ class Arithmetic:
 
     @cached_property
     def stored(self) -> Precision:
-        """What both operands can hold."""
+        """What both operands can hold. Codes may be turned into the activations' format."""
+        if self.dequantises:
+            is_an_activation = self.formats.input.itemsize > 1 and not self.formats.a.is_integer
+            return (self.formats.a if is_an_activation else FORMATS["f32"]).precision
         return self.formats.a.precision.narrowed_to(self.formats.b.precision)
 
     @cached_property
@@ -59,7 +63,9 @@ class Arithmetic:
 
     @property
     def _widest_operand_bits(self) -> int:
-        return max(self.formats.a.bits, self.formats.b.bits)
+        return (
+            self.stored.bits if self.dequantises else max(self.formats.a.bits, self.formats.b.bits)
+        )
 
     @property
     def needs_exact_oracle(self) -> bool:

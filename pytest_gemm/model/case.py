@@ -41,6 +41,7 @@ MODES = {
         has_an_earlier_call=True,
     ),
     "after-a-small-change": _after("a call whose operands differ in one element"),
+    "after-other-scales": _after("a call with the same codes and other scales"),
     "after-a-rounder-shape": _after("a call whose first axis is rounded up to a power of two"),
     "after-a-turned-shape": _after("a call with two axes exchanged"),
     "after-other-geometry": _after("a call with another dilation, on operands of the same sizes"),

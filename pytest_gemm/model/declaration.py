@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from pytest_gemm.model.arithmetic import Arithmetic
-from pytest_gemm.model.formats import Formats, Precision
+from pytest_gemm.model.blocks import Blocks
+from pytest_gemm.model.formats import Format, Formats, Precision
 from pytest_gemm.model.layouts import ORDERS, Layout
 
 EVERY_OPERAND = "*"
@@ -22,6 +23,10 @@ PROMISES = (
     "subnormals",
     "aliasing",
     "thread_safe",
+)
+QUANTISING_KEYS = (
+    *("a_scale", "b_scale", "a_zero", "b_zero", "b_offset"),
+    *("out_scale", "out_zero", "pack", "quantises"),
 )
 F = TypeVar("F", bound=Callable[..., Any])
 _ATTRIBUTE = "__gemm_declaration__"
@@ -65,16 +70,41 @@ class Declaration:
     paddings: tuple[str, ...] = ("symmetric",)
     connections: bool = False
     gradients: bool = False
+    a_scale: Blocks | None = None
+    b_scale: Blocks | None = None
+    a_zero: Blocks | int | None = None
+    b_zero: Blocks | int | None = None
+    b_offset: Blocks | None = None
+    scale_vectors: bool | None = None  # an array with one block along K is passed without that axis
+    out_scale: Format | None = None
+    out_zero: Format | None = None
+    pack: str | None = None
+    prepare: str | None = None
+    quantises: Blocks | None = None
+    grouped: str | None = None
     promises: tuple[str, ...] = ()
     xfail: Mapping[str, str] = field(default_factory=dict)
 
     def layouts_of(self, role: str) -> frozenset[str]:
         return self.layouts.get(role) or self.layouts.get(EVERY_OPERAND, frozenset())
 
+    @property
+    def is_quantised(self) -> bool:
+        has_a_key = any(getattr(self, key) is not None for key in QUANTISING_KEYS)
+        return has_a_key or any(one.is_quantised for one in self.dtypes)
+
     def arithmetic(self, formats: Formats) -> Arithmetic:
         normwise = self.accuracy == "normwise"
+        scales = self.a_scale, self.b_scale, self.out_scale, self.quantises
+        is_whole = formats.c.is_integer and not (any(scales) or formats.b.levels)
         return Arithmetic(
-            formats, self.multiply, self.accumulate, self.rounding, normwise, self.activation
+            formats,
+            self.multiply,
+            self.accumulate,
+            self.rounding,
+            normwise,
+            self.activation,
+            self.is_quantised and not is_whole,
         )
 
 

@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pytest_gemm.model.activations import ACTIVATIONS
+from pytest_gemm.model.blocks import parse_blocks, parse_zero
 from pytest_gemm.model.case import FACTORS, OUTPUT
 from pytest_gemm.model.declaration import DEVICES, EVERY_OPERAND, PROMISES, Declaration
 from pytest_gemm.model.errors import UsageError, unknown
-from pytest_gemm.model.formats import Formats, parse_formats, parse_precision
+from pytest_gemm.model.formats import Formats, parse_format, parse_formats, parse_precision
 from pytest_gemm.model.layouts import DECLARABLE
 
 LARGEST_SIZE = 2**40
 LARGEST_MARGIN = 4096  # bytes of `alignment` and `overread`
 
+_OF_BLOCKS = ("a_scale", "b_scale", "a_zero", "b_zero", "b_offset")
 _OPERANDS = {
     **{role: role for role in (*FACTORS, OUTPUT)},
     "out": "c",
@@ -23,9 +25,9 @@ _OPERANDS = {
     "x": "a",
     "weight": "b",
     "w": "b",
-    "bias": "bias",
+    **{role: role for role in ("bias", *_OF_BLOCKS)},
 }
-_TRANSPOSABLE = ("a", "b")
+_TRANSPOSABLE = (*FACTORS, *_OF_BLOCKS)
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 # Commas and spaces part the entries of `args`, except inside parentheses and quotes.
 _ARGUMENT = re.compile(r"""(?:\([^()]*\)|'[^']*'|"[^"]*"|[^,\s])+""")
@@ -119,15 +121,19 @@ def _transposed(value: object) -> tuple[str, ...]:
     return tuple(sorted(set(_some_of(*_TRANSPOSABLE, "none")(list(roles))) - {"none"}))
 
 
-def _activation(value: object) -> str | None:
-    """A function is kept by its name, since another process will call it."""
+def _function(value: object) -> str:
+    """It is kept by its name, since another process will call it."""
     if callable(value):
         value = f"{getattr(value, '__module__', '')}:{getattr(value, '__name__', '')}"
-    if re.fullmatch(r"[\w.]+:[\w.]+", name := str(value).strip()):
-        return name
-    if ":" in name:
+    if not re.fullmatch(r"[\w.]+:[\w.]+", name := str(value).strip()):
         raise UsageError(f"{name} cannot be imported; name a function as module:function")
-    name = _one_of(*ACTIVATIONS, "none")(name)
+    return name
+
+
+def _activation(value: object) -> str | None:
+    if callable(value) or ":" in str(value):
+        return _function(value)
+    name = _one_of(*ACTIVATIONS, "none")(value)
     return None if name == "none" else name
 
 
@@ -286,6 +292,14 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "paddings": _paddings,
     "connections": _flag,
     "gradients": _flag,
+    **dict.fromkeys(("a_scale", "b_scale", "quantises"), parse_blocks),
+    **dict.fromkeys(("a_zero", "b_zero"), parse_zero),
+    "b_offset": lambda value: parse_blocks(value, needs_a_block=False),
+    "scale_vectors": _flag,
+    **dict.fromkeys(("out_scale", "out_zero"), parse_format),
+    "pack": _one_of("low", "high"),
+    "prepare": _function,
+    "grouped": _one_of("sizes", "offsets", "bounds", "ids"),
     "promises": _some_of(*PROMISES),
     "xfail": _xfail,
 }

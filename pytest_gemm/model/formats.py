@@ -55,6 +55,14 @@ class Format:
     name: str
     type_name: str  # in NumPy or ml_dtypes
     aliases: tuple[str, ...] = ()
+    code_bits: int = 0  # where that is less than the byte which holds it
+    levels: tuple[float, ...] = ()  # what its codes stand for, if they index a table
+    scale: str = ""  # that it always comes with, as a declaration would give it
+
+    @property
+    def is_only_a_code(self) -> bool:
+        """Its type alone does not tell it from other formats, or it is never a plain factor."""
+        return bool(self.code_bits or self.scale) or self.name == "e8m0"
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -75,7 +83,7 @@ class Format:
     @cached_property
     def precision(self) -> Precision:
         if self.is_integer:
-            return Precision(8 * self.dtype.itemsize, integer=True)
+            return Precision(self.code_bits or 8 * self.dtype.itemsize, integer=True)
         info = _home_of(self.type_name).finfo(self.dtype)
         return Precision(int(info.nmant) + 1, int(info.minexp), int(info.maxexp) - 1)
 
@@ -86,8 +94,13 @@ class Format:
 
     @cached_property
     def largest(self) -> float:
-        home = _home_of(self.type_name)
-        return float((home.iinfo if self.is_integer else home.finfo)(self.dtype).max)
+        if self.is_integer:
+            return (1 << self.bits - (not self.is_unsigned)) - 1
+        return float(_home_of(self.type_name).finfo(self.dtype).max)
+
+    @property
+    def least(self) -> float:
+        return 0 if self.is_unsigned else -self.largest - self.is_integer
 
     @cached_property
     def has_infinity(self) -> bool:
@@ -101,6 +114,14 @@ class Format:
             return self.is_integer == other.is_integer and self.bits >= other.bits
         return self.bits >= other.bits and self.largest >= other.largest
 
+
+# QLoRA's quantiles of the normal distribution (Dettmers et al., 2023), as bitsandbytes has them.
+_NF4 = (
+    *(-1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453),
+    *(-0.28444138169288635, -0.18477343022823334, -0.09105003625154495, 0.0),
+    *(0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224),
+    *(0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0),
+)
 
 FORMATS = {
     row.name: row
@@ -121,6 +142,14 @@ FORMATS = {
         Format("i32", "int32"),
         Format("u32", "uint32"),
         Format("i64", "int64"),
+        Format("i4", "int8", ("int4",), code_bits=4),
+        *(Format(f"u{bits}", "uint8", (f"uint{bits}",), code_bits=bits) for bits in range(2, 7)),
+        Format("nf4", "uint8", code_bits=4, levels=_NF4),
+        Format("e2m1", "float4_e2m1fn", ("fp4",), code_bits=4),
+        Format("e8m0", "float8_e8m0fnu", ("ue8m0",)),
+        Format("mxfp8", "float8_e4m3fn", scale="e8m0:32"),
+        Format("mxfp4", "float4_e2m1fn", code_bits=4, scale="e8m0:32"),
+        Format("nvfp4", "float4_e2m1fn", code_bits=4, scale="e4m3:16"),
     )
 }
 
@@ -134,8 +163,10 @@ INNER_PRECISIONS = {
     "e5m2": Precision(3, -14, 15),
 }
 
-_BY_NAME = {
-    name: row for row in FORMATS.values() for name in (row.name, row.type_name, *row.aliases)
+_BY_NAME = {  # a type's name stands for the first format that has it
+    name: row
+    for row in reversed(FORMATS.values())
+    for name in (row.name, row.type_name, *row.aliases)
 }
 
 
@@ -149,7 +180,13 @@ class Formats:
 
     @cached_property
     def c(self) -> Format:
-        return self.named_output or self.a
+        return self.named_output or (FORMATS["f32"] if self.a.scale else self.a)
+
+    @cached_property
+    def is_quantised(self) -> bool:
+        """Whatever else is declared."""
+        is_mixed = len({one.is_integer for one in (self.a, self.b, self.c)}) > 1
+        return is_mixed or self.a.is_only_a_code or self.b.is_only_a_code
 
     @cached_property
     def input(self) -> np.dtype[Any]:
@@ -185,15 +222,18 @@ def parse_formats(value: object) -> Formats:
     if isinstance(value, Formats):
         return value
     inputs, colon, output = _name_of(value).partition(":")
-    # The x of "complex64" is followed by a digit; the one between two names never is.
-    first, *second = (parse_format(name) for name in re.split(r"x(?=[a-z])", inputs, maxsplit=1))
+    # The x of "complex64" is followed by a digit; that of "mxfp4" follows an m.
+    names = re.split(r"(?<!m)x(?=[a-z])", inputs, maxsplit=1)
+    first, *second = map(parse_format, names)
     formats = Formats(
         first, second[0] if second else first, parse_format(output) if colon else None
     )
-    if len({(row.is_integer, row.is_complex) for row in (formats.a, formats.b, formats.c)}) > 1:
-        raise UsageError(f"format {formats.name!r} mixes integer, real and complex numbers")
-    if formats.a != formats.b and not colon:
+    if len({row.is_complex for row in (formats.a, formats.b, formats.c)}) > 1:
+        raise UsageError(f"format {formats.name!r} mixes real and complex numbers")
+    if formats.c.is_only_a_code or (formats.a != formats.b and not (colon or formats.a.scale)):
         raise UsageError(f"format {formats.name!r} needs an output format, as in u8xi8:i32")
+    if "e8m0" in (formats.a.name, formats.b.name):
+        raise UsageError("e8m0 is a format of scales, as in b_scale=e8m0:32")
     return formats
 
 
@@ -222,4 +262,5 @@ def _name_of(value: object) -> str:
 _MIXED = "f16:f32 bf16:f32 e4m3:f32 e5m2:f32 e4m3fnuz:f32 e5m2fnuz:f32 i8:i32 u8xi8:i32"
 
 # What `--gemm-dtype=all` and an undeclared kernel are tried with, in this order.
-ALL_FORMATS = tuple(parse_formats(name) for name in (*FORMATS, *_MIXED.split()))
+_PLAIN = [name for name, row in FORMATS.items() if not row.is_only_a_code]
+ALL_FORMATS = tuple(parse_formats(name) for name in (*_PLAIN, *_MIXED.split()))

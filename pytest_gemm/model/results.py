@@ -16,6 +16,8 @@ KINDS = (
     "empty",
     "layout",
     "scaling",
+    "quantisation",
+    "groups",
     "activation",
     "precision",
     "special-values",
@@ -70,6 +72,7 @@ class Fingerprint:
     alpha_zero: bool | None = None
     zero_times_nan: bool | None = None
     narrowest_path: str | None = None  # where the bits were fewest, if paths differ
+    scales: str | None = None  # of a quantised product: where they are applied, and how finely
 
     def __getitem__(self, key: str) -> object:
         """Read a field by the name that it has in the JSON report."""

@@ -62,11 +62,11 @@ def parts_of(problem: Problem) -> Parts:
 
 def allowance_for(problem: Problem, output: Format, parts: Parts) -> Allowance:
     allowed = _by_rule(problem, output, parts)
-    if not problem.operation.has_doubts:
+    if not (doubts := problem.doubts()):
         return allowed
     a, b = map(magnitude, problem.factors)
     more = np.zeros(())
-    for role, doubt in problem.operation.doubts(problem.case.shape, problem.operands).items():
+    for role, doubt in doubts.items():
         pair = (doubt, b) if role == FIRST else (a, doubt)
         more = more + problem.contract(*pair, plain_product)
     rounded = bounds.of_output(problem.arithmetic, output, 2) * (parts.size + more) * (more > 0)

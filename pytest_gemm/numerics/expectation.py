@@ -6,13 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from pytest_gemm.model.case import OUTPUT
-from pytest_gemm.model.formats import Array, Format
+from pytest_gemm.model.formats import FORMATS, Array, Format
 from pytest_gemm.numerics.activation import activated
 from pytest_gemm.numerics.allowance import allowance_for, parts_of
 from pytest_gemm.numerics.comparison import NO_SLACK, NOWHERE, Expectation
 from pytest_gemm.numerics.oracle import Checksum, count_product, whole_product
 from pytest_gemm.numerics.problem import Problem
+from pytest_gemm.numerics.requantising import requantised
 from pytest_gemm.numerics.rounding import magnitude
+from pytest_gemm.ops.quantised.product import OUT_SCALE
 
 _SHORT_SCALARS = frozenset((0, 1, 2, 3))
 _LEAST_FOR_A_CHECKSUM = 2**18  # multiply-adds
@@ -41,10 +43,12 @@ def expect(problem: Problem, output: Format) -> Expectation:
         is_integer, non_finite = problem.arithmetic.is_integer, problem.has_non_finite
         work_out = _modular if is_integer else _with_non_finite if non_finite else _finite
         with np.errstate(over="ignore", invalid="ignore"):
-            sums = work_out(problem, output)
-            has_activation = problem.arithmetic.activation
+            requantises = OUT_SCALE in problem.operands
+            real = FORMATS["f32"] if requantises else output
+            answer = work_out(problem, real)
+            answer = activated(problem, real, answer) if problem.arithmetic.activation else answer
             problem.answers[output.name] = (
-                activated(problem, output, sums) if has_activation else sums
+                requantised(problem, output, answer) if requantises else answer
             )
     expectation: Expectation = problem.answers[output.name]
     return expectation
@@ -70,7 +74,7 @@ def _finite(problem: Problem, output: Format) -> Expectation:
         is_large = operation.work(case.shape) >= _LEAST_FOR_A_CHECKSUM
         is_wide = output.bits >= 24
         is_worth_it = is_large and is_wide and a.dtype == b.dtype == np.float32
-        is_worth_it &= not problem.arithmetic.activation
+        is_worth_it &= problem.unit == 1 and not problem.arithmetic.activation
         if is_worth_it and (matrices := operation.as_matrices(case.shape, a, b)):
             return _ByChecksum(*matrices)
         value = problem.whole_product()
@@ -127,8 +131,10 @@ def _with_overflow(
 def _with_non_finite(problem: Problem, output: Format) -> Expectation:
     case, operation = problem.case, problem.operation
     marked = {role: ~np.isfinite(values) for role, values in problem.operands.items()}
-    cleaned = {
-        role: np.where(marked[role], np.zeros((), values.dtype), values)
+    cleaned = {  # a scale becomes 1, since some formats of scales have no 0
+        role: np.where(
+            marked[role], np.array(role in operation.companions).astype(values.dtype), values
+        )
         for role, values in problem.operands.items()
     }
     expectation = _finite(replace(problem, operands=cleaned), output)

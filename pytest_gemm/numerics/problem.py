@@ -1,7 +1,7 @@
 """Turns a case into the arrays that the kernel is given."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
@@ -14,14 +14,17 @@ from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FACTORS, MODES, OUTPUT, Case
 from pytest_gemm.model.formats import Array, Format
 from pytest_gemm.model.layouts import Layout
-from pytest_gemm.numerics.data import FAMILIES, PLAIN, SIZED, SPECIAL, activated, exact
+from pytest_gemm.model.shapes import ArrayShape
+from pytest_gemm.numerics.data import FAMILIES, PLAIN, SIZED, SPECIAL, activated, exact, quantised
 from pytest_gemm.numerics.data.draw import Draw, Rule, Terms
 from pytest_gemm.numerics.oracle import whole_product
 from pytest_gemm.ops.operation import Factoring, MatrixProduct, Operand, Operation
+from pytest_gemm.ops.quantised.product import Quantised
 
 # Room for a few of the largest problems, so that memory does not grow with their number.
 _LARGEST_KEPT = 2
 _ROOM_BYTES = (64 * 2**20, 160 * 2**20)  # at least, at most
+_LARGEST_CODED_TERM = 2**14
 _LEAST_BYTES = 2**13  # so that tiny problems do not pile up
 
 
@@ -62,10 +65,15 @@ class Problem:
 
     def added_extras(self, arrays: Mapping[str, Array]) -> list[Array]:
         """Of these arrays by role, those that add to the output, shaped to do so."""
-        rows = self.operation.operands.values()
-        return [
-            row.adds(arrays[row.role]) for row in rows if row.adds and row.role in self.case.given
-        ]
+        operation, given = self.operation, self.case.given
+        roles = (row.role for row in operation.operands.values() if row.adds and row.role in given)
+        return [operation.added(role, self.case.shape, arrays[role]) for role in roles]
+
+    def doubts(self) -> dict[str, Array]:
+        """By factor, how far a right kernel's own may be off."""
+        if isinstance(self.operation, Quantised) and self.rule is Rule.EXACT:
+            return self.operation.doubts_on_exact_data(self.operands)
+        return self.operation.doubts(self.case.shape, self.operands)
 
 
 class Problems:
@@ -98,14 +106,20 @@ class Problems:
         draw = Draw(operation, case, self._arithmetic, _factoring(operation, case), rng)
         family = FAMILIES["integers" if operation.is_empty(case.shape) else case.data]
         is_allowed = operation.data_families is None or case.data in operation.data_families
-        if not is_allowed or (terms := family.make(draw)) is None:
+        if not is_allowed:
             return None
-        problem = from_terms(draw, terms)
+        if operation.is_quantised:
+            problem = _of_codes(draw)
+        else:
+            problem = from_terms(draw, terms) if (terms := family.make(draw)) else None
+        if problem is None:
+            return None
         self._size += size
         arithmetic = self._arithmetic
-        if family.is_whole and not (arithmetic.is_integer or operation.has_doubts):
+        is_inexact = operation.has_doubts or operation.declaration.quantises
+        if family.is_whole and not (arithmetic.is_integer or is_inexact):
             most = arithmetic.exact_sum_limit
-            if case.data in PLAIN:
+            if case.data in PLAIN and not operation.is_quantised:
                 length = draw.factoring.length * (4 if arithmetic.is_complex else 1)
                 most = min(exact.LARGEST**2 * length, most)
             vars(problem)["is_small_and_whole"] = most < 2**24
@@ -126,19 +140,45 @@ def values_of(case: Case) -> Case:
 
 
 def from_terms(draw: Draw, terms: Terms) -> Problem:
-    operation, case, formats = draw.operation, draw.case, draw.arithmetic.formats
-    shapes, units = operation.operand_shapes(case.shape), (1.0, 1.0)
+    operation, case, units = draw.operation, draw.case, (1.0, 1.0)
     if draw.arithmetic.activation and case.data not in SIZED:
         terms, units = activated.made_visible(draw, terms, FAMILIES[case.data].is_whole)
-    unit = units[0] * units[1]
     drawn = dict(zip(FACTORS, draw.factoring.to_operands(terms.anchor, terms.partner), strict=True))
+    unit = units[0] * units[1] if terms.rule is Rule.EXACT else 1
+    operands = _completed(draw, drawn, terms.addend, unit, terms.planted)
+    is_curved = operation.has_doubts and operation.forward.declaration.activation != RELU
+    rule = Rule.BOUNDED if is_curved else terms.rule
+    return Problem(operation, draw.arithmetic, case, operands, rule, bool(terms.planted), units)
+
+
+def _of_codes(draw: Draw) -> Problem | None:
+    planted = quantised.planted(draw)
+    if (planted and not planted[0]) or (drawn := quantised.quantised(draw)) is None:
+        return None
+    operands = _completed(draw, drawn.operands, None, drawn.addend_unit, planted)
+    operation, arithmetic = draw.operation, draw.arithmetic
+    return Problem(
+        operation, arithmetic, draw.case, operands, drawn.rule, bool(planted), drawn.units
+    )
+
+
+def _completed(
+    draw: Draw,
+    drawn: dict[str, Array],
+    addend: Callable[[ArrayShape], Array] | None,
+    unit: float,
+    planted: tuple[str, float] | None,
+) -> dict[str, Array]:
+    """With the output and the extras that are in use, each in its format."""
+    operation, case, formats = draw.operation, draw.case, draw.arithmetic.formats
+    shapes = operation.operand_shapes(case.shape)
 
     def values_for(row: Operand) -> Array:
         shape = shapes[row.role]
         if row.draw:
             return row.draw(draw.rng, shape)
-        values = terms.addend(shape) if terms.addend else draw.whole(shape, 2, row.format(formats))
-        return values if unit == 1 or terms.rule is not Rule.EXACT else values * unit
+        values = addend(shape) if addend else draw.whole(shape, 2, row.format(formats))
+        return values if unit == 1 else values * unit
 
     for role in (role for role in operation.extras if role in case.given):
         drawn[role] = values_for(operation.operands[role])
@@ -149,15 +189,13 @@ def from_terms(draw: Draw, terms: Terms) -> Problem:
         role: values.astype(operation.operands[role].format(formats).dtype, "C", copy=False)
         for role, values in drawn.items()
     }
-    if terms.planted:
-        role, value = terms.planted
+    if planted:
+        role, value = planted
         target = operands.get(draw.addends[0].role if role == OUTPUT else role)
         if target is not None and target.size:
             places = (target.size - 1, 0, draw.rng.integers(target.size))
             target.flat[places[min(case.variant, 2)]] = value
-    is_curved = operation.has_doubts and operation.forward.declaration.activation != RELU
-    rule = Rule.BOUNDED if is_curved else terms.rule
-    return Problem(operation, draw.arithmetic, case, operands, rule, bool(terms.planted), units)
+    return operands
 
 
 def ignored_output(operation: Operation, case: Case, stored_as: Format) -> Array:
@@ -182,7 +220,8 @@ def _arranged(drawn: Problem, case: Case) -> Problem | None:
         operands[OUTPUT] = ignored_output(operation, case, arithmetic.formats.c)
     may_repeat = case.layouts.has_broadcast or MODES[case.mode].borrowed
     repeats = _repeats(operation, case, operands) if may_repeat else {}
-    if repeats and _factoring(operation, case).length > exact.room_in(case, arithmetic):
+    room = exact.room_in(case, arithmetic) // (_LARGEST_CODED_TERM if operation.is_quantised else 1)
+    if repeats and _factoring(operation, case).length > room:
         return None  # repeating thinned data could overfill a sum
     operands |= repeats
     problem = Problem(

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 from pytest_gemm.model.case import FACTORS, FIRST, SECOND
 from pytest_gemm.model.declaration import Declaration
@@ -13,7 +14,9 @@ from pytest_gemm.ops.conv.passes import PASSES, Forward, InputGradient, Transpos
 from pytest_gemm.ops.gemm import Gemm
 from pytest_gemm.ops.gemm_gradients import ColumnSums, FactorGradient
 from pytest_gemm.ops.gradient import BIAS, Gradient
+from pytest_gemm.ops.grouped import Grouped
 from pytest_gemm.ops.operation import Operation
+from pytest_gemm.ops.quantised.product import Quantised, QuantisedGrouped, implied_output_keys
 
 OPERATIONS: dict[str, type[Operation]] = {Gemm.name: Gemm, **PASSES}
 # What each family of options, `--gemm-…` and `--conv-…`, means when nothing else is said.
@@ -28,14 +31,37 @@ _GRADIENTS: dict[type[Operation], Mapping[str, type[Gradient]]] = {
 def operation_for(name: str, declaration: Declaration) -> Operation:
     if name not in OPERATIONS:
         raise UsageError(f"op: {unknown('value', name, OPERATIONS)}")
-    return OPERATIONS[name](replace(declaration, op=name))
+    declaration = replace(declaration, op=name)
+    if name == Gemm.name:
+        return _product(declaration)
+    if declaration.grouped or declaration.is_quantised:
+        raise UsageError(
+            f"op={name} cannot be combined with the keys of a quantised or grouped product"
+        )
+    return OPERATIONS[name](declaration)
+
+
+def _product(declaration: Declaration) -> Operation:
+    if declaration.grouped and declaration.batched:
+        raise UsageError("grouped and batched cannot be combined: the groups are B's batch")
+    if declaration.is_quantised:
+        return (QuantisedGrouped if declaration.grouped else Quantised)(declaration)
+    for role in set(declaration.transposed or ()) - set(FACTORS):
+        raise UsageError(f"transposed names {role}, which is not declared as an array")
+    return (Grouped if declaration.grouped else Gemm)(declaration)
 
 
 def recognise(parameters: Collection[str], declaration: Declaration, target: Target) -> Operation:
     """The operation of a kernel that has parameters of these names."""
-    if declaration.op:
-        return operation_for(declaration.op, declaration)
     names = {name.rpartition("=")[2].lower() for name in declaration.args or parameters}
+    if declaration.is_quantised:
+        if not declaration.dtypes:
+            raise UsageError("the keys of a quantised product need dtypes, as in dtypes=f16xu4:f16")
+        implied = implied_output_keys(names, declaration.dtypes)
+        unsaid: Any = {key: one for key, one in implied.items() if not getattr(declaration, key)}
+        declaration = replace(declaration, **unsaid)
+    if declaration.op or declaration.grouped or declaration.is_quantised:
+        return operation_for(declaration.op or Gemm.name, declaration)
     for gradient in (InputGradient, WeightGradient):
         if names & set(gradient.parameter_names["size"]):
             return gradient(declaration)
@@ -52,6 +78,8 @@ def recognise(parameters: Collection[str], declaration: Declaration, target: Tar
 
 
 def gradient_of(forward: Operation, role: str, passes_output: bool) -> Gradient:
+    if isinstance(forward, Grouped):
+        raise UsageError("gradients cannot be combined with grouped")
     if type(forward) not in _GRADIENTS:
         raise UsageError(f"gradients: {forward.name} is a gradient already")
     return _GRADIENTS[type(forward)][role](forward, role, passes_output)

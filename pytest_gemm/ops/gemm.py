@@ -1,13 +1,13 @@
 """The matrix product, batched or not."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import product, zip_longest
 from math import prod
 from operator import attrgetter
 from random import Random
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -60,11 +60,11 @@ class Gemm(Operation):
     axes = ("m", "n", "k", "batch")
     plane = ("m", "n")
     orders = ("row", "col")
-    parameter_names = {
+    parameter_names: ClassVar[Mapping[str, tuple[str, ...]]] = {
         **{role: (role,) for role in ("alpha", "beta", "m", "n", "k", "lda", "ldb", "ldc")},
         "route": ("blas_route",),
     }
-    usual_arguments = ("a", "b")
+    usual_arguments: tuple[str, ...] = ("a", "b")
     example_arguments = "a,b,c,m,n,k"
     tile_axes: tuple[str, ...] = ("m", "n", "k")
     other_products = {
@@ -111,7 +111,11 @@ class Gemm(Operation):
         return {role: axes[::-1] if role in self._transposed else axes for role, axes in usual}
 
     def _sizes_of(self, role: str, shape: Shape) -> ArrayShape:
-        return *batch_axes(shape)[role], *(getattr(shape, axis) for axis in self.planes[role])
+        plane = (getattr(shape, axis) for axis in self.planes[role])
+        return *self.leading_axes(role, shape), *plane
+
+    def leading_axes(self, role: str, shape: Shape) -> ArrayShape:
+        return batch_axes(shape)[role]
 
     def _turned(self, role: str, values: Array) -> Array:
         """From the form that is passed to the usual one, or back."""
@@ -281,8 +285,9 @@ class Gemm(Operation):
                 "layout",
             )
         for roles, message in _TRANSPOSITIONS.items():
-            if set(roles.split(",")) != set(self._transposed or ["none"]):
-                yield Convention({"transposed": roles}, message)
+            ours, others = set(self._transposed) & {"a", "b"}, set(self._transposed) - {"a", "b"}
+            if set(roles.split(",")) != (ours or {"none"}):
+                yield Convention({"transposed": ",".join([roles, *sorted(others)])}, message)
 
 
 def factorings_of(

@@ -29,6 +29,8 @@ class Operand(NamedTuple):
     format: Callable[[Formats], Format]
     strided: bool = True  # False keeps it dense and row-major, wherever it is placed
     is_vector: bool = False
+    is_a_companion: bool = False  # of a factor, as a scale is: it is drawn and passed with it
+    may_repeat: bool = True  # whether a stride of 0 would leave its data as exact as it was drawn
     # For extras:
     adds: Callable[[Array], Array] | None = None  # its values, as they add to the output
     draw: Callable[[np.random.Generator, ArrayShape], Array] | None = None  # if not as for C
@@ -101,7 +103,8 @@ class Operation(ABC):
         self.operands = {row.role: row for row in rows}
         self.labels = {row.role: row.label for row in rows}
         self.derived = [row.role for row in rows if row.derived]  # passed in every call
-        others = (*FACTORS, OUTPUT, *self.derived)
+        self.companions = [row.role for row in rows if row.is_a_companion]
+        others = (*FACTORS, OUTPUT, *self.derived, *self.companions)
         self.extras = [role for role in self.operands if role not in others]
         self.synonyms = {row.role: row.names for row in rows} | dict(self.parameter_names)
         # Every case asks, and most shapes have many cases.
@@ -130,6 +133,17 @@ class Operation(ABC):
         """The values that the two factors stand for, once any scales have been applied."""
         return operands[FIRST], operands[SECOND]
 
+    def as_passed(self, role: str, values: Array) -> Array:
+        """An operand as it lies in memory, where codes may share bytes."""
+        return values
+
+    def added(self, role: str, shape: Shape, values: Array) -> Array:
+        """An extra that adds to the output, shaped to do so."""
+        adds = self.operands[role].adds
+        assert adds
+        return adds(values)
+
+    is_quantised = False  # its data is drawn as codes, and only exact data has no `doubts`
     has_doubts = False
 
     def doubts(self, shape: Shape, operands: Mapping[str, Array]) -> dict[str, Array]:

@@ -8,6 +8,9 @@ _ROUNDINGS = {"nearest_even": "to nearest", "toward_zero": "toward zero", "other
 
 
 def fingerprint_rows(seen: Fingerprint) -> Iterator[tuple[str, str]]:
+    if seen.scales:
+        yield from (("scales", seen.scales), ("traits", _traits(seen) or "unknown"))
+        return
     if seen.componentwise is None:
         yield "arithmetic", "unknown: the probes got no usable answer"
         return

@@ -32,14 +32,19 @@ class BoundKernel:
         return f"<kernel {self._name}>"
 
     def __call__(self, *passed: Any, **parameters: Any) -> Array:
-        """The two factors, any extras, and the geometry by name."""
+        """The factors, with codes unpacked; any scales and extras; and the geometry by name."""
         __tracebackhide__ = True
-        roles = [*FACTORS, *self._callers.extras]
+        own = self._suites[0].plan.operation
+        if own.is_quantised or own.declaration.grouped:
+            self._callers = own  # no other convention has its operands
+        roles = [*FACTORS, *own.companions, *self._callers.extras]
         if len(passed) > len(roles):
             raise TypeError(f"{self._name} takes the operands {', '.join(roles)}, and no more")
         given = dict(zip(roles, passed, strict=False))
         given |= {role: parameters.pop(role) for role in roles if role in parameters}
         theirs = {role: to_numpy(array) for role, array in given.items() if array is not None}
+        if missing := [role for role in own.companions if role not in theirs]:
+            raise Inexpressible(f"{self._name} also takes {', '.join(missing)}")
         session, is_its_format = self._session_for(theirs[FIRST], theirs[SECOND])
         plan = session.plan
         shape = self._callers.shape_of(theirs[FIRST], theirs[SECOND], **parameters)
@@ -47,7 +52,7 @@ class BoundKernel:
             role: plan.operation.converted(role, one, self._callers) for role, one in theirs.items()
         }
 
-        case = plan.case(shape, given=frozenset(operands.keys() - FACTORS))
+        case = plan.case(shape, given=frozenset(operands.keys() - {*FACTORS, *own.companions}))
         case = case.laid_out(
             {role: _layout_of(operands[role], case.layouts[role]) for role in FACTORS}
         )
@@ -60,6 +65,7 @@ class BoundKernel:
         strides = {
             role: tuple(step // operands[role].itemsize for step in operands[role].strides)
             for role in plan.unusual_roles(case)
+            if not plan.declaration.pack  # packing makes a new array
         }
         answer = session.call(
             Problem(plan.operation, plan.arithmetic, case, operands, Rule.BOUNDED), strides
@@ -84,7 +90,7 @@ class BoundKernel:
         if of_a is None or of_b is None:
             raise TypeError(f"operands of {a.dtype} and {b.dtype} are in no known format")
         for suite in self._suites:
-            if (suite.plan.formats.a, suite.plan.formats.b) == (of_a, of_b):
+            if (suite.plan.formats.a.dtype, suite.plan.formats.b.dtype) == (a.dtype, b.dtype):
                 return suite.session, True
         usual = self._suites[0].session
         if usual.plan.declaration.dtypes:

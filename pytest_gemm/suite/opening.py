@@ -123,6 +123,10 @@ class Suites(list[Suite]):
 
     def _chosen_formats(self, declared: tuple[Formats, ...]) -> list[Formats]:
         asked = self.settings.dtypes
+        for formats in (one for one in asked if one.is_quantised and not declared):
+            raise UsageError(
+                f"a quantised format has to be declared: --gemm-declare dtypes={formats}"
+            )
         if not (asked and declared):
             return list(asked or declared)
         chosen = [

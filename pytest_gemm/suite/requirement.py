@@ -41,7 +41,7 @@ class Requirement:
         return Path(self.source.__code__.co_filename), self.source.__code__.co_firstlineno
 
     def cases_for(self, plan: Plan) -> Iterable[Case]:
-        if self.reading and plan.operation.data_families is not None:
+        if self.reading and plan.operation.data_families and not plan.operation.is_quantised:
             return ()  # the fingerprint needs its probes
         if self.promise and self.promise not in plan.declaration.promises:
             return ()

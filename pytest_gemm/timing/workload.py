@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -56,9 +54,10 @@ class Job:
     @property
     def bytes_moved(self) -> int:
         """The least that a call can move."""
-        operation, formats = self.plan.operation, self.plan.formats
-        rows = (operation.operands[role] for role in (*FACTORS, OUTPUT))
-        return sum(prod(row.shape(self.shape)) * row.format(formats).dtype.itemsize for row in rows)
+        operation, operands = self.plan.operation, self.problems[0].operands
+        read = (operation.as_passed(x, operands[x]) for x in (*FACTORS, *operation.companions))
+        written = operation.outputs(self.shape) * self.plan.formats.output.itemsize
+        return sum(one.nbytes for one in read) + written
 
 
 class WrongWhenTimed(Exception):
@@ -151,12 +150,9 @@ class Workload:
 
     def _bound(self, function: Function, values: dict[str, Any]) -> Callable[[], Any]:
         """So that no time goes on arranging the arguments."""
-
-        def bind(*positional: Any, **keywords: Any) -> Callable[[], Any]:
-            return partial(function, *positional, **keywords)
-
-        bound: Callable[[], Any] = self._plan.binding.call(bind, values)
-        return bound
+        binding = self._plan.binding
+        positional, keywords = binding.passed(binding.prepared(values))
+        return lambda: binding.unwrapped(function(*positional, **keywords))
 
     def _result(self, returned: Any, output: Any) -> Array:
         return to_numpy(

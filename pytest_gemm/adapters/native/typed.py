@@ -27,6 +27,7 @@ from pytest_gemm.model.formats import parse_format
 from pytest_gemm.ops import operation_for
 
 _MATRICES = (*FACTORS, OUTPUT)
+_DENSE = ("bias", "a_scale", "b_scale", "a_zero", "b_zero", "b_offset")
 _SCALARS = ("alpha", "beta")
 _CTYPES = {"float32": "c_float", "float64": "c_double", "bool": "c_bool"}
 # What the whole numbers in a structure that holds a matrix are called.
@@ -100,7 +101,11 @@ class TypedFunction:
     def _keys(self, types: Mapping[str, CType]) -> dict[str, Any]:
         if OUTPUT not in types or self._declaration.result == "returns":
             raise UsageError(f"{self.prototype} must write its result through a pointer: c in args")
-        keys: dict[str, Any] = {"op": "gemm", "arrays": "numpy", "layouts": {"bias": "row"}}
+        keys: dict[str, Any] = {
+            "op": "gemm",
+            "arrays": "numpy",
+            "layouts": dict.fromkeys(_DENSE, "row"),
+        }
         for role in _MATRICES:
             is_paddable = f"ld{role}" in types or _has_its_own_step(types[role])
             keys["layouts"][role] = "row,padded" if is_paddable else "row"
@@ -136,6 +141,9 @@ def signature_of(variables: Sequence[Variable]) -> inspect.Signature:
     def parameter(place: int, name: str, of: CType) -> inspect.Parameter:
         name = f"{name}_" if keyword.iskeyword(name) else name.replace("$", "_") or f"_{place}"
         kind = "float" if name in _SCALARS else _kind_of(of)
+        kind = (
+            "" if re.search("scale|zero", name) and kind != "array" else kind
+        )  # it may be one value
         return inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY, annotation=kind)
 
     return inspect.Signature([parameter(at, *one[:2]) for at, one in enumerate(variables)])

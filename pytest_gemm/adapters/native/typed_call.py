@@ -17,8 +17,8 @@ def call_typed(function: Any, forms: Sequence[Form], values: Sequence[Any]) -> N
 
 def c_value(form: Form, value: Any) -> Any:
     kind, *details = form
-    if kind == "number":
-        return getattr(ctypes, details[0])(value)
+    if kind == "number":  # which a scale for a whole tensor may be
+        return getattr(ctypes, details[0])(value.item() if hasattr(value, "shape") else value)
     if kind == "bits":  # of a narrow float, which C holds in an integer
         import numpy
 

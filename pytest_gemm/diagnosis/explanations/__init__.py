@@ -42,6 +42,9 @@ def explain(
     if kind == "data":
         what = describe_data(inquiry.plan, inquiry.case)
         return Explanation(f"it is wrong on {what}, and right on dense random data")
+    if kind == "quantisation":
+        what = describe_data(inquiry.plan, inquiry.case)
+        return Explanation(f"it is wrong on {what}, and right on small codes with plain scales")
     if kind == "activation":
         return Explanation("the activation is wrong on some sums, though not on every path")
     if kind == "empty":
@@ -50,7 +53,8 @@ def explain(
         return Explanation(f"an empty sum does not give {' plus '.join(left) or 0}")
     if kind == "precision":
         vague = "it is less accurate than its formats allow"
-        return Explanation(precision.of_products(inquiry) or vague)
+        is_plain = not inquiry.plan.operation.is_quantised
+        return Explanation((is_plain and precision.of_products(inquiry)) or vague)
     fault = MODES[inquiry.case.mode].fault
     return Explanation(fault) if fault else None
 

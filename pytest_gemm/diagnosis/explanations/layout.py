@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import as_strided
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, mismatch_in
 from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.engine.process import FRESH_BYTE
-from pytest_gemm.model.case import FIRST, MODES, SECOND
+from pytest_gemm.model.case import FACTORS, MODES
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.layouts import Layout, reach
 from pytest_gemm.model.symptom import Sign
@@ -25,13 +25,24 @@ def explain(inquiry: Inquiry, example: Outcome) -> Explanation:
     roles = inquiry.unusual_roles
     if not roles:
         return Explanation("it is wrong on a batch")
-    if roles in ([FIRST], [SECOND]) and (misreading := _misreading(inquiry, example, roles[0])):
-        return Explanation(f"{labels[roles[0]]} is read {misreading}")
+    operation = inquiry.plan.operation
+    unpacked = [*FACTORS * (not operation.declaration.pack), *operation.companions]
+    if (
+        len(roles) == 1
+        and roles[0] in unpacked
+        and (how := _misreading(inquiry, example, roles[0]))
+    ):
+        return Explanation(f"{labels[roles[0]]} {_is_or_are(labels[roles[0]])} read {how}")
     facts = (
-        f"{labels[role]} is {case.layouts[role]._replace(placement='inside').describe()}"
+        f"{labels[role]} {_is_or_are(labels[role])} "
+        f"{case.layouts[role]._replace(placement='inside').describe()}"
         for role in roles
     )
     return Explanation(f"it is wrong when {' and '.join(facts)}")
+
+
+def _is_or_are(label: str) -> str:
+    return "are" if "s of " in label else "is"
 
 
 def _misreading(inquiry: Inquiry, example: Outcome, role: str) -> str | None:
@@ -58,7 +69,7 @@ def _misreadings(layout: Layout, shape: tuple[int, ...]) -> dict[str, tuple[int,
         "with an inner stride of 1": tuple(
             1 if axis == inner else step for axis, step in enumerate(true)
         ),
-        "with its two strides exchanged": (*true[:-2], true[-1], true[-2]),
+        "with its two strides exchanged": (*true[:-2], *true[:-3:-1]),
     }
 
 

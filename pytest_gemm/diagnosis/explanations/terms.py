@@ -27,7 +27,8 @@ def explain(inquiry: Inquiry, survey: Survey, example: Outcome) -> str | None:
         return None
     where = region(inquiry, survey, mismatch)
     fate = _fate_of_outputs(inquiry, survey, mismatch)
-    if not fate and (lost := _lost_terms(inquiry, survey, larger)):
+    can_count = not inquiry.plan.operation.is_quantised
+    if can_count and not fate and (lost := _lost_terms(inquiry, survey, larger)):
         return f"{lost} in {where[0]}" if where else lost
     if where:
         return f"{where[0]} {where[1]} {fate or 'wrong'}"

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_gemm.adapters import preparing
 from pytest_gemm.adapters.loading import package_of
+from pytest_gemm.adapters.provenance import quoted
 from pytest_gemm.adapters.registry import split_spec
 from pytest_gemm.diagnosis.script import assertions
 from pytest_gemm.diagnosis.script.calls import CallText, NoScript
@@ -41,6 +43,8 @@ def script(
     except NoScript:
         return ""
     wrapping = (session.worker.description.wrapping or "").splitlines()
+    if session.plan.binding.prepare:
+        wrapping += ["import inspect, pkgutil", *"\n".join(quoted(preparing)).splitlines()]
     if any(route.is_a_configuration for route in session.plan.dialect.routes):
         wrapping.append("import contextlib, pytest_gemm.cuda.triton_tuning as tuning")
         wrapping.append(f"tuning.choose(contextlib.ExitStack(), {failure.case.route!r})")

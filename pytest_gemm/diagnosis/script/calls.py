@@ -80,12 +80,18 @@ class CallText:
         except Inexpressible:
             raise NoScript from None
         texts |= {role: self._converted(role) for role in operands}
+        lines = []
+        if binding.prepare:
+            offered = [role for role in binding.operands if role in operands]
+            passed = ", ".join(f"{role}={texts[role]}" for role in offered)
+            lines = [f"ready = prepared({binding.prepare!r}, dict({passed}))"]
+            texts |= {role: f"ready[{role!r}]" for role in offered}
         if writes_c is None:
             writes_c = binding.result != "returns"
         if not (writes_c and OUTPUT in operands):
-            lines = [f"got = {binding.source('kernel', texts)}"]
+            lines += [f"got = {binding.source('kernel', texts)}"]
         else:
-            lines = [f"got = {texts[OUTPUT]}", binding.source("kernel", texts | {OUTPUT: "got"})]
+            lines += [f"got = {texts[OUTPUT]}", binding.source("kernel", texts | {OUTPUT: "got"})]
         return lines if self._on_cpu else [*lines, _WAITING[self.plan.dialect.arrays]]
 
     @property

@@ -56,6 +56,7 @@ def with_short_data(session: Session, failure: Outcome) -> Outcome:
     is_exact = (
         _HEADROOM * problem.operation.length(case.shape) <= problem.arithmetic.exact_sum_limit
     )
+    is_exact &= not problem.operation.is_quantised
     if case.data not in PLAIN or case.mode != "once" or case.layouts.has_broadcast or not is_exact:
         return failure
     shorter = {

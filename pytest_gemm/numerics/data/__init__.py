@@ -51,6 +51,7 @@ SPECIAL = {
         for value, words in ((nan, "NaN in {}"), (inf, "Inf in {}"))
         for role in (*FACTORS, OUTPUT)
     },
+    "nan-scale": Family(lambda draw: None, "NaN in a scale"),
     "zero-times-nan": Family(special.zero_times_nan, "NaN times zeros"),
     "overflow": Family(special.overflow, "a sum past the output's range"),
     **SUBNORMAL,
@@ -64,7 +65,14 @@ SELECTORS = {
 # Their sizes are their point, so they are never scaled to suit an activation.
 SIZED = {ACTIVATION, "overflow", "scaled", "far-from-one", "selector-c", *SUBNORMAL, *SELECTORS}
 
+# These exist only as codes, so `quantised` draws them, as it does all data of such a product.
+OF_CODES = {
+    **{f"codes-{role}": Family(lambda draw: None, "every code of {}", role) for role in FACTORS},
+    "scale-bits": Family(lambda draw: None, "scales with full significands, or far apart"),
+}
+
 FAMILIES = {
+    **OF_CODES,
     **PLAIN,
     **REAL,
     **SPECIAL,

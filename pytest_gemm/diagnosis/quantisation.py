@@ -1,0 +1,203 @@
+"""What a kernel has made of its codes, scales and groups.
+
+A guess is other operands. It is stated only if they give every output that came back, twice.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, Mismatch, mismatch_in
+from pytest_gemm.engine.wording import rerun_as_asked
+from pytest_gemm.model.case import FACTORS, SECOND, Case
+from pytest_gemm.model.formats import Array, Precision
+from pytest_gemm.numerics.expectation import expect
+from pytest_gemm.numerics.rounding import round_to, widened
+from pytest_gemm.ops.grouped import Grouped
+from pytest_gemm.ops.quantised.product import SCALE_BLOCKS, Quantised
+
+Guess = tuple[str, dict[str, Array]]
+_FEWEST_OUTPUTS = 32
+_MOST_BLOCKS = 40  # for each of which a guess is made
+_MOST_ELEMENTS = 2**19
+
+
+def of_codes_and_scales(inquiry: Inquiry) -> Explanation | None:
+    operation = inquiry.plan.operation
+    if not isinstance(operation, Quantised):
+        return None
+    message = _confirmed_guess(inquiry)
+    for other in operation.other_codings():
+        plan = inquiry.plan.assigning(other.declaration)
+        cases = [
+            plan.case(shape)
+            for shape in plan.fitted([inquiry.case.shape]) + plan.shapes(SCALE_BLOCKS)
+        ]
+        if inquiry.may_try(cases[0]) and all(map(inquiry.session.under(plan).passes, cases)):
+            command = rerun_as_asked(inquiry.session.worker.target, plan.settings)
+            return Explanation(message or other.message, other.declaration, command=command)
+    return Explanation(message) if message else None
+
+
+def _telling(inquiry: Inquiry, shapes: list[object]) -> Iterator[tuple[Mismatch, Mismatch]]:
+    """Two draws of a failure with outputs enough that no guess is right by chance."""
+    operation, case = inquiry.plan.operation, inquiry.case
+    case = case.but(data="integers") if case.data == "ones" else case
+    wider = case.shape._replace(m=max(case.shape.m, 9), n=max(case.shape.n, 9))
+    for shape in (*shapes, *inquiry.plan.fitted([wider])):
+        if (
+            operation.outputs(shape) >= _FEWEST_OUTPUTS
+            and operation.elements(shape) <= _MOST_ELEMENTS
+        ):
+            draws: list[Case] = [case.but(shape=shape, draw=case.draw + 2 * one) for one in (0, 1)]
+            first, second = (mismatch_in(inquiry.failure(one, draws=1)) for one in draws)
+            if first and second:
+                yield first, second
+                return
+
+
+def _confirmed_guess(inquiry: Inquiry) -> str | None:
+    for pair in _telling(inquiry, inquiry.plan.shapes(SCALE_BLOCKS)[:2]):
+        first, second = (
+            [x for x, changed in _guesses(one) if _gives(one, changed)] for one in pair
+        )
+        return next((message for message in first if message in second), None)
+    return None
+
+
+def _gives(mismatch: Mismatch, changed: dict[str, Array]) -> bool:
+    problem = replace(mismatch.problem, operands=mismatch.problem.operands | changed)
+    return not expect(problem, problem.arithmetic.formats.c).wrong(mismatch.result).any()
+
+
+def _guesses(mismatch: Mismatch) -> Iterator[Guess]:
+    """The widest first."""
+    operation = mismatch.problem.operation
+    assert isinstance(operation, Quantised)
+    for factor in FACTORS:
+        yield from _of_codes(mismatch, operation, factor)
+    for role in operation.blocks:
+        yield from _of_values(mismatch, operation, role)
+    for role in operation.blocks:
+        yield from _of_places(mismatch, operation, role)
+
+
+def _of_codes(mismatch: Mismatch, operation: Quantised, factor: str) -> Iterator[Guess]:
+    problem, name = mismatch.problem, factor.upper()
+    codes, stored = problem.operands[factor], getattr(problem.arithmetic.formats, factor)
+    if operation.declaration.pack and stored.code_bits in (2, 4):
+        axis, each = operation.depth_axis(factor), 8 // stored.code_bits
+        length = codes.shape[axis]
+        padded = np.concatenate([codes, np.zeros_like(codes.take([0] * each, axis))], axis)
+        what = "the nibbles of {} are swapped" if each == 2 else "each byte of {} is read backwards"
+        yield what.format(name), {factor: padded.take(np.arange(length) ^ (each - 1), axis)}
+    if not stored.is_integer or stored.levels:
+        return
+    wide, top = codes.astype(np.int32), 2 ** (stored.bits - 1)
+    if stored.is_unsigned:
+        yield f"the codes of {name} are read as signed", {factor: (wide ^ top) - top}
+    else:
+        yield (
+            f"the codes of {name} are read as unsigned, with no sign extension",
+            {factor: wide % (2 * top)},
+        )
+    zero = operation.parts(factor, problem.case.shape, problem.operands, np.int32)["zero"]
+    if np.any(zero):
+        yield f"the zero point of {name} is dropped", {factor: wide + zero}
+        yield f"the zero point of {name} is added, not subtracted", {factor: wide + 2 * zero}
+        yield f"the zero point of {name} is one too large", {factor: wide - 1}
+        yield f"the zero point of {name} is one too small", {factor: wide + 1}
+
+
+def _of_values(mismatch: Mismatch, operation: Quantised, role: str) -> Iterator[Guess]:
+    problem, label = mismatch.problem, operation.labels[role]
+    values = widened(problem.operands[role])
+    if role.endswith("offset"):
+        yield f"{label} are dropped", {role: 0 * values}
+        yield f"{label} are subtracted", {role: -values}
+    if not role.endswith("scale"):
+        return
+    for fate, power in (("ignored", 0), ("applied twice", 2), ("divided by", -1)):
+        yield f"{label} are {fate}", {role: values**power}
+    for bits, name in ((8, "bf16"), (11, "f16")):
+        if (rounded := round_to(values, Precision(bits))).tobytes() != values.tobytes():
+            yield f"{label} are rounded to {name}", {role: rounded}
+    if "bias" in problem.case.given and not operation.declaration.grouped and role[0] == SECOND:
+        beside = operation.beside(role, problem.case.shape, values)
+        by_column = operation.spread(SECOND, operation.blocks[role], problem.case.shape, beside)
+        if by_column.shape[operation.depth_axis(SECOND)] == 1:
+            scaled = widened(problem.operands["bias"]) * by_column.ravel()
+            yield f"the bias is added before {label} are applied", {"bias": scaled}
+
+
+def _of_places(mismatch: Mismatch, operation: Quantised, role: str) -> Iterator[Guess]:
+    factor, shape, passed = role[0], mismatch.case.shape, mismatch.problem.operands[role]
+    beside, along = operation.beside(role, shape, passed), operation.depth_axis(factor)
+    noun = role[2:].replace("zero", "zero point")
+    if passed.ndim > 1 and min(passed.shape[-2:]) > 1:
+        misread = passed.reshape(*passed.shape[:-2], *passed.shape[:-3:-1]).mT
+        yield f"{operation.labels[role]} are read transposed", {role: misread}
+    lines = "row" if factor != SECOND else "column"
+    across = lines if operation.blocks[role].lines == 1 else f"block of {lines}s"
+    axes = {along: "block", -3 - along: across} | ({0: "group"} if beside.ndim > 2 else {})
+    for axis, unit in axes.items():
+        for words, taken in _mistaken_indices(unit, noun, beside.shape[axis]):
+            changed = operation.from_beside(role, shape, beside.take(taken, axis))
+            yield f"in {factor.upper()}, {words}", {role: changed}
+
+
+def _mistaken_indices(unit: str, noun: str, count: int) -> Iterator[tuple[str, Array]]:
+    own = np.arange(count)
+    if count > 2:
+        yield f"every {unit} takes the {noun} of the first", 0 * own
+        yield f"every {unit} takes the {noun} of the last", 0 * own + count - 1
+        for step, side in ((-1, "before"), (1, "after")):
+            for taken in ((own + step).clip(0, count - 1), (own + step) % count):
+                yield f"each {unit} takes the {noun} of the one {side}", taken
+        yield f"the last {unit} takes the {noun} of the one before", own.clip(0, count - 2)
+    for place, step in product(range(min(count, _MOST_BLOCKS)), (-1, 1)):
+        if 0 <= place + step < count:
+            words = f"{unit} {place} takes the {noun} of {unit} {place + step}"
+            yield words, np.where(own == place, place + step, own)
+
+
+def of_groups(inquiry: Inquiry) -> Explanation | None:
+    """If each wrong row is the right one for another group."""
+    operation = inquiry.plan.operation
+    if not isinstance(operation, Grouped) or inquiry.case.shape.groups == 1:
+        return None
+    for first, second in _telling(inquiry, []):
+        taken = _groups_taken(first, operation) & _groups_taken(second, operation)
+        rows = np.flatnonzero(first.wrong.any(axis=1))
+        if (taken[rows].sum(axis=1) == 1).all():
+            inquiry.adopt(first.case)
+            return _worded(operation, first, rows, taken[rows].argmax(axis=1))
+    return None
+
+
+def _groups_taken(mismatch: Mismatch, operation: Grouped) -> Array:
+    """For each row and group, whether the row would be right in that group."""
+    shape, problem, fits = mismatch.case.shape, mismatch.problem, []
+    for group in range(shape.groups):
+        form = "+".join(str(shape.m * (one == group)) for one in range(shape.groups))
+        moved = replace(problem, case=problem.case.but(shape=shape._replace(form=form)))
+        fits.append(~expect(moved, problem.arithmetic.formats.c).wrong(mismatch.result).any(axis=1))
+    return np.stack(fits, axis=1)
+
+
+def _worded(operation: Grouped, mismatch: Mismatch, rows: Array, taken: Array) -> Explanation:
+    shape = mismatch.case.shape
+    ids, sizes = operation.ids(shape), np.array(operation.sizes(shape))
+    own = ids[rows]
+    example = f"at {operation.describe(shape)}, row {rows[0]} is in group {own[0]}"
+    example += f", and meets the weights of group {taken[0]}"
+    is_first = (rows == 0) | (ids[rows - 1] != own)
+    if (taken == own - np.cumsum(sizes == 0)[own]).all():
+        message = "an empty group shifts the groups after it"
+    elif is_first.all() and (taken < own).all():
+        message = "a group's first row is given to the group before"
+    else:
+        message = "some rows meet the weights of another group"
+    return Explanation(message, notes=[example])

@@ -1,0 +1,274 @@
+"""Codes and scales for a quantised product.
+
+Codes are small and scales are powers of two, so the sum is exact whether a kernel dequantises
+first, scales each block's sum, or takes the zero points off at the end.
+"""
+
+from math import ceil, log2, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT
+from pytest_gemm.model.formats import FORMATS, Array
+from pytest_gemm.numerics.data import exact
+from pytest_gemm.numerics.data.coded import Factor, Sizes
+from pytest_gemm.numerics.data.draw import Draw, Rule
+from pytest_gemm.numerics.rounding import round_to
+from pytest_gemm.ops.quantised.product import OUT_SCALE, OUT_ZERO, Quantised
+
+_USUAL_EXPONENT = -3  # of the smallest scale
+_LARGE_WORK = 2**18  # past which scales start at 1, so that a checksum can judge the result
+_LARGEST_BENT_SUM = 4
+_PLANTED = {"nan": np.nan, "inf": np.inf}
+
+
+class Drawn(NamedTuple):
+    operands: dict[str, Array]  # the factors and their companions
+    rule: Rule
+    units: tuple[float, float]
+    addend_unit: float
+
+
+_LARGEST_FIRST = [
+    *(Sizes(largest, 3) for largest in (exact.LARGEST, 3, 2)),
+    *(Sizes(largest, count, False) for largest, count in ((3, 3), (2, 3), (1, 3), (1, 2))),
+]
+
+
+def quantised(draw: Draw) -> Drawn | None:
+    """None where the case's data cannot be had."""
+    operation, data = draw.operation, draw.case.data
+    assert isinstance(operation, Quantised)
+    a, b = (Factor(draw, operation, role) for role in FACTORS)
+    make = _MAKERS.get("integers" if operation.is_empty(draw.case.shape) else data, _dense)
+    if (drawn := make(draw, a, b)) is None:
+        return None
+    if operation.declaration.out_scale:
+        drawn.operands.update(_of_the_output(draw, operation, drawn.operands))
+    return drawn
+
+
+def _fitting(draw: Draw, a: Factor, b: Factor) -> tuple[Sizes, int]:
+    """The largest numbers whose sums are exact, and show a lost term; and how many terms fit."""
+    arithmetic, room = draw.arithmetic, exact.room(draw)
+    room = min(room, 2**18) if a.own else room  # where the sums are not quite exact
+    shown = 2.0 ** min(arithmetic.result_bits + 1, 40)
+    for sizes in _LARGEST_FIRST:
+        each = a.typical(sizes) * b.typical(sizes)
+        most = shown / each if a.is_positive and b.is_positive else (shown / each) ** 2
+        raw = a.raw(sizes) * b.raw(sizes)
+        if a.is_shifted:  # a term that is thinned out would still have a code, in a sum of integers
+            raw = (
+                a.largest(sizes) * a.ratio(sizes) * b.raw(sizes)
+                if sizes == _LARGEST_FIRST[-1]
+                else raw
+            )
+        if (terms := int(min(max(most, 4), room / raw))) >= draw.case.shape.k:
+            break
+    return sizes, max(terms, 1)
+
+
+def _thinned(a: Factor, values: Array, most: int) -> Array:
+    """Staggered, so that rows cover each other's gaps. A kernel's own blocks go or stay whole."""
+    length, lines = a.shape.k, values if a.operation.depth_axis(FIRST) == -1 else values.mT
+    if length > most:
+        run = a.own.depth if a.own and 0 < a.own.depth < length else 1
+        step = -(-length // most)
+        from_the_end = (-(-length // run) - 1 - np.arange(length) // run) % step
+        lines *= (
+            from_the_end == np.arange(len(lines))[:, None] * -(-step // max(len(lines), 1)) % step
+        )
+    return values
+
+
+def _dense(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
+    case, arithmetic = draw.case, draw.arithmetic
+    sizes, terms = _fitting(draw, a, b)
+    of_a, of_b = _thinned(a, a.small(sizes), terms), b.small(sizes)
+    if case.data == "zero-blocks":
+        if not a.own:
+            return None
+        of_a *= a.operation.spread(FIRST, a.own, case.shape, a.steps(a.own, 3) != case.variant % 3)
+    is_large = a.operation.work(case.shape) >= _LARGE_WORK and arithmetic.formats.c.bits >= 24
+    exponents = [(0 if is_large else _USUAL_EXPONENT) * bool(one.scale) for one in (a, b)]
+    if arithmetic.is_curved:
+        typical = a.typical(sizes) * b.typical(sizes) * sqrt(max(min(terms, case.shape.k), 1))
+        exponents = _lowered(draw, a, b, ceil(log2(2 * typical / _LARGEST_BENT_SUM)))
+    operands = a.encoded(of_a, sizes, exponents[0]) | b.encoded(of_b, sizes, exponents[1])
+    if not (a.scale or a.format.is_integer) and exponents[0]:
+        operands[FIRST] = of_a * np.float32(2.0 ** exponents[0])
+    units = 2.0 ** exponents[0], 2.0 ** exponents[1]
+    return Drawn(operands, Rule.EXACT, units, units[0] * units[1])
+
+
+def _lowered(draw: Draw, a: Factor, b: Factor, wanted: int) -> list[int]:
+    """Exponents for the factors that add up to -`wanted`, as far as they stay normal."""
+    least, exponents = draw.arithmetic.operand_exponents[0], []
+    wanted = min(max(wanted, 0), -least - 2)
+    for one, share in ((b, -(-wanted // 2)), (a, wanted)):
+        stored = one.coding.scale.format if one.coding.scale else one.format
+        is_free = one.scale or (
+            one is a and one.format.dtype.itemsize > 1 and not one.format.is_integer
+        )
+        exponents.append(max(-min(share, wanted), stored.precision.min_exponent) if is_free else 0)
+        wanted += exponents[-1]
+    return exponents[::-1]
+
+
+def _extremes(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
+    """Whole codes over all their range (variant 0), at its top (1), bottom (2), and both (3)."""
+    if not b.format.is_integer or b.format.levels:
+        return None
+    sizes, variant = Sizes(1, 2), draw.case.variant
+    of_a, most = a.small(sizes), 2**b.format.bits * b.ratio(sizes) * (2 if b.is_shifted else 1)
+    is_whole = a.format.is_integer and not a.format.levels
+    most *= (
+        2**a.format.bits * a.ratio(sizes) * (2 if a.is_shifted else 1) if is_whole else a.raw(sizes)
+    )
+    room = 2**30 if draw.arithmetic.is_integer else exact.room(draw) // (16 if a.own else 1)
+    if most > room:
+        return None
+    exponents = [_USUAL_EXPONENT * 2 * bool(one.scale) for one in (a, b)]
+    kept = _thinned(a, of_a, int(room // most))
+    operands = a.encoded(kept, sizes, exponents[0]) | b.encoded(b.small(sizes), sizes, exponents[1])
+    for one in (a, b)[not is_whole :]:
+        ends = int(one.format.least), int(one.format.largest)
+        is_low = variant == 2 or (variant == 3 and one is b)
+        codes = (
+            draw.rng.integers(*ends, one.sizes, endpoint=True) if variant == 0 else ends[not is_low]
+        )
+        operands[one.role] = np.where(kept != 0 if one is a else True, codes, operands[one.role])
+    units = 2.0 ** exponents[0], 2.0 ** exponents[1]
+    return Drawn(operands, Rule.EXACT, units, units[0] * units[1])
+
+
+def _selected(a: Factor, b: Factor, exponents: Array | int = _USUAL_EXPONENT) -> dict[str, Array]:
+    """One term an output."""
+    sizes, down = Sizes(3, 3), -a.peak.bit_length() + _USUAL_EXPONENT * (not a.own)
+    return a.encoded(a.one_hot(), sizes, down) | b.encoded(b.small(sizes), sizes, exponents)
+
+
+def _every_code(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
+    subject, partner = (a, b) if draw.case.data == "codes-a" else (b, a)
+    if subject.format.dtype.itemsize > 1 or partner.coding.offset:
+        return None
+    operands = _selected(a, b)
+    if subject is a:
+        operands |= b.encoded(b.one_hot(), Sizes(1, 3), _USUAL_EXPONENT)
+    operands[subject.role] = subject.every_code()
+    is_exact = subject.format.is_integer and not subject.format.levels
+    return Drawn(operands, Rule.EXACT if is_exact else Rule.SELECTED, (1, 1), 1)
+
+
+def _scale_bits(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
+    """Scales with full significands (variant 0), or far apart (1)."""
+    operands, scales = _selected(a, b), [x for x in a.operation.blocks if x.endswith("scale")]
+    for role in scales:
+        precision, sizes = a.operation.blocks[role].format.precision, operands[role].shape
+        low, high = draw.arithmetic.operand_exponents
+        high = min(
+            high,
+            draw.arithmetic.formats.c.precision.max_exponent
+            if not draw.arithmetic.formats.c.is_integer
+            else high,
+        )
+        reach = min(min(-low - 4, high - 6) // len(scales), -precision.min_exponent - 3, 20)
+        powers = np.ldexp(1.0, draw.rng.integers(-reach, reach + 1, sizes))
+        factors = (
+            powers if draw.case.variant else round_to(draw.rng.uniform(1, 2, sizes), precision)
+        )
+        operands[role] = operands[role] * factors
+        if (offset := role.replace("scale", "offset")) in operands:
+            operands[offset] = operands[offset] * factors
+    return Drawn(operands, Rule.SELECTED, (1, 1), 1) if scales else None
+
+
+def _activation_range(draw: Draw, a: Factor, b: Factor) -> Drawn:
+    operands = _selected(
+        a, b, -2 + 2 * (draw.case.draw % 3) + 3 * bool(a.coding.scale) * (draw.case.draw % 2)
+    )
+    if not (a.scale or a.format.is_integer):
+        sizes = list(a.sizes)
+        sizes[a.operation.depth_axis(FIRST)] = 1
+        steps = np.ldexp(draw.rng.integers(4, 8, sizes) / 4, draw.rng.integers(-3, 4, sizes))
+        operands[FIRST] = operands[FIRST].astype(np.float32) * steps
+    return Drawn(operands, Rule.EXACT, (1, 1), 1)
+
+
+def _normal(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
+    """As a model's: codes of any size, and scales that bring their values to about 1."""
+    if a.own or draw.arithmetic.is_integer:
+        return None
+    operands: dict[str, Array] = {}
+    for one in (a, b):
+        stored = one.format
+        values: Array = draw.rng.standard_normal(one.sizes, np.float32)
+        size = 1 if stored.levels else min(stored.largest, 64) / 3 if one.scale else 1
+        operands |= one.encoded(one.small(Sizes(1, 2)), Sizes(1, 2), -ceil(log2(max(size, 1))))
+        if stored.is_integer:
+            values = np.rint(
+                values * max(size / (1 + one.is_shifted), 2)
+                + (stored.least + stored.largest + 1) / 2
+            )
+        else:
+            values = np.where(abs(values) < 2**-6, 1, values) * size
+        operands[one.role] = values.clip(stored.least, stored.largest)
+    for role in (x for x in a.operation.blocks if x.endswith("scale")):
+        precision = a.operation.blocks[role].format.precision
+        operands[role] = operands[role] * round_to(
+            draw.rng.uniform(1, 2, operands[role].shape), precision
+        )
+    return Drawn(operands, Rule.BOUNDED, (1, 1), 1)
+
+
+def _of_the_output(
+    draw: Draw, operation: Quantised, operands: dict[str, Array]
+) -> dict[str, Array]:
+    """A scale that spreads the sums over a whole output's range. On odd draws, many lie past it."""
+    formats, shape = draw.arithmetic.formats, draw.case.shape
+    typed = {
+        x: one.astype(operation.operands[x].format(formats).dtype) for x, one in operands.items()
+    }
+    sizes = [
+        float(np.square(one, dtype=np.float64).mean()) if one.size else 1
+        for one in operation.multiplied(shape, typed)
+    ]
+    typical = sqrt(max(shape.k, 1) * sizes[0] * sizes[1]) or 1
+    wanted = min(formats.c.largest, 127) / (1 if draw.case.draw % 2 else 4)
+    scale = {OUT_SCALE: np.array([2.0 ** round(log2(typical / wanted))])}
+    middle = (formats.c.least + formats.c.largest + 1) // 2
+    return scale | (
+        {OUT_ZERO: middle + draw.whole((1,), 7, FORMATS["i8"])}
+        if OUT_ZERO in operation.operands
+        else {}
+    )
+
+
+def planted(draw: Draw) -> tuple[str, float] | None:
+    """The role and the value, for data with NaN or infinity. The role is empty if it cannot be."""
+    name, _, role = draw.case.data.partition("-")
+    if name not in _PLANTED:
+        return None
+    operation, formats = draw.operation, draw.arithmetic.formats
+    if role == "scale":
+        scales = [x for x in operation.companions if x.endswith("_scale") and x != OUT_SCALE]
+        role = scales[draw.case.draw % len(scales)] if scales else ""
+    role = draw.addends[0].role if role == OUTPUT else role
+    stored = operation.operands[role].format(formats) if role else FORMATS["i8"]
+    is_waived = formats.c.is_integer or (role == FIRST and operation.declaration.quantises)
+    can_hold = not (stored.is_integer or stored.code_bits)
+    can_hold &= name == "nan" or (stored.has_infinity and formats.c.has_infinity)
+    return role if can_hold and not is_waived else "", _PLANTED[name]
+
+
+_MAKERS = {
+    "integers": _dense,
+    "extremes": _extremes,
+    "codes-a": _every_code,
+    "codes-b": _every_code,
+    "scale-bits": _scale_bits,
+    "activation": _activation_range,
+    "normal": _normal,
+    "noise": _normal,
+}

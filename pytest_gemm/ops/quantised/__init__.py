@@ -1,0 +1,1 @@
+"""Products whose factors are codes: a value is (code − zero) · scale + offset."""
