@@ -33,9 +33,10 @@ from pytest_gemm.model.symptom import Sign
 
 # The share of an inquiry's time that may be gone when each stage ends.
 _SHRUNK, _SURVEYED, _EXPLAINED, _CONFIRMED = 0.4, 0.8, 0.9, 1.0
-_NEVER_EXEMPT = ("precision", "state", "special-values", "data")
+_NEVER_EXEMPT = ("precision", "state", "special-values", "data", "quantisation")
 _OF_QUANTISATION = {
     "groups": quantisation.of_groups,
+    "data": quantisation.of_zero_blocks,
     "quantisation": quantisation.of_codes_and_scales,
 }
 _ROOM = 16  # how much larger than the smallest case an example should be, on each axis
@@ -256,6 +257,8 @@ def _predictor(
         return lambda case: all(
             role in passed(case) and not sends(role, case.layouts[role]) for role in roles
         )
+    if kind == "quantisation":
+        return lambda case: case.data in ("normal", "noise")  # they hold codes of every size
     return lambda case: False
 
 

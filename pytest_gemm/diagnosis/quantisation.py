@@ -5,7 +5,7 @@ A guess is other operands. It is stated only if they give every output that came
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
+from itertools import chain, islice, product
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, Mismatch, mismat
 from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.model.case import FACTORS, SECOND, Case
 from pytest_gemm.model.formats import Array, Precision
+from pytest_gemm.model.shapes import Shape
 from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.rounding import round_to, widened
 from pytest_gemm.ops.grouped import Grouped
-from pytest_gemm.ops.quantised.product import SCALE_BLOCKS, Quantised
+from pytest_gemm.ops.quantised.product import OUT_ZERO, SCALE_BLOCKS, Quantised
 
 Guess = tuple[str, dict[str, Array]]
 _FEWEST_OUTPUTS = 32
@@ -29,24 +30,51 @@ def of_codes_and_scales(inquiry: Inquiry) -> Explanation | None:
     if not isinstance(operation, Quantised):
         return None
     message = _confirmed_guess(inquiry)
-    for other in operation.other_codings():
+    failing = _with_varied_data(inquiry.case)
+    is_pervasive = _fails_at_most_shapes(inquiry, failing)
+    for other in operation.other_codings() if is_pervasive else ():
         plan = inquiry.plan.assigning(other.declaration)
-        cases = [
-            plan.case(shape)
-            for shape in plan.fitted([inquiry.case.shape]) + plan.shapes(SCALE_BLOCKS)
-        ]
+        shapes = plan.fitted([failing.shape]) + plan.shapes(SCALE_BLOCKS)
+        cases = [case for shape in shapes for case in (failing.but(shape=shape), plan.case(shape))]
         if inquiry.may_try(cases[0]) and all(map(inquiry.session.under(plan).passes, cases)):
             command = rerun_as_asked(inquiry.session.worker.target, plan.settings)
             return Explanation(message or other.message, other.declaration, command=command)
     return Explanation(message) if message else None
 
 
-def _telling(inquiry: Inquiry, shapes: list[object]) -> Iterator[tuple[Mismatch, Mismatch]]:
-    """Two draws of a failure with outputs enough that no guess is right by chance."""
-    operation, case = inquiry.plan.operation, inquiry.case
-    case = case.but(data="integers") if case.data == "ones" else case
-    wider = case.shape._replace(m=max(case.shape.m, 9), n=max(case.shape.n, 9))
-    for shape in (*shapes, *inquiry.plan.fitted([wider])):
+def _fails_at_most_shapes(inquiry: Inquiry, case: Case) -> bool:
+    """As under a wrong declaration. A rare fault would pass under another by chance."""
+    shapes = inquiry.plan.shapes(SCALE_BLOCKS)[:4]
+    return 2 * sum(bool(inquiry.fails(case.but(shape=one), 1)) for one in shapes) >= len(shapes)
+
+
+def of_zero_blocks(inquiry: Inquiry) -> Explanation | None:
+    """If the kernel quantises A, and the rows that are NaN are those with a block of zeros."""
+    plan = inquiry.plan
+    if not (own := plan.operation.declaration.quantises):
+        return None
+    for shape in plan.shapes(SCALE_BLOCKS)[1:2]:
+        dense, holed = plan.case(shape), plan.case(shape, data="zero-blocks")
+        seen = mismatch_in(inquiry.failure(holed))
+        if seen and np.isnan(seen.wrong_values).all() and inquiry.fails(dense) is False:
+            inquiry.adopt(seen.case)
+            message = "a block of A that is all zeros gives NaN, as a division by its scale would"
+            return Explanation(message, notes=[f"the blocks are those of quantises={own}"])
+    return None
+
+
+def _with_varied_data(case: Case) -> Case:
+    return case.but(data="integers") if case.data == "ones" else case
+
+
+def _telling(inquiry: Inquiry, shapes: list[Shape]) -> Iterator[tuple[Mismatch, Mismatch]]:
+    """Two draws each of failures with outputs enough that no guess is right by chance."""
+    operation, case = inquiry.plan.operation, _with_varied_data(inquiry.case)
+    wider = [
+        case.shape._replace(m=max(case.shape.m, rows), n=max(case.shape.n, columns))
+        for rows, columns in ((9, 9), (1, _FEWEST_OUTPUTS + 1))
+    ]
+    for shape in (*shapes, *inquiry.plan.fitted(wider)):
         if (
             operation.outputs(shape) >= _FEWEST_OUTPUTS
             and operation.elements(shape) <= _MOST_ELEMENTS
@@ -55,16 +83,15 @@ def _telling(inquiry: Inquiry, shapes: list[object]) -> Iterator[tuple[Mismatch,
             first, second = (mismatch_in(inquiry.failure(one, draws=1)) for one in draws)
             if first and second:
                 yield first, second
-                return
 
 
 def _confirmed_guess(inquiry: Inquiry) -> str | None:
-    for pair in _telling(inquiry, inquiry.plan.shapes(SCALE_BLOCKS)[:2]):
-        first, second = (
-            [x for x, changed in _guesses(one) if _gives(one, changed)] for one in pair
-        )
-        return next((message for message in first if message in second), None)
-    return None
+    """It holds at two shapes, if two fail: at one alone, block 3 may also be the last block."""
+    pairs = islice(_telling(inquiry, inquiry.plan.shapes(SCALE_BLOCKS)[:2]), 2)
+    fitting = [
+        [words for words, changed in _guesses(one) if _gives(one, changed)] for one in chain(*pairs)
+    ]
+    return next((x for x in chain(*fitting[:1]) if all(x in words for words in fitting)), None)
 
 
 def _gives(mismatch: Mismatch, changed: dict[str, Array]) -> bool:
@@ -78,6 +105,9 @@ def _guesses(mismatch: Mismatch) -> Iterator[Guess]:
     assert isinstance(operation, Quantised)
     for factor in FACTORS:
         yield from _of_codes(mismatch, operation, factor)
+    if (zero := mismatch.problem.operands.get(OUT_ZERO)) is not None:
+        yield "the result is rounded down, not to the nearest", {OUT_ZERO: zero - 0.5}
+        yield "the zero point of the result is dropped", {OUT_ZERO: 0 * zero}
     for role in operation.blocks:
         yield from _of_values(mismatch, operation, role)
     for role in operation.blocks:
@@ -156,6 +186,7 @@ def _mistaken_indices(unit: str, noun: str, count: int) -> Iterator[tuple[str, A
         for step, side in ((-1, "before"), (1, "after")):
             for taken in ((own + step).clip(0, count - 1), (own + step) % count):
                 yield f"each {unit} takes the {noun} of the one {side}", taken
+    if count > 1:
         yield f"the last {unit} takes the {noun} of the one before", own.clip(0, count - 2)
     for place, step in product(range(min(count, _MOST_BLOCKS)), (-1, 1)):
         if 0 <= place + step < count:
@@ -168,7 +199,7 @@ def of_groups(inquiry: Inquiry) -> Explanation | None:
     operation = inquiry.plan.operation
     if not isinstance(operation, Grouped) or inquiry.case.shape.groups == 1:
         return None
-    for first, second in _telling(inquiry, []):
+    for first, second in _telling(inquiry, [inquiry.first_case.shape]):
         taken = _groups_taken(first, operation) & _groups_taken(second, operation)
         rows = np.flatnonzero(first.wrong.any(axis=1))
         if (taken[rows].sum(axis=1) == 1).all():

@@ -193,7 +193,7 @@ def _requantising(finish):
     return matmul
 
 
-@faulty("interface", **REQUANTISED)
+@faulty("quantisation", **REQUANTISED)
 def truncates_as_it_requantises(rng):
     return _requantising(lambda values: values.clip(0, 255))
 

@@ -32,7 +32,9 @@ def explain(inquiry: Inquiry, example: Outcome) -> Explanation:
         and roles[0] in unpacked
         and (how := _misreading(inquiry, example, roles[0]))
     ):
-        return Explanation(f"{labels[roles[0]]} {_is_or_are(labels[roles[0]])} read {how}")
+        verb = _is_or_are(labels[roles[0]])
+        how = how.replace(" its ", " their ") if verb == "are" else how
+        return Explanation(f"{labels[roles[0]]} {verb} read {how}")
     facts = (
         f"{labels[role]} {_is_or_are(labels[role])} "
         f"{case.layouts[role]._replace(placement='inside').describe()}"

@@ -326,9 +326,7 @@ class Quantised(Gemm):
                 ] * bool(roles)
             key = f"{factor}_scale"
             if scale := getattr(declared, key):
-                shapes = {
-                    (scale.lines, depth) for depth in _USUAL_DEPTHS if scale.lines == 1 or depth
-                }
+                shapes = {(scale.lines or 1, depth) for depth in _USUAL_DEPTHS if depth}
                 shapes |= {(1, WHOLE), (WHOLE, WHOLE), (1, scale.depth), (scale.depth, scale.depth)}
                 for lines, depth in sorted(shapes - {scale[1:]}):
                     other = str(Blocks(scale.format, lines, depth))
