@@ -27,6 +27,13 @@ FAMILIES = {
         "benchmarks.form_cost:linear_relu": {"activation": "relu"},
         "benchmarks.form_cost:linear_gelu": {"activation": "gelu"},
     },
+    "quantised": {
+        "torch:mm": {},
+        "reference_kernels.quantised.w4a16:matmul": {},
+        "reference_kernels.quantised.block_fp8:matmul": {},
+        "reference_kernels.quantised.grouped:matmul": {},
+        "examples.quantised.in_onnxruntime:qlinear_matmul": {},
+    },
     "convolutions": {
         f"{LAYERS}conv2d": {"gradients": True},
         f"{LAYERS}conv1d": {},

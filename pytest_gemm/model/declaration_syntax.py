@@ -123,6 +123,8 @@ def _transposed(value: object) -> tuple[str, ...]:
 
 def _function(value: object) -> str:
     """It is kept by its name, since another process will call it."""
+    if "<" in (within := getattr(value, "__qualname__", "")):
+        raise UsageError(f"{within} cannot be imported; define it at the top of a module, by def")
     if callable(value):
         value = f"{getattr(value, '__module__', '')}:{getattr(value, '__name__', '')}"
     if not re.fullmatch(r"[\w.]+:[\w.]+", name := str(value).strip()):

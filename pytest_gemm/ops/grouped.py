@@ -203,6 +203,9 @@ class Grouped(Gemm):
         m, n, k = super().shape_of(a, b[0])
         return GroupedShape(m, n, k, len(b), form)
 
+    def keywords(self, shape: Shape) -> dict[str, Any]:
+        return {GROUPS: self.sizes(shape)}
+
     def describe(self, shape: Shape) -> str:
         sizes = self.sizes(shape)
         listed = ", ".join(map(str, sizes[:12])) + ", …" * (len(sizes) > 12)

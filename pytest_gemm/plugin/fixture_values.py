@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -58,8 +57,9 @@ def plan_for(node: pytest.Item, flag: str) -> Plan:
     )
     operation = declaration.op and operation_for(declaration.op, declaration)
     if not operation or operation.flag != flag:
-        operation = USUAL[flag](replace(declaration, op=None))
-    return Plan(operation, bind(None, operation), _USUAL_FORMATS[0], settings_of(node.config))
+        operation = operation_for(USUAL[flag].name, declaration)
+    formats = ((operation.is_quantised and declaration.dtypes) or _USUAL_FORMATS)[0]
+    return Plan(operation, bind(None, operation), formats, settings_of(node.config))
 
 
 def _dtypes(plan: Plan) -> Iterable[Any]:

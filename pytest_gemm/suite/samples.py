@@ -45,6 +45,8 @@ class Sample:
     expected: Array = field(repr=False)
     parameters: dict[str, Any]  # for a convolution, the keyword arguments of PyTorch's function
     problem: Problem = field(repr=False)
+    operands: dict[str, Any] = field(repr=False)  # by role: the factors, and any scales or groups
+    unpacked: dict[str, Any] = field(repr=False)  # for a kernel fixture: one code an element
 
     def check(self, result: Any) -> None:
         __tracebackhide__ = True
@@ -56,7 +58,11 @@ def sample(plan: Plan, case: Case, device: Device) -> Sample:
     problem = Problems(plan.operation, plan.arithmetic, plan.settings.seed).of(case)
     if problem is None:
         raise Inexpressible("with a stride of 0, sums of this length would not be exact")
-    operands = call_for(plan, problem).operands
-    a, b = (device.library.array(*operands[role].in_own_memory()) for role in FACTORS)
+    operation, placed = plan.operation, call_for(plan, problem).operands
+    roles, parameters = (*FACTORS, *operation.companions), operation.keywords(case.shape)
+    described = operation.derived if plan.declaration.grouped else ()
+    operands = {role: device.library.array(*placed[role].in_own_memory()) for role in (*roles, *described)}
+    unpacked = {role: problem.operands[role] for role in roles} | parameters
     expected = expect(problem, plan.formats.c).value.astype(plan.formats.output)
-    return Sample(a, b, expected, plan.operation.keywords(case.shape), problem)
+    a, b = (operands[role] for role in FACTORS)
+    return Sample(a, b, expected, parameters, problem, operands, unpacked)
