@@ -29,10 +29,13 @@ FAMILIES = {
     },
     "quantised": {
         "torch:mm": {},
-        "reference_kernels.quantised.w4a16:matmul": {},
         "reference_kernels.quantised.block_fp8:matmul": {},
         "reference_kernels.quantised.grouped:matmul": {},
         "examples.quantised.in_onnxruntime:qlinear_matmul": {},
+    },
+    "quantised-f16": {
+        "benchmarks.form_cost:in_f16": {"dtypes": "f16"},
+        "reference_kernels.quantised.w4a16:matmul": {},
     },
     "convolutions": {
         f"{LAYERS}conv2d": {"gradients": True},
@@ -42,6 +45,10 @@ FAMILIES = {
         "reference_kernels.conv.im2col:conv2d": {"connections": True, "dtypes": "f32"},
     },
 }
+
+
+def in_f16(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    return (a.float() @ b.float() + (0 if bias is None else bias)).half()
 
 
 def linear_relu(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:

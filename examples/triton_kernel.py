@@ -1,6 +1,6 @@
-"""A Triton kernel. With no GPU, its interpreter runs it on the CPU:
+"""A Triton kernel. With no GPU, it is compiled for one and emulated:
 
-TRITON_INTERPRET=1 pytest --gemm-impl=examples/triton_kernel.py:matmul
+pytest --gemm-impl=examples/triton_kernel.py:matmul --gemm-level=quick
 """
 
 import torch
@@ -19,8 +19,8 @@ def _one_tile(a, b, c, m, n, k, a_row, a_column, b_row, b_column, BLOCK: tl.cons
     for start in range(0, k, BLOCK):
         terms = start + tl.arange(0, BLOCK)
         across, down = terms[None, :], terms[:, None]
-        of_a = tl.load(a + rows * a_row + across * a_column, (rows < m) & (across < k), other=0)
-        of_b = tl.load(b + down * b_row + columns * b_column, (down < k) & (columns < n), other=0)
+        of_a = tl.load(a + rows * a_row + across * a_column, (rows < m) & (across < k), other=0.0)
+        of_b = tl.load(b + down * b_row + columns * b_column, (down < k) & (columns < n), other=0.0)
         # On a GPU the default rounds f32 operands to TF32.
         total = tl.dot(of_a, of_b, total, input_precision="ieee")
     tl.store(c + rows * n + columns, total.to(c.dtype.element_ty), (rows < m) & (columns < n))
