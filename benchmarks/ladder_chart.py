@@ -1,4 +1,4 @@
-"""Verify and time the CPU ladder in f32, and draw the README's chart of it."""
+"""Verify and time the CPU ladder in f32, and draw the manual's chart of it."""
 
 import argparse
 import json

@@ -43,7 +43,7 @@ Fingerprints depend on the processor, since libraries choose their code by it.
 
 {verdicts}
 
-Each failure is a defect that [a standalone script confirms](adapters.md#known-defects).
+Each failure is a defect that [a standalone script confirms](defects.md).
 {absent}
 ## Fingerprints
 

@@ -1,7 +1,6 @@
 """Watches the processor's rounding and flush modes, which a kernel must leave as it found them."""
 
 import ctypes
-import os
 import struct
 
 # Not literals in the expressions below, which Python would fold when it compiles them.
@@ -26,7 +25,7 @@ class Watch:
     def __init__(self) -> None:
         self._found = current()
         self._saved = ctypes.create_string_buffer(256)  # larger than any fenv_t
-        self._libm = ctypes.CDLL(None if os.name == "posix" else "ucrtbase")
+        self._libm = ctypes.CDLL(None)
         self._libm.fegetenv(self._saved)
 
     def restore(self) -> str | None:

@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -72,3 +73,10 @@ def _die_with_parent(lifeline: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    else:  # a thread serves, unless the kernel hangs while it holds the interpreter's lock
+        threading.Thread(target=_kill_when_closed, args=[lifeline], daemon=True).start()
+
+
+def _kill_when_closed(lifeline: int) -> None:
+    os.read(lifeline, 1)
+    os.killpg(0, signal.SIGKILL)

@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import os
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -66,11 +65,10 @@ class Slot:
     def _map(self, capacity: int) -> None:
         try:
             # The old mapping goes when its last view does, which a kernel may still hold.
-            private = {"flags": mmap.MAP_PRIVATE} if os.name == "posix" else {}
-            pages = mmap.mmap(-1, capacity + 2 * _GUARD, **private)
+            pages = mmap.mmap(-1, capacity + 2 * _GUARD, flags=mmap.MAP_PRIVATE)
             with suppress(AttributeError, OSError):  # large pages are far quicker to touch first
                 pages.madvise(mmap.MADV_HUGEPAGE)
-            if private and not self._protected:
+            if not self._protected:
                 _RECENT.append(pages)
                 weakref.finalize(self, pages.madvise, mmap.MADV_DONTNEED).atexit = False
             mapped = np.frombuffer(pages, np.uint8)

@@ -10,6 +10,7 @@ from pytest_gemm.engine.call import Answer, Call
 from pytest_gemm.engine.caller import Batch, Caller, Open, quietly
 from pytest_gemm.engine.process import Process
 from pytest_gemm.model.case import FIRST
+from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.model.symptom import KILL, Symptom
 
@@ -42,6 +43,8 @@ class _InProcess:
 
 class Worker:
     def __init__(self, target: Target, settings: Settings) -> None:
+        if sys.platform == "win32":
+            raise UsageError("pytest-gemm checks kernels on Linux and macOS; on Windows, use WSL")
         self.target = target
         self.first_call_timeout = settings.timeout * FIRST_CALL_FACTOR
         self._settings = settings

@@ -34,56 +34,113 @@ _ATTRIBUTE = "__gemm_declaration__"
 
 @dataclass(frozen=True)
 class Declaration:
-    """One field for each key. Empty and None mean "not declared"."""
+    """One field for each key. Empty and None mean "not declared".
+
+    The manual's reference quotes the text after each key, or after each run of them.
+    """
 
     op: str | None = None
+    """`gemm`, or a convolution: `conv1d`, `conv2d`, `conv3d`, each with `_grad_input` or
+    `_grad_weight`, and `conv_transpose1d` to `3d`. By default it is found by flag, signature and
+    trial."""
     dtypes: tuple[Formats, ...] = ()
+    """Formats: `f64 f32 f16 bf16 e4m3 e5m2 e4m3fnuz e5m2fnuz c64 c128 i8 u8 i16 i32 u32 i64`, or
+    their names in NumPy and ml_dtypes; input:output as in `bf16:f32` and `u8xi8:i32`. For codes,
+    also `i4`, `u2` to `u6`, `e2m1`, `nf4`, `mxfp8`, `mxfp4` and `nvfp4`. By default one is
+    found."""
     multiply: Precision | None = None
+    """What operands are rounded or truncated to: `tf32`, a format, or a count of bits."""
     accumulate: Precision | None = None
+    """The narrowest accumulator: a format or a count of bits. By default `f32` up to 32-bit floats,
+    else `f64`, and `i32` for integers."""
     rounding: str = "nearest_even"
+    """Of the conversion to a narrower output: `nearest_even` or `toward_zero`."""
     accuracy: str = "componentwise"
+    """`componentwise`; or `normwise` for Strassen, Winograd and FFT, where NaN may spread too."""
     activation: str | None = None
+    """`relu`, `gelu`, `gelu_tanh`, `gelu_sigmoid`, `silu`, `sigmoid`, `tanh` or
+    `module:function`."""
     layouts: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """Among `row col padded strided reversed broadcast channels_last`, or a table by role. With no
+    order listed, it is `row`. By default all are tried, and may be refused."""
     alignment: int = 1
+    """Bytes that each operand's address, and a padded row's length, is a multiple of."""
     overread: int = 0
+    """Bytes that may be read past an operand's end."""
     multiple_of: Mapping[str, int] = field(default_factory=dict)
     min_shape: Mapping[str, int] = field(default_factory=dict)
     max_shape: Mapping[str, int] = field(default_factory=dict)
+    """M,N,K, with `any` or `None` for no limit; or a table by dimension, typed as `m:16,k:8`."""
     shapes: tuple[str, ...] = ()
+    """The only shapes that it takes, as in `64x64x64,128x128x32`."""
     square: bool = False
-    equal: tuple[str, ...] = ()  # each is dimensions joined by +
+    """It takes only square images, or M = N = K."""
+    equal: tuple[str, ...] = ()
+    """Dimensions that must be equal, as in `m+k`, or `r+s,stride`."""
     args: tuple[str, ...] = ()
+    """The parameters in order, as in `a,b,c,m,n,k`. `name=role` passes one by keyword. Python's
+    constants are passed as they are, `stream` as 0, and `(a,b,c)` as a tuple or a C structure."""
     sources: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
+    """Further files, and compiler flags, for C, C++ and CUDA."""
     grid: str | None = None
     block: str | None = None
     shared_bytes: str | None = None
+    """The launch of a `__global__` function, as arithmetic on `m`, `n` and `k` with `ceil`."""
     result: str | None = None
+    """`returns`, `overwrites`, or `accumulates` for C += A·B. By default the signature says."""
     reads_c: bool = False
-    transposed: tuple[str, ...] | None = None  # roles
-    batched: bool | str | None = None  # or "only", or "a"
+    """C is read even at beta = 0, so it never holds NaN then."""
+    transposed: tuple[str, ...] | None = None
+    """The roles that are passed with their last two axes exchanged, as in `b,b_scale`, or `none`.
+    By default `b` is found by trial."""
+    batched: bool | str | None = None
+    """`true` for leading axes that broadcast as in `numpy.matmul`; `a` for those of A alone; `only`
+    for exactly one in both, which is also found by trial."""
     arrays: str | None = None
+    """`numpy`, `torch`, `jax` or `cupy`. By default it is found."""
     device: str | None = None
+    """`cpu`, `cuda` or `emulated`. By default it is found."""
     order: str = "NCHW"
     filter_order: str = "OIHW"
+    """The axes of a convolution's images and filters."""
     flip: bool = False
+    """The filter is flipped, as in a true convolution."""
     paddings: tuple[str, ...] = ("symmetric",)
+    """The forms of padding that a convolution takes."""
     connections: bool = False
+    """A convolution takes the input channels that each group of filters reads."""
     gradients: bool = False
+    """Each operand's gradient is checked too, through torch's or JAX's autodiff."""
     a_scale: Blocks | None = None
     b_scale: Blocks | None = None
+    """`FORMAT:BLOCK`, where `e8m0` is a format too. BLOCK is `tensor`; `row`, for each row of A or
+    column of B; `32`, that many along K; or `128x64`, 128 rows or columns by 64 along K."""
     a_zero: Blocks | int | None = None
     b_zero: Blocks | int | None = None
+    """A whole number; a format, for an array with the scale's blocks; or `FORMAT:BLOCK`."""
     b_offset: Blocks | None = None
-    scale_vectors: bool | None = None  # an array with one block along K is passed without that axis
+    """A format, for an array with the scale's blocks."""
+    scale_vectors: bool | None = None
+    """An array with one block along K is passed without that axis. By default it is found by
+    trial."""
     out_scale: Format | None = None
     out_zero: Format | None = None
+    """The formats of a requantised output's scale and zero point. Parameters of those names imply
+    them."""
     pack: str | None = None
+    """`low` or `high`: codes narrower than a byte share bytes along K, the first in those bits."""
     prepare: str | None = None
+    """`module:function`, which takes operands by role and returns those that it replaces."""
     quantises: Blocks | None = None
+    """The kernel takes A in floating point, and quantises it as in `i8:32` or `e4m3:row`."""
     grouped: str | None = None
+    """B is G×K×N, and the role `groups` holds each group's `sizes`, the `offsets` at which they
+    end, those as `bounds` after a 0, or each row's `ids`."""
     promises: tuple[str, ...] = ()
+    """Traits that must hold, such as `deterministic`."""
     xfail: Mapping[str, str] = field(default_factory=dict)
+    """A table of causes or test-id patterns, with reasons."""
 
     def layouts_of(self, role: str) -> frozenset[str]:
         return self.layouts.get(role) or self.layouts.get(EVERY_OPERAND, frozenset())

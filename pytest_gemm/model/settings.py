@@ -1,7 +1,6 @@
 """What a run was asked to do, and how the values of its options are read."""
 
 import math
-import os
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,8 +9,6 @@ from typing import Any
 
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import Formats
-
-NO_WORKERS = os.name != "posix"
 
 
 class Level(IntEnum):
@@ -45,7 +42,7 @@ class Settings:
     seed: int = 0
     budget: float = 60.0
     timeout: float = 30.0
-    in_process: bool = NO_WORKERS
+    in_process: bool = False
     complete: bool = False  # whether a run that leaves something out fails
     dtypes: tuple[Formats, ...] = ()
     all_dtypes: bool = False

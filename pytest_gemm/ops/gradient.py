@@ -95,6 +95,8 @@ class Gradient(Operation):
         return factors[FIRST], factors[SECOND]
 
     def doubts(self, shape: Shape, operands: Mapping[str, Array]) -> dict[str, Array]:
+        if not self.has_doubts:
+            return {}
         _, doubt = self._slope(shape, operands)
         return {self.upstream: np.abs(operands[self.upstream].astype(np.float64)) * doubt}
 

@@ -28,7 +28,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "gemm(**declaration): narrow the gemm and conv fixtures with declaration keys"
     )
-    if options.requested_targets(config) and not config.getoption("help"):
+    if config.getoption("help"):
+        return
+    if options.requested_targets(config):
         _start_a_worker(config)
         from pytest_gemm.plugin.run import start
 

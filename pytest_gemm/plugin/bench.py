@@ -164,8 +164,9 @@ def _speed_items(
         parent, name=_FILE, nodeid=f"{SUITE_PATH}/{_FILE}", path=parent.path / _FILE
     )
     for suite in (one for one in suites if not one.forward):
-        for shape, at_any_cost in choice.shapes_for(suite.plan).items():
-            test = _SpeedTest(Task(suites, suite, shape, at_any_cost), run)
+        shapes = choice.shapes_for(suite.plan)
+        for place, (shape, at_any_cost) in enumerate(shapes.items()):
+            test = _SpeedTest(Task(suites, suite, shape, at_any_cost, len(shapes) - place), run)
             name = f"{_FUNCTION}[{test.id}]"
             item = SpeedItem.from_parent(file, name=name, callobj=test.test_speed)
             item.add_marker(pytest.mark.benchmark(timer=test.device_clock))

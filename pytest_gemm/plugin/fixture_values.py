@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from pytest_gemm.adapters.binding import bind
+from pytest_gemm.cuda.gpu import why_absent
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import FACTORS, FIRST
 from pytest_gemm.model.declaration_syntax import parse_declaration
@@ -26,7 +27,15 @@ from pytest_gemm.suite.bound_kernel import BoundKernel
 from pytest_gemm.suite.samples import Device, Sample, sample
 
 _USUAL_FORMATS = (parse_formats("f32"), parse_formats("f64"))
+_USUAL_OPERATIONS = {"gemm": "gemm", "conv": "conv2d"}
 _SPACINGS = ("dense", "padded", "strided", "reversed", "broadcast")
+
+
+class _Unasked(str):
+    """A value that is there by default."""
+
+
+_IF_PRESENT = _Unasked("cuda")
 
 
 def parametrise(metafunc: pytest.Metafunc, prefix: str) -> None:
@@ -57,7 +66,7 @@ def plan_for(node: pytest.Item, flag: str) -> Plan:
     )
     operation = declaration.op and operation_for(declaration.op, declaration)
     if not operation or operation.flag != flag:
-        operation = operation_for(USUAL[flag].name, declaration)
+        operation = operation_for(_USUAL_OPERATIONS[flag], declaration)
     formats = ((operation.is_quantised and declaration.dtypes) or _USUAL_FORMATS)[0]
     return Plan(operation, bind(None, operation), formats, settings_of(node.config))
 
@@ -73,8 +82,17 @@ def _dtypes(plan: Plan) -> Iterable[Any]:
 def _devices(plan: Plan) -> Iterable[str]:
     chosen = {plan.declaration.device, plan.settings.device} - {None}
     if not chosen:
-        return ("cpu", "cuda")
+        return ("cpu", _IF_PRESENT)
     return map(str, chosen) if len(chosen) == 1 else ()
+
+
+def needing_an_absent_gpu(config: pytest.Config, items: list[pytest.Item]) -> list[pytest.Item]:
+    """Those that nobody asked for. Their ids can still be listed, and named."""
+    if config.getoption("collectonly") or "cuda" in " ".join([config.option.keyword, *config.args]):
+        return []
+    calls = ((one, one.callspec) for one in items if hasattr(one, "callspec"))
+    unasked = [one for one, call in calls if any(x is _IF_PRESENT for x in call.params.values())]
+    return unasked if unasked and why_absent() else []
 
 
 def _orders(plan: Plan) -> Iterable[str]:

@@ -19,6 +19,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         parametrise(metafunc, _HIDDEN)
 
 
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if any(f"{_HIDDEN}gemm_device" in getattr(one, "fixturenames", ()) for one in items):
+        from pytest_gemm.plugin.fixture_values import needing_an_absent_gpu
+
+        if absent := set(needing_an_absent_gpu(config, items)):
+            config.hook.pytest_deselected(items=list(absent))
+            items[:] = [one for one in items if one not in absent]
+
+
 @pytest.fixture
 def gemm_shape(_each_gemm_shape: Any) -> Any:
     """A named tuple (m, n, k)."""

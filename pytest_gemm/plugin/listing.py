@@ -8,26 +8,28 @@ from pytest_gemm.adapters import registry
 from pytest_gemm.engine.worker import ImportFailed, Worker
 from pytest_gemm.model.declaration_syntax import parse_assignments
 from pytest_gemm.model.errors import Unavailable, UsageError
-from pytest_gemm.model.settings import NO_WORKERS, Settings, Target
+from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.plugin import options
 from pytest_gemm.plugin.settings import settings_of, start_directory
 
 
 def list_kernels(config: pytest.Config) -> None:
-    """The targets on the command line, or else every registered kernel."""
+    """Targets on the command line are loaded. Otherwise every name is listed, and none is."""
     settings, start = settings_of(config), start_directory(config)
-    targets = list(registry.registered(start).values())
     if options.has_typed_target(config):
         declared = parse_assignments(settings.declared)
-        targets = registry.resolve(options.requested_targets(config), declared, start)
-    if not targets:
-        print("no kernel is registered")
+        for target in registry.resolve(options.requested_targets(config), declared, start):
+            print(f"{target.name}  ({target.spec})\n    {_status(target, settings)}", flush=True)
+        return
+    targets = registry.registered(start).values()
     for target in targets:
-        print(f"{target.name}  ({target.spec})\n    {_status(target, settings)}", flush=True)
+        print(f"{target.name}  ({target.spec})")
+    more = "for declarations, and why any cannot run here, add --gemm-impl=NAME or a pattern"
+    print(f"\n{more}" if targets else "no kernel is registered")
 
 
 def _status(target: Target, settings: Settings) -> str:
-    worker = Worker(target, replace(settings, in_process=NO_WORKERS))
+    worker = Worker(target, replace(settings, in_process=False))
     try:
         described = worker.description
     except ImportFailed as failure:

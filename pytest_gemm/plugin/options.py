@@ -10,8 +10,8 @@ import pytest
 
 _SUITE_PACKAGE = "pytest_gemm_conformance"
 _REPEATABLE = {
-    "--gemm-impl=TARGET": "a kernel: module:function, file.py:function, a registered name or"
-    " pattern, `all`, or a shared library",
+    "--gemm-impl=TARGET": "a kernel: module:function, a file of Python, C, C++ or CUDA with"
+    " :function, a registered name or pattern, `all`, or a shared library",
     "--conv-impl=TARGET": "a convolution kernel, named in the same ways",
     "--gemm-declare=KEY=VALUE": "a declaration for every target; it wins over their own",
     "--gemm-dtype=FORMATS": "formats such as bf16,f64 or bf16:f32, or `all`",
@@ -42,7 +42,7 @@ _FLAGS = {
     "--gemm-bench": "verify each kernel, then time it",
     "--gemm-complete": "fail a run that leaves a case or a test out",
     "--gemm-in-process": "call kernels in pytest's own process, for debuggers; --pdb implies it",
-    "--gemm-list": "list the registered kernels, and why any cannot run here",
+    "--gemm-list": "list the registered kernels; with a target, its keys or why it cannot run",
 }
 
 

@@ -11,7 +11,7 @@ from pytest_gemm.model.declaration_syntax import items_of
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.model.layouts import DECLARABLE
-from pytest_gemm.model.settings import NO_WORKERS, Settings, parse_level, parse_seconds, parse_seed
+from pytest_gemm.model.settings import Settings, parse_level, parse_seconds, parse_seed
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops import USUAL, flag_of_shape, models
 from pytest_gemm.plugin import options
@@ -50,7 +50,7 @@ def _read(config: pytest.Config) -> Settings:
         seed=parse_seed(seed),
         budget=parse_seconds("budget", config.getoption("gemm_budget") or Settings.budget),
         timeout=parse_seconds("timeout", config.getoption("gemm_timeout") or Settings.timeout),
-        in_process=NO_WORKERS or options.wants_no_worker(config),
+        in_process=options.wants_no_worker(config),
         complete=config.getoption("gemm_complete"),
         dtypes=() if "all" in dtypes else tuple(dict.fromkeys(map(parse_formats, dtypes))),
         all_dtypes="all" in dtypes,

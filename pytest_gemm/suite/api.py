@@ -11,7 +11,6 @@ from pytest_gemm.adapters.sending import pack
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.settings import (
-    NO_WORKERS,
     Settings,
     Target,
     parse_level,
@@ -44,7 +43,7 @@ def check(
         parse_seed(seed),
         parse_seconds("budget", budget),
         parse_seconds("timeout", timeout),
-        in_process or NO_WORKERS,
+        in_process,
         complete,
     )
     return examine(target_for(function, declaration, settings.in_process), settings)

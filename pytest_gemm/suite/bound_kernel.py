@@ -52,7 +52,8 @@ class BoundKernel:
             role: plan.operation.converted(role, one, self._callers) for role, one in theirs.items()
         }
 
-        case = plan.case(shape, given=frozenset(operands.keys() - {*FACTORS, *own.companions}))
+        extras = frozenset(operands.keys() - {*FACTORS, *own.companions})
+        case = plan.case(shape, given=extras, output=plan.outputs[-1])  # ours has canaries
         case = case.laid_out(
             {role: _layout_of(operands[role], case.layouts[role]) for role in FACTORS}
         )

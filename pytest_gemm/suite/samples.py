@@ -61,7 +61,9 @@ def sample(plan: Plan, case: Case, device: Device) -> Sample:
     operation, placed = plan.operation, call_for(plan, problem).operands
     roles, parameters = (*FACTORS, *operation.companions), operation.keywords(case.shape)
     described = operation.derived if plan.declaration.grouped else ()
-    operands = {role: device.library.array(*placed[role].in_own_memory()) for role in (*roles, *described)}
+    operands = {
+        role: device.library.array(*placed[role].in_own_memory()) for role in (*roles, *described)
+    }
     unpacked = {role: problem.operands[role] for role in roles} | parameters
     expected = expect(problem, plan.formats.c).value.astype(plan.formats.output)
     a, b = (operands[role] for role in FACTORS)

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
+from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.wording import rerun_whole
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.model.shapes import Shape
-from pytest_gemm.model.timing import Timing
+from pytest_gemm.model.timing import Roofline, Timing
 from pytest_gemm.report.report import KernelReport
 from pytest_gemm.report.text import finding_lines
 from pytest_gemm.suite.opening import Suites
@@ -24,6 +25,7 @@ from pytest_gemm.timing.workload import Job, Workload, WrongWhenTimed, load
 Sampler = Callable[[Workload, int, int], Sequence[float]]
 
 _UNTIMED_CALLS = 4  # to verify, to warm up, and to check again
+_BRIEFEST = 0.02  # seconds of timing
 _TRANSFER_EFFORT = Effort(seconds=0.0, rounds=3)
 
 
@@ -41,6 +43,7 @@ class Task:
     suite: Suite
     shape: Shape
     at_any_cost: bool  # the user spelled this shape out
+    shapes_left: int  # in its format, this one included
 
 
 @dataclass
@@ -65,7 +68,11 @@ class Bench:
                 raise NotTimed("an emulated kernel is counted, and never timed")
             if job.plan.dialect.device == "cuda":
                 task.suites.close()  # its worker would go on holding the GPU's memory
-            timing = self._time(task, job, sampler)
+            paused = time.monotonic()
+            _roofline_of(job.plan)  # measured once, and at no kernel's expense
+            started += time.monotonic() - paused
+            share = (self.budget - spent) / task.shapes_left
+            timing = self._time(task, job, sampler, self._effort_within(share))
         except WrongWhenTimed as error:
             result = _wrong_when_timed(task, str(error))
             report.results.append(result)
@@ -107,18 +114,23 @@ class Bench:
             raise NotTimed(verification.objection([result]) or f"not verified: {result.reason}")
         return Job.of(suite.session, shape)
 
-    def _time(self, task: Task, job: Job, sampler: Sampler) -> Timing:
-        workload = Workload(load(task.suites.target, job.plan), job)
-        samples = sampler(workload, *self.effort.warm_up(workload.call, workload.clock))
-        workload.check()
-        return timing_of(task.suites.target.name, workload, samples, self._baseline_for(job))
+    def _effort_within(self, seconds: float) -> Effort:
+        """The kernel and its baseline are each warmed up, and then timed."""
+        return replace(self.effort, seconds=min(self.effort.seconds, max(seconds / 6, _BRIEFEST)))
 
-    def _baseline_for(self, job: Job) -> Measured | None:
+    def _time(self, task: Task, job: Job, sampler: Sampler, effort: Effort) -> Timing:
+        workload = Workload(load(task.suites.target, job.plan), job)
+        samples = sampler(workload, *effort.warm_up(workload.call, workload.clock))
+        workload.check()
+        baseline = self._baseline_for(job, effort)
+        return timing_of(task.suites.target.name, workload, samples, baseline)
+
+    def _baseline_for(self, job: Job, effort: Effort) -> Measured | None:
         """Timed again beside each kernel, since a machine's speed drifts during a run."""
         key = job.plan.operation.name, job.plan.formats.name, job.shape
         if self.baseline and key not in self._without_baseline:
             try:
-                return self.baseline.measure(job, self.effort)
+                return self.baseline.measure(job, effort)
             except NoBaseline as reason:
                 self._without_baseline.add(key)
                 self.notes.append(f"no baseline: {reason}")
@@ -169,11 +181,15 @@ def timing_of(
         threads=machine.thread_counts(),
         baseline=baseline.name if baseline else None,
         baseline_seconds=baseline.seconds if baseline else None,
-        roofline=roofline(plan.dialect, plan.formats, plan.arithmetic.multiply.bits),
+        roofline=_roofline_of(plan),
         seconds_with_transfers=_seconds_with_transfers(workload) if on_gpu else None,
         simulated_cycles=int(simulated["cycles"]) if simulated else None,
         simulated_utilisation=float(simulated["utilisation"]) if simulated else None,
     )
+
+
+def _roofline_of(plan: Plan) -> Roofline | None:
+    return roofline(plan.dialect, plan.formats, plan.arithmetic.multiply.bits)
 
 
 def _seconds_with_transfers(workload: Workload) -> float:

@@ -42,7 +42,8 @@ def test_the_cause_is_named(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["takes_zero_points_off_last", "quantises_by_a_rounded_reciprocal", "scales_each_expert"]
+    "name",
+    ["takes_zero_points_off_last", "quantises_by_a_rounded_reciprocal", "scales_each_expert"],
 )
 def test_a_right_kernel_passes(name):
     verdict = quick_verdict(entries()[name])

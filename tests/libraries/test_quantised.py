@@ -67,4 +67,4 @@ def test_the_triton_interpreter_loses_subnormal_e5m2(monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     confirm("triton_e5m2_subnormals.py", by="AssertionError")
     target = f"{ROOT}/examples/triton_kernel.py:matmul"
-    assert first_failure(target, "subnormal", dtypes="e5m2").wrong.any()
+    assert first_failure(target, "subnormal", dtypes="e5m2", promises="subnormals").wrong.any()

@@ -56,7 +56,7 @@ class SharedLibrary:
         """Whether a symbol is this library's own: the loader also finds its dependencies'."""
         if not self.exports(name):
             return False
-        if self.file is None or os.name != "posix":
+        if self.file is None:
             return True
         origin = _SymbolOrigin()
         ctypes.CDLL(None).dladdr(self.handle[name], ctypes.byref(origin))
@@ -78,7 +78,7 @@ def offset_of(function: Any) -> int:
 def file_loaded_as(handle: ctypes.CDLL) -> Path | None:
     """What the loader found for a bare name, on systems that will say."""
     record = ctypes.POINTER(_LinkMap)()
-    dlinfo = getattr(ctypes.CDLL(None), "dlinfo", None) if os.name == "posix" else None
+    dlinfo = getattr(ctypes.CDLL(None), "dlinfo", None)
     if not dlinfo or dlinfo(ctypes.c_void_p(handle._handle), _LINK_MAP, ctypes.byref(record)):
         return None
     return Path(os.fsdecode(record.contents.file))

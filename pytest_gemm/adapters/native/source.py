@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -31,6 +32,11 @@ function = ctypes.CFUNCTYPE(None).in_dll(ctypes.CDLL(built), {entry!r})"""
 def source_kernel(
     file: str, name: str, directory: Path, declaration: Declaration
 ) -> Callable[..., None]:
+    if sys.platform != "linux":
+        raise Unavailable(
+            "a source file is read through ELF, and so on Linux alone; build a shared library,"
+            " name it as LIBRARY:FUNCTION, and declare `args`"
+        )
     program = Program(file, directory, declaration.sources, declaration.flags)
     if not name:
         raise UsageError(listing(file, _candidates(program)))

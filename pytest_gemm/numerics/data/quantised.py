@@ -236,7 +236,9 @@ def _of_the_output(
     ]
     typical = sqrt(max(shape.k, 1) * sizes[0] * sizes[1]) or 1
     wanted = min(formats.c.largest, 127) / (1 if draw.case.draw % 2 else 4)
-    scale = {OUT_SCALE: np.array([0.75 * 2.0 ** round(log2(typical / wanted))])}  # thirds must round
+    scale = {
+        OUT_SCALE: np.array([0.75 * 2.0 ** round(log2(typical / wanted))])
+    }  # thirds must round
     middle = int(formats.c.least + formats.c.largest + 1) // 2
     return scale | (
         {OUT_ZERO: draw.rng.integers(middle - 7, middle + 7, 1)}
