@@ -1,4 +1,4 @@
-"""The PTX machine against the front end of g++ alone, and against Triton's interpreter.
+"""The PTX machine against the front end of g++ alone, the first release, and Triton's interpreter.
 
 Each figure is a ratio of two times from this run, with every check on.
 """
@@ -6,11 +6,13 @@ Each figure is a ratio of two times from this run, with every check on.
 import os
 import subprocess
 import sys
+import tempfile
 import timeit
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.against_release import FIRST_RELEASE, install
 from benchmarks.history.pytest_run import run_pytest
 from pytest_gemm.cuda.emulator.device import COMPILER_VARIABLE
 from reference_kernels.gpu import conflict_free
@@ -33,11 +35,14 @@ def one_product(compiler: str) -> float:
     return min(timeit.repeat(lambda: kernel(ones, ones), number=1, repeat=3))
 
 
-def quick_level(compiler: str) -> float:
-    os.environ[COMPILER_VARIABLE] = compiler
+def quick_level(commit: str) -> float:
+    os.environ.pop(COMPILER_VARIABLE, None)
     options = "--gemm-impl=gpu.warp_tiled", "--gemm-device=emulated", "--gemm-level=quick"
-    run_pytest(*options, "-k", "first_call")  # to fill the cache
-    return run_pytest(*options, "--gemm-budget=600").expecting("passed").seconds
+    with tempfile.TemporaryDirectory() as folder:
+        site = install(commit, Path(folder)) if commit else None
+        run_pytest(*options, "-k", "first_call", first_on_path=site)  # to fill the cache
+        run = run_pytest(*options, "--gemm-budget=600", first_on_path=site)
+    return run.expecting("passed").seconds
 
 
 def in_triton(interprets: str) -> float:
@@ -49,7 +54,7 @@ def main() -> None:
     print("| | before, s | PTX, s | ratio | target |\n|---|--:|--:|--:|--:|")
     for name, measure, settings, target in (
         ("`gpu.conflict_free` at 256³, against g++", one_product, ("g++", "nvcc"), 3),
-        ("the quick level on `gpu.warp_tiled`, against g++", quick_level, ("g++", "nvcc"), 3),
+        ("the quick level on `gpu.warp_tiled`, against 0.1.0", quick_level, (FIRST_RELEASE, ""), 3),
         ("Triton in f16 at 512³, against its interpreter", in_triton, ("1", "0"), 10),
     ):
         before, after = map(measure, settings)

@@ -1,6 +1,7 @@
 """Base classes for asv, which tracks a kernel over the commits of a repository."""
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -67,11 +68,18 @@ class KernelBenchmarks(ABC):
         if self._chosen == (kernel, shape):  # asv calls this again before every sample
             return
         vars(self).pop("_workload", None)
+        shapes, here = tuple(self.shapes), self._directory()
         request = Request(
-            kernel, tuple(self.shapes), self.dtype, self.declaration, self.skip_unregistered
+            kernel, shapes, self.dtype, self.declaration, self.skip_unregistered, here
         )
         self._entry = entry_for(request, shape, Path(folder))
         self._chosen = kernel, shape
+
+    def _directory(self) -> Path:
+        """asv runs in a scratch folder. Where it builds no commit, the working tree is meant."""
+        home = getattr(sys.modules.get(type(self).__module__), "__file__", None)
+        above = Path(home).parents if home and "ASV_ENV_DIR" not in os.environ else ()
+        return next((one for one in above if any(one.glob("asv.conf.json*"))), Path.cwd())
 
     def teardown(self, folder: str, kernel: str, shape: str) -> None:
         if "_workload" in vars(self):

@@ -6,7 +6,6 @@ needs no clock, and leaves them in a file for the rest.
 
 import hashlib
 import math
-import os
 import pickle
 import tracemalloc
 from collections.abc import Mapping
@@ -44,6 +43,7 @@ class Request:
     dtype: str | None
     declaration: Mapping[str, Any]
     skip_unregistered: bool
+    directory: Path  # where a relative target starts
 
 
 @dataclass(frozen=True)
@@ -93,9 +93,7 @@ def _examine(request: Request) -> dict[str, Entry | Exception]:
 
 
 def _target(request: Request, flag: str) -> Target:
-    # asv runs in a scratch folder. Where it builds no commit, the working tree is what is meant.
-    in_place = os.environ.get("ASV_ENV_TYPE") == "existing"
-    name, here = request.kernel, Path(os.environ["ASV_CONF_DIR"]) if in_place else Path.cwd()
+    name, here = request.kernel, request.directory
     if request.skip_unregistered and name not in registry.registered(here):
         raise Skipped(f"{name} is not registered at this commit")
     target, *_ = registry.resolve([(flag, name)], request.declaration, here)

@@ -7,6 +7,10 @@ import tempfile
 from pathlib import Path
 
 SHAPE = "128x128x512"
+RUNGS = (
+    *("naive", "coalesced", "shared_tiled", "conflict_free", "outer_product", "vectorized"),
+    *("warp_tiled", "tensor_core", "mma", "swizzled", "pipelined", "split_k", "triton"),
+)
 COLUMNS = {
     "global_loads": "global loads",
     "global_load_sectors": "their sectors",
@@ -22,12 +26,13 @@ COLUMNS = {
 def table() -> str:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
-        options = ["--gemm-impl=gpu.*", "--gemm-device=emulated", f"--gemm-shape={SHAPE}"]
+        options = [f"--gemm-impl=gpu.{name}" for name in RUNGS]
+        options += ["--gemm-device=emulated", "--gemm-layout=row", f"--gemm-shape={SHAPE}"]
         options += ["--gemm-level=quick", "--gemm-bench", f"--gemm-report={report}"]
         subprocess.run([sys.executable, "-m", "pytest", *options], cwd=folder, capture_output=True)
         kernels = json.loads(report.read_text("utf-8"))["kernels"]
     rows = [["rung", *COLUMNS.values()], ["---", *["---:"] * len(COLUMNS)]]
-    for kernel in kernels:
+    for kernel in sorted(kernels, key=lambda one: RUNGS.index(one["name"].removeprefix("gpu."))):
         for counts in kernel["counts"]:
             rows.append([f"`{kernel['name']}`", *(f"{round(counts[x], 2):,}" for x in COLUMNS)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -119,7 +119,7 @@ def test_an_emulated_kernel_is_verified_and_never_timed(pytester):
     if "cannot run here" in result.stderr.str():
         pytest.skip("the emulator cannot run here")
     assert result.ret == 0 and "GFLOP/s" not in result.stdout.str()
-    result.stdout.fnmatch_lines(["*bank conflicts*", "gpu.naive * f32 *"])
+    result.stdout.fnmatch_lines(["*bank conflicts*", "gpu.naive ?f32? * 8x8x8 * 640 *"])
 
 
 def test_nothing_is_timed_under_xdist(bench, pytester):
