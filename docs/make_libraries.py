@@ -19,6 +19,7 @@ from pytest_gemm.report.report import KernelReport
 
 DOCS = Path(__file__).resolve().parent
 SYSTEM = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH") or "")
+_DECLARED = re.compile(r"^(\w+) = kernel\(|^@kernel\(.*?^def (\w+)", re.MULTILINE | re.DOTALL)
 BUDGET = 3600  # seconds, so that nothing is left out however busy the machine is
 
 FINGERPRINT_COLUMNS = {
@@ -50,6 +51,16 @@ Each failure is a defect that [a standalone script confirms](defects.md).
 A dash means that it could not be observed.
 
 {fingerprints}
+"""
+# It has a command of its own, since the rest needs libraries that few machines have.
+QUANTISED = """\
+## Quantised and grouped
+
+`python docs/make_libraries.py --quantised --level={level}` writes this section, from the
+declarations in [examples/quantised](../examples/quantised). The machine: {machine}.
+Each failure is [confirmed by a direct call](defects.md).
+
+{verdicts}
 """
 
 
@@ -114,8 +125,8 @@ def machine() -> str:
 
 def check(library: Library, level: str, dtypes: str) -> KernelReport:
     with patch.dict(os.environ, library.environment):
-        formats = library.dtypes or dtypes
-        report = pytest_gemm.check(library.target, level=level, budget=BUDGET, dtypes=formats)
+        keys = {"dtypes": library.dtypes or dtypes} if dtypes else {}
+        report = pytest_gemm.check(library.target, level=level, budget=BUDGET, **keys)
     print(report, file=sys.stderr)
     if report.passed and report.cases["left_out"]:
         sys.exit(f"{library.name} was too slow for some cases; run this on a quieter machine")
@@ -164,13 +175,39 @@ def page(mkl: Path | None, level: str, dtypes: str) -> str:
     )
 
 
+def routines() -> Iterator[Library]:
+    for file in sorted((DOCS.parent / "examples" / "quantised").glob("in_*.py")):
+        package = file.stem.removeprefix("in_")
+        for first, second in re.findall(_DECLARED, file.read_text("utf-8")):
+            name = first or second
+            yield Library(f"{package} `{name}`", python_version(package), f"{file}:{name}")
+
+
+def quantised_section(level: str) -> str:
+    rows = [
+        verdict_row(library, dtype, report)
+        for library in routines()
+        if library.version
+        for dtype, report in check(library, level, "").by_format()
+    ]
+    headings = ["routine", "version", "format", "verdict", "calls"]
+    verdicts = table(headings, [[*row[:2], *row[3:]] for row in rows])
+    return QUANTISED.format(level=level, machine=machine(), verdicts=verdicts)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mkl", type=Path, help="libmkl_rt, from `pip install mkl` in any venv")
     parser.add_argument("--level", default="standard")
     parser.add_argument("--dtypes", default="f32", help="such as f32,f64,c64,c128")
-    options = parser.parse_args()
-    (DOCS / "libraries.md").write_text(page(options.mkl, options.level, options.dtypes), "utf-8")
+    parser.add_argument("--quantised", action="store_true", help="write that section alone")
+    options, file = parser.parse_args(), DOCS / "libraries.md"
+    plain, *quantised = re.split("(?=## Quantised)", file.read_text("utf-8"))
+    if options.quantised:
+        quantised = [quantised_section(options.level)]
+    else:
+        plain = page(options.mkl, options.level, options.dtypes)
+    file.write_text("\n".join([plain.rstrip() + "\n", *quantised]), "utf-8")
 
 
 if __name__ == "__main__":

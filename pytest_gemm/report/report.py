@@ -12,6 +12,12 @@ from pytest_gemm.report.text import finding_lines, options_to_finish, printable
 
 @dataclass
 class KernelReport:
+    """What `check` returns. It prints as pytest's summary does.
+
+    It has `name`, `verdict`, `passed`, `partial`, `level`, `seed`, `cases`, `findings`,
+    `fingerprint` and `notes`, as in the JSON report. Its other attributes are internal.
+    """
+
     name: str
     seed: int
     results: list[CheckResult] = field(default_factory=list)

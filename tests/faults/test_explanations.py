@@ -106,7 +106,11 @@ def _only_in_f64(a, b):
 @pytest.mark.parametrize(
     ("kernel", "message", "declaration"),
     [
-        (pytest_gemm.kernel(transposed="none")(lambda a, b: a @ b.T), "this is A·Bᵀ, not A·B", ""),
+        (
+            pytest_gemm.kernel(transposed="none")(lambda a, b: a @ b.T),
+            "this is A·Bᵀ, not A·B",
+            "transposed=b",
+        ),
         (_only_in_f64, "it is right in f64", "dtypes=f64"),
     ],
 )

@@ -22,16 +22,18 @@ def jax():
     return pytest.importorskip("jax")
 
 
-@pytest.mark.parametrize("name", FORMATS)
+# torch has 4-bit floats only in pairs.
+@pytest.mark.parametrize("name", [x for x in FORMATS if "float4" not in FORMATS[x].dtype.name])
 def test_a_tensor_is_the_operands_own_memory_in_every_format(torch, name):
     dtype, library = FORMATS[name].dtype, arrays.library("torch")
     memory = np.zeros(256, np.uint8)
     view = View(32, (2, 3), (dtype.itemsize, 4 * dtype.itemsize), dtype)
     tensor = library.view(library.upload(memory), view)
-    view.over(memory)[...] = [[1, 2, 3], [4, 5, 6]]
+    values = [[1, 2, 4], [8, 16, 32]] if name == "e8m0" else [[1, 2, 3], [4, 5, 6]]
+    view.over(memory)[...] = values
     assert (tensor.data_ptr(), tensor.stride()) == (memory.ctypes.data + 32, (1, 4))
     assert library.to_numpy(tensor).dtype == dtype
-    assert library.to_numpy(tensor).tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert library.to_numpy(tensor).tolist() == values
 
 
 def test_lazy_and_tracked_tensors_are_read_by_value(torch):
