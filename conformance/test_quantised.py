@@ -39,11 +39,13 @@ def test_every_code(plan: Plan) -> Iterator[Case]:
 
 @required
 def test_scales_keep_their_bits(plan: Plan) -> Iterator[Case]:
-    """Scales keep their significands and their range, and NaN in one reaches only its block."""
+    """Scales keep their significands, range and signs, and NaN in one reaches only its block."""
     if not any(role.endswith("_scale") for role in plan.operation.companions):
         return
     for path, variant in product(paths(plan), range(2)):
         yield path.but(data="scale-bits", variant=variant)
+    for shape, draw in product(plan.shapes(SCALE_BLOCKS)[:2], (0, 3)):
+        yield plan.case(shape, data="scale-signs", draw=draw)
     for shape, draw, place in product(plan.shapes("mixed")[:2], range(2), range(3)):
         yield plan.case(shape, data="nan-scale", variant=place, draw=draw)
 

@@ -95,6 +95,8 @@ def _confirmed_guess(inquiry: Inquiry) -> str | None:
 
 
 def _gives(mismatch: Mismatch, changed: dict[str, Array]) -> bool:
+    if not all(np.isfinite(one).all() for one in changed.values()):
+        return False
     problem = replace(mismatch.problem, operands=mismatch.problem.operands | changed)
     return not expect(problem, problem.arithmetic.formats.c).wrong(mismatch.result).any()
 
@@ -150,7 +152,10 @@ def _of_values(mismatch: Mismatch, operation: Quantised, role: str) -> Iterator[
     if not role.endswith("scale"):
         return
     for fate, power in (("ignored", 0), ("applied twice", 2), ("divided by", -1)):
-        yield f"{label} are {fate}", {role: values**power}
+        if power >= 0 or values.all():
+            yield f"{label} are {fate}", {role: values**power}
+    if (values < 0).any():
+        yield f"{label} lose their signs", {role: abs(values)}
     for bits, name in ((8, "bf16"), (11, "f16")):
         if (rounded := round_to(values, Precision(bits))).tobytes() != values.tobytes():
             yield f"{label} are rounded to {name}", {role: rounded}
@@ -227,7 +232,7 @@ def _worded(operation: Grouped, mismatch: Mismatch, rows: Array, taken: Array) -
     is_first = (rows == 0) | (ids[rows - 1] != own)
     if (taken == own - np.cumsum(sizes == 0)[own]).all():
         message = "an empty group shifts the groups after it"
-    elif is_first.all() and (taken < own).all():
+    elif is_first.all() and ((taken == own - 1) | (taken == ids[rows - 1])).all():
         message = "a group's first row is given to the group before"
     else:
         message = "some rows meet the weights of another group"

@@ -105,6 +105,7 @@ def _largest_sum(a: Array, b: Array) -> float:
 
 def _slices(values: Array, axis: int, bits: int) -> Iterator[tuple[Array, Array]]:
     """Whole numbers and exponents, one for each row or column, that add up to `values`."""
+    assert np.isfinite(values).all(), "no slices add up to NaN or infinity"
     while True:
         exponent = np.frexp(np.abs(values).max(axis, keepdims=True, initial=0))[1] - bits
         whole = np.rint(np.ldexp(values, -exponent))

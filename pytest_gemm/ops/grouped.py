@@ -156,9 +156,8 @@ class Grouped(Gemm):
     def catalogue(self, name: str, level: Level) -> list[Shape]:
         if name != GROUPS:
             return super().catalogue(name, level)
-        counts = [(37, 5), (150, 4), (3, 8)] + [(1, 2), (300, 7), (70, 67), (520, 300)] * (
-            level > Level.QUICK
-        )
+        counts = [(37, 5), (150, 4), (3, 8), (520, 300)]
+        counts += [(1, 2), (300, 7), (70, 67), (5000, 3), (3000, 1030)] * (level > Level.QUICK)
         return [
             GroupedShape(rows, 9, 11, groups, form)
             for (rows, groups), form in product(counts, FORMS)

@@ -229,3 +229,27 @@ def masks_other_groups_by_multiplying(rng):
         return sum((ids_of(groups) == at)[:, None] * (a @ one) for at, one in enumerate(b))
 
     return matmul
+
+
+@faulty("quantisation", **W4)
+def stores_its_zero_points_less_one_in_a_nibble(rng):
+    return _w4_with(lambda b_zero, **_: {"b_zero": ((b_zero - np.uint8(1)) & 15) + 1})
+
+
+@faulty("quantisation", **W4)
+def takes_its_scales_to_be_positive(rng):
+    return _w4_with(lambda b_scale, **_: {"b_scale": abs(b_scale)})
+
+
+@faulty("quantisation", dtypes="f16xi8:f16", b_scale="f16:row")
+def narrows_its_sums_before_scaling(rng):
+    return lambda a, b, b_scale: (f32(a) @ f32(b)).astype(np.float16) * b_scale
+
+
+@faulty("quantisation", dtypes="f32xi8:f32", quantises="i8:row", b_scale="f32:row")
+def truncates_as_it_quantises(rng):
+    def matmul(a, b, b_scale):
+        scales = np.maximum(abs(a).max(1, keepdims=True, initial=0), 1e-12) / np.float32(127)
+        return np.trunc(a / scales * np.float32(1.000001)) @ f32(b) * scales * b_scale
+
+    return matmul

@@ -133,3 +133,11 @@ def scales_each_expert(rng):
         return by_ids(a, f32(b) * b_scale, ids_of(np.diff(offsets, prepend=0)))
 
     return matmul
+
+
+@right(**DYNAMIC)
+def quantises_only_when_there_are_many_rows(rng):
+    def matmul(a, b, b_scale):
+        return (quantised_by_block(a) if len(a) > 16 else a) @ (f32(b) * down(b_scale, 32, len(b)))
+
+    return matmul

@@ -26,6 +26,7 @@ MESSAGES = {
     "does_not_extend_the_sign_of_a_nibble": "the codes of B are read as unsigned",
     "adds_its_bias_before_scaling": "the bias is added before the scales of B",
     "keeps_its_scales_in_16_bits": "the scales of B are rounded to bf16",
+    "takes_its_scales_to_be_positive": "the scales of B lose their signs",
     "truncates_as_it_requantises": "the result is rounded down",
     "divides_by_the_scale_of_a_block_of_zeros": "a block of A that is all zeros gives NaN",
     "gives_a_first_row_to_the_group_before": "a group's first row is given to the group before",

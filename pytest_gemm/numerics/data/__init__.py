@@ -68,6 +68,7 @@ SIZED = {ACTIVATION, "overflow", "scaled", "far-from-one", "selector-c", *SUBNOR
 # These exist only as codes, so `quantised` draws them, as it does all data of such a product.
 OF_CODES = {
     **{f"codes-{role}": Family(lambda draw: None, "every code of {}", role) for role in FACTORS},
+    "scale-signs": Family(lambda draw: None, "scales that are negative or zero"),
     "scale-bits": Family(lambda draw: None, "scales with full significands, or far apart"),
 }
 

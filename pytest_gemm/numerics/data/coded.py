@@ -9,8 +9,9 @@ import numpy as np
 from pytest_gemm.model.blocks import Blocks
 from pytest_gemm.model.case import FIRST
 from pytest_gemm.model.formats import FORMATS, Array, Format
+from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.numerics.data.draw import Draw
-from pytest_gemm.ops.quantised.product import Quantised
+from pytest_gemm.ops.quantised.product import OFF_A_CODE, Quantised
 
 _LARGEST_PEAK = 448  # e5m2's largest code is this times a power of two
 _SMALL_ZERO = 4
@@ -122,6 +123,23 @@ class Factor:
         lines, places = (rows, columns) if along == -1 else (columns, rows)
         index = lines + places // 8 * self.sizes[-3 - along] + places % 8 * 5
         return np.broadcast_to(codes[index % len(codes)], self.sizes)
+
+    def every_zero(self, sizes: ArrayShape) -> Array:
+        """The least, the greatest and any other, in turns."""
+        assert self.coding.zero
+        formats = self.format, self.coding.zero.format
+        ends = int(max(x.least for x in formats)), int(min(x.largest for x in formats))
+        zeros = self.draw.rng.integers(*ends, sizes, endpoint=True)
+        turns = (np.arange(zeros.size).reshape(sizes) + self.shape.m + self.shape.n) % 3
+        return np.select([turns == 0, turns == 1], list(ends), zeros)
+
+    def between_codes(self) -> dict[str, Array]:
+        """For a kernel's own quantising: a little off its codes, so that they must be rounded."""
+        assert self.own
+        sizes = Sizes(3, 3)
+        values = self._with_peaks(self.small(sizes))
+        nudged = values * (1 + OFF_A_CODE * self.draw.signs(self.sizes) * (abs(values) < self.peak))
+        return {self.role: np.ldexp(nudged, -self.peak.bit_length()).astype(self.format.dtype)}
 
     def encoded(self, values: Array, sizes: Sizes, exponents: Array | int) -> dict[str, Array]:
         """From whole values, and the exponent of the smallest scale, or of each."""

@@ -20,6 +20,7 @@ from pytest_gemm.ops.quantised.product import OUT_SCALE, OUT_ZERO, Quantised
 _USUAL_EXPONENT = -3  # of the smallest scale
 _LARGE_WORK = 2**18  # past which scales start at 1, so that a checksum can judge the result
 _LARGEST_BENT_SUM = 4
+_RAISED = 2**8  # scales that fall by as much are still normal in f16
 _PLANTED = {"nan": np.nan, "inf": np.inf}
 
 
@@ -140,7 +141,33 @@ def _extremes(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
         )
         operands[one.role] = np.where(kept != 0 if one is a else True, codes, operands[one.role])
     units = 2.0 ** exponents[0], 2.0 ** exponents[1]
+    if variant == 1 and _has_only_coded_weights(a, b) and draw.arithmetic.accumulate.bits >= 24:
+        # The result is as before, and a sum that is not yet scaled overflows f16.
+        operands[FIRST] = operands[FIRST] * np.float32(_RAISED)
+        for role in {"b_scale", "b_offset"} & operands.keys():
+            operands[role] = operands[role] / _RAISED
+        units = _RAISED, units[1] / _RAISED
     return Drawn(operands, Rule.EXACT, units, units[0] * units[1])
+
+
+def _has_only_coded_weights(a: Factor, b: Factor) -> bool:
+    """Whole ones, under scales of two bytes or more."""
+    is_real = not (a.scale or a.format.is_integer) and a.format.dtype.itemsize > 1
+    has_wide_scales = bool(b.scale and b.scale.format.dtype.itemsize > 1)
+    return is_real and b.format.is_integer and has_wide_scales
+
+
+def _signed_scales(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
+    """As in GGML's formats, where a scale has its largest weight's sign, and may be zero."""
+    declared = a.operation.declaration
+    if not _has_only_coded_weights(a, b) or declared.activation or declared.out_scale:
+        return None
+    drawn = _dense(draw, a, b)
+    assert drawn
+    scales = drawn.operands["b_scale"]
+    turns = np.arange(scales.size).reshape(scales.shape) + draw.case.draw
+    drawn.operands["b_scale"] = scales * np.array([-1, 1, -1, 0, 1], np.float32).take(turns % 5)
+    return drawn
 
 
 def _selected(a: Factor, b: Factor, exponents: Array | int = _USUAL_EXPONENT) -> dict[str, Array]:
@@ -151,12 +178,17 @@ def _selected(a: Factor, b: Factor, exponents: Array | int = _USUAL_EXPONENT) ->
 
 def _every_code(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
     subject, partner = (a, b) if draw.case.data == "codes-a" else (b, a)
-    if subject.format.dtype.itemsize > 1 or partner.coding.offset:
+    if (subject.format.dtype.itemsize > 1 and not subject.own) or partner.coding.offset:
         return None
     operands = _selected(a, b)
     if subject is a:
         operands |= b.encoded(b.one_hot(), Sizes(1, 3), _USUAL_EXPONENT)
+    if subject.own:
+        return Drawn(operands | a.between_codes(), Rule.SELECTED, (1, 1), 1)
     operands[subject.role] = subject.every_code()
+    if subject.coding.zero and not subject.coding.offset:
+        role = f"{subject.role}_zero"
+        operands[role] = subject.every_zero(operands[role].shape)
     is_exact = subject.format.is_integer and not subject.format.levels
     return Drawn(operands, Rule.EXACT if is_exact else Rule.SELECTED, (1, 1), 1)
 
@@ -270,6 +302,7 @@ _MAKERS = {
     "codes-a": _every_code,
     "codes-b": _every_code,
     "scale-bits": _scale_bits,
+    "scale-signs": _signed_scales,
     "activation": _activation_range,
     "normal": _normal,
     "noise": _normal,

@@ -21,6 +21,7 @@ from pytest_gemm.ops.operation import WEIGHTS, Convention, Operand
 from pytest_gemm.ops.quantised.coding import Coding, check_agreement, coding_of, levels_of, packed
 
 SCALE_BLOCKS, EVERY_CODE = "scale-blocks", "every-code"
+OFF_A_CODE = 2**-6  # the share by which a value that the kernel is to round lies off its code
 OUT_SCALE, OUT_ZERO = "out_scale", "out_zero"
 _LINES = {FIRST: "m", SECOND: "n"}
 _OWNERS = {FIRST: ("a", "x", "lhs", "input", "act"), SECOND: ("b", "w", "rhs", "weight")}
@@ -54,7 +55,7 @@ class Quantised(Gemm):
     data_families = (
         *("integers", "ones", "wide", "extremes", "normal", "noise", "activation", "zero-blocks"),
         *("nan-a", "inf-a", "nan-b", "inf-b", "nan-c", "inf-c", "nan-scale"),
-        *("codes-a", "codes-b", "scale-bits"),
+        *("codes-a", "codes-b", "scale-bits", "scale-signs"),
     )
 
     @cached_property
