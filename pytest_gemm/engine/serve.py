@@ -19,13 +19,16 @@ from pytest_gemm.engine.memory import total_memory
 from pytest_gemm.engine.process import LOST_CHANNEL
 from pytest_gemm.model.errors import MachineError
 
+_HAS_A_C_STACK = sys.version_info >= (3, 14)
+
 
 def serve(socket: int, outgoing: int, incoming: int, lifeline: int) -> None:
     _die_with_parent(lifeline)
     for descriptor in (socket, outgoing, incoming, lifeline):
         os.set_inheritable(descriptor, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    faulthandler.enable(all_threads=False)
+    # The interpreter's C stack would crowd out what the kernel printed.
+    faulthandler.enable(all_threads=False, **{"c_stack": False} if _HAS_A_C_STACK else {})
     faulthandler.register(signal.SIGUSR1, all_threads=False)
     with suppress(OSError):  # when memory runs out, this is the process to lose
         Path("/proc/self/oom_score_adj").write_text("1000")
