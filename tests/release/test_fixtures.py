@@ -3,6 +3,8 @@
 import re
 from collections import defaultdict
 
+import pytest
+
 from tests.release.stored import released
 
 USERS = "fixture_users.py --gemm-impl=plain:matmul --conv-impl=kernels:conv --gemm-in-process -q"
@@ -17,6 +19,7 @@ def observe(project):
     return {test: " ".join(parameters) for test, parameters in ids.items()}
 
 
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="pytest 8 joins them in another order")
 def test_parameter_ids_stay(project):
     now = observe(project)
     for test, ids in released("fixture_ids").items():
