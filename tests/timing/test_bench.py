@@ -5,6 +5,8 @@ import pytest
 # Imported before pytester's snapshot of the modules, so that no run has to import them again.
 import pytest_gemm.plugin.bench
 import pytest_gemm.plugin.run  # noqa: F401
+from pytest_gemm.timing.bench import Bench
+from pytest_gemm.timing.sampling import Effort
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not saving anything")
 
@@ -120,6 +122,11 @@ def test_an_emulated_kernel_is_verified_and_never_timed(pytester):
         pytest.skip("the emulator cannot run here")
     assert result.ret == 0 and "GFLOP/s" not in result.stdout.str()
     result.stdout.fnmatch_lines(["*bank conflicts*", "gpu.naive ?f32? * 8x8x8 * 640 *"])
+
+
+def test_a_shapes_share_of_the_budget_shortens_its_timing_and_never_lengthens_it():
+    timer = Bench({}, Effort(seconds=1), budget=5, baseline=None)
+    assert [timer._effort_within(share).seconds for share in (-1, 3, 60)] == [0.02, 0.5, 1]
 
 
 def test_nothing_is_timed_under_xdist(bench, pytester):
