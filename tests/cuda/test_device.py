@@ -55,6 +55,12 @@ def test_a_rung_passes_and_is_timed_by_events_into_an_output_that_it_is_given(on
     assert timing["seconds"] == pytest.approx(0.001) if gpu.why_absent() else timing["seconds"] > 0
 
 
+def test_the_worker_has_ended_before_the_timing(on_cuda):
+    options = "--gemm-bench", "--gemm-bench-baseline=none", "--benchmark-max-time=0.01"
+    report = on_cuda("wants_the_gpu_to_itself", "--gemm-shape=3x4x5", *options)
+    assert (report["verdict"], len(report["timings"])) == ("passed", 1)
+
+
 def test_canaries_travel_to_the_device_and_back(on_cuda):
     (finding,) = on_cuda("stray_write", "--gemm-shape=3x4x5")["findings"]
     assert finding["kind"] == "memory" and "past the end of C" in finding["message"]
