@@ -1,6 +1,6 @@
 """A call depends on its operands alone.
 
-After every call of the suite, the previous result must be intact, and the processor's rounding and
+After every call of the suite, earlier results must be intact, and the processor's rounding and
 flush modes must be as they were.
 """
 
@@ -36,3 +36,10 @@ def test_after_a_related_call(plan: Plan) -> Iterator[Case]:
     shapes = [] if plan.is_quick else plan.shapes("stateful")
     for shape, (draw, earlier) in product(shapes, enumerate(related)):
         yield plan.case(shape, data="wide", draw=draw, mode=f"after-{earlier}")
+
+
+@required
+def test_after_a_loop(plan: Plan) -> Iterator[Case]:
+    """A call is right after many at the same addresses, and leaves their results as they were."""
+    for shape in [] if plan.is_quick else plan.shapes("looped"):
+        yield plan.case(shape, mode="after-a-loop")

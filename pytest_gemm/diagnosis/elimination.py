@@ -22,7 +22,7 @@ _KIND_OF_SIGN = {
 _LARGEST_BLOCK = 8192
 _LARGE_AXIS, _LARGE_WORK = 96, 2**22
 # Whether these can go shows only in a fresh process, where `stability` has tried it.
-MODES_WITH_HISTORY = ("repeated", *(name for name in MODES if MODES[name].has_an_earlier_call))
+MODES_WITH_HISTORY = ("repeated", *(name for name in MODES if MODES[name].earlier_calls))
 
 
 def simplify(inquiry: Inquiry) -> None:

@@ -10,6 +10,7 @@ from pytest_gemm.engine.wording import describe_case
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.symptom import Sign
 
+_SHORT_HISTORIES = ("repeated", "after-other-data", "after-a-loop")
 _REPEATS = 12
 _RARE_REPEATS = 60
 _FAILURES_IN_A_SCRIPT = 30  # expected, so that a run with none is out of the question
@@ -63,7 +64,7 @@ def _of_history(inquiry: Inquiry, earlier: Sequence[Case]) -> Instability | None
     seen = [False, *_repeats(inquiry, _RARE_REPEATS)]
     if not _never_recovers(seen) and (found := _intermittent(seen)):
         return found
-    for mode in ("repeated", "after-other-data") if inquiry.case.mode == "once" else ():
+    for mode in _SHORT_HISTORIES if inquiry.case.mode == "once" else ():
         again = _afresh(inquiry, inquiry.case.but(mode=mode))
         if again.failed and _afresh(inquiry, again.case.but(mode=mode)).failed:
             inquiry.outcome = again._replace(case=again.case.but(mode=mode))

@@ -24,6 +24,7 @@ from pytest_gemm.adapters.compiling import compilations
 from pytest_gemm.adapters.kernel import Description, Kernel
 from pytest_gemm.engine import float_modes
 from pytest_gemm.engine.call import Answer, Call
+from pytest_gemm.engine.held_results import HeldResults
 from pytest_gemm.engine.opening import open_kernel
 from pytest_gemm.engine.slot import Slot
 from pytest_gemm.model.case import FIRST, OUTPUT
@@ -38,7 +39,6 @@ from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.settings import Target
 from pytest_gemm.model.symptom import EXIT, Sign, Symptom
 
-_LARGEST_HELD = 2**22  # bytes of a result that is kept, to see whether the next call changes it
 _LARGEST_SPOILED_ON_A_GPU = 2**24
 _LONGEST_MESSAGE = 20_000
 _QUITTING = ("BdbQuit", "Exit")  # how pdb, alone and under pytest, leaves a kernel in process
@@ -79,7 +79,7 @@ class Caller:
         self._slots: dict[str, Slot] = defaultdict(partial(Slot, protected))
         self._kernel: Kernel
         self._modes: float_modes.Watch
-        self._held: tuple[Any, bytes] | None = None
+        self._held = HeldResults()
 
     def answers(self, request: Open | Batch) -> Iterator[object]:
         if isinstance(request, Open):
@@ -172,8 +172,8 @@ class Caller:
             result, returned = views[OUTPUT].over(memories[call.operands[OUTPUT].owner]), None
         else:
             result = _as_result(call, returned)
-        if self._earlier_result_changed(returned, memories):
-            return Answer(symptom=Symptom(Sign.RESULT_OVERWRITTEN, "it overwrites its last result"))
+        if which := self._held.overwritten_by(returned, memories.values()):
+            return Answer(symptom=Symptom(Sign.RESULT_OVERWRITTEN, f"it overwrites {which}"))
         return Answer(result, result_library=owner)
 
     def _arguments(
@@ -188,15 +188,6 @@ class Caller:
                 else library.view(uploaded[operand.owner], views[role])
             )
         return call.arguments(made)
-
-    def _earlier_result_changed(self, returned: Any, memories: Mapping[str, Array]) -> bool:
-        earlier, self._held = self._held, None
-        if arrays.owner_of(returned):
-            result = arrays.to_numpy(returned)
-            in_a_slot = any(np.may_share_memory(result, memory) for memory in memories.values())
-            if result.nbytes <= _LARGEST_HELD and not in_a_slot:
-                self._held = returned, result.tobytes()
-        return earlier is not None and arrays.to_numpy(earlier[0]).tobytes() != earlier[1]
 
     @contextmanager
     def _rivals(

@@ -26,6 +26,9 @@ def earlier_problem(plan: Plan, problems: Problems, later: Problem) -> Problem |
     case = later.case
     if case.mode == "after-other-data":
         return problems.of(case.but(draw=case.draw + _OTHER_DRAW))
+    if case.mode == "after-a-loop":  # a captured launch may keep its scalars too
+        alpha = -case.alpha if plan.admits(case.but(alpha=-case.alpha)) else case.alpha
+        return problems.of(case.but(draw=case.draw + _OTHER_DRAW, alpha=alpha))
     if case.mode == "after-a-small-change":
         return _with_factors(later, _with_one_zero)
     if case.mode == "after-other-scales":

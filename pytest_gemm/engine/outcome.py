@@ -61,9 +61,9 @@ def problems_for(plan: Plan, problems: Problems, case: Case) -> list[Problem]:
     problem = problems.of(case)
     if problem is None:
         return []
-    if MODES[case.mode].has_an_earlier_call:
+    if count := MODES[case.mode].earlier_calls:
         earlier = earlier_problem(plan, problems, problem)
-        return [earlier, problem] if earlier else []
+        return [*[earlier] * count, problem] if earlier else []
     if case.mode == "smaller-batch":
         return [problem, *_first_rows(plan, problem)]
     return [problem] * (_REPEATS if case.mode in ("repeated", "threads") else 1)
@@ -87,7 +87,7 @@ def judge_all(
     plan: Plan, case: Case, problems: Sequence[Problem], answers: Sequence[Answer]
 ) -> Outcome:
     """The answers may stop at one that has a symptom."""
-    if MODES[case.mode].has_an_earlier_call:
+    if MODES[case.mode].earlier_calls:
         return _judged_after_a_call(plan, case, problems, answers)
     first = judge(plan, problems[0], answers[0])
     if not first.passed or first.result is None:
@@ -105,14 +105,12 @@ def _judged_after_a_call(
     plan: Plan, case: Case, problems: Sequence[Problem], answers: Sequence[Answer]
 ) -> Outcome:
     """An earlier call on other operands is a case too. One on changed ones only sets the scene."""
-    earlier, later = problems
-    if answers[0].symptom or case.mode not in ON_CHANGED_OPERANDS:
-        first = judge(plan, earlier, answers[0])
-        if not first.passed:
+    are_judged = case.mode not in ON_CHANGED_OPERANDS
+    for earlier, answer in zip(problems[:-1], answers, strict=False):
+        if (answer.symptom or are_judged) and not (seen := judge(plan, earlier, answer)).passed:
             is_apart = earlier.case.shape != case.shape
-            return first._replace(case=earlier.case.but(mode="once") if is_apart else case)
-    calls = 1 if case.mode in ON_CHANGED_OPERANDS else 2
-    return judge(plan, later, answers[1])._replace(calls=calls)
+            return seen._replace(case=earlier.case.but(mode="once") if is_apart else case)
+    return judge(plan, problems[-1], answers[-1])._replace(calls=len(problems) if are_judged else 1)
 
 
 def judge(plan: Plan, problem: Problem, answer: Answer) -> Outcome:

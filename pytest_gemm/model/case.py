@@ -25,11 +25,11 @@ class Mode(NamedTuple):
     fault: str = ""  # what it means when this mode alone fails
     borrowed: Mapping[str, str] = {}  # operands that lie in another's memory, and whose it is
     transposed: bool = False  # whether they read it the other way round
-    has_an_earlier_call: bool = False
+    earlier_calls: int = 0  # each is the same call
 
 
-def _after(call: str) -> Mode:
-    return Mode(f"after {call}", f"it is wrong after {call}", has_an_earlier_call=True)
+def _after(calls: str, count: int = 1) -> Mode:
+    return Mode(f"after {calls}", f"it is wrong after {calls}", earlier_calls=count)
 
 
 _ONE_BUFFER = "it is wrong only when A and B lie on one buffer"
@@ -38,8 +38,9 @@ MODES = {
     "after-other-data": Mode(
         "after a call with other data at the same addresses",
         "the result depends on an earlier call with other data",
-        has_an_earlier_call=True,
+        earlier_calls=1,
     ),
+    "after-a-loop": _after("17 calls with other values at the same addresses", 17),
     "after-a-small-change": _after("a call whose operands differ in one element"),
     "after-other-scales": _after("a call with the same codes and other scales"),
     "after-a-rounder-shape": _after("a call whose first axis is rounded up to a power of two"),

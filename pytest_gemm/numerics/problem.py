@@ -11,7 +11,7 @@ import numpy as np
 
 from pytest_gemm.model.activations import RELU
 from pytest_gemm.model.arithmetic import Arithmetic
-from pytest_gemm.model.case import FACTORS, FIRST, MODES, OUTPUT, Case
+from pytest_gemm.model.case import FACTORS, MODES, OUTPUT, Case
 from pytest_gemm.model.formats import Array, Format
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.shapes import ArrayShape
@@ -19,7 +19,6 @@ from pytest_gemm.numerics.data import FAMILIES, PLAIN, SIZED, SPECIAL, activated
 from pytest_gemm.numerics.data.draw import Draw, Rule, Terms
 from pytest_gemm.numerics.oracle import whole_product
 from pytest_gemm.ops.operation import Factoring, MatrixProduct, Operand, Operation
-from pytest_gemm.ops.quantised.product import OFF_A_CODE, Quantised
 
 # Room for a few of the largest problems, so that memory does not grow with their number.
 _LARGEST_KEPT = 2
@@ -71,13 +70,7 @@ class Problem:
 
     def doubts(self) -> dict[str, Array]:
         """By factor, how far a right kernel's own may be off."""
-        if isinstance(self.operation, Quantised) and self.rule is Rule.EXACT:
-            return self.operation.doubts_on_exact_data(self.operands)
-        doubts = self.operation.doubts(self.case.shape, self.operands)
-        if self.case.data == "codes-a" and self.operation.declaration.quantises:
-            # It may round A to its codes or, as some do for a few rows, leave it as it is.
-            doubts[FIRST] = 2 * OFF_A_CODE * np.abs(self.factors[0])
-        return doubts
+        return self.operation.doubts(self.case, self.operands, self.rule is Rule.EXACT)
 
 
 class Problems:

@@ -134,6 +134,7 @@ CATALOGUES: dict[str, Callable[[Level], Iterable[Shape]]] = {
     "stateful": lambda level: _listed(
         level, "", "5x9x13 27x50x43 100x200x150 3x640x520 70x384x768 300x520x333 13x1152x1280"
     ),
+    "looped": lambda level: _listed(level, "", "1x96x160 40x56x72 640x832x16"),
     "structured": lambda level: _listed(level, "", "19x21x11 64x64x64 150x70x300 256x128x512"),
     "geometry": lambda level: [],
     "layers": lambda level: [],

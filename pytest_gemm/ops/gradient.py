@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pytest_gemm.model.activations import slope_and_doubt
-from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND
+from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.layouts import DECLARABLE, ORDERS
@@ -94,10 +94,10 @@ class Gradient(Operation):
             factors[self.upstream] = factors[self.upstream].astype(np.float64) * slope
         return factors[FIRST], factors[SECOND]
 
-    def doubts(self, shape: Shape, operands: Mapping[str, Array]) -> dict[str, Array]:
+    def doubts(self, case: Case, operands: Mapping[str, Array], is_exact: bool) -> dict[str, Array]:
         if not self.has_doubts:
             return {}
-        _, doubt = self._slope(shape, operands)
+        _, doubt = self._slope(case.shape, operands)
         return {self.upstream: np.abs(operands[self.upstream].astype(np.float64)) * doubt}
 
     def _slope(self, shape: Shape, operands: Mapping[str, Array]) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND
+from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.formats import Array, Format, Formats
 from pytest_gemm.model.settings import Level
@@ -146,7 +146,7 @@ class Operation(ABC):
     is_quantised = False  # its data is drawn as codes, and only exact data has no `doubts`
     has_doubts = False
 
-    def doubts(self, shape: Shape, operands: Mapping[str, Array]) -> dict[str, Array]:
+    def doubts(self, case: Case, operands: Mapping[str, Array], is_exact: bool) -> dict[str, Array]:
         """By factor, how far a right kernel's own `multiplied` may be off, if it `has_doubts`."""
         return {}
 

@@ -11,6 +11,7 @@ from pytest_gemm.adapters.binding import bind
 from pytest_gemm.cuda.gpu import why_absent
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import FACTORS, FIRST
+from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import Inexpressible, Unavailable, UsageError
 from pytest_gemm.model.formats import ALL_FORMATS, Array, parse_formats
@@ -27,7 +28,6 @@ from pytest_gemm.suite.bound_kernel import BoundKernel
 from pytest_gemm.suite.samples import Device, Sample, sample
 
 _USUAL_FORMATS = (parse_formats("f32"), parse_formats("f64"))
-_USUAL_OPERATIONS = {"gemm": "gemm", "conv": "conv2d"}
 _SPACINGS = ("dense", "padded", "strided", "reversed", "broadcast")
 
 
@@ -66,7 +66,7 @@ def plan_for(node: pytest.Item, flag: str) -> Plan:
     )
     operation = declaration.op and operation_for(declaration.op, declaration)
     if not operation or operation.flag != flag:
-        operation = operation_for(_USUAL_OPERATIONS[flag], declaration)
+        operation = operation_for(USUAL[flag](Declaration()).name, declaration)
     formats = ((operation.is_quantised and declaration.dtypes) or _USUAL_FORMATS)[0]
     return Plan(operation, bind(None, operation), formats, settings_of(node.config))
 
@@ -88,7 +88,8 @@ def _devices(plan: Plan) -> Iterable[str]:
 
 def needing_an_absent_gpu(config: pytest.Config, items: list[pytest.Item]) -> list[pytest.Item]:
     """Those that nobody asked for. Their ids can still be listed, and named."""
-    if config.getoption("collectonly") or "cuda" in " ".join([config.option.keyword, *config.args]):
+    named = [config.option.keyword, *(argument.partition("::")[2] for argument in config.args)]
+    if config.getoption("collectonly") or any("cuda" in text for text in named):
         return []
     calls = ((one, one.callspec) for one in items if hasattr(one, "callspec"))
     unasked = [one for one, call in calls if any(x is _IF_PRESENT for x in call.params.values())]

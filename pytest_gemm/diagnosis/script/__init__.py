@@ -74,15 +74,16 @@ def _failing_lines(session: Session, failure: Outcome, repeats: int) -> list[str
         session, failure.problem, failure.sign, not repeats and _strays(session, failure)
     )
     case = failure.problem.case
-    if MODES[failure.case.mode].has_an_earlier_call:
+    if count := MODES[failure.case.mode].earlier_calls:
         earlier = earlier_problem(session.plan, session.problems, failure.problem)
         if earlier is None:
             raise NoScript
         first = CallText(session, earlier)
         if failure.sign is Sign.RESULT_OVERWRITTEN:
-            return first.in_full() + assertions.result_is_kept(call)
+            return first.operands() + assertions.results_are_kept(first, count, call)
         again = call.refill() if earlier.case.shape == case.shape else call.operands()
-        return first.in_full() + again + assertions.about(call, failure)
+        scene = first.operands() + assertions.in_a_loop(first.invocation(), count)
+        return scene + again + assertions.about(call, failure)
     if failure.sign is Sign.BITS_DIFFER or case.mode == "repeated" or repeats:
         return call.operands() + assertions.repeats_agree(call, repeats or _REPEATS)
     return call.operands() + assertions.about(call, failure)

@@ -40,21 +40,26 @@ def about(call: CallText, failure: Outcome) -> list[str]:
     return lines
 
 
-def result_is_kept(second: CallText) -> list[str]:
+def results_are_kept(earlier: CallText, count: int, last: CallText) -> list[str]:
+    message = "the last call changed an earlier result"
     return [
-        "first, kept = got, copy.deepcopy(got)",
-        *second.refill(),
-        *second.invocation(),
-        'assert (first == kept).all(), "the second call changed the first result"',
+        "held = []",
+        *in_a_loop([*earlier.invocation(), "held.append((got, copy.deepcopy(got)))"], count),
+        *last.refill(),
+        *last.invocation(),
+        f"assert all((result == kept).all() for result, kept in held), {message!r}",
     ]
+
+
+def in_a_loop(lines: list[str], count: int) -> list[str]:
+    return lines if count == 1 else [f"for _ in range({count}):", *_indented(lines)]
 
 
 def repeats_agree(call: CallText, repeats: int) -> list[str]:
     body = [*call.restored_output(), *call.invocation(), "results.add(str(got.tolist()))"]
     return [
         "results = set()",
-        f"for _ in range({repeats}):",
-        *_indented(body),
+        *in_a_loop(body, repeats),
         'assert len(results) == 1, f"{len(results)} different results"',
     ]
 

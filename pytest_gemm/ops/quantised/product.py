@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pytest_gemm.model.blocks import WHOLE, Blocks
-from pytest_gemm.model.case import FACTORS, FIRST, SECOND
+from pytest_gemm.model.case import FACTORS, FIRST, SECOND, Case
 from pytest_gemm.model.formats import FORMATS, Array, Format, Formats
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import ArrayShape, Limits, Shape
@@ -203,7 +203,19 @@ class Quantised(Gemm):
 
         return values(FIRST), values(SECOND)
 
-    def doubts(self, shape: Shape, operands: Mapping[str, Array]) -> dict[str, Array]:
+    def doubts(self, case: Case, operands: Mapping[str, Array], is_exact: bool) -> dict[str, Array]:
+        doubts = {} if is_exact else self._doubts_of_dequantising(case.shape, operands)
+        if self.declaration.quantises:
+            # Its own scale may come from a rounded reciprocal. It may round A to its codes or, as
+            # some do for a few rows, leave it as it is.
+            of_a_scale = _QUANTISING_ROUNDOFFS * FORMATS["f32"].precision.roundoff
+            share = 2 * OFF_A_CODE if case.data == "codes-a" else of_a_scale
+            doubts[FIRST] = share * np.abs(operands[FIRST].astype(np.float32))
+        return doubts
+
+    def _doubts_of_dequantising(
+        self, shape: Shape, operands: Mapping[str, Array]
+    ) -> dict[str, Array]:
         """A kernel may round a value to the activations' format, and take zero points off last."""
         formats = self._formats(operands)
         arithmetic, found = self.declaration.arithmetic(formats), {}
@@ -223,14 +235,7 @@ class Quantised(Gemm):
                 parts = self.parts(factor, shape, operands, np.float64)
                 size = (abs(parts["level"]) + abs(parts["zero"])) * abs(parts.get("scale", 1))
                 found[factor] = share * (size + abs(parts.get("offset", 0)))
-        return found | self.doubts_on_exact_data(operands)
-
-    def doubts_on_exact_data(self, operands: Mapping[str, Array]) -> dict[str, Array]:
-        """A kernel's own scale may come from a rounded reciprocal."""
-        if not self.declaration.quantises:
-            return {}
-        share = _QUANTISING_ROUNDOFFS * FORMATS["f32"].precision.roundoff
-        return {FIRST: share * np.abs(operands[FIRST].astype(np.float32))}
+        return found
 
     def as_passed(self, role: str, values: Array) -> Array:
         bits = self._packed_bits(role)
