@@ -1,19 +1,24 @@
 """Real kernels choose their paths in the middle, and each path has its own arithmetic and state."""
 
 from collections.abc import Iterable, Iterator
-from itertools import permutations, product
+from itertools import cycle, islice, permutations, product
 from random import Random
 
 from pytest_gemm.engine.plan import Plan
+from pytest_gemm.engine.steering import effort_of
 from pytest_gemm.model.case import Case
+from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.numerics.data import STRUCTURED
-from pytest_gemm.suite.requirement import required
+from pytest_gemm.suite.forms import Forms
+from pytest_gemm.suite.requirement import required, steered
 
 # All in tiny calls.
 FOR_VARIATIONS = 20  # of one shape; a dearer shape has one only by chance
 FOR_CONSTANTS = 3000
 FOR_TABLES = 12_000
+FOR_PATHS = {Level.STANDARD: 20_000, Level.THOROUGH: 200_000}
+MOST_ON_A_PATH = 250  # cases
 
 
 def _variations(plan: Plan, plain: Case) -> list[Case]:
@@ -104,3 +109,26 @@ def test_data_with_structure(plan: Plan) -> Iterator[Case]:
         for data, variants in STRUCTURED.items():
             if has_a_range or data != "far-from-one":
                 yield from (plan.case(shape, data=data, variant=one) for one in range(variants))
+
+
+@steered
+def test_each_of_its_own_paths(plan: Plan, paths: list[list[Case]], forms: Forms) -> Iterator[Case]:
+    """Each path through a Python kernel's code is right, in every form of call."""
+    rng, left = Random(plan.settings.seed), float(FOR_PATHS[plan.level])
+    for index, found in enumerate(paths):
+        end = left - left / (len(paths) - index)
+        for case in islice(_on_one_path(plan, found, forms, rng), MOST_ON_A_PATH):
+            if left > end and plan.admits(case):
+                left -= effort_of(plan, case)
+                yield case
+
+
+def _on_one_path(plan: Plan, found: list[Case], forms: Forms, rng: Random) -> Iterator[Case]:
+    """Other shapes and other forms take turns, since a dear path has room for few of either."""
+    usual = [*_crossed(plan, [forms.plain.shape]), forms.plain.but(mode="after-other-data")]
+    others = iter([*usual, *forms.in_turns(rng)])
+    cheapest = cycle(found[: -(-len(found) // 2)])
+    for case in found:
+        yield case.but(data="wide") if case.data == "integers" else case
+        yield from map(forms.laid_over, cheapest, islice(others, 2))
+    yield from map(forms.laid_over, cheapest, others)

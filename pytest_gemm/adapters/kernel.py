@@ -11,6 +11,7 @@ from pytest_gemm.adapters import arrays
 from pytest_gemm.adapters.arrays.interface import ArrayLibrary
 from pytest_gemm.adapters.autodiff import DIFFERENTIATING, has_its_own_backward
 from pytest_gemm.adapters.binding import Binding, bind
+from pytest_gemm.adapters.branches import files_with_branches
 from pytest_gemm.adapters.constants import constants_among, reached_from
 from pytest_gemm.adapters.guesses import other_args
 from pytest_gemm.adapters.modules import as_function
@@ -59,6 +60,7 @@ class Description:
     guesses: tuple[str, ...] = ()  # values of `args` to try, if it cannot be called
     has_a_backward: bool = False  # of its author's own
     wrapping: str | None = None  # Python text that makes `kernel` of what its name imports
+    files_with_branches: tuple[str, ...] = ()
 
 
 # Makes a call, given its arguments by role, with whatever a device needs around it.
@@ -111,6 +113,7 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
         () if declaration.args else tuple(other_args(parameters, operation)),
         has_its_own_backward(reached),
         provenance.wrapping,
+        files_with_branches(reached),
     )
     return Kernel(function, description)
 

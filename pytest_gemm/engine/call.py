@@ -20,6 +20,7 @@ from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.layouts import reach
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.model.symptom import Symptom
+from pytest_gemm.model.trace import Trace
 from pytest_gemm.numerics.problem import Problem
 
 _THREADS = 4
@@ -80,6 +81,7 @@ class Call(NamedTuple):
     dialect: Dialect
     binding: Binding
     threads: int = 1
+    is_watched: bool = False  # for its branches, in a process that must then be ended
 
     def arguments(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         """By role, given what stands for each operand. Raises `Inexpressible`."""
@@ -99,6 +101,7 @@ class Answer(NamedTuple):
     result_library: str | None = None  # of the array that was returned, if one was
     seconds: float | None = None  # None for a call that may have compiled
     spoiled: bool = False  # the process cannot be trusted with another call
+    trace: Trace | None = None
 
 
 def call_for(plan: Plan, problem: Problem, strides: Mapping[str, tuple[int, ...]] = {}) -> Call:

@@ -9,7 +9,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from math import prod
 from pathlib import Path
@@ -20,6 +20,7 @@ import numpy as np
 from pytest_gemm.adapters import arrays
 from pytest_gemm.adapters.absence import absence_behind
 from pytest_gemm.adapters.arrays.interface import View
+from pytest_gemm.adapters.branches import Watcher
 from pytest_gemm.adapters.compiling import compilations
 from pytest_gemm.adapters.kernel import Description, Kernel
 from pytest_gemm.engine import float_modes
@@ -95,7 +96,7 @@ class Caller:
                 return
             started -= compilations.seconds
             try:
-                answer = self._call(call)
+                answer = self._watched(call) if call.is_watched else self._call(call)
             except Unsupported as error:
                 yield error
                 return
@@ -112,6 +113,14 @@ class Caller:
             return symptom.absent or symptom
         self._modes = float_modes.Watch()
         return self._kernel.description
+
+    @cached_property
+    def _watcher(self) -> Watcher:
+        return Watcher(self._kernel.description.files_with_branches)
+
+    def _watched(self, call: Call) -> Answer:
+        watcher = self._watcher
+        return Answer(symptom=self._call(call).symptom, trace=watcher.take())
 
     def _call(self, call: Call) -> Answer:
         operands, slots = call.operands, self._slots

@@ -36,6 +36,7 @@ class Plan:
     usual_placement: str = "end"
     usual_output: str = "poison"  # what C holds when it is to be ignored
     constants: Constants = Constants()
+    has_branches: bool = False  # in Python code of its own
     _known: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
@@ -43,7 +44,7 @@ class Plan:
         """In its first format, and its likeliest dialect."""
         formats = (kernel.operation.declaration.dtypes or ALL_FORMATS)[0]
         plan = cls(kernel.operation, kernel.binding, formats, settings, kernel.dialects[0])
-        return plan.but(constants=kernel.constants)
+        return plan.but(constants=kernel.constants, has_branches=bool(kernel.files_with_branches))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what it has worked out."""

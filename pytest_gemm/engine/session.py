@@ -89,6 +89,13 @@ class Session:
         self.worker.send(Batch([call_for(self.plan, problem, strides)]))
         return self._answers([problem])[0]
 
+    def watch(self, case: Case) -> Answer:
+        """Call the kernel to see its branches. Restart the worker before a case is judged."""
+        if (problem := self.problems.of(case)) is None:
+            return Answer()
+        self.worker.send(Batch([call_for(self.plan, problem)._replace(is_watched=True)]))
+        return self._answers([problem])[0]
+
     def approach(self, shape: Shape, limit: Limit, calls: int) -> list[Outcome]:
         """Call at growing fractions of a shape, until it is known to fit. Returns any failure."""
         plan = self.plan

@@ -105,9 +105,7 @@ class Worker:
         result = None if answer.result is None else answer.result.copy()
         if answer.spoiled:
             self.restart()
-        return Answer(
-            result, answer.symptom, answer.result_library, None if is_first else answer.seconds
-        )
+        return answer._replace(result=result, seconds=None if is_first else answer.seconds)
 
     def restart(self) -> None:
         """End the process. The next call meets one that has never called the kernel."""

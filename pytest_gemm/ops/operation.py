@@ -248,6 +248,10 @@ class Operation(ABC):
         """Of checking a call, in tiny calls, for a kernel of BLAS speed."""
         return 1 + self.elements(shape) / 30_000 + self.work(shape) / 3_000_000
 
+    def footprint(self, shape: Shape) -> int:
+        """The elements that a simple kernel holds while it works."""
+        return self.elements(shape)
+
     # Calling
 
     lowered_as: ClassVar[str] = "{}"  # what `contract` is called, given the name of `multiply`

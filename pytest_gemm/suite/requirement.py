@@ -10,8 +10,10 @@ from pytest_gemm.engine.plan import Cases, Plan
 from pytest_gemm.model.case import GRADIENT, Case
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.results import Finding, Fingerprint
+from pytest_gemm.suite.forms import Forms
 
 Reading = Callable[[Plan, Fingerprint], Finding | None]
+OnPaths = Callable[[Plan, list[list[Case]], Forms], Iterable[Case]]
 PACKAGE = "pytest_gemm_conformance"
 GIVEN_CASE = "test_interface.py::test_given_case"
 
@@ -20,10 +22,11 @@ GIVEN_CASE = "test_interface.py::test_given_case"
 class Requirement:
     """One test of the suite. It applies to a kernel for which it has a case."""
 
-    source: Cases | Reading
+    source: Cases | Reading | OnPaths
     cases: Cases
     reading: Reading | None = None
     promise: str | None = None
+    on_paths: OnPaths | None = None
 
     @property
     def name(self) -> str:
@@ -59,6 +62,17 @@ def required(cases: Cases) -> Requirement:
 def promised(promise: str) -> Callable[[Cases], Requirement]:
     """As `required`, for a kernel that has this among its promises."""
     return lambda cases: Requirement(cases, cases, promise=promise)
+
+
+def steered(on_paths: OnPaths) -> Requirement:
+    """As `required`. The function is given calls that take each path of the kernel's own code."""
+
+    def first(plan: Plan) -> Iterable[Case]:
+        can_be_watched = plan.has_branches and not plan.settings.in_process
+        is_free = not plan.is_quick and plan.own_shapes is None
+        return map(plan.case, plan.shapes("mixed")[:1] if can_be_watched and is_free else ())
+
+    return Requirement(on_paths, first, on_paths=on_paths)
 
 
 def measured(promise: str | None = None) -> Callable[[Reading], Requirement]:

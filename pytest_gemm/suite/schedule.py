@@ -11,6 +11,7 @@ from pytest_gemm.model.case import Case
 from pytest_gemm.suite.requirement import Requirement
 
 _FINGERPRINT_CALLS = 600
+_STEERED_CALLS = 2000
 _SMALLEST_SHARE = 0.03
 _MOST_KEPT = 5000  # cases of one test that stay listed until it runs
 _MOST_COUNTED = 12_000  # of the effort of one test, so that the dearest do not starve the rest
@@ -33,6 +34,7 @@ class Schedule:
             if len(cases) <= _MOST_KEPT:
                 self._listed[requirement] = cases
             probes = _FINGERPRINT_CALLS if requirement.reading and not requirement.promise else 0
+            probes += _STEERED_CALLS * bool(requirement.on_paths)
             effort = sum(plan.operation.cost(case.shape) for case in cases)
             self._needs[requirement] = len(cases) + probes, min(effort, _MOST_COUNTED) + probes
 

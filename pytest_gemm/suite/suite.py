@@ -14,12 +14,21 @@ from pytest_gemm.engine.clock import Limit
 from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
+from pytest_gemm.engine.steering import Steering
 from pytest_gemm.engine.wording import SUITE_PATH, rerun_whole
 from pytest_gemm.fingerprint.widths import Unobservable
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.errors import Unavailable
 from pytest_gemm.model.results import KINDS, CheckResult, Finding, Fingerprint
-from pytest_gemm.suite.requirement import Reading, Requirement, cases_to_measure, requirements_for
+from pytest_gemm.suite.forms import Forms
+from pytest_gemm.suite.requirement import (
+    OnPaths,
+    Reading,
+    Requirement,
+    all_requirements,
+    cases_to_measure,
+    requirements_for,
+)
 from pytest_gemm.suite.schedule import Schedule
 from pytest_gemm.suite.tally import tally
 
@@ -29,6 +38,7 @@ if TYPE_CHECKING:
 
 _SHARE_FOR_MEASURING = 1 / 6  # of the budget, and beside it
 _LEAST_FOR_MEASURING = 3.0  # seconds
+_SHARE_FOR_STEERING = 1 / 2  # of the test that needs it
 _MOST_HANGS = 4
 
 
@@ -148,6 +158,8 @@ class Suite:
     ) -> "Diagnosis | None":
         """A known or excused cause must not hide a new one, so its cases are moved or dropped."""
         always, rest = map(deque, self._schedule.cases(requirement, self.plan))
+        if requirement.on_paths:
+            rest += self._on_its_own_paths(requirement.on_paths, result, limit)
         met: list[Diagnosis] = []
         earlier: list[Case] = []
         while failure := (
@@ -172,6 +184,18 @@ class Suite:
             met.append(diagnosis)
             earlier.clear()
         return min(met, key=self._causes.is_excused) if met else None
+
+    def _on_its_own_paths(self, cases: OnPaths, result: CheckResult, limit: Limit) -> list[Case]:
+        plan = self.plan
+        forms = Forms(plan, (one.cases_for for one in all_requirements() if not one.reading))
+        limit.until(_SHARE_FOR_STEERING)
+        steering = Steering(self.session, limit, forms.reform)
+        paths = steering.paths(forms.seeds())
+        limit.until(1)
+        result.left_out += limit.cut
+        if lines := steering.unreached():
+            result.notes.append(f"the search for its paths found no call that runs {lines}")
+        return list(dict.fromkeys(filter(plan.admits, cases(plan, paths, forms))))
 
     def _sweep(
         self, queue: deque[Case], limit: Limit | None, result: CheckResult, earlier: list[Case]

@@ -108,6 +108,13 @@ class Convolution(Operation):
     def work(self, shape: Shape) -> int:
         return geometry_of(shape).work
 
+    def footprint(self, shape: Shape) -> int:
+        """With the images padded, and their windows unrolled."""
+        geometry = geometry_of(shape)
+        padded = prod(max(one.window + one.travel, one.stride) for one in geometry.directions)
+        unrolled = prod(geometry.outputs) * prod(geometry.taps)
+        return self.elements(shape) + geometry.n * geometry.c * (padded + unrolled)
+
     def contract(self, shape: Shape, a: Array, b: Array, multiply: MatrixProduct) -> Array:
         if self.is_empty(shape):
             dtype = multiply(np.zeros((1, 1), a.dtype), np.zeros((1, 1), b.dtype)).dtype
