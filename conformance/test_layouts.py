@@ -65,7 +65,7 @@ def test_unaligned_operands(plan: Plan) -> Iterator[Case]:
 
 @required
 def test_operands_on_one_buffer(plan: Plan) -> Iterator[Case]:
-    """A·A and A·Aᵀ are right with both factors on one buffer. Only one is symmetric."""
+    """Both factors may lie on one buffer: A·A, A·Aᵀ, and A against part of itself."""
     for shape in plan.shapes("gram", "square"):
         for plain in (
             plan.case(shape),
@@ -76,3 +76,5 @@ def test_operands_on_one_buffer(plan: Plan) -> Iterator[Case]:
             for of_a, of_b in (("row", "col"), ("col", "row")):
                 case = plain.with_one("a", order=of_a).with_one("b", order=of_b)
                 yield case.but(mode="a-times-a-transposed")
+    for shape, mode in product(plan.shapes("mixed", "deep"), ("b-is-part-of-a", "a-is-part-of-b")):
+        yield from (case.but(mode=mode) for case in plan.in_each_order(shape))

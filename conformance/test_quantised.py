@@ -46,6 +46,9 @@ def test_scales_keep_their_bits(plan: Plan) -> Iterator[Case]:
         yield path.but(data="scale-bits", variant=variant)
     for shape, draw in product(plan.shapes(SCALE_BLOCKS)[:2], (0, 3)):
         yield plan.case(shape, data="scale-signs", draw=draw)
+    for shape in plan.shapes("mixed"):
+        yield from (plan.case(shape, data="subnormal-scales", variant=one) for one in range(2))
+        yield plan.case(shape, data="outliers")
     for shape, draw, place in product(plan.shapes("mixed")[:2], range(2), range(3)):
         yield plan.case(shape, data="nan-scale", variant=place, draw=draw)
 

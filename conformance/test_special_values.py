@@ -5,6 +5,7 @@ from itertools import product
 
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import FACTORS, Case
+from pytest_gemm.numerics.data.special import COLUMN, ROW
 from pytest_gemm.suite.requirement import required
 
 
@@ -22,6 +23,9 @@ def test_nan_and_infinity(plan: Plan) -> Iterator[Case]:
             yield from plan.with_extras(plan.case(shape, data=f"{value}-c", variant=place))
         for case, role in product(plan.in_each_order(shape), FACTORS):
             yield case.but(data=f"nan-{role}", variant=2)
+        # As in a padding token. It meets any zeros by which a kernel pads the other factor.
+        for role, line in product(FACTORS, (ROW, COLUMN)):
+            yield plan.case(shape, data=f"nan-{role}", variant=line)
 
 
 @required

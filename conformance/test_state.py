@@ -9,7 +9,10 @@ from itertools import product
 
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import Case
+from pytest_gemm.model.shapes import sizes_of
 from pytest_gemm.suite.requirement import required
+
+CHEAP = 10  # tiny calls
 
 
 @required
@@ -36,6 +39,10 @@ def test_after_a_related_call(plan: Plan) -> Iterator[Case]:
     shapes = [] if plan.is_quick else plan.shapes("stateful")
     for shape, (draw, earlier) in product(shapes, enumerate(related)):
         yield plan.case(shape, data="wide", draw=draw, mode=f"after-{earlier}")
+    for shape in shapes:
+        ways = 2 if plan.operation.cost(shape) < CHEAP else 1
+        for step in range(ways * len(sizes_of(shape))):
+            yield plan.case(shape, data="wide", variant=step, mode="after-a-neighbour")
 
 
 @required

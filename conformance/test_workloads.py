@@ -10,6 +10,7 @@ from pytest_gemm.model.case import Case
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.numerics.data import STRUCTURED
+from pytest_gemm.numerics.data.special import COLUMN, ROW
 from pytest_gemm.suite.forms import Forms
 from pytest_gemm.suite.requirement import required, steered
 
@@ -18,7 +19,7 @@ FOR_VARIATIONS = 20  # of one shape; a dearer shape has one only by chance
 FOR_CONSTANTS = 3000
 FOR_TABLES = 12_000
 FOR_PATHS = {Level.STANDARD: 20_000, Level.THOROUGH: 200_000}
-MOST_ON_A_PATH = 250  # cases
+MOST_ON_A_PATH, IN_A_ROW = 300, 4  # cases
 
 
 def _variations(plan: Plan, plain: Case) -> list[Case]:
@@ -28,8 +29,11 @@ def _variations(plan: Plan, plain: Case) -> list[Case]:
         orders[0] if orders else plain,  # a linear layer's
         plain.but(output=plan.outputs[-1]).with_all(spacing="padded"),
         plain.but(mode="after-other-data"),
-        plain.but(variant=1) if plan.arithmetic.is_integer else plain.but(data="nan-a", variant=2),
     ]
+    if plan.arithmetic.is_integer:
+        every.append(plain.but(variant=1))
+    else:
+        every += [plain.but(data="nan-a", variant=ROW), plain.but(data="nan-b", variant=COLUMN)]
     if plan.operation.factorings(plain.shape)[0].inner > 1 and not plan.arithmetic.is_integer:
         every += [] if plan.arithmetic.normwise else [plain.but(data="cancelling")]
     return list(filter(plan.admits, every))
@@ -127,8 +131,10 @@ def _on_one_path(plan: Plan, found: list[Case], forms: Forms, rng: Random) -> It
     """Other shapes and other forms take turns, since a dear path has room for few of either."""
     usual = [*_crossed(plan, [forms.plain.shape]), forms.plain.but(mode="after-other-data")]
     others = iter([*usual, *forms.in_turns(rng)])
-    cheapest = cycle(found[: -(-len(found) // 2)])
+    # Several forms in a row at one shape meet a cache whose key leaves one of them out.
+    cheapest = (case for case in cycle(found[: -(-len(found) // 2)]) for _ in range(IN_A_ROW))
     for case in found:
         yield case.but(data="wide") if case.data == "integers" else case
-        yield from map(forms.laid_over, cheapest, islice(others, 2))
+        for form in islice(others, 2):
+            yield forms.laid_over(next(cheapest), form)
     yield from map(forms.laid_over, cheapest, others)

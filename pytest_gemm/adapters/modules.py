@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from pytest_gemm.adapters import module_call
@@ -31,11 +31,11 @@ _PROBES = ({"inputs": 6, "outputs": 12, "taps": 3}, {"inputs": 10, "outputs": 30
 
 
 def as_function(target: Callable[..., Any]) -> Callable[..., Any]:
-    """Anything but a torch module, or its class, is returned as it is."""
+    """Anything but a class, or a torch module, is returned as it is."""
     torch, is_a_class = sys.modules.get("torch"), isinstance(target, type)
     kind = target if isinstance(target, type) else type(target)
     if torch is None or not issubclass(kind, torch.nn.Module):
-        return target
+        return (_of_another_class(target) if is_a_class else None) or target
     make = target if is_a_class else lambda: target
     layer = _Layer(make, parameters_of(target) or [] if is_a_class else [])
     first = layer.builds[0]
@@ -55,6 +55,20 @@ def as_function(target: Callable[..., Any]) -> Callable[..., Any]:
     script = "\n".join(["import threading", *quoted(module_call), wrapping])
     declared = kernel(**(layer.keys | dict(declared_keys(target))))(function)
     return attach(declared, Provenance(note=note, wrapping=script))
+
+
+def _of_another_class(kind: Any) -> Callable[..., Any] | None:
+    """An autograd function, or a class whose instances can be made and called."""
+    torch, constructor = sys.modules.get("torch"), parameters_of(kind)
+    method = next((name for name in ("__call__", "forward") if name in dir(kind)), None)
+    if torch and issubclass(kind, torch.autograd.Function):
+        function, text = kind.apply, "kernel.apply"
+    elif method and constructor is not None and all(one.optional for one in constructor):
+        function, text = getattr(kind(), method), f"kernel().{method}"
+    else:
+        return None
+    declared = kernel(**declared_keys(kind))(partial(function))
+    return attach(declared, Provenance(wrapping=f"kernel = {text}"))
 
 
 @dataclass
@@ -195,7 +209,17 @@ class _Layer:
             "min_shape": fixed or None,
             "max_shape": most or None,
             "equal": list(self._ties()),
+            **({"paddings": self._own_padding} if self._own_padding else {}),
         }
+
+    @cached_property
+    def _own_padding(self) -> str:
+        """The word for padding that follows the size of the filter."""
+        path = self.names["weight"].rpartition(".")[0]
+        first, second = (getattr(one.get_submodule(path), "padding", 0) for one in self.builds)
+        if self._has("padding") or self.is_turned:
+            return ""
+        return "same" if first == "same" else "half" if first != second else ""
 
     @property
     def _is_depthwise(self) -> bool:
@@ -216,6 +240,7 @@ class _Layer:
             if not (
                 self._has(name)
                 or isinstance(value, str)
+                or (name == "padding" and self._own_padding)
                 or (name == "groups" and self._is_depthwise)
             ):
                 each = value if isinstance(value, tuple) else (value,) * form.rank

@@ -1,5 +1,6 @@
 """Which role each of a callable's parameters has, going by their names."""
 
+import re
 from collections.abc import Sequence
 
 from pytest_gemm.adapters.signatures import Parameter
@@ -9,6 +10,7 @@ from pytest_gemm.ops.operation import WEIGHTS, Operation
 # As in torch.addmm: a matrix that is added to the product, and left as it was.
 ADDENDS = ("input", "self")
 STREAM = "stream"
+_DECORATION = re.compile(r"^(d|h|dev|g|p)_|^d(?=[A-Z]$)|_(ptr|data|buf|buffer|d|dev|)$")
 _SIZES = ("m", "n", "k")
 
 
@@ -18,6 +20,15 @@ def role_named(name: str, operation: Operation) -> str | None:
 
 def roles_of(parameters: Sequence[Parameter], operation: Operation) -> dict[str, str]:
     """By the parameter's name. Those that have no role are left out."""
+    roles = _of_arrays_and_synonyms(parameters, operation)
+    left = (one for one in parameters if one.name not in roles and not one.optional)
+    numbers = [one.name for one in left if not one.is_an_array]
+    return roles | operation.roles_of_numbers(numbers, roles.values())
+
+
+def _of_arrays_and_synonyms(
+    parameters: Sequence[Parameter], operation: Operation
+) -> dict[str, str]:
     roles = _by_name(parameters, operation)
     parameters = [one for one in parameters if not one.is_a_number]
     by_letter = {one.name.lower(): one.name for one in parameters}
@@ -52,6 +63,8 @@ def _role_of(parameter: Parameter, operation: Operation) -> str | None:
     if parameter.name.lower() == STREAM:
         return None if parameter.optional else STREAM
     role = role_named(parameter.name, operation)
+    if not role and parameter.is_an_array and not parameter.optional:
+        role = role_named(_DECORATION.sub("", parameter.name), operation)
     if (
         parameter.is_a_number
         if role in operation.operands

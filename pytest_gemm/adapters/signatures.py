@@ -37,7 +37,13 @@ class Parameter(NamedTuple):
 def parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
     """The named parameters, or None if they cannot be read."""
     function = _undeclared(function)
-    for read in (_of_torch_operator, _of_f2py_routine, _of_python, _of_docstring):
+    for read in (
+        _of_torch_operator,
+        _of_autograd_function,
+        _of_f2py_routine,
+        _of_python,
+        _of_docstring,
+    ):
         if (parameters := read(function)) is not None:
             return parameters
     return None
@@ -132,6 +138,17 @@ def _torch_packet(function: Any) -> Any:
         return None
     name = getattr(function, "__name__", "")
     return getattr(torch.ops.aten, name, None) or getattr(torch.ops.aten, f"linalg_{name}", None)
+
+
+def _of_autograd_function(function: Any) -> list[Parameter] | None:
+    """`apply` takes those of `forward`, by position, and without any context."""
+    torch = sys.modules.get("torch")
+    owner: Any = getattr(function, "__self__", None)
+    if not (torch and torch.autograd.Function in getattr(owner, "__mro__", ())):
+        return None
+    has_a_context = owner.setup_context is torch.autograd.Function.setup_context
+    parameters = _of_python(owner.forward)
+    return parameters and [one._replace(by_keyword=False) for one in parameters[has_a_context:]]
 
 
 def _f2py_text(function: Any) -> str:

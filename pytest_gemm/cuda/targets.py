@@ -51,7 +51,9 @@ def _loaded(target: Target, device: str) -> Callable[..., Any]:
     if device == "cpu":
         raise Unavailable("CUDA source runs on the device cuda or emulated")
     declaration = parse_declaration(target.keys)
-    return cuda_source(*split_spec(target.spec), Path(target.directory), declaration, device)
+    return cuda_source(
+        *split_spec(target.spec), Path(target.directory), declaration, device, target.flag
+    )
 
 
 def _emulating(call: Callable[[], Any], values: Mapping[str, Any]) -> Any:

@@ -1,14 +1,13 @@
 """Failures in which the sums are right, and what is made of them is not."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, Mismatch, mismatch_in
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.wording import rerun_as_asked
-from pytest_gemm.model.activations import ACTIVATIONS
+from pytest_gemm.model.activations import ACTIVATIONS, LEAKY, leak_in
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.formats import Array
 from pytest_gemm.numerics.data import ACTIVATION
@@ -24,12 +23,12 @@ def another_is_applied(inquiry: Inquiry) -> Explanation | None:
     mismatch, declared = mismatch_in(inquiry.outcome), inquiry.plan.arithmetic.activation
     if mismatch is None or inquiry.plan.arithmetic.is_complex or inquiry.plan.suffix:
         return None
-    for name in (*ACTIVATIONS, None):
+    for name in (*ACTIVATIONS, *_leaky_as_in(mismatch), None):
         plan = inquiry.plan.assigning(f"activation={name}".lower())
         if name == declared or not plan.arithmetic.takes_its_activation:
             continue
         # Beyond the user's own shapes, at which every sum may happen to be positive.
-        free = plan.but(settings=replace(plan.settings, shapes={}))
+        free = plan.with_any_shape
         if mismatch.is_right_after(name) and all(
             map(inquiry.session.under(free).passes, _trials(free))
         ):
@@ -38,6 +37,13 @@ def another_is_applied(inquiry: Inquiry) -> Explanation | None:
             command = rerun_as_asked(inquiry.session.worker.target, plan.settings)
             return Explanation(message, f"activation={name}".lower(), command=command)
     return None if declared else _of_an_unknown_one(inquiry)
+
+
+def _leaky_as_in(mismatch: Mismatch) -> list[str]:
+    sums = np.broadcast_to(widened(mismatch.expectation.sums), mismatch.result.shape)
+    slopes = widened(mismatch.result)[sums < 0] / sums[sums < 0]
+    names = [f"{LEAKY}:{slope:.{digits}g}" for slope in slopes[:1] for digits in (1, 2, 3)]
+    return list(filter(leak_in, dict.fromkeys(names)))
 
 
 def _trials(plan: Plan) -> Iterator[Case]:
@@ -59,7 +65,7 @@ def _of_an_unknown_one(inquiry: Inquiry) -> Explanation | None:
     if np.allclose(np.polyval(np.polyfit(sums, results, 1), sums), results, rtol=0.02, atol=0.02):
         return None  # a scale or an offset
     example = f"{sums[small[0]]:g} becomes {results[small[0]]:g}"
-    note = "if that is meant, declare it as a NumPy function: activation=module:function"
+    note = "if that is meant, write it for NumPy, and add --gemm-declare activation=MODULE:FUNCTION"
     return Explanation(f"it applies a function to each right sum: {example}", notes=[note])
 
 
@@ -121,12 +127,13 @@ def _ranges(sums: Array) -> str:
 
 def _on_two_shapes(inquiry: Inquiry, data: str) -> tuple[Array, Array, Array] | None:
     """Sums, results and which are wrong, if both fail, and equal sums give equal results."""
-    plan, seen = inquiry.plan, []
+    plan, seen = inquiry.plan.with_any_shape, []
+    session = inquiry.session.under(plan)
     for shape in plan.shapes("mixed")[:1] + plan.shapes("round")[-1:]:
         case = plan.case(shape, data=data).with_all(placement="inside")
         if not (plan.admits(case) and inquiry.may_try(case)):
             return None
-        if (mismatch := mismatch_in(inquiry.session.run(case))) is None:
+        if (mismatch := mismatch_in(session.run(case))) is None:
             return None
         seen.append((widened(mismatch.expectation.sums), widened(mismatch.result), mismatch.wrong))
     if not seen:

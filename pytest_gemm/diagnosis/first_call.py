@@ -7,16 +7,22 @@ from dataclasses import replace
 import numpy as np
 
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, mismatch_in
+from pytest_gemm.engine.clock import for_seconds
 from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.engine.plan import ELEMENT_CAPS, Plan
 from pytest_gemm.engine.retrials import remedy_among
 from pytest_gemm.engine.session import Session
+from pytest_gemm.engine.trials import settle
 from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.formats import parse_format, parse_formats
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.rounding import widened
+from pytest_gemm.ops.operation import Convention
+
+_LEAST_SECONDS = 20
+_GEOMETRIES = 40
 
 
 def blocker(inquiry: Inquiry) -> tuple[str, Explanation] | None:
@@ -83,6 +89,8 @@ def _wrong_adapter(session: Session, first: Outcome) -> tuple[str, Explanation] 
 def _is_right_under(session: Session, may_need_tiles: bool) -> bool:
     plan = session.plan
     tiny = [*filter(None, [plan.first_case]), *map(plan.case, plan.catalogue("round")[:1])]
+    if plan.declaration.paddings == ("same",):  # which strides tell from half of an odd filter
+        tiny += map(plan.case, plan.quick.catalogue("geometry")[:_GEOMETRIES])
     tiles = [plan.case(shape) for shape in plan.catalogue("tiles")] if may_need_tiles else []
     return any(cases and all(map(session.passes, cases)) for cases in (tiny, tiles))
 
@@ -135,17 +143,11 @@ def _other_declarations(session: Session) -> Iterator[tuple[str, str, str, Plan]
     plan = session.plan
     if any(_is_right_under(session.under(one), False) for *_, one in _habits_with_the_output(plan)):
         return  # that alone is the fault, which diagnosis will name
-    for other in plan.operation.other_conventions():
-        if not other.is_adopted:  # those were tried, where there was a reason to
-            declared = plan.assigning(other.declaration)
-            yield other.kind, other.message, other.declaration, declared
-            for habit, key, changed in _habits_with_the_output(declared):
-                yield (
-                    other.kind,
-                    f"{other.message}, and {habit}",
-                    f"{other.declaration} {key}",
-                    changed,
-                )
+    seconds = max(plan.settings.budget / 2, _LEAST_SECONDS)
+    for other, declared in for_seconds(_conventions(session), seconds):
+        yield other.kind, other.message, other.declaration, declared
+        for habit, key, changed in _habits_with_the_output(declared):
+            yield other.kind, f"{other.message}, and {habit}", f"{other.declaration} {key}", changed
     if not (
         plan.suffix or plan.declaration.dtypes or plan.settings.dtypes or plan.settings.all_dtypes
     ):
@@ -155,6 +157,23 @@ def _other_declarations(session: Session) -> Iterator[tuple[str, str, str, Plan]
             "dtypes=f64",
             plan.but(formats=parse_formats("f64")),
         )
+
+
+def _conventions(session: Session) -> Iterator[tuple[Convention, Plan]]:
+    """Those that can be adopted were tried, where there was a reason to."""
+    plan, refined = session.plan, list[tuple[Convention, Plan]]()
+    for other in (one for one in plan.operation.other_conventions() if not one.is_adopted):
+        declared = plan.assigning(other.declaration)
+        if other.without in plan.roles or not declared.first_case:
+            continue
+        if other.refinements:  # a kernel that refused every call has not shown its dialect
+            trial = settle(session.under(declared), session.worker.description.dialects, False)
+            if trial.refused:
+                continue
+            declared = trial.plan
+        yield other, declared
+        refined += [(one, declared) for one in other.refined() if one.without not in plan.roles]
+    yield from ((other, base.assigning(other.declaration)) for other, base in refined)
 
 
 def _habits_with_the_output(plan: Plan) -> Iterator[tuple[str, str, Plan]]:

@@ -81,6 +81,7 @@ class Call(NamedTuple):
     dialect: Dialect
     binding: Binding
     threads: int = 1
+    keeps_arrays: bool = False  # those of the last call are passed again, where they are alike
     is_watched: bool = False  # for its branches, in a process that must then be ended
 
     def arguments(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,7 +139,8 @@ def call_for(plan: Plan, problem: Problem, strides: Mapping[str, tuple[int, ...]
     others |= {"alpha": number(case.alpha), "beta": number(case.beta), "route": case.route}
     others["stream"] = 0  # the default one
     threads = _THREADS if case.mode == "threads" else 1
-    return Call(operands, others, shapes[OUTPUT], plan.dialect, plan.binding, threads)
+    keeps_arrays = case.mode in ("after-a-small-change", "after-a-loop", "after-other-scales")
+    return Call(operands, others, shapes[OUTPUT], plan.dialect, plan.binding, threads, keeps_arrays)
 
 
 @cache

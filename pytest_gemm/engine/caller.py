@@ -81,6 +81,7 @@ class Caller:
         self._kernel: Kernel
         self._modes: float_modes.Watch
         self._held = HeldResults()
+        self._passed: dict[object, Any] = {}
 
     def answers(self, request: Open | Batch) -> Iterator[object]:
         if isinstance(request, Open):
@@ -166,6 +167,7 @@ class Caller:
         library, binding = call.dialect.library, call.binding
         uploaded = {role: library.upload(memory) for role, memory in memories.items()}
         arguments = self._arguments(call, uploaded, views)
+        self._pass_again(call, arguments, memories, views)
         _spoil_free_memory(call)
         if call.threads == 1:
             returned = self._kernel.call(binding, arguments)
@@ -184,6 +186,21 @@ class Caller:
         if which := self._held.overwritten_by(returned, memories.values()):
             return Answer(symptom=Symptom(Sign.RESULT_OVERWRITTEN, f"it overwrites {which}"))
         return Answer(result, result_library=owner)
+
+    def _pass_again(
+        self,
+        call: Call,
+        arguments: dict[str, Any],
+        memories: dict[str, Array],
+        views: dict[str, View],
+    ) -> None:
+        """The last call's own objects, as after an update in place."""
+        earlier, self._passed = self._passed, {}
+        for role in memories if call.keeps_arrays else ():
+            place = call.dialect, memories[role].ctypes.data, views[role]
+            if place in earlier and call.dialect.library.may_pass_again(earlier[place]):
+                arguments[role] = earlier[place]
+            self._passed[place] = arguments[role]
 
     def _arguments(
         self, call: Call, uploaded: dict[str, Any], views: dict[str, View]

@@ -84,6 +84,11 @@ class Limit:
         if effort is not None:
             self._most_effort = self._clock.effort + effort
 
+    def excuse(self, seconds: float) -> None:
+        """They have gone on other work."""
+        self._started += seconds
+        self._deadline += seconds
+
     @property
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()

@@ -8,11 +8,13 @@ import numpy as np
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import FACTORS, Case
 from pytest_gemm.model.formats import Array
+from pytest_gemm.model.shapes import sizes_of
 from pytest_gemm.numerics.problem import Problem, Problems
 
 ON_CHANGED_OPERANDS = ("after-a-small-change", "after-other-scales", "after-nan")
 AT_OTHER_SHAPES = (
     "after-a-rounder-shape",
+    "after-a-neighbour",
     "after-a-turned-shape",
     "after-other-geometry",
     "after-nan",
@@ -43,13 +45,18 @@ def earlier_problem(plan: Plan, problems: Problems, later: Problem) -> Problem |
     if case.mode == "after-a-rounder-shape":
         axis, size = next(iter(lengths.items()))
         sizes = {axis: _rounded_up(size, 2 * size)}
+    elif case.mode == "after-a-neighbour":  # the variant says on which axis, and which way
+        every = sizes_of(case.shape)
+        way, place = divmod(case.variant, len(every))
+        axis, size = list(every.items())[place]
+        sizes = {axis: size + (-1) ** way * plan.limits.multiple_of.get(axis, 1)}
     elif case.mode == "after-other-geometry":
         sizes = plan.operation.other_geometry(case.shape)
     else:
         first, second = plan.operation.plane
         sizes = {first: lengths[second], second: lengths[first]}
-    is_another = case.shape._replace(**sizes) != case.shape
-    return _resized(plan, problems, case, sizes) if is_another else None
+    other = _resized(plan, problems, case, sizes)
+    return other if other and other.case.shape != case.shape else None
 
 
 def _rounded_up(size: int, block: int) -> int:
@@ -59,7 +66,8 @@ def _rounded_up(size: int, block: int) -> int:
 
 def _resized(plan: Plan, problems: Problems, case: Case, sizes: dict[str, int]) -> Problem | None:
     shape = plan.limits.fit(case.shape._replace(**sizes))
-    return problems.of(case.but(shape=shape)) if plan.takes(shape) else None
+    is_sent = plan.takes(shape) and not plan.operation.is_empty(shape)
+    return problems.of(case.but(shape=shape)) if is_sent else None
 
 
 def _with_factors(problem: Problem, change: Callable[[Array], Array]) -> Problem:

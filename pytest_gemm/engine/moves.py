@@ -7,6 +7,7 @@ from random import Random
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.shapes import Shape, sizes_of
 
+SHORT = 3
 _BLOCKS = (2, 4, 8, 16, 32, 64, 128, 256)
 _LONGEST, _LARGEST_PARAMETER = 2**23, 160
 
@@ -18,8 +19,14 @@ class Moves:
         self._plan, self._operation, self._rng = plan, plan.operation, rng
         self._steps = set(plan.operation.parameter_axes) - {"groups"}
 
-    def towards(self, shape: Shape, compared: Sequence[tuple[float, float]]) -> Shape | None:
-        """So that each of these numbers may reach the other of its pair."""
+    def doubled(self, shape: Shape, axis: str) -> Shape | None:
+        fitted = self._plan.limits.fit(shape._replace(**{axis: 2 * getattr(shape, axis)}))
+        return fitted if self._plan.takes(fitted) else None
+
+    def towards(
+        self, shape: Shape, compared: Sequence[tuple[float, float]], levers: Sequence[str]
+    ) -> Shape | None:
+        """So that each number may reach the other of its pair. `levers` are known to move it."""
         rng, sizes, changes = self._rng, sizes_of(shape), dict[str, int]()
         for pair in compared:
             one, other = pair if rng.random() < 0.75 else pair[::-1]
@@ -27,7 +34,8 @@ class Moves:
             if equal and rng.random() < 0.8:
                 changes |= dict.fromkeys(self._some(equal), int(other) + rng.choice((0, 0, 1, -1)))
             elif one > 0 and other > 0:
-                axes = self._some_axes(shape)
+                known = [axis for axis in levers if axis in sizes and rng.random() < 0.9]
+                axes = self._some(known) if known else self._some_axes(shape)
                 ratio = (other / one * rng.choice((1, 1, 1.1, 0.9))) ** (
                     rng.choice((1, 1, 1, 1, -1)) / len(axes)
                 )
@@ -41,6 +49,12 @@ class Moves:
         twins = [axis for axis, size in sizes.items() if size == sizes[axes[0]]]
         together = dict.fromkeys(twins, changes[axes[0]]) if self._rng.random() < 0.3 else {}
         return self._changed(shape, changes | together)
+
+    def filled_out(self, shape: Shape) -> Shape | None:
+        """With room on its shortest axes, at which most mistakes would not show."""
+        short = [axis for axis, size in self._operation.lengths(shape).items() if size < SHORT]
+        sizes = {axis: self._rng.randint(SHORT, 3 * SHORT) for axis in short and self._some(short)}
+        return self._changed(shape, sizes)
 
     def crossed(self, shape: Shape, other: Shape) -> Shape | None:
         theirs = sizes_of(other)

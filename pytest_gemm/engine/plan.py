@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
 from itertools import product
+from operator import le
 from typing import Any
 
 from pytest_gemm.adapters.autodiff import bind_gradient
@@ -87,6 +88,11 @@ class Plan:
     @cached_property
     def quick(self) -> "Plan":
         return self if self.is_quick else self.at(Level.QUICK)
+
+    @property
+    def with_any_shape(self) -> "Plan":
+        """Not held to those that the user asked for."""
+        return self.but(settings=replace(self.settings, shapes={})) if self.asked_shapes else self
 
     @property
     def level(self) -> Level:
@@ -340,6 +346,11 @@ class Plan:
             if not mode.transposed:
                 return ours == theirs and shapes[role] == shapes[owner]
             opposite = ours.order != theirs.order and ours.spacing == theirs.spacing
+            if mode.in_part:
+                part, whole = shapes[role], shapes[owner][::-1]
+                is_within = len(part) == len(whole) == 2 and all(map(le, part, whole))
+                steps = ours.strides(part), theirs.strides(shapes[owner])[::-1]
+                return is_within and steps[0] == steps[1] and min(steps[0]) > 0
             *batch, rows_in, columns = shapes[owner]
             return opposite and shapes[role] == (*batch, columns, rows_in)
         return True

@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -98,11 +97,9 @@ class Session:
 
     def approach(self, shape: Shape, limit: Limit, calls: int) -> list[Outcome]:
         """Call at growing fractions of a shape, until it is known to fit. Returns any failure."""
-        plan = self.plan
+        plan = self.plan.with_any_shape
         if limit.seconds_left <= 0:
             return []
-        if plan.asked_shapes:
-            plan = plan.but(settings=replace(plan.settings, shapes={}))
         lengths = plan.operation.lengths(shape).items()
         for divisor in _FRACTIONS:
             part = {axis: min(size, max(size // divisor, 16)) for axis, size in lengths}

@@ -11,7 +11,7 @@ from pathlib import Path
 from random import Random
 
 from pytest_gemm.engine.clock import Limit
-from pytest_gemm.engine.moves import Moves
+from pytest_gemm.engine.moves import SHORT, Moves
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import MODES, Case
@@ -23,6 +23,8 @@ from pytest_gemm.model.trace import Branch, Miss, Place, Trace
 EFFORTS = {Level.STANDARD: 12_000, Level.THOROUGH: 100_000}
 _DEAREST = 1 / 5  # of that, for one call
 _ELEMENTS = 50_000  # that take as long as a tiny call
+_THIN = 3  # tiny calls that one axis with room is worth, at least
+_CHEAP = 100
 _TRIES = 300  # for one goal
 _SHAPES_ON_A_PATH = 16
 _MOST_LISTED = 12  # lines
@@ -81,6 +83,11 @@ class Steering:
     def _cost(self, case: Case) -> float:
         return effort_of(self._plan, case)
 
+    def _rank(self, case: Case) -> float:
+        """Cheap cases come first, unless they are so thin that little could show."""
+        lengths = self._plan.operation.lengths(case.shape).values()
+        return (self._cost(case) + _THIN) * 2.0 ** sum(size < SHORT for size in lengths)
+
     def _watch(self, case: Case) -> None:
         is_affordable = self._cost(case) <= _DEAREST * self._effort
         if case in self._traces or not (is_affordable and self._plan.admits(case)):
@@ -99,23 +106,37 @@ class Steering:
         self._taken = dict.fromkeys(trace.taken, case) | self._taken
         for goal, miss in trace.missed.items():
             best, known = self._nearest.setdefault(goal, (miss, case))
-            if (miss.gap, self._cost(case)) < (best.gap, self._cost(known)):
+            if (miss.gap, self._rank(case)) < (best.gap, self._rank(known)):
                 self._nearest[goal] = miss, case
 
     def _pursue_goals(self) -> None:
         tries, spent = Counter[Branch](), defaultdict[Branch, float](float)
+        levers: dict[Branch, list[str]] = {}
         while self._spent < self._effort:
             goals = [one for one in self._nearest if one not in self._taken and tries[one] < _TRIES]
             if not goals:
                 return
             goal, before = min(goals, key=lambda one: (spent[one], one)), self._spent
             miss, case = self._nearest[goal]
-            if nearer := self._changed(case, miss):
+            if goal not in levers:
+                levers[goal] = self._levers(goal)
+            elif nearer := self._changed(case, miss, levers[goal]):
                 self._watch(nearer)
             tries[goal] += 1
             spent[goal] += self._spent - before
 
-    def _changed(self, case: Case, miss: Miss) -> Case | None:
+    def _levers(self, goal: Branch) -> list[str]:
+        """The axes that change what is compared. Growing any other would only cost time."""
+        miss, case = self._nearest[goal]
+        found = []
+        for axis in self._plan.operation.lengths(case.shape) if self._cost(case) < _CHEAP else ():
+            if shape := self._moves.doubled(case.shape, axis):
+                self._watch(other := case.but(shape=shape))
+                seen = self._traces.get(other, Trace()).missed.get(goal, miss)
+                found += [axis] * (seen.compared != miss.compared)
+        return found
+
+    def _changed(self, case: Case, miss: Miss, levers: list[str]) -> Case | None:
         rng, moves = self._rng, self._moves
         are_sizes = all(x.is_integer() for pair in miss.compared for x in pair)
         are_sizes &= max(map(max, miss.compared)) > 1
@@ -125,7 +146,7 @@ class Steering:
         if move == "form":
             return self._reform(case, rng)
         if move == "towards":
-            shape = moves.towards(case.shape, miss.compared)
+            shape = moves.towards(case.shape, miss.compared, levers)
         elif move == "near":
             shape = moves.near(case.shape)
         else:
@@ -140,7 +161,7 @@ class Steering:
     def _paths(self) -> list[tuple[Place | Branch, list[Case]]]:
         """Lines and choices that the same calls reach are one path, and the first stands for it."""
         reaching = defaultdict[Place | Branch, list[Case]](list)
-        for case in sorted(self._traces, key=self._cost):
+        for case in sorted(self._traces, key=self._rank):
             for feature in _features(self._traces[case]):
                 reaching[feature].append(case)
         usual = set(_features(next(iter(self._traces.values()), Trace())))
@@ -151,22 +172,24 @@ class Steering:
         """One for each set of comparisons that leads there, and then other shapes."""
         by_way = {frozenset(self._traces[one].taken): one for one in reversed(cases)}
         by_shape = {one.shape: one for one in reversed(cases)}
-        ways = sorted(by_way.values(), key=self._cost)[: _SHAPES_ON_A_PATH // 2]
-        shapes = sorted(by_shape.values(), key=self._cost)
+        ways = sorted(by_way.values(), key=self._rank)[: _SHAPES_ON_A_PATH // 2]
+        shapes = sorted(by_shape.values(), key=self._rank)
         step = -(-len(shapes) // _SHAPES_ON_A_PATH)
-        return sorted(dict.fromkeys([*ways, *shapes[::step]]), key=self._cost)
+        return sorted(dict.fromkeys([*ways, *shapes[::step]]), key=self._rank)
 
     def _spread(self, feature: Place | Branch, effort: float) -> None:
         """Find more shapes that have it: cheaper, larger, ragged and round."""
-        end = self._spent + effort
+        end, rng, moves = self._spent + effort, self._rng, self._moves
         cases = [one for one, trace in self._traces.items() if feature in _features(trace)]
         for _ in range(_TRIES):
             if self._spent >= end or len({one.shape for one in cases}) >= 2 * _SHAPES_ON_A_PATH:
                 return
-            case = min(self._rng.choices(cases, k=2), key=self._cost)
-            if (shape := self._moves.near(case.shape)) and (
-                other := case.but(shape=shape)
-            ) not in self._traces:
+            case = min(rng.choices(cases, k=2), key=self._rank)
+            move = rng.choice((moves.near, moves.near, moves.filled_out))
+            other = case.but(shape=move(case.shape) or case.shape)
+            if other.shape != case.shape and rng.random() < 0.2:
+                other = self._reform(other, rng)
+            if other not in self._traces:
                 self._watch(other)
                 cases += [other] * (feature in _features(self._traces.get(other, Trace())))
 

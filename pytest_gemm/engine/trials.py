@@ -100,7 +100,7 @@ def _is_more_telling(other: Trial, usual: Trial) -> bool:
     return other.refused and other.progress[:-1] > usual.progress[:-1]
 
 
-def settle(session: Session, dialects: Sequence[Dialect]) -> Trial:
+def settle(session: Session, dialects: Sequence[Dialect], may_need_tiles: bool = True) -> Trial:
     """Find the form of call that works in one format, or else the failure that got furthest."""
     trials: list[Trial] = []
     for plan in _forms(session.plan, dialects):
@@ -111,7 +111,7 @@ def settle(session: Session, dialects: Sequence[Dialect]) -> Trial:
             if trial.outcome.passed or trial.outcome.sign is Sign.HUNG:
                 return _in_its_own_arrays(session, trial, dialects)
             trials.append(trial)
-    if all(trial.refused and not trial.absent for trial in trials):
+    if may_need_tiles and all(trial.refused and not trial.absent for trial in trials):
         for trial in _in_whole_tiles(session, list(trials)):
             if trial.outcome.result is not None or trial.absent:
                 return trial

@@ -76,6 +76,8 @@ def rerun_as_asked(target: Target, settings: Settings) -> str:
     options += [
         f"--{flag}-shape={one}" for flag, shapes in settings.shapes.items() for one in shapes
     ]
+    if settings.level != Settings.level:
+        options.append(f"--gemm-level={settings.level.name.lower()}")
     return _command(target, settings, *options)
 
 

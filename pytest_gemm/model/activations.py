@@ -2,6 +2,7 @@
 
 import math
 import pkgutil
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.formats import Array
 
-RELU = "relu"
+RELU, LEAKY = "relu", "leaky_relu"
 _STEP = 2.0**-22  # of a central difference
 _STEEPEST = 1.13  # of GELU in any form, and of SiLU
 
@@ -40,6 +41,14 @@ def _gelu_tanh(x: Array) -> Array:
     return np.asarray(x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
+def _softplus(x: Array) -> Array:
+    return np.asarray(np.logaddexp(x, 0))
+
+
+def _leaky(slope: float) -> Activation:
+    return Activation(lambda x: np.where(x > 0, x, slope * x), 1)
+
+
 ACTIVATIONS = {
     RELU: Activation(lambda x: np.maximum(x, 0), 1),
     "gelu": Activation(_gelu, _STEEPEST, False, "gelu_tanh"),
@@ -48,7 +57,22 @@ ACTIVATIONS = {
     "silu": Activation(lambda x: x * _sigmoid(x), _STEEPEST),
     "sigmoid": Activation(_sigmoid, is_bounded=True),
     "tanh": Activation(np.tanh, is_bounded=True),
+    "relu6": Activation(lambda x: np.clip(x, 0, 6)),
+    "relu2": Activation(lambda x: np.maximum(x, 0) ** 2),
+    "elu": Activation(lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0)))),
+    "softplus": Activation(_softplus),
+    "mish": Activation(lambda x: x * np.tanh(_softplus(x)), _STEEPEST),
+    "hardswish": Activation(lambda x: x * np.clip(x / 6 + 0.5, 0, 1), 1.5),
+    "hardsigmoid": Activation(lambda x: np.clip(x / 6 + 0.5, 0, 1), is_bounded=True),
+    "hardtanh": Activation(lambda x: np.clip(x, -1, 1), is_bounded=True),
+    LEAKY: _leaky(0.01),
 }
+
+
+def leak_in(name: str) -> float | None:
+    """The slope that a name such as `leaky_relu:0.1` gives to negative sums."""
+    written = re.fullmatch(rf"{LEAKY}:(0?\.[0-9]{{1,20}})", name)
+    return float(written[1]) if written else None
 
 
 @cache
@@ -56,6 +80,8 @@ def activation_named(name: str) -> Activation:
     """A row of the table, or a user's `module:function`, which is imported and tried."""
     if name in ACTIVATIONS:
         return ACTIVATIONS[name]
+    if slope := leak_in(name):
+        return _leaky(slope)
     sums = np.linspace(-3, 3, 12).reshape(3, 4)
     try:
         function = pkgutil.resolve_name(name)

@@ -25,6 +25,7 @@ class Mode(NamedTuple):
     fault: str = ""  # what it means when this mode alone fails
     borrowed: Mapping[str, str] = {}  # operands that lie in another's memory, and whose it is
     transposed: bool = False  # whether they read it the other way round
+    in_part: bool = False  # and only its first lines
     earlier_calls: int = 0  # each is the same call
 
 
@@ -41,9 +42,10 @@ MODES = {
         earlier_calls=1,
     ),
     "after-a-loop": _after("17 calls with other values at the same addresses", 17),
-    "after-a-small-change": _after("a call whose operands differ in one element"),
+    "after-a-small-change": _after("a call on the same arrays, with one element changed"),
     "after-other-scales": _after("a call with the same codes and other scales"),
     "after-a-rounder-shape": _after("a call whose first axis is rounded up to a power of two"),
+    "after-a-neighbour": _after("a call that differs by one step on one axis"),
     "after-a-turned-shape": _after("a call with two axes exchanged"),
     "after-other-geometry": _after("a call with another dilation, on operands of the same sizes"),
     "after-nan": _after("a slightly larger call on NaN"),
@@ -55,6 +57,12 @@ MODES = {
     "a-times-a": Mode("with A and B the same array", _ONE_BUFFER, {SECOND: FIRST}),
     "a-times-a-transposed": Mode(
         "with B the transpose of A, on one buffer", _ONE_BUFFER, {SECOND: FIRST}, transposed=True
+    ),
+    "b-is-part-of-a": Mode(
+        "with B the transpose of A's first rows", _ONE_BUFFER, {SECOND: FIRST}, True, True
+    ),
+    "a-is-part-of-b": Mode(
+        "with A the transpose of B's first columns", _ONE_BUFFER, {FIRST: SECOND}, True, True
     ),
     "output-is-a": Mode(
         "with A as the output", "it is wrong when the output is A", {OUTPUT: FIRST}
@@ -95,7 +103,7 @@ class Case(NamedTuple):
 
     @property
     def shares_a_factor(self) -> bool:
-        return SECOND in MODES[self.mode].borrowed
+        return not MODES[self.mode].borrowed.keys().isdisjoint(FACTORS)
 
 
 def case_settings(case: Case, passed: Mapping[str, Layout]) -> str:

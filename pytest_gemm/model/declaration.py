@@ -14,6 +14,7 @@ from pytest_gemm.model.layouts import ORDERS, Layout
 
 EVERY_OPERAND = "*"
 DEVICES = ("cpu", "cuda", "emulated")
+PADDING_WORDS = ("valid", "same", "half", "full", "causal")
 PROMISES = (
     "deterministic",
     "batch_invariant",
@@ -58,7 +59,7 @@ class Declaration:
     accuracy: str = "componentwise"
     """`componentwise`; or `normwise` for Strassen, Winograd and FFT, where NaN may spread too."""
     activation: str | None = None
-    """`relu`, `gelu`, `gelu_tanh`, `gelu_sigmoid`, `silu`, `sigmoid`, `tanh` or
+    """One of the [named functions](layers.md#activations), such as `relu`, `gelu` and `silu`, or
     `module:function`."""
     layouts: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """Among `row col padded strided reversed broadcast channels_last`, or a table by role. With no
@@ -103,11 +104,12 @@ class Declaration:
     """`cpu`, `cuda` or `emulated`. By default it is found."""
     order: str = "NCHW"
     filter_order: str = "OIHW"
-    """The axes of a convolution's images and filters."""
+    """The axes of a convolution's images and filters. Some may be left out, as in `HW`."""
     flip: bool = False
     """The filter is flipped, as in a true convolution."""
     paddings: tuple[str, ...] = ("symmetric",)
-    """The forms of padding that a convolution takes."""
+    """The forms of padding that a convolution takes or, with no such parameter, the one that it
+    always applies."""
     connections: bool = False
     """A convolution takes the input channels that each group of filters reads."""
     gradients: bool = False

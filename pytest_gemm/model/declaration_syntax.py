@@ -5,10 +5,16 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from pytest_gemm.model.activations import ACTIVATIONS
+from pytest_gemm.model.activations import ACTIVATIONS, leak_in
 from pytest_gemm.model.blocks import parse_blocks, parse_zero
 from pytest_gemm.model.case import FACTORS, OUTPUT
-from pytest_gemm.model.declaration import DEVICES, EVERY_OPERAND, PROMISES, Declaration
+from pytest_gemm.model.declaration import (
+    DEVICES,
+    EVERY_OPERAND,
+    PADDING_WORDS,
+    PROMISES,
+    Declaration,
+)
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import Formats, parse_format, parse_formats, parse_precision
 from pytest_gemm.model.layouts import DECLARABLE
@@ -133,6 +139,8 @@ def _function(value: object) -> str:
 
 
 def _activation(value: object) -> str | None:
+    if leak_in(str(value)):
+        return str(value)
     if callable(value) or ":" in str(value):
         return _function(value)
     name = _one_of(*ACTIVATIONS, "none")(value)
@@ -221,11 +229,13 @@ def _formulas(value: object) -> str:
     return value if isinstance(value, str) else ",".join(map(str, items_of(value)))
 
 
-def _permutation_of(letters: str) -> Callable[[object], str]:
+def _permutation_of(*leading: str) -> Callable[[object], str]:
     def read(value: object) -> str:
         order = str(value).strip().upper().replace("L", "W")
-        if sorted(order) not in (sorted(letters[:2] + axes) for axes in ("W", "HW", "DHW")):
-            raise UsageError(f"{value!r} is not a permutation of {letters}")
+        every = (sorted(one + axes) for one in leading for axes in ("W", "HW", "DHW"))
+        if sorted(order) not in every:
+            letters, shorter = leading[0] + "HW", " or ".join(one + "HW" for one in leading[1:])
+            raise UsageError(f"{value!r} is not a permutation of {letters}, nor of {shorter}")
         return order
 
     return read
@@ -233,7 +243,7 @@ def _permutation_of(letters: str) -> Callable[[object], str]:
 
 def _paddings(value: object) -> tuple[str, ...]:
     """A word in capitals is passed in capitals."""
-    read = _one_of("symmetric", "asymmetric", "negative", "same", "valid")
+    read = _one_of("symmetric", "asymmetric", "negative", *PADDING_WORDS)
     names = (one if one in ("SAME", "VALID") else read(one) for one in items_of(value))
     return _at_least_one(tuple(names))
 
@@ -288,8 +298,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "batched": _batched,
     "arrays": _one_of("numpy", "torch", "jax", "cupy"),
     "device": _one_of(*DEVICES),
-    "order": _permutation_of("NCHW"),
-    "filter_order": _permutation_of("OIHW"),
+    "order": _permutation_of("NC", "C", ""),
+    "filter_order": _permutation_of("OI", "O", ""),
     "flip": _flag,
     "paddings": _paddings,
     "connections": _flag,

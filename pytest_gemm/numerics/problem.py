@@ -15,7 +15,16 @@ from pytest_gemm.model.case import FACTORS, MODES, OUTPUT, Case
 from pytest_gemm.model.formats import Array, Format
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.shapes import ArrayShape
-from pytest_gemm.numerics.data import FAMILIES, PLAIN, SIZED, SPECIAL, activated, exact, quantised
+from pytest_gemm.numerics.data import (
+    FAMILIES,
+    PLAIN,
+    SIZED,
+    SPECIAL,
+    activated,
+    exact,
+    quantised,
+    special,
+)
 from pytest_gemm.numerics.data.draw import Draw, Rule, Terms
 from pytest_gemm.numerics.oracle import whole_product
 from pytest_gemm.ops.operation import Factoring, MatrixProduct, Operand, Operation
@@ -190,8 +199,7 @@ def _completed(
         role, value = planted
         target = operands.get(draw.addends[0].role if role == OUTPUT else role)
         if target is not None and target.size:
-            places = (target.size - 1, 0, draw.rng.integers(target.size))
-            target.flat[places[min(case.variant, 2)]] = value
+            target[special.place_in(target.shape, case.variant, draw.rng)] = value
     return operands
 
 
@@ -239,5 +247,6 @@ def _repeats(operation: Operation, case: Case, drawn: dict[str, Array]) -> dict[
     mode = MODES[case.mode]
     for role, owner in mode.borrowed.items():
         values = changed.get(owner, drawn[owner])
-        changed[role] = values.mT if mode.transposed else values
+        values = values.mT if mode.transposed else values
+        changed[role] = values[tuple(map(slice, drawn[role].shape))]
     return changed

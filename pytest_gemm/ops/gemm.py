@@ -1,7 +1,7 @@
 """The matrix product, batched or not."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import product, zip_longest
 from math import prod
@@ -45,6 +45,7 @@ _TILES = sorted(
 )
 # The forms that each narrower value of `batched` allows. The first stands in for the others.
 _FORMS_OF = {"only": ("both",), "a": ("a", "a-nested")}
+_BATCH = re.compile("(n|num)?batch(es|size)?|b|bs")
 _LARGEST_DOUBLED = 2**22  # multiply-adds, or elements of one matrix times 16
 _TRANSPOSITIONS = {
     "none": "it takes A as M×K and B as K×N",
@@ -63,6 +64,7 @@ class Gemm(Operation):
     parameter_names: ClassVar[Mapping[str, tuple[str, ...]]] = {
         **{role: (role,) for role in ("alpha", "beta", "m", "n", "k", "lda", "ldb", "ldc")},
         "route": ("blas_route",),
+        "batch": ("batch_count",),
     }
     usual_arguments: tuple[str, ...] = ("a", "b")
     example_arguments = "a,b,c,m,n,k"
@@ -216,7 +218,12 @@ class Gemm(Operation):
         return shape._replace(m=count)
 
     def parameters(self, shape: Shape, pairs: bool, route: str = "") -> dict[str, Any]:
-        return dict(zip("mnk", _sizes(shape), strict=True))
+        return dict(zip("mnk", _sizes(shape), strict=True), batch=getattr(shape, "batch", 1))
+
+    def roles_of_numbers(self, names: Sequence[str], taken: Collection[str]) -> dict[str, str]:
+        """Without M, N and K beside it, a batch is the rows of a linear layer."""
+        batches = [name for name in names if _BATCH.fullmatch(name.lower().replace("_", ""))]
+        return dict.fromkeys(batches[:1], "batch") if set("mnk") <= set(taken) else {}
 
     def limits(self, roles: Collection[str], pairs: bool = True) -> Limits:
         declared = self.declaration
@@ -259,6 +266,8 @@ class Gemm(Operation):
         return [single, shape._replace(form=self._forms[0])]
 
     def tied_by(self, mode: str) -> list[tuple[str, str]]:
+        if MODES[mode].in_part:
+            return []
         step = -1 if MODES[mode].transposed else 1
         pairs = [
             {ours, theirs}

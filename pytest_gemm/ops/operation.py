@@ -1,7 +1,7 @@
 """What every other folder needs to know about an operation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from math import prod
 from random import Random
@@ -46,10 +46,18 @@ class Convention(NamedTuple):
     kind: str = "interface"
     is_adopted: bool = False  # if the usual call is refused; otherwise it is only suggested
     hints: Collection[str] = ()  # names of the second factor that adopt it without a refusal
+    without: str = ""  # a parameter that the kernel must lack
+    refinements: tuple["Convention", ...] = ()  # to add to it, if the kernel takes its operands
 
     @property
     def declaration(self) -> str:
         return " ".join(f"{key}={value}" for key, value in self.keys.items())
+
+    def refined(self) -> Iterator["Convention"]:
+        for one in self.refinements:
+            yield one._replace(
+                keys={**self.keys, **one.keys}, message=f"{self.message}; {one.message}"
+            )
 
 
 class Experiments(Protocol):
@@ -259,6 +267,10 @@ class Operation(ABC):
     @abstractmethod
     def parameters(self, shape: Shape, pairs: bool, route: str = "") -> dict[str, Any]:
         """The arguments other than arrays and scalars, by role."""
+
+    def roles_of_numbers(self, names: Sequence[str], taken: Collection[str]) -> dict[str, str]:
+        """For required parameters whose names are not among its synonyms."""
+        return {}
 
     @property
     def routes(self) -> tuple[str, ...]:

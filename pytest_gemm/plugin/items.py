@@ -38,7 +38,8 @@ class SuiteItem(pytest.Item):
         cut = f"{result.left_out} cases were left out for time; see {options_to_finish([result])}"
         if result.left_out:
             self.user_properties += [("gemm_left_out", result.left_out), ("gemm_partial", cut)]
-            if not result.finding and self.config.getoption("gemm_complete"):
+            is_a_pass = not result.finding or result.status == "xfailed"
+            if is_a_pass and self.config.getoption("gemm_complete"):
                 pytest.fail(f"--gemm-complete: {cut}", pytrace=False)
         if result.status == "skipped":
             raise pytest.skip.Exception(result.reason, _use_item_location=True)

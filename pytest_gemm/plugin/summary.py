@@ -106,9 +106,17 @@ class Summary:
                 finding = Finding("interface", "nothing was checked", cause="nothing checked")
                 report.results.append(CheckResult(report.name, "", "", "failed", finding=finding))
                 session.exitstatus = _ExitCode.TESTS_FAILED
+        if not wanted and self._config.args_source is self._config.ArgsSource.ARGS:
+            self._note_an_absent_suite()
         if wanted and not any(report.cases["run"] for report in self.reports.values()):
             self._closing_lines.append("no kernel was checked, so the run fails")
             session.exitstatus = _ExitCode.TESTS_FAILED
+
+    def _note_an_absent_suite(self) -> None:
+        if not any(report.results for report in self.reports.values()):
+            self._closing_lines.append(
+                f"gemm_impls was not checked, since paths were given: add {SUITE_PATH} to them"
+            )
 
     def _have_undecided_tests_rerun(self) -> None:
         """What a finding kept from running, or from failing too, belongs in the next `--lf`."""

@@ -25,14 +25,16 @@ class Forms:
         self._plan, self.plain = plan, plan.case(shape)
         self._by_kind = defaultdict[object, list[Case]](list)
         for case in every:
-            if case.shape == shape and not case.route and not case.layouts.has_broadcast:
+            if case.shape == shape and not case.route:
                 self._by_kind[self._kind(case)].append(case)
 
     def _kind(self, case: Case) -> object:
         if case.data != "integers" or case.mode != "once":
-            return case.data, case.mode
+            return case.data, case.mode, case.variant if case.mode != "once" else 0
         unusual = self._plan.unusual_roles(case)
         spacings = frozenset(case.layouts[role].spacing_family for role in unusual)
+        if placements := {one.placement for one in case.layouts.values()} - {"end", "inside"}:
+            return frozenset(placements)
         if len(unusual) == 1 and spacings == {"dense"}:
             return tuple(unusual)
         return spacings or (case.alpha == 1, case.beta == 0, case.beta == 1, case.given)
@@ -65,7 +67,11 @@ class Forms:
             return {name: getattr(case, name) for name in names}
 
         result = form.but(shape=case.shape)
-        if is_plain(form, ("layouts",)):
+        if form.layouts.has_broadcast:  # only whole numbers are as exact when they are repeated
+            return result
+        if is_plain(form, ("layouts",)) and (
+            form.data == "integers" or not case.layouts.has_broadcast
+        ):
             result = result.but(**kept("layouts"))
         if is_plain(form, _SCALARS) and is_plain(form, _DATA) and form.mode == "once":
             result = result.but(**kept(*_SCALARS, *_DATA))

@@ -167,7 +167,10 @@ class Suite:
         ):
             is_a_trial = bool(self._trial and failure is self._trial.outcome)
             self._trial = None
+            before = limit.seconds_spent
             diagnosis = self._causes.diagnose(self.session, failure, earlier, is_a_trial)
+            if diagnosis not in met:  # that has a limit of its own
+                limit.excuse(limit.seconds_spent - before)
             self.was_interrupted = self._causes.was_interrupted
             is_excused = self._causes.is_excused(diagnosis)
             is_known = diagnosis.finding.tests and diagnosis.predicts(failure.case)

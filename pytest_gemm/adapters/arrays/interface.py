@@ -54,6 +54,10 @@ class ArrayLibrary(ABC):
     def array(self, memory: Array, view: View) -> Any:
         return self.view(self.upload(memory), view)
 
+    def may_pass_again(self, array: Any) -> bool:
+        """Whether it shows what has since been written to its memory. It is told, if it cares."""
+        return False
+
     def download(self, uploaded: Any, memory: Array) -> None:  # noqa: B027
         """Wait for the device, and bring back whatever the kernel did to the bytes."""
 

@@ -18,6 +18,9 @@ class Arrays(ArrayLibrary):
     def view(self, uploaded: Any, view: View) -> Array:
         return view.over(uploaded)
 
+    def may_pass_again(self, array: Any) -> bool:
+        return True
+
     @staticmethod
     def to_numpy(array: Any) -> Array:
         return np.asarray(array)

@@ -28,6 +28,10 @@ class Arrays(ArrayLibrary):
         typed = uploaded[view.offset :].view(getattr(torch, view.dtype.name))
         return typed.as_strided(view.shape, [step // view.dtype.itemsize for step in view.strides])
 
+    def may_pass_again(self, array: Any) -> bool:
+        torch.autograd.graph.increment_version(array)
+        return self.device == "cpu"
+
     def download(self, uploaded: Any, memory: Array) -> None:
         if self.device == "cuda":
             torch.cuda.synchronize()

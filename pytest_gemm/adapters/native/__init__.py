@@ -7,7 +7,6 @@ from pytest_gemm.adapters.native.blas import blas_kernel, find_routines, routine
 from pytest_gemm.adapters.native.c_function import c_kernel
 from pytest_gemm.adapters.native.library import SharedLibrary
 from pytest_gemm.adapters.native.source import library_kernel, source_kernel
-from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.settings import Target
@@ -20,14 +19,18 @@ _HOW_TO_DECLARE = (
 
 def load_library(target: Target, place: str, name: str) -> Callable[..., None]:
     """One routine of a library, or with no name all of its BLAS GEMM routines."""
-    declaration = _declaration_of(target)
+    declaration = parse_declaration(target.keys)
     library = SharedLibrary(place, Path(target.directory))
     if name:
         library.require(name)
-        if not declaration.args and (routine := routine_named(name)):
-            return blas_kernel(library, [routine], declaration)
-        if typed := library_kernel(library, name, declaration):
+        routine = None if declaration.args else routine_named(name)
+        if not routine and (typed := library_kernel(library, name, declaration, target.flag)):
             return typed
+    if declaration.op not in (None, "gemm") or declaration.batched:
+        raise UsageError("a convolution or a batched product needs the types; compile with -g")
+    if name:
+        if routine:
+            return blas_kernel(library, [routine], declaration)
         if declaration.args:
             return c_kernel(library, name, declaration)
         raise UsageError(f"{name} is not a BLAS name, so compile it with -g, or {_HOW_TO_DECLARE}")
@@ -44,14 +47,6 @@ def load_library(target: Target, place: str, name: str) -> Callable[..., None]:
 
 
 def load_source(target: Target, place: str, name: str) -> Callable[..., None]:
-    return source_kernel(place, name, Path(target.directory), _declaration_of(target))
-
-
-def _declaration_of(target: Target) -> Declaration:
-    declaration = parse_declaration(target.keys)
-    if declaration.op not in (None, "gemm") or declaration.batched:
-        raise UsageError(
-            "a C function is called for single matrix products only;"
-            " wrap a convolution or a batched product in a Python function"
-        )
-    return declaration
+    return source_kernel(
+        place, name, Path(target.directory), parse_declaration(target.keys), target.flag
+    )

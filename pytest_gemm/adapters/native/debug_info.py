@@ -18,6 +18,7 @@ from pytest_gemm.adapters.native.prototype import (
     Record,
     Row,
     Variable,
+    Vector,
 )
 
 Entry = Any  # one of pyelftools' DIEs
@@ -40,6 +41,7 @@ _NARROW_FLOATS = {
     "float8_e5m2": (1, re.compile("e5m2", re.I)),
 }
 _LIBRARY_SCOPES = ("std", "__gnu_cxx")
+_VECTOR = re.compile(r"std::vector<(std::vector<)?([\w ]+|std::complex<\w+>),")
 _DEEPEST = 4  # records within records; a linked list has no end
 
 
@@ -199,6 +201,9 @@ def _record(entry: Entry, depth: int) -> CType:
     name, size = _qualified(entry), _own(entry, "byte_size") or 0
     if name in ("std::complex<float>", "std::complex<double>"):
         return Number(name, size, f"complex{8 * size}")
+    if vector := _VECTOR.match(name):
+        inner = f"std::vector<{vector[2]}>" if vector[1] else vector[2]
+        return Vector(f"std::vector<{inner}>", size, vector[2], bool(vector[1]))
     owns_memory = name.startswith("std::") and not re.match(r"std::(span|array|__detail)", name)
     if _own(entry, "declaration") or depth > _DEEPEST or owns_memory:
         return CType(name, size)

@@ -38,6 +38,14 @@ class Row(CType):
     length: int | None = None  # None where it varies
 
 
+@dataclass(frozen=True)
+class Vector(CType):
+    """A `std::vector` of numbers, or of vectors of them."""
+
+    element: str = ""  # as it is spelled
+    is_nested: bool = False
+
+
 class Variable(NamedTuple):
     name: str  # empty for a parameter that has none
     type: CType

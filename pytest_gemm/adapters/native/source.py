@@ -5,10 +5,11 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_gemm.adapters.native import typed_call
+from pytest_gemm.adapters.native import typed_call, vectors
 from pytest_gemm.adapters.native.cache import cached
 from pytest_gemm.adapters.native.compiler import C, CompileError, Program, compiler_for, run
 from pytest_gemm.adapters.native.debug_info import prototype_of, prototypes_in
@@ -30,7 +31,7 @@ function = ctypes.CFUNCTYPE(None).in_dll(ctypes.CDLL(built), {entry!r})"""
 
 
 def source_kernel(
-    file: str, name: str, directory: Path, declaration: Declaration
+    file: str, name: str, directory: Path, declaration: Declaration, flag: str
 ) -> Callable[..., None]:
     if sys.platform != "linux":
         raise Unavailable(
@@ -40,29 +41,53 @@ def source_kernel(
     program = Program(file, directory, declaration.sources, declaration.flags)
     if not name:
         raise UsageError(listing(file, _candidates(program)))
-    text = entry_for(name, program.language == C)
-    try:
-        library = program.library(text)
-    except CompileError:
-        names = [one.name for one in prototypes_in(program.every_function())]
-        if name.partition("<")[0].rpartition(":")[2] in program.path.read_text(errors="replace"):
-            raise
-        raise unknown("function", name, names, listing(file, _candidates(program))) from None
-    function = ctypes.CFUNCTYPE(None).in_dll(ctypes.CDLL(str(library)), _ENTRY)
-    prototype = prototype_of(library, name, offset_of(function))
-    if prototype is None:
-        raise UsageError(f"{name} is not defined in {file}; add the file that has it to `sources`")
+    name, text = _entry_of(program, name)
+    function, prototype = _built(program, name, text)
+    described = prototype
+    if vectors.takes_any(prototype):
+        text = vectors.adapter_for(prototype) + entry_for(vectors.ADAPTER, is_c=False)
+        program = Program(file, directory, declaration.sources, (vectors.CHECKED, *program.flags))
+        function, prototype = _built(program, vectors.ADAPTER, text)
+        prototype = replace(prototype, name=described.name)
     opening = _COMPILING.format(
         command=program.command(),
         text=program.followed_by(text),
         folder=str(program.directory),
         entry=_ENTRY,
     )
-    return _as_kernel(function, prototype, declaration, opening, numbers_in(program.path))
+    typed = TypedFunction(prototype, declaration, flag)
+    note = f"it is {described}" + vectors.NOTE * (described is not prototype)
+    return _as_kernel(function, typed, Provenance(opening, note, numbers=numbers_in(program.path)))
+
+
+def _entry_of(program: Program, name: str) -> tuple[str, str]:
+    """The function's name with any namespaces that were left out, and the text that exports it."""
+    text = entry_for(name, program.language == C)
+    try:
+        program.library(text)
+    except CompileError:
+        candidates = _candidates(program)
+        if len(inside := {one.name for one in candidates if one.name.endswith(f"::{name}")}) == 1:
+            return _entry_of(program, *inside)
+        if name.partition("<")[0].rpartition(":")[2] in program.path.read_text(errors="replace"):
+            raise
+        names = [one.name for one in prototypes_in(program.every_function())]
+        raise unknown("function", name, names, listing(program.file, candidates)) from None
+    return name, text
+
+
+def _built(program: Program, name: str, text: str) -> tuple[Any, Prototype]:
+    library = program.library(text)
+    function = ctypes.CFUNCTYPE(None).in_dll(ctypes.CDLL(str(library)), _ENTRY)
+    if (prototype := prototype_of(library, name, offset_of(function))) is None:
+        raise UsageError(
+            f"{name} is not defined in {program.file}; add the file that has it to `sources`"
+        )
+    return function, prototype
 
 
 def library_kernel(
-    library: SharedLibrary, name: str, declaration: Declaration
+    library: SharedLibrary, name: str, declaration: Declaration, flag: str
 ) -> Callable[..., None] | None:
     """None if the library does not say what the function's parameters are."""
     function = library.handle[name]
@@ -70,7 +95,8 @@ def library_kernel(
     if not prototype:
         return None
     opening = f"import ctypes\n\nfunction = ctypes.CDLL({library.location!r})[{name!r}]"
-    return _as_kernel(function, prototype, declaration, opening, ())
+    typed = TypedFunction(prototype, declaration, flag)
+    return _as_kernel(function, typed, Provenance(opening, f"it is {prototype}"))
 
 
 def entry_for(name: str, is_c: bool) -> str:
@@ -110,22 +136,14 @@ def takes_arrays(prototype: Prototype) -> bool:
     types = [one.type for one in prototype.parameters]
     held = [getattr(one, "target", one) for one in types]
     types += [field.type for one in held if isinstance(one, Record) for field in one.fields]
-    return sum(isinstance(one, Pointer) for one in types) >= 3
+    return sum(isinstance(one, Pointer) for one in types) >= 3 or vectors.takes_any(prototype)
 
 
-def _as_kernel(
-    function: Any,
-    prototype: Prototype,
-    declaration: Declaration,
-    opening: str,
-    numbers: tuple[int, ...],
-) -> Callable[..., None]:
-    typed = TypedFunction(prototype, declaration)
+def _as_kernel(function: Any, typed: TypedFunction, found: Provenance) -> Callable[..., None]:
+    """The prelude that was `found` defines `function`."""
     _name_the_line_of_a_crash(function)
-    prelude = "\n\n\n".join([opening, *quoted(typed_call), typed.script])
-    return attach(
-        typed.around(function), Provenance(prelude, f"it is {prototype}", numbers=numbers)
-    )
+    prelude = "\n\n\n".join([found.prelude or "", *quoted(typed_call), typed.script])
+    return attach(typed.around(function), replace(found, prelude=prelude))
 
 
 def _name_the_line_of_a_crash(function: Any) -> None:

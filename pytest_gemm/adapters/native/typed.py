@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_gemm.adapters.binding import Argument, bind
 from pytest_gemm.adapters.native import typed_call
+from pytest_gemm.adapters.native.convolutions import keys_of_a_convolution
 from pytest_gemm.adapters.native.prototype import (
     CType,
     Number,
@@ -24,7 +25,7 @@ from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT
 from pytest_gemm.model.declaration import Declaration, kernel
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.formats import parse_format
-from pytest_gemm.ops import operation_for
+from pytest_gemm.ops import USUAL, operation_for
 
 _MATRICES = (*FACTORS, OUTPUT)
 _DENSE = ("bias", "a_scale", "b_scale", "a_zero", "b_zero", "b_offset")
@@ -35,11 +36,12 @@ _MEANINGS = {
     "rows": r"(n|num)?_?rows?|height|h|m",
     "columns": r"(n|num)?_?col(umn)?s?|width|w|n",
     "step": r"(row_)?stride|ld[a-z]?|step|pitch",
+    "size": r"size|count|numel",
 }
 
 
 class TypedFunction:
-    def __init__(self, prototype: Prototype, declaration: Declaration) -> None:
+    def __init__(self, prototype: Prototype, declaration: Declaration, flag: str) -> None:
         self.prototype, self._declaration = prototype, declaration
         # With no `args`, the fields of a lone structure of parameters are bound by their names.
         lone = _record_in(prototype.parameters[0].type) if len(prototype.parameters) == 1 else None
@@ -47,11 +49,17 @@ class TypedFunction:
         self._variables = lone.fields if lone and self.is_spread else prototype.parameters
         self.forms = [_form_of(one.type, one.name) for one in prototype.parameters]
         parameters = parameters_in(signature_of(self._variables))
-        self._arguments = bind(parameters, operation_for("gemm", declaration)).arguments
+        name = declaration.op or USUAL[flag](declaration).name
+        self._operation = operation_for(name, declaration)
+        self._arguments = bind(parameters, self._operation).arguments
         for place, one in enumerate(() if self.is_spread else self._arguments[: len(self.forms)]):
             of = prototype.parameters[place].type
             if one.role in _SCALARS and isinstance(of, Pointer) and isinstance(of.target, Number):
                 self.forms[place] = "reference", _form_of(of.target, one.role)  # as cuBLAS has them
+
+    @property
+    def is_one_product(self) -> bool:
+        return self._operation.flag == "gemm" and all(x.role != "batch" for x in self._arguments)
 
     @property
     def script(self) -> str:
@@ -102,7 +110,6 @@ class TypedFunction:
         if OUTPUT not in types or self._declaration.result == "returns":
             raise UsageError(f"{self.prototype} must write its result through a pointer: c in args")
         keys: dict[str, Any] = {
-            "op": "gemm",
             "arrays": "numpy",
             "layouts": dict.fromkeys(_DENSE, "row"),
         }
@@ -113,11 +120,22 @@ class TypedFunction:
         if a and b and c:
             a, b, c = (parse_format(one).name for one in (a, b, c))
             keys["dtypes"] = (a if a == b else f"{a}x{b}") + ("" if a == b == c else f":{c}")
+        if self._operation.flag != "gemm":
+            is_nested = any(_is_by_rows(types[role]) for role in _MATRICES)
+            return keys | keys_of_a_convolution(self.prototype, self._declaration, types, is_nested)
+        return keys | {"op": "gemm"} | self._keys_of_a_product(types)
+
+    def _keys_of_a_product(self, types: Mapping[str, CType]) -> dict[str, Any]:
+        keys: dict[str, Any] = {"batched": "only"} if "batch" in types else {}
+        if self._declaration.batched not in (None, False, "only" if keys else None):
+            raise UsageError("batched: a C function can take one batch axis, with its count")
+        if any(one.spelling.startswith("pytest_gemm::Rows") for one in types.values()):
+            keys["min_shape"] = (1, 1, 1)  # a vector of no rows does not say how long they are
         given = types.keys() & set("mnk")
         fixed = dict(self._fixed_sizes(types))
         if fixed:
             keys |= {"min_shape": fixed, "max_shape": fixed}
-        if self._declaration.grid or any(_meanings(types[role]) for role in _MATRICES):
+        if self._declaration.grid or any(_tells_its_sizes(types[role]) for role in _MATRICES):
             return keys
         if not (given or fixed or self._declaration.shapes):
             raise UsageError(
@@ -182,6 +200,14 @@ def _element(of: CType) -> CType | None:
         of = record.fields[meanings.index("data")].type
     is_an_array = isinstance(of, Pointer) and not isinstance(innermost(of), Record)
     return innermost(of) if is_an_array else None
+
+
+def _tells_its_sizes(of: CType) -> bool:
+    return bool(_meanings(of)) and not of.spelling.startswith("pytest_gemm::Array")
+
+
+def _is_by_rows(of: CType) -> bool:
+    return _tells_its_sizes(of) or isinstance(getattr(of, "target", None), Pointer | Row)
 
 
 def _has_its_own_step(of: CType) -> bool:

@@ -34,7 +34,7 @@ def c_value(form: Form, value: Any) -> Any:
         return ctypes.cast((ctypes.c_void_p * len(starts))(*starts), ctypes.c_void_p)
     if kind == "matrix":
         known = {"data": value, "rows": value.shape[0], "columns": value.shape[-1]}
-        known["step"] = value.strides[0] // value.itemsize
+        known |= {"step": value.strides[0] // value.itemsize, "size": value.size}
         value = [known.get(meaning, 0) for meaning in details[1]]
     return c_record([c_value(one, part) for one, part in zip(details[0], value, strict=True)])
 

@@ -32,7 +32,7 @@ extern "C" __attribute__((visibility("default"))) void* guarded_kernel() {
 
 
 def cuda_source(
-    file: str, name: str, directory: Path, declaration: Declaration, device: str
+    file: str, name: str, directory: Path, declaration: Declaration, device: str, flag: str
 ) -> Callable[..., Any]:
     path, sources = (directory / file).absolute(), [directory / x for x in declaration.sources]
     program = Program(path, directory.absolute(), sources, declaration.flags, device)
@@ -61,7 +61,8 @@ def cuda_source(
     else:
         is_a_kernel = loaded.handle.launcher_is_a_kernel(address)
         prototype = _named(prototype, path, name) if is_a_kernel else prototype
-        function = _of_pointers(loaded, prototype, declaration, address if is_a_kernel else None)
+        typed = TypedFunction(prototype, declaration, flag)
+        function = _of_pointers(loaded, typed, declaration, address if is_a_kernel else None)
         function = kernel(arrays="numpy" if device == "emulated" else "cupy")(function)
         is_dense = "padded" not in str(declared_keys(function)["layouts"])
         if is_dense and declaration.alignment == 1:
@@ -119,20 +120,20 @@ def _named(prototype: Prototype, path: Path, name: str) -> Prototype:
 
 
 def _of_pointers(
-    loaded: Loaded, prototype: Prototype, declaration: Declaration, kernel_address: Any
+    loaded: Loaded, typed: TypedFunction, declaration: Declaration, kernel_address: Any
 ) -> Callable[..., None]:
-    if declaration.op not in (None, "gemm") or declaration.batched:
-        raise UsageError(
-            "a launcher that takes pointers is called for single matrix products only;"
-            " for any other, take torch's tensors or write `host` code for cuda_kernel()"
-        )
     loaded.handle.guarded_kernel.restype = ctypes.c_void_p
     call = partial(loaded.call, ctypes.CFUNCTYPE(None)(loaded.handle.guarded_kernel()))
-    typed = TypedFunction(prototype, declaration)
+    prototype = typed.prototype
     if kernel_address is None:
         if declaration.grid or declaration.block:
             raise UsageError(f"{prototype.name} is a launcher, and chooses its own grid and block")
         return typed.around(call)
+    if not typed.is_one_product:
+        raise UsageError(
+            "a __global__ function is launched for single matrix products only; name the function"
+            " that launches it, or write `host` code for cuda_kernel()"
+        )
     plan = _plan(prototype.name, declaration)
 
     def configure(sizes: Mapping[str, int]) -> bool:

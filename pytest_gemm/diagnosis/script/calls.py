@@ -55,10 +55,11 @@ class CallText:
 
     def operands(self) -> list[str]:
         lines = _PLACE.splitlines() if self._is_placed else []
-        for role, operand in self._call.operands.items():
-            if operand.owner != role:
-                transposed = MODES[self.problem.case.mode].transposed
-                lines.append(f"{role} = {operand.owner}{'.mT' if transposed else ''}")
+        mode, operands = MODES[self.problem.case.mode], self._call.operands
+        for role in sorted(operands, key=lambda role: role not in self.owners):
+            if (operand := operands[role]).owner != role:
+                part = "[:{}, :{}]".format(*operand.values.shape) if mode.in_part else ""
+                lines.append(f"{role} = {operand.owner}{'.mT' * mode.transposed}{part}")
             elif self._is_placed:
                 lines += self._placed(role, operand)
             else:

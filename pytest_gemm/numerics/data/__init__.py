@@ -69,6 +69,8 @@ SIZED = {ACTIVATION, "overflow", "scaled", "far-from-one", "selector-c", *SUBNOR
 OF_CODES = {
     **{f"codes-{role}": Family(lambda draw: None, "every code of {}", role) for role in FACTORS},
     "scale-signs": Family(lambda draw: None, "scales that are negative or zero"),
+    "subnormal-scales": Family(lambda draw: None, "subnormal scales"),
+    "outliers": Family(lambda draw: None, "large activations of one sign"),
     "scale-bits": Family(lambda draw: None, "scales with full significands, or far apart"),
 }
 

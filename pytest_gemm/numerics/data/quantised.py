@@ -152,9 +152,8 @@ def _extremes(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
 
 def _has_only_coded_weights(a: Factor, b: Factor) -> bool:
     """Whole ones, under scales of two bytes or more."""
-    is_real = not (a.scale or a.format.is_integer) and a.format.dtype.itemsize > 1
     has_wide_scales = bool(b.scale and b.scale.format.dtype.itemsize > 1)
-    return is_real and b.format.is_integer and has_wide_scales
+    return _is_real(a) and not a.own and b.format.is_integer and has_wide_scales
 
 
 def _signed_scales(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
@@ -214,6 +213,35 @@ def _scale_bits(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
         if (offset := role.replace("scale", "offset")) in operands:
             operands[offset] = operands[offset] * factors
     return Drawn(operands, Rule.SELECTED, (1, 1), 1) if scales else None
+
+
+def _subnormal_scales(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
+    """Of A (variant 1) or B, in a format so narrow that real models have such scales."""
+    subject = a if draw.case.variant else b
+    blocks, role = subject.coding.scale, f"{subject.role}_scale"
+    if not blocks or blocks.format.precision.min_exponent < -14 or subject.coding.offset:
+        return None
+    operands, precision = _selected(a, b), blocks.format.precision
+    steps = draw.rng.integers(1, min(2 ** (precision.bits - 1), 8), operands[role].shape)
+    operands[role] = steps * 2.0 ** (precision.min_exponent - min(precision.bits - 1, 3))
+    if _is_real(a):
+        operands[FIRST] = operands[FIRST] * np.float32(_RAISED)
+    return Drawn(operands, Rule.SELECTED, (1, 1), 1)
+
+
+def _outliers(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
+    """Activations of one sign, so large that a few of them overflow a sum in f16."""
+    is_wide = draw.arithmetic.accumulate.bits >= 24 and draw.arithmetic.operand_exponents[1] > 13
+    if not (_is_real(a) and b.scale and is_wide) or draw.arithmetic.activation:
+        return None
+    lowest = max(b.scale.format.precision.min_exponent + 1, -12)
+    largest = np.ldexp(a.peak or 1, 13 - (a.peak or 1).bit_length())
+    operands = b.encoded(b.small(Sizes(3, 2)), Sizes(3, 2), lowest)
+    return Drawn(operands | {FIRST: np.full(a.sizes, largest)}, Rule.BOUNDED, (1, 1), 1)
+
+
+def _is_real(a: Factor) -> bool:
+    return not (a.coding.scale or a.format.is_integer) and a.format.dtype.itemsize > 1
 
 
 def _activation_range(draw: Draw, a: Factor, b: Factor) -> Drawn:
@@ -303,6 +331,8 @@ _MAKERS = {
     "codes-b": _every_code,
     "scale-bits": _scale_bits,
     "scale-signs": _signed_scales,
+    "subnormal-scales": _subnormal_scales,
+    "outliers": _outliers,
     "activation": _activation_range,
     "normal": _normal,
     "noise": _normal,

@@ -1,20 +1,36 @@
 """NaN, infinity, overflow and subnormal numbers."""
 
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
 from pytest_gemm.model.case import FACTORS
+from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.numerics.data.draw import Draw, Terms
 from pytest_gemm.numerics.data.exact import integers, ones
 
+ROW, COLUMN = 3, 4
+
 
 def non_finite(draw: Draw, role: str, value: float) -> Terms | None:
-    """One such value among integers: last in its operand, first (variant 1), or anywhere."""
+    """Such a value among integers, at `place_in` its operand."""
     formats = draw.arithmetic.formats
     if np.isinf(value) and not (getattr(formats, role).has_infinity and formats.c.has_infinity):
         return None
     return replace(integers(draw), planted=(role, value * draw.rng.choice([-1, 1])))
+
+
+def place_in(shape: ArrayShape, variant: int, rng: np.random.Generator) -> tuple[int | slice, ...]:
+    """The last element, the first (variant 1), any (2), or a whole row (3) or column (4).
+
+    In a convolution, that column is one pixel's channels.
+    """
+    flat = (prod(shape) - 1, 0, rng.integers(prod(shape)))[min(variant, 2)]
+    place: list[int | slice] = list(map(int, np.unravel_index(flat, shape)))
+    if variant in (ROW, COLUMN):
+        place[-1 if variant == ROW else min(len(shape) - 2, 1)] = slice(None)
+    return tuple(place)
 
 
 def zero_times_nan(draw: Draw) -> Terms:

@@ -4,10 +4,10 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from pytest_gemm.model.declaration import PADDING_WORDS
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.conv.forms import DEFAULTS, Form, flaw, form_of, geometry_of
 
-WORDS = ("valid", "same")  # that may stand for the padding
 _COUNTS = {1: "a tuple of one", 2: "a pair", 3: "a triple"}
 
 
@@ -23,7 +23,9 @@ def from_call(
 ) -> Shape:
     """`images` and `filters` are sizes in the usual orders."""
     (n, c, *pixels), (whole, per_group, *taps) = images, filters
-    word = padding.lower() if isinstance(padding, str) and padding.lower() in WORDS else None
+    word = (
+        padding.lower() if isinstance(padding, str) and padding.lower() in PADDING_WORDS else None
+    )
     each_side = _each("padding", 0 if word else padding, form.rank)
     listed = {
         form.each("pixels"): pixels,
@@ -67,7 +69,10 @@ def in_full(shape: Shape) -> dict[str, Any]:
 
 
 def is_padded_as(word: str, shape: Shape) -> bool:
-    return geometry_of(shape) == geometry_of(shape).padded_by_name(word)
+    """Kernels disagree on what half of an even filter is."""
+    geometry = geometry_of(shape)
+    is_defined = word != "half" or all(taps % 2 for taps in geometry.taps)
+    return is_defined and geometry == geometry.padded_by_name(word)
 
 
 def describe_parameters(shape: Shape) -> list[str]:

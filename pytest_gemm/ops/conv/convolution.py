@@ -2,9 +2,8 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
-from itertools import product
 from math import prod
 from operator import attrgetter
 from random import Random
@@ -12,17 +11,26 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.model.declaration import PADDING_WORDS, Declaration
 from pytest_gemm.model.formats import FORMATS, Array
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import ArrayShape, Limits, Shape
-from pytest_gemm.ops.conv import arguments, catalogue, connections, mistakes, ranks, workloads
+from pytest_gemm.ops.conv import (
+    arguments,
+    catalogue,
+    connections,
+    conventions,
+    mistakes,
+    ranks,
+    workloads,
+)
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
 from pytest_gemm.ops.conv.forms import DEFAULTS, Form, directions, flaw, form_of, geometry_of
 from pytest_gemm.ops.conv.geometry import SINGLE, Geometry
 from pytest_gemm.ops.conv.limits import limits_for
-from pytest_gemm.ops.conv.orders import TensorOrder, in_rank, tensor_orders
+from pytest_gemm.ops.conv.orders import TensorOrder, tensor_orders
 from pytest_gemm.ops.conv.quantities import quantities_of
+from pytest_gemm.ops.conv.sizes import ROLES, roles_by_name, values_by_role
 from pytest_gemm.ops.operation import (
     Convention,
     Experiments,
@@ -33,8 +41,6 @@ from pytest_gemm.ops.operation import (
 
 _SIZE_PARAMETERS = {"x": "input_size", "w": "weight_size"}
 _SMALLEST_TAIL = 5  # a block of 4, and one more
-_TENSOR_ORDERS = ("NCHW", "NHWC", "CNHW", "CHWN")
-_FILTER_ORDERS = ("OIHW", "OHWI", "HWIO", "IHWO", "IOHW")
 
 
 class Convolution(Operation):
@@ -159,9 +165,9 @@ class Convolution(Operation):
             if name not in parameters:
                 raise ValueError(f"{self.name} needs {name}")
             given["c"] = tuple(parameters.pop(name))
-        sizes, axes = {}, self.form.rank + 2
+        sizes = {}
         for role, declared in given.items():
-            if len(declared) != axes:
+            if len(declared) != (axes := len(self._order[role].declared)):
                 raise ValueError(f"{self.labels[role]} must be {axes}-D, not of shape {declared}")
             sizes[self.tensors[role]] = self._order[role].inward_sizes(declared)
         images = sizes["y" if self.is_transposed else "x"]
@@ -195,7 +201,7 @@ class Convolution(Operation):
 
     @cached_property
     def routes(self) -> tuple[str, ...]:
-        return tuple(word for word in self.declaration.paddings if word.lower() in arguments.WORDS)
+        return tuple(word for word in self.declaration.paddings if word.lower() in PADDING_WORDS)
 
     def by_route(self, shape: Shape, route: str) -> Shape:
         return self.form.shape(geometry_of(shape).padded_by_name(route))
@@ -209,10 +215,17 @@ class Convolution(Operation):
         values = arguments.in_full(shape)
         if not pairs:
             values = {name: np.ravel(value)[0].item() for name, value in values.items()}
-        return values | {
-            "padding": self._padding(shape, pairs, route),
-            "size": self.operand_shapes(shape)["c"],
-        }
+        return (
+            values
+            | values_by_role(shape)
+            | {
+                "padding": self._padding(shape, pairs, route),
+                "size": self.operand_shapes(shape)["c"],
+            }
+        )
+
+    def roles_of_numbers(self, names: Sequence[str], taken: Collection[str]) -> dict[str, str]:
+        return roles_by_name(names, taken)
 
     def _padding(self, shape: Shape, pairs: bool, route: str) -> Any:
         """By name if the route says so, or if the kernel takes it in no other way."""
@@ -238,7 +251,11 @@ class Convolution(Operation):
 
     def keywords(self, shape: Shape) -> dict[str, Any]:
         given = self.parameters(shape, pairs=True).items()
-        return {self.synonyms[role][0]: value for role, value in given if role in self.synonyms}
+        return {
+            self.synonyms[role][0]: value
+            for role, value in given
+            if role in self.synonyms and role not in ROLES
+        }
 
     def converted(self, role: str, values: Array, source: Self) -> Array:
         if self._order.get(role) == source._order.get(role):
@@ -287,18 +304,13 @@ class Convolution(Operation):
         return [{name: DEFAULTS[name]} for name in names]
 
     def other_conventions(self) -> Iterator[Convention]:
-        declared, rank = self.declaration, self.form.rank
+        declared = self.declaration
         for name in () if declared.op else self._other_names():
             yield Convention({"op": name}, f"it is a {name}", is_adopted=True)
         if declared.paddings == Declaration.paddings and not self.is_transposed:
             for words in ("same,valid", "SAME,VALID"):
                 yield Convention({"paddings": words}, "it takes padding by name", is_adopted=True)
-        message = "it does not flip the filter" if declared.flip else "it flips the filter"
-        yield Convention({"flip": str(not declared.flip).lower()}, message, "geometry")
-        for orders in product(_TENSOR_ORDERS, _FILTER_ORDERS):
-            order, filters = (in_rank(one, rank) for one in orders)
-            message = f"it is right for {order} tensors and {filters} filters"
-            yield Convention({"order": order, "filter_order": filters}, message)
+        yield from conventions.suggested(declared, self.form, self.named)
 
     def _other_names(self) -> list[str]:
         """Those whose order of axes can be the declared one."""

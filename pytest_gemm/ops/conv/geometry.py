@@ -46,8 +46,15 @@ class Direction(NamedTuple):
     def padded_by_name(self, word: str) -> "Direction":
         """With "same", it has an output for each stride, and any odd zero comes after the image."""
         needed = (self.pixels - 1) // self.stride * self.stride + self.window - self.pixels
-        total = max(needed, 0) if word.lower() == "same" else 0
-        return self._replace(before=total // 2, after=total - total // 2)
+        same, reach = max(needed, 0), self.window - 1
+        before, after = {
+            "valid": (0, 0),
+            "same": (same // 2, same - same // 2),
+            "half": (reach // 2, reach // 2),
+            "full": (reach, reach),
+            "causal": (reach, 0),
+        }[word.lower()]
+        return self._replace(before=before, after=after)
 
 
 SINGLE = Direction(pixels=1, taps=1, stride=1, dilation=1, before=0, after=0)

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import gcd, inf, lcm
 
-from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.model.declaration import PADDING_WORDS, Declaration
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.shapes import Limits, Shape
-from pytest_gemm.ops.conv.arguments import WORDS, is_padded_as
+from pytest_gemm.ops.conv import sizes
+from pytest_gemm.ops.conv.arguments import is_padded_as
 from pytest_gemm.ops.conv.forms import DEFAULTS, Axes, Form, directions, geometry_of
 from pytest_gemm.ops.conv.geometry import Direction
+from pytest_gemm.ops.conv.orders import axes_left_out
 
 _PER_GROUP = {"c": "c_per_group", "k": "k_per_group"}
 _EVERY_AXIS = Form(3, transposed=True, sparse=True).fields
@@ -54,7 +56,9 @@ class ConvLimits(Limits):
         if self.takes_numbers:
             return self._with_room(fitted)
         is_padded = any(getattr(shape, side) for side in self.form.sides)
-        word = max(self.words, key=lambda word: (word.lower() == "same") == is_padded)
+        word = max(self.words, key=lambda word: (word.lower() != "valid") == is_padded)
+        if word == "half":
+            fitted = fitted._replace(**{x: getattr(fitted, x) | 1 for x in self.form.each("taps")})
         return self._padded(word, self._with_room(self._padded(word, fitted)))
 
     def _padded(self, word: str, shape: Shape) -> Shape:
@@ -104,26 +108,34 @@ def limits_for(
     form: Form, declaration: Declaration, roles: Collection[str], pairs: bool, knows_size: bool
 ) -> ConvLimits:
     least, most = _by_axis(form, declaration.min_shape), _by_axis(form, declaration.max_shape)
+    most = dict.fromkeys(axes_left_out(declaration), 1) | most
+    least = ({} if "N" in declaration.order else {"n": 1}) | least
+    words = tuple(word for word in declaration.paddings if word.lower() in PADDING_WORDS)
+    if words and form.transposed:
+        raise UsageError("paddings: libraries disagree on what same means when it is transposed")
+    varied = {*roles, *sizes.parameters_among(roles)}
+    if len(words) == len(declaration.paddings) == 1 and "padding" not in varied:  # it is built in
+        varied.add("padding")
+        least, most = (
+            {x: n for x, n in one.items() if x not in form.sides} for one in (least, most)
+        )
     if "negative" not in declaration.paddings:
         least = dict.fromkeys(form.sides, 0) | least
-    # A depthwise kernel needs no parameter to tell it how many groups there are.
-    varied = {*roles, "groups"} if most.get("c_per_group") == 1 or form.sparse else roles
+    if most.get("c_per_group") == 1 or form.sparse:
+        varied.add("groups")  # a depthwise kernel needs no parameter to say how many there are
     for parameter, axes in form.parameters.items():
         if parameter not in varied:
             fixed = {axis: _fixed_value(parameter, axis, least, most) for axis in axes}
             least, most = least | fixed, most | fixed
-    words = tuple(word for word in declaration.paddings if word.lower() in WORDS)
-    if words and form.transposed:
-        raise UsageError("paddings: libraries disagree on what same means when it is transposed")
     return ConvLimits(
         _by_axis(form, declaration.multiple_of),
         least,
         most,
-        _tied_axes(form, declaration, pairs),
+        _tied_axes(form, declaration, pairs, sizes.told_in_part(form, roles)),
         form,
         not knows_size,
-        words if "padding" in roles else (),
-        len(words) < len(declaration.paddings) or "padding" not in roles,
+        words if "padding" in varied else (),
+        len(words) < len(declaration.paddings) or "padding" not in varied,
     )
 
 
@@ -158,9 +170,12 @@ def _fixed_value(
     return least[axis]
 
 
-def _tied_axes(form: Form, declaration: Declaration, pairs: bool) -> tuple[tuple[str, str], ...]:
+def _tied_axes(
+    form: Form, declaration: Declaration, pairs: bool, alike: list[str]
+) -> tuple[tuple[str, str], ...]:
     """The second of each pair follows the first, in this order."""
-    alike = [] if pairs else ["stride", "dilation", "before", *["extra"] * form.transposed]
+    alike = alike.copy()
+    alike += [] if pairs else ["stride", "dilation", "before", *["extra"] * form.transposed]
     alike += ["pixels", "taps"] if declaration.square else []
     runs = [form.each(name) for name in alike]
     for name in declaration.equal:

@@ -12,20 +12,35 @@ from pytest_gemm.ops.conv import connections, lowering
 from pytest_gemm.ops.conv.convolution import Convolution
 from pytest_gemm.ops.conv.forms import PARAMETERS, geometry_of
 from pytest_gemm.ops.conv.geometry import Geometry
+from pytest_gemm.ops.conv.sizes import ROLES
 from pytest_gemm.ops.operation import Factoring, MatrixProduct, Operand, Operation
 
-_IMAGES = ("input", "x", "inputs", "image", "images", "img", "inp", "src", "data", "lhs")
-_FILTERS = ("weight", "w", "weights", "filter", "filters", "kernel", "kernels", "rhs")
+_IMAGES = (
+    "input",
+    "x",
+    "inputs",
+    "image",
+    "images",
+    "img",
+    "inp",
+    "src",
+    "data",
+    "lhs",
+    "in",
+    "signal",
+)
+_FILTERS = ("weight", "w", "weights", "filter", "filters", "kernel", "kernels", "rhs", "mask")
 _GRADIENT = (
     *("grad_output", "dy", "grad", "grad_out", "dout", "grad_y", "gy"),
     *("diff_dst", "out_backprop"),
 )
-_OUTPUT = ("output", "out", "dst")
+_OUTPUT = ("output", "out", "dst", "result")
 _GEOMETRY = {
     "stride": ("stride", "strides", "window_strides"),
     "padding": ("padding", "pad", "pads", "paddings"),
     "dilation": ("dilation", "dilations", "rhs_dilation"),
     "groups": ("groups", "group", "num_groups", "feature_group_count"),
+    **{role: (role,) for role in ROLES},
 }
 
 

@@ -35,6 +35,9 @@ def _strips() -> Iterator[ConvShape]:
     for groups, taps in ((1, 3), (8, 4), (2, 15)):
         yield ConvShape(1, 8, 8, 1, 9000, 1, taps, groups=groups, left=taps - 1, right=taps - 1)
         yield ConvShape(1, 8, 8, 9000, 1, taps, 1, groups=groups, top=taps // 2, bottom=taps // 2)
+    # Their windows, unrolled, are past the usual limits of a workspace.
+    yield ConvShape(1, 24, 8, 270, 480, 3, 3, top=1, bottom=1, left=1, right=1)
+    yield ConvShape(37, 32, 8, 56, 56, 3, 3, top=1, bottom=1, left=1, right=1)
     for rate, (height, width) in product((6, 24), ((5, 70), (70, 5))):
         yield ConvShape(1, 16, 16, height, width, 3, 3, 1, 1, rate, rate, 1, *[rate] * 4)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.blocks import WHOLE, Blocks
 from pytest_gemm.model.case import FACTORS, FIRST, SECOND, Case
 from pytest_gemm.model.formats import FORMATS, Array, Format, Formats
@@ -55,7 +56,7 @@ class Quantised(Gemm):
     data_families = (
         *("integers", "ones", "wide", "extremes", "normal", "noise", "activation", "zero-blocks"),
         *("nan-a", "inf-a", "nan-b", "inf-b", "nan-c", "inf-c", "nan-scale"),
-        *("codes-a", "codes-b", "scale-bits", "scale-signs"),
+        *("codes-a", "codes-b", "scale-bits", "scale-signs", "subnormal-scales", "outliers"),
     )
 
     @cached_property
@@ -235,7 +236,16 @@ class Quantised(Gemm):
                 parts = self.parts(factor, shape, operands, np.float64)
                 size = (abs(parts["level"]) + abs(parts["zero"])) * abs(parts.get("scale", 1))
                 found[factor] = share * (size + abs(parts.get("offset", 0)))
+                if coding.scale:
+                    least = self._least_kept(coding.scale.format, arithmetic)
+                    found[factor] += size * (abs(parts["scale"]) < least)
         return found
+
+    def _least_kept(self, scale: Format, arithmetic: Arithmetic) -> float:
+        """Below it a scale may be flushed, as any subnormal operand may, unless it is a byte."""
+        own = [scale.precision.min_exponent] * (scale.dtype.itemsize > 1)
+        is_promised = "subnormals" in self.declaration.promises
+        return 0 if is_promised else 2.0 ** max([arithmetic.multiply.min_exponent, *own])
 
     def as_passed(self, role: str, values: Array) -> Array:
         bits = self._packed_bits(role)
