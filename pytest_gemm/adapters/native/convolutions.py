@@ -33,4 +33,6 @@ def keys_of_a_convolution(
     if "k" in untold and "c" not in untold:  # each channel has a filter of its own
         untold.remove("k")
         keys["filter_order"] = "OHW"
-    return keys | {"max_shape": {**dict.fromkeys(untold, 1), **declaration.max_shape} or None}
+    if "n" in untold:
+        keys["min_shape"] = {"n": 1}
+    return keys | {"max_shape": dict.fromkeys(untold, 1) or None}

@@ -43,12 +43,13 @@ def source_kernel(
         raise UsageError(listing(file, _candidates(program)))
     name, text = _entry_of(program, name)
     function, prototype = _built(program, name, text)
-    described = prototype
+    described, call = prototype, function
     if vectors.takes_any(prototype):
         text = vectors.adapter_for(prototype) + entry_for(vectors.ADAPTER, is_c=False)
         program = Program(file, directory, declaration.sources, (vectors.CHECKED, *program.flags))
         function, prototype = _built(program, vectors.ADAPTER, text)
         prototype = replace(prototype, name=described.name)
+        call = vectors.checking_sizes(function, program.library(text))
     opening = _COMPILING.format(
         command=program.command(),
         text=program.followed_by(text),
@@ -57,7 +58,8 @@ def source_kernel(
     )
     typed = TypedFunction(prototype, declaration, flag)
     note = f"it is {described}" + vectors.NOTE * (described is not prototype)
-    return _as_kernel(function, typed, Provenance(opening, note, numbers=numbers_in(program.path)))
+    _name_the_line_of_a_crash(function)
+    return _as_kernel(call, typed, Provenance(opening, note, numbers=numbers_in(program.path)))
 
 
 def _entry_of(program: Program, name: str) -> tuple[str, str]:
@@ -96,6 +98,7 @@ def library_kernel(
         return None
     opening = f"import ctypes\n\nfunction = ctypes.CDLL({library.location!r})[{name!r}]"
     typed = TypedFunction(prototype, declaration, flag)
+    _name_the_line_of_a_crash(function)
     return _as_kernel(function, typed, Provenance(opening, f"it is {prototype}"))
 
 
@@ -141,7 +144,6 @@ def takes_arrays(prototype: Prototype) -> bool:
 
 def _as_kernel(function: Any, typed: TypedFunction, found: Provenance) -> Callable[..., None]:
     """The prelude that was `found` defines `function`."""
-    _name_the_line_of_a_crash(function)
     prelude = "\n\n\n".join([found.prelude or "", *quoted(typed_call), typed.script])
     return attach(typed.around(function), replace(found, prelude=prelude))
 

@@ -1,10 +1,18 @@
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
 #include <type_traits>
 #include <vector>
 
+extern "C" {
+// The size of a vector that was left and the size that was expected, if they differed.
+__attribute__((visibility("default"))) long pytest_gemm_sizes[2];
+}
+
 namespace pytest_gemm {
+
+inline bool has_size(long size, long expected) {
+  if (size != expected) pytest_gemm_sizes[0] = size, pytest_gemm_sizes[1] = expected;
+  return size == expected;
+}
 
 template <class T> struct Array { T* data; long rows, columns, size; };
 template <class T> struct Rows { T* data; long rows, columns, size; };
@@ -20,19 +28,12 @@ template <class T> auto by_rows(Rows<T> from) {
   return rows;
 }
 
-inline void require_size(long size, long wanted) {
-  if (size == wanted) return;
-  std::fprintf(stderr, "it leaves a vector of %ld elements, where %ld are expected\n", size, wanted);
-  std::abort();
-}
-
 template <class T> void store(const std::vector<T>& from, Array<T> to) {
-  require_size(from.size(), to.size);
-  std::copy(from.begin(), from.end(), to.data);
+  if (has_size(from.size(), to.size)) std::copy(from.begin(), from.end(), to.data);
 }
 
 template <class T> void store(const std::vector<std::vector<T>>& from, Rows<T> to) {
-  require_size(from.size(), to.rows);
+  if (!has_size(from.size(), to.rows)) return;
   for (long row = 0; row < to.rows; ++row)
     store(from[row], Array<T>{to.data + row * to.columns, 1, to.columns, to.columns});
 }

@@ -1,5 +1,7 @@
 """C++ text that calls a function of `std::vector`s, given plain arrays."""
 
+import ctypes
+from collections.abc import Callable
 from pathlib import Path
 
 from pytest_gemm.adapters.native.prototype import CType, Pointer, Prototype, Vector
@@ -35,6 +37,18 @@ def adapter_for(prototype: Prototype) -> str:
     body = "\n".join([*before, f"{call};", *after])
     helpers = Path(__file__).with_name("vectors.h").read_text()
     return f"{helpers}\nvoid {ADAPTER}({', '.join(parameters)}) {{\n{body}\n}}\n"
+
+
+def checking_sizes(function: Callable[..., None], library: Path) -> Callable[..., None]:
+    sizes = (ctypes.c_long * 2).in_dll(ctypes.CDLL(str(library)), "pytest_gemm_sizes")
+
+    def call(*values: object) -> None:
+        sizes[:] = [0, 0]
+        function(*values)
+        if sizes[0] != sizes[1]:
+            raise ValueError("it leaves a vector of {} elements, not {}".format(*sizes))
+
+    return call
 
 
 def _vector_in(of: CType) -> Vector | None:
