@@ -20,7 +20,7 @@ def _passing(plan: Plan, shape: Shape, roles: Collection[str]) -> Case | None:
 @required
 def test_each_operand_alone(plan: Plan) -> Iterator[Case]:
     """Each operand may have any order and spacing, while the others are plain."""
-    for shape, role in product(plan.shapes("mixed"), plan.strided_roles):
+    for shape, role in product(plan.shapes("mixed", "round-vectors"), plan.strided_roles):
         if plain := _passing(plan, shape, [role]):
             yield from (plain.laid_out({role: layout}) for layout in plan.layouts(role))
 

@@ -3,9 +3,10 @@
 import random
 from collections.abc import Iterator
 
-from pytest_gemm.engine.memory import fits_in_memory
+from pytest_gemm.engine.memory import fits_in_memory, fits_periodically
+from pytest_gemm.engine.periodic import axis_of
 from pytest_gemm.engine.plan import Plan
-from pytest_gemm.model.case import Case
+from pytest_gemm.model.case import PERIODIC, Case
 from pytest_gemm.model.settings import Level
 from pytest_gemm.suite.requirement import required
 
@@ -65,3 +66,14 @@ def test_operands_past_two_gigabytes(plan: Plan) -> Iterator[Case]:
     for shape in plan.catalogue("huge"):
         if fits_in_memory(plan.operation.elements(shape), plan.formats):
             yield plan.case(shape)
+
+
+@required
+def test_operands_past_2_31_elements(plan: Plan) -> Iterator[Case]:
+    """Indices past 31 bits are right, where the machine can hold such an operand twice."""
+    for wanted in plan.operation.catalogue("past-2-31", plan.level):
+        shape = plan.limits.fit(wanted)
+        elements = plan.operation.elements(shape)
+        case = plan.case(shape, mode=PERIODIC).with_all(placement="inside")
+        if elements > 2**31 and fits_periodically(elements, plan.formats) and axis_of(plan, shape):
+            yield from [case] if plan.own_shapes is None else ()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from pytest_gemm.engine.plan import Plan
-from pytest_gemm.model.case import Case
+from pytest_gemm.model.case import FACTORS, Case
 from pytest_gemm.model.shapes import sizes_of
 from pytest_gemm.suite.requirement import required
 
@@ -39,6 +39,10 @@ def test_after_a_related_call(plan: Plan) -> Iterator[Case]:
     shapes = [] if plan.is_quick else plan.shapes("stateful")
     for shape, (draw, earlier) in product(shapes, enumerate(related)):
         yield plan.case(shape, data="wide", draw=draw, mode=f"after-{earlier}")
+    inputs = len(FACTORS) + len(plan.operation.companions) + len(plan.extras)
+    for shape, which in product(shapes, range(inputs)):
+        case = plan.case(shape, variant=which, draw=len(related) + which, given=plan.extras)
+        yield case.but(data="wide", mode="after-one-other-operand")
     for shape in shapes:
         ways = 2 if plan.operation.cost(shape) < CHEAP else 1
         for step in range(ways * len(sizes_of(shape))):

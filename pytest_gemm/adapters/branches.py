@@ -120,9 +120,12 @@ class Watcher:
                 self._compare(number, operand.relation, self._last.get(number - 1), value)
         return value
 
-    def _compare(self, number: int, relation: Any, left: object, right: Any) -> None:
+    def _compare(self, number: int, relation: Any, left: Any, right: Any) -> None:
         others = [right]
-        if relation is operator.contains:
+        if relation is operator.mod:  # a remainder is 0 at the next multiple
+            is_whole = type(left) is type(right) is int and right > 0
+            relation, others = operator.eq, [left + -left % right] if is_whole else []
+        elif relation is operator.contains:
             is_listed = type(right) in (tuple, list, set, frozenset, dict, range)
             relation, others = operator.eq, list(right)[:_MOST_ENTRIES] if is_listed else []
         ours, theirs = _numbers(left), map(_numbers, others)
@@ -180,6 +183,12 @@ class _Rewriter(ast.NodeTransformer):
         node.left = self._seen(node.left)
         relations = (_RELATIONS.get(type(one)) for one in node.ops)
         node.comparators = list(map(self._seen, node.comparators, relations))
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Mod):
+            node.left, node.right = self._seen(node.left), self._seen(node.right, operator.mod)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:

@@ -11,15 +11,17 @@ from pytest_gemm.diagnosis.investigation import (
     Diagnosis,
     classify,
     investigate,
+    of_a_huge_operand,
     of_activation,
     of_first_call,
     of_quantisation,
     undiagnosed,
 )
 from pytest_gemm.engine.outcome import Outcome
+from pytest_gemm.engine.periodic import one_period
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
-from pytest_gemm.model.case import Case
+from pytest_gemm.model.case import PERIODIC, Case
 from pytest_gemm.model.errors import MachineError, OracleError, UsageError
 from pytest_gemm.model.results import Finding
 from pytest_gemm.model.shapes import Shape
@@ -53,6 +55,11 @@ class Causes:
             others = [one.predicts for one in self.known if not one.predicts(failure.case)]
             return Inquiry(session, failure, lambda case: any(one(case) for one in others))
 
+        if failure.case.mode == PERIODIC:
+            period = one_period(plan, failure.case)
+            if not (period and plan.admits(period) and (alone := session.run(period)).failed):
+                return self._remember(of_a_huge_operand(inquiry()))
+            failure = alone
         try:
             if in_activation := of_activation(inquiry(), self.known):
                 return self._remember(in_activation)

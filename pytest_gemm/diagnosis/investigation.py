@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import prod
 from typing import NamedTuple
 
 from pytest_gemm.diagnosis import (
@@ -114,6 +115,16 @@ def of_quantisation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis |
             ends = bool(explanation.declaration) and not known
             return Diagnosis(finding, kind, frozenset(signs), has_history=True, ends_the_run=ends)
     return None
+
+
+def of_a_huge_operand(inquiry: Inquiry) -> Diagnosis:
+    """Each experiment would take gigabytes, so none is made."""
+    largest = max(map(prod, inquiry.plan.operation.operand_shapes(inquiry.case.shape).values()))
+    message = f"it fails on an operand of {largest:,} elements"
+    notes = ["the case was not shrunk, and an index counts from the start of one period"]
+    return Diagnosis(
+        bare_facts(inquiry, "size", Explanation(message, notes=notes), "size:huge"), "huge"
+    )
 
 
 def undiagnosed(inquiry: Inquiry, error: BaseException) -> Diagnosis:

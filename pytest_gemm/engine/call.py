@@ -14,8 +14,9 @@ from pytest_gemm.adapters.arrays.interface import View
 from pytest_gemm.adapters.binding import Binding
 from pytest_gemm.adapters.kernel import Dialect
 from pytest_gemm.adapters.strides import storage
+from pytest_gemm.engine.periodic import Whole
 from pytest_gemm.engine.plan import Plan
-from pytest_gemm.model.case import MODES, OUTPUT
+from pytest_gemm.model.case import MODES, OUTPUT, Case
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.layouts import reach
 from pytest_gemm.model.shapes import ArrayShape
@@ -82,6 +83,7 @@ class Call(NamedTuple):
     binding: Binding
     threads: int = 1
     keeps_arrays: bool = False  # those of the last call are passed again, where they are alike
+    wholes: Mapping[str, Whole] = {}  # by role, if its operands are each one period
     is_watched: bool = False  # for its branches, in a process that must then be ended
 
     def arguments(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,9 +91,8 @@ class Call(NamedTuple):
         arguments = {**self.others, **arrays}
         for role, operand in self.operands.items():
             if f"ld{role}" in self.binding.roles:
-                never_read = as_strided(
-                    np.empty(1, np.uint8), operand.values.shape, operand.strides
-                )
+                geometry = self.wholes.get(role, (operand.values.shape, operand.strides))
+                never_read = as_strided(np.empty(1, np.uint8), *geometry)
                 arguments[f"ld{role}"] = storage(never_read)[1]
         return arguments
 
@@ -141,6 +142,15 @@ def call_for(plan: Plan, problem: Problem, strides: Mapping[str, tuple[int, ...]
     threads = _THREADS if case.mode == "threads" else 1
     keeps_arrays = case.mode in ("after-a-small-change", "after-a-loop", "after-other-scales")
     return Call(operands, others, shapes[OUTPUT], plan.dialect, plan.binding, threads, keeps_arrays)
+
+
+def periodic_call(plan: Plan, period: Problem, case: Case) -> Call:
+    call, shapes = call_for(plan, period), plan.operation.operand_shapes(case.shape)
+    wholes = {
+        role: Whole(sizes, case.layouts[role].strides(sizes)) for role, sizes in shapes.items()
+    }
+    sizes = plan.operation.parameters(case.shape, plan.dialect.pairs, case.route)
+    return call._replace(others=call.others | sizes, wholes=wholes)
 
 
 @cache

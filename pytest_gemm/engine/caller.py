@@ -23,7 +23,7 @@ from pytest_gemm.adapters.arrays.interface import View
 from pytest_gemm.adapters.branches import Watcher
 from pytest_gemm.adapters.compiling import compilations
 from pytest_gemm.adapters.kernel import Description, Kernel
-from pytest_gemm.engine import float_modes
+from pytest_gemm.engine import float_modes, periodic
 from pytest_gemm.engine.call import Answer, Call
 from pytest_gemm.engine.held_results import HeldResults
 from pytest_gemm.engine.opening import open_kernel
@@ -101,7 +101,8 @@ class Caller:
             except Unsupported as error:
                 yield error
                 return
-            yield answer._replace(seconds=time.monotonic() - compilations.seconds - started)
+            seconds = time.monotonic() - compilations.seconds - started
+            yield answer._replace(seconds=None if call.wholes else seconds)
 
     def _open(self, request: Open) -> Description | Exception | Symptom:
         sys.path[:] = request.path
@@ -124,6 +125,8 @@ class Caller:
         return Answer(symptom=self._call(call).symptom, trace=watcher.take())
 
     def _call(self, call: Call) -> Answer:
+        if call.wholes:
+            return self._periodic(call)
         operands, slots = call.operands, self._slots
         owners = [role for role, operand in operands.items() if operand.owner == role]
         views = {role: slots[role].hold(operands[role]) for role in owners}
@@ -140,6 +143,17 @@ class Caller:
             if where := slots[role].stray_write(views[role], operands[role].label):
                 return answer._replace(symptom=Symptom(Sign.STRAY_ACCESS, where))
         return answer
+
+    def _periodic(self, call: Call) -> Answer:
+        """With no guards, since they would need a second copy."""
+        memories, views = {}, {}
+        for role, operand in call.operands.items():
+            memories[role], views[role] = periodic.laid_out(operand.values, call.wholes[role])
+        whole = call._replace(result_shape=call.wholes[OUTPUT].shape)
+        answer = self._attempt(whole, memories, views)
+        if answer.result is None:
+            return answer
+        return answer._replace(result=periodic.telling_periods(answer.result, call.result_shape))
 
     def _attempt(self, call: Call, memories: dict[str, Array], views: dict[str, View]) -> Answer:
         try:

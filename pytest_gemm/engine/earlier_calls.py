@@ -1,17 +1,23 @@
 """The call that comes first in a case about state: what a cache or a workspace may remember."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pytest_gemm.engine.plan import Plan
-from pytest_gemm.model.case import FACTORS, Case
+from pytest_gemm.model.case import FACTORS, OUTPUT, Case
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.shapes import sizes_of
 from pytest_gemm.numerics.problem import Problem, Problems
+from pytest_gemm.numerics.rounding import widened
 
-ON_CHANGED_OPERANDS = ("after-a-small-change", "after-other-scales", "after-nan")
+ON_CHANGED_OPERANDS = (
+    "after-a-small-change",
+    "after-other-scales",
+    "after-one-other-operand",
+    "after-nan",
+)
 AT_OTHER_SHAPES = (
     "after-a-rounder-shape",
     "after-a-neighbour",
@@ -34,9 +40,10 @@ def earlier_problem(plan: Plan, problems: Problems, later: Problem) -> Problem |
     if case.mode == "after-a-small-change":
         return _with_factors(later, _with_one_zero)
     if case.mode == "after-other-scales":
-        other = problems.of(case.but(draw=case.draw + _OTHER_DRAW))
-        codes = {role: later.operands[role] for role in FACTORS}
-        return other and replace(other, operands=other.operands | codes)
+        return _with_others(later, plan.operation.companions)
+    if case.mode == "after-one-other-operand":  # the variant says which
+        inputs = [role for role in later.operands if role != OUTPUT]
+        return _with_others(later, inputs[case.variant : case.variant + 1])
     lengths = plan.operation.lengths(case.shape)
     if case.mode == "after-nan":
         sizes = {axis: _rounded_up(size, _PANEL) for axis, size in lengths.items()}
@@ -73,6 +80,16 @@ def _resized(plan: Plan, problems: Problems, case: Case, sizes: dict[str, int]) 
 def _with_factors(problem: Problem, change: Callable[[Array], Array]) -> Problem:
     changed = {role: change(problem.operands[role]) for role in FACTORS}
     return replace(problem, operands=problem.operands | changed)
+
+
+def _with_others(problem: Problem, roles: Sequence[str]) -> Problem | None:
+    def other(values: Array) -> Array:
+        return (
+            values ^ 1 if values.dtype.kind in "iu" else (widened(values) / 2).astype(values.dtype)
+        )
+
+    changed = {role: other(problem.operands[role]) for role in roles}
+    return replace(problem, operands=problem.operands | changed) if changed else None
 
 
 def _with_one_zero(values: Array) -> Array:

@@ -30,6 +30,11 @@ def fits_in_memory(elements: int, formats: Formats) -> bool:
     return _bytes_needed(elements, formats) <= 0.75 * total_memory()
 
 
+def fits_periodically(elements: int, formats: Formats) -> bool:
+    """Only the worker holds the operands then, and a kernel may make one copy."""
+    return 2 * elements * formats.output.itemsize <= 0.8 * total_memory()
+
+
 def refuse_if_too_large(shape: Shape, elements: int, formats: Formats) -> None:
     if not fits_in_memory(elements, formats):
         needed = _bytes_needed(elements, formats) / 2**30

@@ -10,16 +10,17 @@ import numpy as np
 
 from pytest_gemm.engine.call import Answer
 from pytest_gemm.engine.earlier_calls import ON_CHANGED_OPERANDS, earlier_problem
+from pytest_gemm.engine.periodic import corner, one_period
 from pytest_gemm.engine.plan import Plan
-from pytest_gemm.model.case import MODES, OUTPUT, Case
+from pytest_gemm.model.case import MODES, OUTPUT, PERIODIC, Case
 from pytest_gemm.model.formats import Array, format_of
-from pytest_gemm.model.shapes import ArrayShape
-from pytest_gemm.model.symptom import Sign, Symptom
+from pytest_gemm.model.symptom import KILL, Sign, Symptom
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.problem import Problem, Problems
 from pytest_gemm.numerics.rounding import widened
 
+_OUT_OF_MEMORY = ("MemoryError", "_ArrayMemoryError", "OutOfMemoryError")
 _REPEATS = 3
 _SMALLER_BATCHES = (1, 2, 5, 16, 64)
 
@@ -58,8 +59,8 @@ class Outcome(NamedTuple):
 
 def problems_for(plan: Plan, problems: Problems, case: Case) -> list[Problem]:
     """One for each call that the case's mode makes. None at all if its data cannot be built."""
-    problem = problems.of(case)
-    if problem is None:
+    drawn = one_period(plan, case) if case.mode == PERIODIC else case
+    if drawn is None or (problem := problems.of(drawn)) is None:
         return []
     if count := MODES[case.mode].earlier_calls:
         earlier = earlier_problem(plan, problems, problem)
@@ -75,12 +76,8 @@ def _first_rows(plan: Plan, whole: Problem) -> Iterator[Problem]:
         shape = operation.first_rows(case.shape, count)
         if shape and plan.takes(shape) and operation.outputs(shape) < operation.outputs(case.shape):
             sizes = operation.operand_shapes(shape)
-            cut = {role: _corner(values, sizes[role]) for role, values in whole.operands.items()}
+            cut = {role: corner(values, sizes[role]) for role, values in whole.operands.items()}
             yield replace(whole, case=case.but(shape=shape), operands=cut)
-
-
-def _corner(values: Array, sizes: ArrayShape) -> Array:
-    return values[tuple(map(slice, sizes))]
 
 
 def judge_all(
@@ -89,16 +86,27 @@ def judge_all(
     """The answers may stop at one that has a symptom."""
     if MODES[case.mode].earlier_calls:
         return _judged_after_a_call(plan, case, problems, answers)
+    if case.mode == PERIODIC:
+        return _judged_by_periods(plan, problems[0], answers[0])._replace(case=case)
     first = judge(plan, problems[0], answers[0])
     if not first.passed or first.result is None:
         return first
     for problem, answer in zip(problems[1:], answers[1:], strict=False):
         shape = plan.operation.operand_shapes(problem.case.shape)[OUTPUT]
-        if answer.symptom or not _same_values(_corner(first.result, shape), answer.result):
+        if answer.symptom or not _same_values(corner(first.result, shape), answer.result):
             return _bits_differ(judge(plan, problem, answer), case)
     if case.mode == "smaller-batch" and len(problems) == 1:
         return first._replace(status=Status.UNCHECKED)
     return first._replace(calls=len(problems)) if len(problems) > 1 else first
+
+
+def _judged_by_periods(plan: Plan, problem: Problem, answer: Answer) -> Outcome:
+    """A kernel may need more memory than there is, and that is no fault."""
+    if answer.symptom and answer.symptom.ended_by in (KILL, *_OUT_OF_MEMORY):
+        return Outcome(problem.case, Status.REFUSED, answer.symptom)
+    periods = [None] if answer.result is None else answer.result
+    seen = [judge(plan, problem, answer._replace(result=one)) for one in periods]
+    return next((one for one in seen if not one.passed), seen[0])
 
 
 def _judged_after_a_call(

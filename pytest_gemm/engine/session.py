@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytest_gemm.engine.call import Answer, Call, call_for
+from pytest_gemm.engine.call import Answer, Call, call_for, periodic_call
 from pytest_gemm.engine.caller import Batch
 from pytest_gemm.engine.clock import Clock, Limit
 from pytest_gemm.engine.outcome import Outcome, Status, judge_all, problems_for
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.worker import Worker
-from pytest_gemm.model.case import Case
+from pytest_gemm.model.case import PERIODIC, Case
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.expectation import expect
@@ -23,6 +23,7 @@ from pytest_gemm.numerics.problem import Problem, Problems
 _LARGEST_BATCH = 32  # cases
 _BATCH_EFFORT = 64
 _LARGEST_AHEAD = 2**23  # elements of a case that is drawn before its turn
+_LARGEST_APPROACH = 2**27  # elements
 _ROOM = 2  # a case starts only if it would fit this many times, so that none takes all the time
 _FRACTIONS = (4096, 1024, 256, 64, 16, 8, 4, 2)
 _START_EFFORT, _HANG_EFFORT = 150, 700
@@ -104,6 +105,8 @@ class Session:
         for divisor in _FRACTIONS:
             part = {axis: min(size, max(size // divisor, 16)) for axis, size in lengths}
             for smaller in plan.fitted([shape._replace(**part)]):
+                if plan.operation.elements(smaller) > _LARGEST_APPROACH:
+                    return []
                 if limit.has_room(shape, calls) or not limit.has_room(smaller, 4 * calls):
                     return []
                 if not self._clock.knows(smaller) and (seen := self.run(plan.case(smaller))).failed:
@@ -151,6 +154,8 @@ class Session:
 
     def _question(self, case: Case) -> _Question:
         problems = problems_for(self.plan, self.problems, case)
+        if case.mode == PERIODIC:
+            return _Question(problems, [periodic_call(self.plan, one, case) for one in problems])
         return _Question(problems, [call_for(self.plan, problem) for problem in problems])
 
     def _answers(self, problems: Sequence[Problem]) -> list[Answer]:

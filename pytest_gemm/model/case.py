@@ -33,6 +33,7 @@ def _after(calls: str, count: int = 1) -> Mode:
     return Mode(f"after {calls}", f"it is wrong after {calls}", earlier_calls=count)
 
 
+PERIODIC = "periodic"
 _ONE_BUFFER = "it is wrong only when A and B lie on one buffer"
 MODES = {
     "once": Mode(""),
@@ -44,6 +45,7 @@ MODES = {
     "after-a-loop": _after("17 calls with other values at the same addresses", 17),
     "after-a-small-change": _after("a call on the same arrays, with one element changed"),
     "after-other-scales": _after("a call with the same codes and other scales"),
+    "after-one-other-operand": _after("a call in which one operand alone has other values"),
     "after-a-rounder-shape": _after("a call whose first axis is rounded up to a power of two"),
     "after-a-neighbour": _after("a call that differs by one step on one axis"),
     "after-a-turned-shape": _after("a call with two axes exchanged"),
@@ -52,6 +54,7 @@ MODES = {
     "repeated": Mode(
         "called again with the same data", "a second call with the same data is wrong"
     ),
+    PERIODIC: Mode("with values that repeat along one axis", "it is wrong on a huge operand"),
     "smaller-batch": Mode("compared with a call on its first rows alone"),
     "threads": Mode("while other threads call it too", "it is wrong while other threads call it"),
     "a-times-a": Mode("with A and B the same array", _ONE_BUFFER, {SECOND: FIRST}),

@@ -59,7 +59,7 @@ class Gemm(Operation):
     name = "gemm"
     flag = "gemm"
     axes = ("m", "n", "k", "batch")
-    plane = ("m", "n")
+    plane = independent_axes = ("m", "n")
     orders = ("row", "col")
     parameter_names: ClassVar[Mapping[str, tuple[str, ...]]] = {
         **{role: (role,) for role in ("alpha", "beta", "m", "n", "k", "lda", "ldb", "ldc")},

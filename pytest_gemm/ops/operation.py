@@ -98,6 +98,7 @@ class Operation(ABC):
     axes: tuple[str, ...]
     parameter_axes: tuple[str, ...] = ()  # axes that are geometry rather than size
     plane: tuple[str, ...]  # two axes whose exchange keeps the count of outputs
+    independent_axes: tuple[str, ...] = ()  # along which no output depends on another's operands
     orders: ClassVar[tuple[str, ...]]
     parameter_names: ClassVar[Mapping[str, tuple[str, ...]]]  # by role, for all but the operands
     usual_arguments: tuple[str, ...]  # for a callable with no readable signature

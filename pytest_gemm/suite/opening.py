@@ -12,6 +12,7 @@ from pytest_gemm.engine.session import Session
 from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.engine.worker import ImportFailed, Worker
 from pytest_gemm.model.activations import ACTIVATIONS, activation_named
+from pytest_gemm.model.case import PERIODIC
 from pytest_gemm.model.errors import DeclaredOut, Unavailable, Unbound, UsageError
 from pytest_gemm.model.formats import Formats
 from pytest_gemm.model.results import CheckResult, Finding
@@ -87,7 +88,8 @@ class Suites(list[Suite]):
         for formats, shape in product(
             chosen or [plan.formats], plan.own_shapes or [plan.first_case.shape]
         ):
-            refuse_if_too_large(shape, plan.operation.elements(shape), formats)
+            if f"mode={PERIODIC}" not in (self.settings.case or ""):
+                refuse_if_too_large(shape, plan.operation.elements(shape), formats)
         if not chosen and not self.settings.all_dtypes:
             trial = trials.default_format(Session(self.worker, plan), dialects)
             return self._noting(trial, [Suite(Session(self.worker, trial.plan), trial, True)])

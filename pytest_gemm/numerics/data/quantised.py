@@ -21,6 +21,7 @@ _USUAL_EXPONENT = -3  # of the smallest scale
 _LARGE_WORK = 2**18  # past which scales start at 1, so that a checksum can judge the result
 _LARGEST_BENT_SUM = 4
 _RAISED = 2**8  # scales that fall by as much are still normal in f16
+_LEAST_IN_F16 = -14  # of its normal exponents
 _PLANTED = {"nan": np.nan, "inf": np.inf}
 
 
@@ -216,14 +217,20 @@ def _scale_bits(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
 
 
 def _subnormal_scales(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
-    """Of A (variant 1) or B, in a format so narrow that real models have such scales."""
+    """Of A (variant 1) or B: in their own format, or in that of f16 activations."""
     subject = a if draw.case.variant else b
     blocks, role = subject.coding.scale, f"{subject.role}_scale"
-    if not blocks or blocks.format.precision.min_exponent < -14 or subject.coding.offset:
+    if not blocks or subject.coding.offset:
         return None
     operands, precision = _selected(a, b), blocks.format.precision
-    steps = draw.rng.integers(1, min(2 ** (precision.bits - 1), 8), operands[role].shape)
-    operands[role] = steps * 2.0 ** (precision.min_exponent - min(precision.bits - 1, 3))
+    if precision.min_exponent >= _LEAST_IN_F16:
+        bits = min(precision.bits - 1, 3)
+        steps = draw.rng.integers(1, 2**bits, operands[role].shape)
+        operands[role] = steps * 2.0 ** (precision.min_exponent - bits)
+    elif blocks.format.name == "e8m0" and draw.arithmetic.multiply.min_exponent == _LEAST_IN_F16:
+        operands[role] = np.full(operands[role].shape, 2.0 ** (_LEAST_IN_F16 - 1))
+    else:
+        return None
     if _is_real(a):
         operands[FIRST] = operands[FIRST] * np.float32(_RAISED)
     return Drawn(operands, Rule.SELECTED, (1, 1), 1)

@@ -165,6 +165,7 @@ CATALOGUES: dict[str, Catalogue] = {
     "large": _listed(standard="mb35ic19ih21iw23oc37kh3kw3ph1pw1"),
     # Just past 2²⁹ elements in the images. The stride keeps the other tensors small.
     "huge": _listed(thorough="mb33ic4ih2048oc1kh1sh89"),
+    "past-2-31": _listed(thorough="mb33001ic1ih32oc64kh1 mb33001ic64ih32oc1kh1"),
     "middle": workloads.middle,
     "middle-batches": _listed(),
     "models": networks.cover,
@@ -173,6 +174,7 @@ CATALOGUES: dict[str, Catalogue] = {
         " mb5ic40ih14iw9oc24kh1kw1 mb3ic20ih17iw30oc33kh3kw3sh2sw2"
         " g24mb3ic24ih12iw20oc24kh3kw3ph1pw1 mb3ic130ih7iw5oc140kh3kw3ph1pw1"
     ),
+    "round-vectors": _listed(),
     "looped": _listed(standard="mb1ic8ih12oc8kh3ph1 mb2ic3ih64oc64kh3ph1"),
     "structured": _listed(standard="mb3ic5ih9oc6kh3ph1 mb8ic32ih14oc48kh3ph1 mb2ic128ih16oc64kh1"),
     "geometry": geometry,

@@ -55,6 +55,8 @@ def _any_beyond(axes: int, marks: Array) -> Array:
 class _Filtering(Convolution):
     """A pass that slides the filters over `a`. Each channel of the result is one lane."""
 
+    independent_axes = ("n",)
+
     @abstractmethod
     def _by_lane(self, geometry: Geometry, filters: Array) -> Array:
         """Filters as (lanes, shared places, taps…)."""

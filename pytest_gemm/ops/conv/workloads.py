@@ -32,7 +32,7 @@ def middle(level: Level) -> list[ConvShape]:
 
 def _strips() -> Iterator[ConvShape]:
     """Far from square: sequences in one row or column, and maps that a window spans one way."""
-    for groups, taps in ((1, 3), (8, 4), (2, 15)):
+    for groups, taps in ((1, 3), (8, 4), (2, 15), (4, 33), (8, 128)):
         yield ConvShape(1, 8, 8, 1, 9000, 1, taps, groups=groups, left=taps - 1, right=taps - 1)
         yield ConvShape(1, 8, 8, 9000, 1, taps, 1, groups=groups, top=taps // 2, bottom=taps // 2)
     # Their windows, unrolled, are past the usual limits of a workspace.

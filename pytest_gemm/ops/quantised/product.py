@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.blocks import WHOLE, Blocks
 from pytest_gemm.model.case import FACTORS, FIRST, SECOND, Case
 from pytest_gemm.model.formats import FORMATS, Array, Format, Formats
@@ -236,16 +235,13 @@ class Quantised(Gemm):
                 parts = self.parts(factor, shape, operands, np.float64)
                 size = (abs(parts["level"]) + abs(parts["zero"])) * abs(parts.get("scale", 1))
                 found[factor] = share * (size + abs(parts.get("offset", 0)))
-                if coding.scale:
-                    least = self._least_kept(coding.scale.format, arithmetic)
-                    found[factor] += size * (abs(parts["scale"]) < least)
+                if "subnormals" not in self.declaration.promises:
+                    # A value may be flushed, and so may a scale that is wider than a code.
+                    is_tiny = size < 2.0**arithmetic.multiply.min_exponent
+                    if coding.scale and (stored := coding.scale.format).dtype.itemsize > 1:
+                        is_tiny |= abs(parts["scale"]) < 2.0**stored.precision.min_exponent
+                    found[factor] += size * is_tiny
         return found
-
-    def _least_kept(self, scale: Format, arithmetic: Arithmetic) -> float:
-        """Below it a scale may be flushed, as any subnormal operand may, unless it is a byte."""
-        own = [scale.precision.min_exponent] * (scale.dtype.itemsize > 1)
-        is_promised = "subnormals" in self.declaration.promises
-        return 0 if is_promised else 2.0 ** max([arithmetic.multiply.min_exponent, *own])
 
     def as_passed(self, role: str, values: Array) -> Array:
         bits = self._packed_bits(role)
