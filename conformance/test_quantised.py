@@ -48,7 +48,7 @@ def test_scales_keep_their_bits(plan: Plan) -> Iterator[Case]:
         yield plan.case(shape, data="scale-signs", draw=draw)
     for shape in plan.shapes("mixed"):
         yield from (plan.case(shape, data="subnormal-scales", variant=one) for one in range(2))
-        yield plan.case(shape, data="outliers")
+        yield from (plan.case(shape, data=data) for data in ("outliers", "faint"))
     for shape, draw, place in product(plan.shapes("mixed")[:2], range(2), range(3)):
         yield plan.case(shape, data="nan-scale", variant=place, draw=draw)
 

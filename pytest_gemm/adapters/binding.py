@@ -231,7 +231,7 @@ def _from_names(parameters: Sequence[Parameter], operation: Operation) -> tuple[
         role = roles.get(one.name)
         if role is None and not one.optional:
             raise Unbound(
-                f"nothing is known to pass for parameter {one.name!r}",
+                f"no value is known for parameter {one.name!r}",
                 f"give it a default, or declare the order, as in args={_example(operation)}",
                 list(other_args(parameters, operation)),
             )

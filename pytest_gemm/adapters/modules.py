@@ -44,7 +44,7 @@ def as_function(target: Callable[..., Any]) -> Callable[..., Any]:
         if not is_a_class:
             return target
         if unknown := [one.name for one in layer.constructor if not one.optional]:
-            raise UsageError(f"it has no weight, so nothing is known to pass for {unknown[0]!r}")
+            raise UsageError(f"it has no weight, so no value is known for {unknown[0]!r}")
         return attach(make(), Provenance(wrapping="kernel = kernel()"))
     arguments = layer.knobs, layer.names, layer.is_turned
     function = module_call.with_weights(make, *arguments)
@@ -88,7 +88,7 @@ class _Layer:
                 roles[one.name] = size, index
             elif not one.optional:
                 raise UsageError(
-                    f"nothing is known to pass for {one.name!r} in its constructor;"
+                    f"no value is known for {one.name!r} in its constructor;"
                     " give it a default, or name an instance"
                 )
         return roles

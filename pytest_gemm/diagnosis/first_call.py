@@ -58,7 +58,7 @@ def _other_sizes(session: Session) -> Explanation | None:
         plan = session.plan.assigning(f"args={args}").but(binding=binding)
         cases = [*filter(None, [plan.first_case]), *map(plan.case, plan.shapes("mixed")[:2])]
         if all(map(session.under(plan).passes, cases)):
-            message = "its m, n and k mean other sizes than in C (M×N) = A (M×K) · B (K×N)"
+            message = "its m, n and k mean other sizes than in the product of M×K by K×N"
             return Explanation(message, f"args={args}", command=_command(session, plan))
     return None
 

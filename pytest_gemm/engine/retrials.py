@@ -34,11 +34,11 @@ def remedy_among(guesses: Iterable[str], target: Target, settings: Settings) -> 
     for args in () if settings.in_process else for_seconds(guesses, seconds):
         if trial := _trial_with(args, target, settings):
             tried.append((args, trial))
-            if trial.outcome.passed:
+            if trial.outcome.passed and trial.is_tiny:  # on square tiles, sizes in any order pass
                 break
     if not tried:
         return None
-    args, trial = min(tried, key=lambda entry: entry[1].wrong_outputs)
+    args, trial = min(tried, key=lambda entry: (entry[1].wrong_outputs, not entry[1].is_tiny))
     if trial.wrong_outputs >= 1:
         return None
     declared = replace(settings, declared=(*settings.declared, f"args={args}"))

@@ -97,6 +97,8 @@ def _is_more_telling(other: Trial, usual: Trial) -> bool:
     """A crash or a result of the wrong shape says only that the other convention is wrong."""
     if other.outcome.result is not None:
         return other.wrong_outputs < usual.wrong_outputs or usual.outcome.result is None
+    if other.outcome.sign is Sign.BAD_RESULT and other.plan.operation.parameter_axes:
+        return usual.refused  # but a convolution may have a padding of its own
     return other.refused and other.progress[:-1] > usual.progress[:-1]
 
 
@@ -208,7 +210,10 @@ def seemingly_accepted(session: Session, limit: Limit) -> list[Formats]:
     for formats in _possible(session, map(parse_formats, _surveyed(session))):
         if formats != session.plan.formats and limit.allows(case.shape):
             worker.first_call_timeout = limit.seconds_left
-            if _try(session, session.plan.but(formats=formats), case).right_in_its_format:
+            plan = session.plan.but(formats=formats)
+            # Small whole numbers would not show sums that wrap at the operands' width.
+            wide = case.but(data="extremes") if plan.arithmetic.is_integer else case
+            if _try(session, plan, wide).right_in_its_format:
                 accepted.append(formats)
     worker.first_call_timeout = usual_timeout
     worker.restart()  # operands in the wrong format may have damaged the process

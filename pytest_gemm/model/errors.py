@@ -11,7 +11,7 @@ class UsageError(ValueError):
 
 
 class Unbound(UsageError):
-    """A kernel has a parameter that nothing is known to pass for."""
+    """A kernel has a parameter that no value is known for."""
 
     def __init__(self, cause: str, advice: str, guesses: list[str]) -> None:
         """`guesses` are values of `args` that may work. `advice` is for when none does."""

@@ -130,7 +130,9 @@ class KernelReport:
         for dtype, part in self.by_format():
             title = f"{self.name} [{dtype}]" if dtype else self.name
             yield f"{title}  {': '.join(part.verdict_in_words())}", part.verdict
-            yield from ((f"  {one.kind}: {printable(one.message)}", None) for one in part.findings)
+            for one in part.findings:
+                yield f"  {one.kind}: {printable(one.message)}", None
+                yield from [(f"  {'try':<11} {one.command}", None)] * bool(one.command)
             yield from ((f"  {label:<11} {words}", None) for label, words in part.rows())
         yield from ((f"  {'note':<11} {note}", None) for note in self.notes)
 

@@ -21,7 +21,9 @@ def with_gradients(forward: Sequence[Suite]) -> Iterator[Suite]:
     case = plan.settings.case or ""
     asked = case.removeprefix(GRADIENT).partition(",")[0] if case.startswith(GRADIENT) else None
     if asked is not None and asked not in roles:
-        raise unknown("gradient", asked, roles, "" if roles else "declare gradients=true")
+        raise unknown(
+            "gradient", asked, roles, "" if roles else "add --gemm-declare gradients=true"
+        )
     for suite in forward:
         formats = suite.plan.formats
         is_real = formats.a == formats.b == formats.c and not (
@@ -38,7 +40,7 @@ def with_gradients(forward: Sequence[Suite]) -> Iterator[Suite]:
 def _notes(plan: Plan, described: Description, is_real: bool) -> Iterator[str]:
     if not plan.declaration.gradients:
         if described.has_a_backward:
-            yield "backward was not tried; declare gradients=true"
+            yield "backward was not tried; add --gemm-declare gradients=true"
     elif not is_real:
         yield "gradients are tried only where operands and result have one real, floating format"
     elif plan.binding.needs_output and plan.binding.may_return:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tests.faults.collection import faulty
-from tests.faults.layer_parts import gelu, gelu_tanh, leaky, relu, sigmoid, silu
+from tests.faults.layer_parts import gelu, gelu_tanh, relu, sigmoid, silu
 from tests.faults.parts import TILES, element_at, rounded, slices, sums, whole
 
 
@@ -136,7 +136,7 @@ def has_an_undeclared_silu(rng):
 
 @faulty("activation")
 def has_an_unknown_activation(rng):
-    return lambda a, b: leaky(sums(a, b))
+    return lambda a, b: np.arcsinh(sums(a, b))
 
 
 @faulty("activation", activation="silu")

@@ -8,7 +8,7 @@ from pytest_gemm.model.results import KINDS
 from tests.faults import score
 from tests.faults.collection import entries
 from tests.faults.other_checks import CHECKS
-from tests.faults.verdicts import quick_verdict, suites_for
+from tests.faults.verdicts import first_finding, quick_verdict, suites_for
 from tests.faults.witness import shows_a_fault
 
 GEMM = {name: entry for name, entry in entries().items() if entry.is_gemm}
@@ -29,6 +29,7 @@ FAULTS = [
     "takes_a_tiny_beta_for_zero",
     "swallows_nan_in_c",
     "asserts_whole_tiles",
+    "gram_shortcut_does_not_compare_m_and_n",
 ]
 RIGHT = [
     "adds_three_tf32_products",
@@ -55,6 +56,19 @@ def test_an_unusual_kernel_passes(name):
     verdict = quick_verdict(GEMM[name])
     assert verdict.finding is None
     assert verdict.calls > 300
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "large_results_alternate_between_two_arenas",
+        "packed_weights_outlive_an_update_in_place",
+        "pack_buffers_are_zeroed_only_when_allocated",
+        "indirection_table_is_keyed_by_the_output_size",
+    ],
+)
+def test_a_fault_that_needs_earlier_calls(name):
+    assert first_finding(entries()[name]).kind == "state"
 
 
 def test_seeds_draw_other_block_sizes():

@@ -1,5 +1,6 @@
 """C and C++ files as targets."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,8 +13,9 @@ from tests.diagnosis.running import PATIENT, run_command, run_script
 pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="it needs a compiler")
 
 SOURCE = Path(__file__).with_name("kernels.c")
+CPP = SOURCE.with_suffix(".cpp")
 TEMPLATE = """
-#include <vector>
+#include <list>
 #include "scale.h"
 namespace mine {
 template <class T> struct Arguments { const T *a, *b; T *c; int m, n, k; };
@@ -25,7 +27,7 @@ template <class T> void gemm(const Arguments<T> &q) {
     }
 }
 }
-void of_vectors(std::vector<float> &a, std::vector<float> &b, std::vector<float> &c) {}
+void of_lists(std::list<float> &a, std::list<float> &b, std::list<float> &c) {}
 """
 
 
@@ -78,8 +80,8 @@ def test_templates_sources_flags_and_a_changed_header(tmp_path):
     for scale, code in ((1, 0), (2, 1)):
         header.write_text(f"int one();\n#define SCALE {scale}")
         assert run_command(command, tmp_path).returncode == code
-    refused = run_command(command.replace("mine::gemm<float>", "of_vectors"), tmp_path)
-    assert "nothing can be passed for a, of type std::vector<float" in refused.stderr
+    refused = run_command(command.replace("mine::gemm<float>", "of_lists"), tmp_path)
+    assert "nothing can be passed for a, of type std::" in refused.stderr
 
 
 def test_a_compilers_error_is_shown_as_it_wrote_it(tmp_path):
@@ -95,3 +97,39 @@ def test_a_compilers_error_is_shown_as_it_wrote_it(tmp_path):
 def test_a_wrong_name(name, message):
     with pytest.raises(UsageError, match=message):
         check(f"{SOURCE}:{name}", **PATIENT)
+
+
+@pytest.mark.parametrize("name", ["of_rows", "tiled", "batched"])
+def test_vectors_namespaces_and_batches(name):
+    report = check(f"{CPP}:{name}", **PATIENT)
+    assert report.passed, report
+
+
+def test_a_fault_behind_vectors_is_found_and_repeats(tmp_path):
+    (finding,) = check(f"{CPP}:whole_tiles", **PATIENT).findings
+    assert finding.message == "the last K % 4 terms are dropped"
+    assert "AssertionError" in run_script(finding.script, tmp_path).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "declared"),
+    [
+        ("by_letters", ""),
+        ("fir", ""),
+        ("channels_last", "order=NHWC filter_order=HWIO"),
+        ("blur", "paddings=half"),
+        ("convolve_1d", "paddings=full flip=true"),
+    ],
+)
+def test_a_convolution_passes_at_once_or_by_the_printed_command(name, declared, tmp_path):
+    done = run_command(f"pytest --conv-impl={CPP}:{name} --gemm-level=quick", tmp_path)
+    if declared:
+        command = re.search(r"try +(pytest .*)", done.stdout)[1]
+        assert re.findall(r"--gemm-declare=(\S+)", command) == declared.split()
+        done = run_command(command, tmp_path)
+    assert done.returncode == 0, done.stdout
+
+
+def test_sizes_are_not_guessed_from_a_square():
+    with pytest.raises(UsageError, match="args=a,b,m,k,n,c, a first call is right"):
+        check(f"{CPP}:by_other_names", level="quick")

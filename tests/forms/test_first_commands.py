@@ -34,6 +34,17 @@ def inner_is_n(a, b, c, m, n, k):
 
 def fused(x, weight, bias):
     return np.maximum(x @ weight.T + bias, 0)
+
+def leaky(a, b):
+    return np.maximum(a @ b, np.float32(0.2) * (a @ b))
+
+def plane(image, kernel):
+    return np.tensordot(np.lib.stride_tricks.sliding_window_view(image, kernel.shape), kernel)
+
+def causal(x, w):
+    padded = np.pad(x, [(0, 0), (0, 0), (w.shape[2] - 1, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, w.shape[2], 2)
+    return np.einsum("ncwt,kct->nkw", windows, w)
 """
 
 
@@ -47,15 +58,20 @@ def fused(x, weight, bias):
         ("turned", "transposed=a"),
         ("inner_is_n", "args=a,b,c,m,k,n"),
         ("fused", "activation=relu"),
+        ("leaky", "activation=leaky_relu:0.2"),
+        ("plane", "filter_order=HW"),
+        ("causal", "paddings=causal"),
     ],
 )
 def test_the_command_that_is_printed_passes(name, declaration, tmp_path):
     (tmp_path / "mine.py").write_text(KERNELS)
-    first = run_command(f"pytest --gemm-impl=mine:{name} --gemm-level=quick", tmp_path)
+    flag = "conv" if name in ("plane", "causal") else "gemm"
+    first = run_command(f"pytest --{flag}-impl=mine:{name} --gemm-level=quick", tmp_path)
     assert first.returncode in (1, 4)
     command = re.search(r"[Tt]ry:? +(pytest .*)", first.stdout + first.stderr)[1]
     assert declaration in command
-    assert run_command(f"{command} --gemm-level=quick", tmp_path).returncode == 0
+    assert "--gemm-level=quick" in command
+    assert run_command(command, tmp_path).returncode == 0
 
 
 def test_constants_tuples_and_the_stream():

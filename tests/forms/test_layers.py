@@ -107,7 +107,7 @@ def test_a_backward_that_was_not_tried_is_named():
     target = entries()["narrows_the_upstream_gradient"].target()
     report = check(target, gradients=False, shapes="3x4x5", **PATIENT)
     assert report.passed
-    assert "backward was not tried; declare gradients=true" in report.notes
+    assert "backward was not tried; add --gemm-declare gradients=true" in report.notes
 
 
 @pytest.mark.parametrize("transposed", ["none", "a,b"])
@@ -122,3 +122,14 @@ def test_gradients_over_broadcast_batches(transposed):
     report = check(matmul, **keys, **PATIENT)
     assert report.passed, report
     assert {one.dtype for one in report.results} >= {"f32-grad_a", "f32-grad_b", "f32-grad_bias"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["leaky_relu", "relu6", "elu", "softplus", "mish", "hardswish", "hardsigmoid", "hardtanh"],
+)
+def test_curves_that_are_named_after_torch(name):
+    torch = pytest.importorskip("torch")
+    sums = np.linspace(-9, 9, 73)
+    theirs = getattr(torch.nn.functional, name)(torch.from_numpy(sums)).numpy()
+    assert ACTIVATIONS[name].apply(sums) == pytest.approx(theirs, rel=1e-12, abs=1e-15)

@@ -45,6 +45,28 @@ class Forgetful(nn.Module):
     def forward(self, x):
         return self.up(x)
 
+class Half(nn.Module):
+    def __init__(self, in_channels, out_channels, kernel_size, stride=1):
+        super().__init__()
+        self.conv = nn.Conv2d(in_channels, out_channels, kernel_size, stride, kernel_size // 2)
+
+    def forward(self, x):
+        return self.conv(x)
+
+class Function(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, input, weight, bias=None):
+        return nn.functional.linear(input, weight, bias)
+
+class Unbiased(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, input, weight, bias=None):
+        return input @ weight.T
+
+class Callable:
+    def __call__(self, a, b):
+        return a @ b
+
 class Two(nn.Sequential):
     def __init__(self):
         super().__init__(nn.Linear(4, 5), nn.Linear(5, 6))
@@ -63,7 +85,9 @@ def target(tmp_path):
     return lambda name: f"{tmp_path / 'layers_under_test.py'}:{name}"
 
 
-@pytest.mark.parametrize("name", ["Product", "Dense", "Depthwise", "built"])
+@pytest.mark.parametrize(
+    "name", ["Product", "Dense", "Depthwise", "built", "Half", "Function", "Callable"]
+)
 def test_a_right_module_passes(target, name):
     report = check(target(name), **PATIENT)
     assert report.passed, report
@@ -78,6 +102,12 @@ def test_a_fault_has_a_script_that_builds_the_module(target, tmp_path):
     finding = check(target("Ragged"), **PATIENT).findings[0]
     assert finding.message == "the last K % 8 terms are dropped"
     assert "pytest_gemm" not in finding.script
+    assert "AssertionError" in run_script(finding.script, tmp_path).stderr
+
+
+def test_an_autograd_function_is_given_its_optional_bias(target, tmp_path):
+    finding = check(target("Unbiased"), **PATIENT).findings[0]
+    assert "with the bias" in finding.case
     assert "AssertionError" in run_script(finding.script, tmp_path).stderr
 
 

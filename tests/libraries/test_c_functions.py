@@ -95,7 +95,7 @@ def test_a_path_stays_text_in_a_script(build):
         (":matmul", {"args": "a,b,out=c"}, "no keywords"),
         (":matmul", {"args": ARGS, "layouts": "row,col"}, "whether a is col or row"),
         (":matmul", {"args": ARGS, "layouts": "row,padded"}, "only with lda"),
-        (":matmul", {"args": ARGS, "batched": True}, "single matrix products"),
+        (":matmul", {"args": ARGS, "batched": True}, "compile with -g"),
         (":matmul", {"args": ARGS, "arrays": "torch"}, "takes pointers"),
     ],
 )

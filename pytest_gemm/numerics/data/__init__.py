@@ -70,6 +70,7 @@ OF_CODES = {
     **{f"codes-{role}": Family(lambda draw: None, "every code of {}", role) for role in FACTORS},
     "scale-signs": Family(lambda draw: None, "scales that are negative or zero"),
     "subnormal-scales": Family(lambda draw: None, "subnormal scales"),
+    "faint": Family(lambda draw: None, "small activations"),
     "outliers": Family(lambda draw: None, "large activations of one sign"),
     "scale-bits": Family(lambda draw: None, "scales with full significands, or far apart"),
 }

@@ -247,6 +247,17 @@ def _outliers(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
     return Drawn(operands | {FIRST: np.full(a.sizes, largest)}, Rule.BOUNDED, (1, 1), 1)
 
 
+def _faint(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
+    """Activations whose own scale is small, though still normal in f16."""
+    if not (a.own and b.scale) or draw.arithmetic.activation:
+        return None
+    sizes, terms = _fitting(draw, a, b)
+    of_a, of_b = _thinned(a, a.small(sizes), terms), b.small(sizes)
+    operands = a.encoded(of_a, sizes, _LEAST_IN_F16 + 1) | b.encoded(of_b, sizes, 4)
+    units = 2.0 ** (_LEAST_IN_F16 + 1), 2.0**4
+    return Drawn(operands, Rule.EXACT, units, units[0] * units[1])
+
+
 def _is_real(a: Factor) -> bool:
     return not (a.coding.scale or a.format.is_integer) and a.format.dtype.itemsize > 1
 
@@ -340,6 +351,7 @@ _MAKERS = {
     "scale-signs": _signed_scales,
     "subnormal-scales": _subnormal_scales,
     "outliers": _outliers,
+    "faint": _faint,
     "activation": _activation_range,
     "normal": _normal,
     "noise": _normal,

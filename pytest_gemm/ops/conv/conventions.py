@@ -18,7 +18,7 @@ _ORDERS = (
 _BUILT_IN = {
     "same": "pads to keep the image's size",
     "half": "pads by half of an odd filter",
-    "causal": "pads before the image alone",
+    "causal": "is causal: it pads on the left only",
     "full": "pads in full",
 }
 

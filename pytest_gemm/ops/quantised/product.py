@@ -55,7 +55,15 @@ class Quantised(Gemm):
     data_families = (
         *("integers", "ones", "wide", "extremes", "normal", "noise", "activation", "zero-blocks"),
         *("nan-a", "inf-a", "nan-b", "inf-b", "nan-c", "inf-c", "nan-scale"),
-        *("codes-a", "codes-b", "scale-bits", "scale-signs", "subnormal-scales", "outliers"),
+        *(
+            "codes-a",
+            "codes-b",
+            "scale-bits",
+            "scale-signs",
+            "subnormal-scales",
+            "outliers",
+            "faint",
+        ),
     )
 
     @cached_property

@@ -1,0 +1,35 @@
+"""Calls that are judged by their periods, here at sizes that any machine holds."""
+
+import pytest
+
+KERNELS = """
+import numpy as np
+
+def right(a, b, c, m, n, k):
+    c[:m, :n] = a[:m, :k] @ b[:k, :n]
+
+def wraps(a, b):
+    return (a @ b).ravel()[np.arange(len(a) * b.shape[1]) % 2**12].reshape(len(a), -1)
+
+def hungry(a, b):
+    if max(len(a), b.shape[1]) > 500:
+        raise MemoryError
+    return a @ b
+"""
+
+
+@pytest.mark.parametrize("shape", ["1000x7x5", "7x1000x5"])
+def test_the_last_period_counts_as_the_first_does(project, shape):
+    project.pytester.makepyfile(huge=KERNELS)
+    case = f"--gemm-shape={shape}", "--gemm-case=mode=periodic,output=poison"
+    assert project.run("--gemm-impl=huge:right", *case).ret == 0
+    failed = project.run("--gemm-impl=huge:wraps", case[0], "--gemm-case=mode=periodic")
+    failed.stdout.fnmatch_lines(["*size: it fails on an operand of 7,000 elements"])
+
+
+def test_a_kernel_that_runs_out_of_memory_is_not_at_fault(project):
+    project.pytester.makepyfile(huge=KERNELS)
+    ran = project.run(
+        "--gemm-impl=huge:hungry", "--gemm-shape=1000x7x5", "--gemm-case=mode=periodic"
+    )
+    ran.stdout.fnmatch_lines(["*1 refused*"])
