@@ -13,6 +13,7 @@ import operator
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from itertools import islice
 from numbers import Real
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ _WATCHER = "_pytest_gemm_watcher"
 _LIBRARIES = {"pytest_gemm", "numpy", "scipy", "numba", "torch", "jax", "cupy", "triton"}
 _MOST_SEEN = 3000  # operands in one call, which may be in its innermost loop
 _MOST_ENTRIES = 256
+_LARGEST = 1e30
 _NUMBERS: Any = (Real, np.bool_)
 _RELATIONS: dict[type[ast.cmpop], Callable[[Any, Any], bool]] = {
     ast.Lt: operator.lt,
@@ -89,8 +91,12 @@ class Watcher:
         setattr(builtins, _WATCHER, self)
         rewritten = {_key(code): code for file in files for code in self._rewritten(file)}
         gc.unfreeze()
-        for one in gc.get_objects():
-            if type(one) is FunctionType and _key(one.__code__) in rewritten:
+        every = gc.get_objects()
+        # numba compiles from a function's code, and could not compile what is added to it.
+        compiled = (one for one in every if type(one).__module__ == "numba.core.registry")
+        spared = {vars(one).get("py_func") for one in compiled}
+        for one in every:
+            if type(one) is FunctionType and _key(one.__code__) in rewritten and one not in spared:
                 one.__code__ = rewritten[_key(one.__code__)]
 
     def _rewritten(self, file: str) -> list[CodeType]:
@@ -127,7 +133,7 @@ class Watcher:
             relation, others = operator.eq, [left + -left % right] if is_whole else []
         elif relation is operator.contains:
             is_listed = type(right) in (tuple, list, set, frozenset, dict, range)
-            relation, others = operator.eq, list(right)[:_MOST_ENTRIES] if is_listed else []
+            relation, others = operator.eq, _entries(right, left) if is_listed else []
         ours, theirs = _numbers(left), map(_numbers, others)
         alike = [one for one in theirs if ours and len(one) == len(ours)]
         if not alike:
@@ -144,10 +150,16 @@ def _key(code: CodeType) -> tuple[object, ...]:
     return code.co_filename, code.co_qualname, code.co_firstlineno, code.co_freevars
 
 
+def _entries(container: Any, wanted: object) -> list[Any]:
+    """Its first ones, and the one that is wanted if it is there."""
+    is_there = type(wanted) is int and wanted in container
+    return [*islice(container, _MOST_ENTRIES), *[wanted] * is_there]
+
+
 def _numbers(value: Any) -> tuple[float, ...]:
     """Of a number, or of a tuple of them. Empty for anything else."""
     parts = value if isinstance(value, tuple | list) and len(value) < 9 else (value,)
-    are_numbers = all(isinstance(one, _NUMBERS) and abs(one) < 2**100 for one in parts)
+    are_numbers = all(isinstance(one, _NUMBERS) and -_LARGEST < one < _LARGEST for one in parts)
     return tuple(map(float, parts)) if are_numbers else ()
 
 

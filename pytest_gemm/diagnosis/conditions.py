@@ -19,6 +19,8 @@ _FIRST_SAMPLES, _SAMPLES_A_FIT = 120, 40
 _UNTRIED_A_ROUND = 1200
 _FRESH_SAMPLES = 200  # that a rule must get right in a row, none of which it was fitted to
 _FEWEST = 24  # where the declared limits leave few shapes
+_FEWEST_FAILING = 8
+_FAR_SAMPLES = 30
 _BRIEFLY = 60
 _FITS = 14
 _MORE_DRAWS = 10
@@ -143,7 +145,20 @@ class _Samples:
 
     def bear_out(self, rule: Rule) -> bool:
         so_far = all(self._agrees(rule, shape) for shape in list(self._failed))
-        return so_far and self._beats_rivals(rule) and self.add_drawn(_FRESH_SAMPLES, rule)
+        holds = so_far and self._beats_rivals(rule) and self._holds_far_away(rule)
+        holds = holds and self.add_drawn(_FRESH_SAMPLES, rule)
+        return holds and len(self._where(True)) >= min(_FEWEST_FAILING, len(self._failed) // 10)
+
+    def _holds_far_away(self, rule: Rule) -> bool:
+        """At the workloads' own shapes that just miss it, where several axes are large together."""
+
+        def clauses_missed(shape: Shape) -> int:
+            quantities = self._quantities(shape)
+            return min(sum(not rules.within((x,), quantities) for x in one) for one in rule)
+
+        missing = [one for one in self.sampler.far_away() if clauses_missed(one) == 1]
+        self.add(shapes := self._rng.sample(missing, min(len(missing), _FAR_SAMPLES)))
+        return all(self._agrees(rule, shape) for shape in shapes if shape in self._failed)
 
     def _beats_rivals(self, rule: Rule) -> bool:
         """Draw many shapes, and try only those on which a rule as good as this one differs."""

@@ -60,6 +60,13 @@ class Sampler:
                 return shape
         return self._smallest
 
+    def far_away(self) -> list[Shape]:
+        """Those of the standard level that a draw seldom reaches, and that can be afforded."""
+        shapes = [] if self._plan.is_quick else self._plan.catalogue("middle", "large")
+        alike = (one for one in shapes if type(one) is type(self._smallest))
+        cost = self._operation.cost
+        return [x for x in alike if cost(self._smallest) / 2 < cost(x) <= self._dearest]
+
     def _changed(self, parent: Shape, far: Shape) -> Shape:
         rng, sizes, geometry = self._rng, sizes_of(parent), self._operation.parameter_axes
         lengths, style = list(self._operation.lengths(parent)), rng.random()

@@ -33,7 +33,7 @@ class Moves:
             equal = [axis for axis, size in sizes.items() if size == one]
             if equal and rng.random() < 0.8:
                 changes |= dict.fromkeys(self._some(equal), int(other) + rng.choice((0, 0, 1, -1)))
-            elif one > 0 and other > 0:
+            elif min(one, other) > 1 / _LONGEST:
                 known = [axis for axis in levers if axis in sizes and rng.random() < 0.9]
                 axes = self._some(known) if known else self._some_axes(shape)
                 ratio = (other / one * rng.choice((1, 1, 1.1, 0.9))) ** (

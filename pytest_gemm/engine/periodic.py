@@ -1,7 +1,7 @@
 """A call too large to hold twice. Its operands repeat along one axis, and so must its result.
 
 Only one period is drawn and judged. The worker lays it out again and again, and answers with the
-first period of the result, and any that differs from it.
+first period of the result, and the one that differs most.
 """
 
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from pytest_gemm.model.case import Case
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.layouts import reach
 from pytest_gemm.model.shapes import ArrayShape, Shape
+from pytest_gemm.numerics.rounding import widened
 
 _PERIOD = 61  # a prime, so that an index which wraps comes to other values
 _ALIGNMENT = 4096
@@ -52,9 +53,15 @@ def laid_out(period: Array, whole: Whole) -> tuple[Array, View]:
 
 
 def telling_periods(result: Array, sizes: ArrayShape) -> Array:
-    """The first, and then one that differs from it, if any does."""
+    """The first, and then the one that is farthest from it. Any may be rounded otherwise."""
     first, *others = _periods(result, sizes)
-    odd = next((one for one in others if (one != corner(first, one.shape)).any()), first)
+
+    def distance(other: Array) -> float:
+        if (other == (same := corner(first, other.shape))).all():
+            return 0
+        return float(np.nan_to_num(np.abs(widened(other) - widened(same)), nan=np.inf).max())
+
+    odd = max(others, key=distance, default=first)
     found = np.stack([first, first])
     corner(found[1], odd.shape)[...] = odd
     return found

@@ -71,7 +71,7 @@ class Steering:
 
     def unreached(self) -> str:
         """The lines that no watched call ran, in the functions that one did."""
-        traces = self._traces.values()
+        traces = [] if self._troubled else list(self._traces.values())  # or a call was cut short
         places = {x for one in traces for x in one.statements} - {
             x for one in traces for x in one.ran
         }

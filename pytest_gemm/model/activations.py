@@ -22,6 +22,7 @@ class Activation(NamedTuple):
     slope: float | None = None  # the greatest, for x times a gate; None if it is not one
     is_bounded: bool = False
     lookalike: str = ""  # one that a narrow output's tolerance would let pass for it
+    leeway: float = 0  # by which usual definitions of it differ
 
 
 def _sigmoid(x: Array) -> Array:
@@ -60,7 +61,7 @@ ACTIVATIONS = {
     "relu6": Activation(lambda x: np.clip(x, 0, 6)),
     "relu2": Activation(lambda x: np.maximum(x, 0) ** 2),
     "elu": Activation(lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0)))),
-    "softplus": Activation(_softplus),
+    "softplus": Activation(_softplus, leeway=math.exp(-20)),  # PyTorch's is x from 20 on
     "mish": Activation(lambda x: x * np.tanh(_softplus(x)), _STEEPEST),
     "hardswish": Activation(lambda x: x * np.clip(x / 6 + 0.5, 0, 1), 1.5),
     "hardsigmoid": Activation(lambda x: np.clip(x / 6 + 0.5, 0, 1), is_bounded=True),

@@ -124,7 +124,7 @@ def _through(
         # A user's function may dip between the two ends, and may be a gate on the sum.
         moved = moved if curve.is_bounded else 2 * moved
         gated = np.ones(()) if curve.is_bounded else np.maximum(np.abs(sums), 1)
-    own = _IN_OUTPUT * each * (np.abs(value) + gated)
+    own = _IN_OUTPUT * each * (np.abs(value) + gated) + curve.leeway
     return value, moved + own + _of_functions(arithmetic, output, np.maximum(gated, np.abs(value)))
 
 

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 
 from pytest_gemm.ops.conv import lowering
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
+from pytest_gemm.ops.conv.sizes import roles_by_name
 from tests.convolution.definition import (
     EVERY_PADDING,
     PASSES,
@@ -188,3 +189,18 @@ def test_a_shape_is_described_as_the_kernel_sees_it():
         "images 2×7×6×4 (NHWC), filters 6×2×3×2, stride (2, 1), padding ((1, 2), (-1, 1)),"
         " dilation (1, 2), groups 2"
     )
+
+
+@pytest.mark.parametrize(
+    ("names", "roles"),
+    [
+        ("N C H W K R S", "batch in_channels height width out_channels kernel_h kernel_w"),
+        ("N C H W K R", "batch in_channels height width out_channels kernel_h"),
+        ("N C H W M K", "batch in_channels height width out_channels kernel_w"),
+        ("M N K", "height width kernel_w"),
+        ("n m", "width kernel_w"),
+        ("input_rows input_cols kernel_rows kernel_cols", "height width kernel_h kernel_w"),
+    ],
+)
+def test_what_the_names_of_sizes_mean(names, roles):
+    assert roles_by_name(names.split(), ()) == dict(zip(names.split(), roles.split(), strict=True))

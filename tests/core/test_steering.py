@@ -22,6 +22,12 @@ def needs_a_layout_and_a_size(a, b, c, alpha, beta):
     c[...] = alpha * (a @ b) + (beta * c if beta else 0)
 
 
+def behind_numpys_own_truth(a, b):
+    if np.isnan(a).any() or len(a) not in range(2**40):
+        return a @ b
+    return a @ b + (1 if a.shape == (77, 13) else 0)
+
+
 def right_on_each_path(a, b):
     if a.dtype == np.float64:
         return np.dot(a, b)
@@ -39,7 +45,9 @@ def steered(name):
         suites.close()
 
 
-@pytest.mark.parametrize("name", ["narrow_band", "needs_a_layout_and_a_size"])
+@pytest.mark.parametrize(
+    "name", ["narrow_band", "needs_a_layout_and_a_size", "behind_numpys_own_truth"]
+)
 def test_a_fault_on_a_rare_path_is_found(name):
     (result,) = steered(name)
     assert result.status == "failed"

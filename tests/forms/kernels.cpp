@@ -92,3 +92,10 @@ Flat by_other_names(const Flat &a, const Flat &b, int rows, int inner, int cols)
     first_terms(a, b, c, rows, cols, inner, inner);
     return c;
 }
+
+void with_steps(int m, int n, int k, const Flat &a, int lda, const Flat &b, Flat &c) {
+    for (int at = 0; at < m * n; at++) {
+        c[at] = 0;
+        for (int p = 0; p < k; p++) c[at] += a[at / n * lda + p] * b[p * n + at % n];
+    }
+}

@@ -99,7 +99,7 @@ def test_a_wrong_name(name, message):
         check(f"{SOURCE}:{name}", **PATIENT)
 
 
-@pytest.mark.parametrize("name", ["of_rows", "tiled", "batched"])
+@pytest.mark.parametrize("name", ["of_rows", "tiled", "batched", "with_steps"])
 def test_vectors_namespaces_and_batches(name):
     report = check(f"{CPP}:{name}", **PATIENT)
     assert report.passed, report

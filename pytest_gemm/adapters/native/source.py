@@ -57,7 +57,7 @@ def source_kernel(
         entry=_ENTRY,
     )
     typed = TypedFunction(prototype, declaration, flag)
-    note = f"it is {described}" + vectors.NOTE * (described is not prototype)
+    note = f"it is {described}{typed.reading}" + vectors.NOTE * (described is not prototype)
     _name_the_line_of_a_crash(function)
     return _as_kernel(call, typed, Provenance(opening, note, numbers=numbers_in(program.path)))
 

@@ -58,6 +58,13 @@ class TypedFunction:
                 self.forms[place] = "reference", _form_of(of.target, one.role)  # as cuBLAS has them
 
     @property
+    def reading(self) -> str:
+        """What a convolution's parameters were taken for, since one letter can mean much."""
+        roles = (self._operation.synonyms.get(x.role, ["…"])[0] for x in self._arguments)
+        is_guessed = self._operation.flag != "gemm" and not self._declaration.args
+        return f", taken as args={','.join(roles)}" if is_guessed else ""
+
+    @property
     def is_one_product(self) -> bool:
         return self._operation.flag == "gemm" and all(x.role != "batch" for x in self._arguments)
 
@@ -115,6 +122,7 @@ class TypedFunction:
         }
         for role in _MATRICES:
             is_paddable = f"ld{role}" in types or _has_its_own_step(types[role])
+            is_paddable &= not types[role].spelling.startswith("pytest_gemm::")  # a dense copy
             keys["layouts"][role] = "row,padded" if is_paddable else "row"
         a, b, c = (getattr(_element(types[role]), "dtype", "") for role in _MATRICES)
         if a and b and c:

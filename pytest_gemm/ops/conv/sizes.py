@@ -60,6 +60,7 @@ def roles_by_name(names: Sequence[str], taken: Collection[str]) -> dict[str, str
         roles |= {name: role} if role and text not in "dxyz" else {}
     letters = {text: name for name, text in plain.items() if name not in roles}
     has_a_plane = "height" in (*taken, *roles.values())
+    is_m_by_n = letters.keys() >= {"m", "n"} and not {"height", "width"} & {*taken, *roles.values()}
     meanings = {
         "b": ["batch"],
         "c": ["in_channels"],
@@ -70,10 +71,11 @@ def roles_by_name(names: Sequence[str], taken: Collection[str]) -> dict[str, str
         "d": ["depth"] if has_a_plane else ["dilation"],
         "g": ["groups"],
         "n": ["width", "batch"],
-        "k": ["kernel_w", "out_channels"],
-        **{letter: ["kernel_w", "out_channels"] for letter in "fm"},
+        **{letter: ["kernel_w"] * ("r" not in letters) + ["out_channels"] for letter in "kfm"},
         "o": ["out_channels"],
     }
+    if is_m_by_n and "k" in letters:  # with no K, M is the length of a filter
+        meanings["m"] = ["height"]
     for letter, wanted in meanings.items():
         role = next((one for one in wanted if one not in (*taken, *roles.values())), None)
         roles |= {letters[letter]: role} if role and letter in letters else {}
