@@ -150,14 +150,17 @@ class _Samples:
         return holds and len(self._where(True)) >= min(_FEWEST_FAILING, len(self._failed) // 10)
 
     def _holds_far_away(self, rule: Rule) -> bool:
-        """At the workloads' own shapes that just miss it, where several axes are large together."""
+        """At large shapes that miss it by one clause, and at flat ones."""
 
         def clauses_missed(shape: Shape) -> int:
             quantities = self._quantities(shape)
             return min(sum(not rules.within((x,), quantities) for x in one) for one in rule)
 
         missing = [one for one in self.sampler.far_away() if clauses_missed(one) == 1]
-        self.add(shapes := self._rng.sample(missing, min(len(missing), _FAR_SAMPLES)))
+        shapes = self._rng.sample(missing, min(len(missing), _FAR_SAMPLES))
+        for failing in self._rng.choices(self._where(True), k=_BORDER_POINTS):
+            shapes += self.sampler.flattened(failing)
+        self.add(shapes)
         return all(self._agrees(rule, shape) for shape in shapes if shape in self._failed)
 
     def _beats_rivals(self, rule: Rule) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import product
+from itertools import permutations, product
 from random import Random
 
 from pytest_gemm.diagnosis.rules import Clause, Region, Rule, covers, within
@@ -66,6 +66,13 @@ class Sampler:
         alike = (one for one in shapes if type(one) is type(self._smallest))
         cost = self._operation.cost
         return [x for x in alike if cost(self._smallest) / 2 < cost(x) <= self._dearest]
+
+    def flattened(self, shape: Shape) -> Iterator[Shape]:
+        """With one axis at 1, and another as many times longer, so that products stay the same."""
+        for (thin, size), (long, length) in permutations(self._operation.lengths(shape).items(), 2):
+            flat = self._plan.limits.fit(shape._replace(**{thin: 1, long: length * size + 1}))
+            if self._plan.takes(flat) and self._operation.cost(flat) <= self._dearest:
+                yield flat
 
     def _changed(self, parent: Shape, far: Shape) -> Shape:
         rng, sizes, geometry = self._rng, sizes_of(parent), self._operation.parameter_axes
