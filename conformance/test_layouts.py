@@ -20,7 +20,7 @@ def _passing(plan: Plan, shape: Shape, roles: Collection[str]) -> Case | None:
 @required
 def test_each_operand_alone(plan: Plan) -> Iterator[Case]:
     """Each operand may have any order and spacing, while the others are plain."""
-    for shape, role in product(plan.shapes("mixed", "round-vectors"), plan.strided_roles):
+    for shape, role in product(plan.shapes("mixed", "round-sums"), plan.strided_roles):
         if plain := _passing(plan, shape, [role]):
             yield from (plain.laid_out({role: layout}) for layout in plan.layouts(role))
 
@@ -56,9 +56,10 @@ def test_all_operands_across_blocks(plan: Plan) -> Iterator[Case]:
 @required
 def test_unaligned_operands(plan: Plan) -> Iterator[Case]:
     """An operand may start one element, or one declared alignment, off a round address."""
-    for shape in plan.shapes("mixed", "round"):
+    for shape in plan.shapes("mixed", "round", "round-sums"):
         aligned = plan.case(shape, output=plan.outputs[-1]).with_all(placement="inside")
         yield aligned
+        yield aligned.with_all(spacing="padded")  # only its first row is aligned
         yield aligned.with_all(placement="offset")
         yield from (aligned.with_one(role, placement="offset") for role in plan.passed(aligned))
 

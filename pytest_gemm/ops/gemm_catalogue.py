@@ -143,7 +143,7 @@ CATALOGUES: dict[str, Callable[[Level], Iterable[Shape]]] = {
     "mixed": lambda level: _listed(
         level, "19x21x11", "3x2x4 16x16x16 64x64x64 67x73x71 1x37x18 35x1x22 9x10x1 1x1x13"
     ),
-    "round-vectors": lambda level: _listed(level, "", "1x64x256 128x1x128"),
+    "round-sums": lambda level: _listed(level, "", "1x64x256 128x1x128 24x32x512"),
     "deep": lambda level: _listed(level, "5x6x1100", "18x17x5003 137x149x523 1100x3x9 5x1100x6"),
     # Sizes at which libraries switch to another kernel, with other arithmetic.
     "paths": lambda level: _listed(

@@ -33,8 +33,9 @@ class Forms:
             return case.data, case.mode, case.variant if case.mode != "once" else 0
         unusual = self._plan.unusual_roles(case)
         spacings = frozenset(case.layouts[role].spacing_family for role in unusual)
-        if placements := {one.placement for one in case.layouts.values()} - {"end", "inside"}:
-            return frozenset(placements)
+        placements = {one.placement for one in case.layouts.values()}
+        if placements != {self._plan.usual_placement}:
+            return frozenset(placements), spacings
         if len(unusual) == 1 and spacings == {"dense"}:
             return tuple(unusual)
         return spacings or (case.alpha == 1, case.beta == 0, case.beta == 1, case.given)

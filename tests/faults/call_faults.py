@@ -72,7 +72,7 @@ def returns_the_transpose(rng):
     return lambda a, b: product(a, b).T
 
 
-@faulty("interface")
+@faulty("interface", transposed="none")
 def multiplies_by_b_transposed(rng):
     return lambda a, b: product(a, b.T)
 

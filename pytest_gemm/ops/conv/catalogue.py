@@ -174,7 +174,7 @@ CATALOGUES: dict[str, Catalogue] = {
         " mb5ic40ih14iw9oc24kh1kw1 mb3ic20ih17iw30oc33kh3kw3sh2sw2"
         " g24mb3ic24ih12iw20oc24kh3kw3ph1pw1 mb3ic130ih7iw5oc140kh3kw3ph1pw1"
     ),
-    "round-vectors": _listed(),
+    "round-sums": _listed(),
     "looped": _listed(standard="mb1ic8ih12oc8kh3ph1 mb2ic3ih64oc64kh3ph1"),
     "structured": _listed(standard="mb3ic5ih9oc6kh3ph1 mb8ic32ih14oc48kh3ph1 mb2ic128ih16oc64kh1"),
     "geometry": geometry,
