@@ -31,7 +31,7 @@ def _variations(plan: Plan, plain: Case) -> list[Case]:
         plain.but(mode="after-other-data"),
     ]
     if plan.arithmetic.is_integer:
-        every.append(plain.but(variant=1))
+        every.append(plain.but(variant=3))
     else:
         every += [plain.but(data="nan-a", variant=ROW), plain.but(data="nan-b", variant=COLUMN)]
     if plan.operation.factorings(plain.shape)[0].inner > 1 and not plan.arithmetic.is_integer:
@@ -49,6 +49,8 @@ def _crossed(plan: Plan, shapes: Iterable[Shape]) -> Iterator[Case]:
         if scaled != plain:  # first, since a kernel may tune itself on its first call at a size
             yield scaled.but(data="wide", output=plan.outputs[-1])
         yield plain
+        if plan.arithmetic.is_integer and plan.operation.length(shape) > 2**10:
+            yield plain.but(variant=1)  # bytes of one sign, whose sums are past a float's 24 bits
         others = _variations(plan, plain)
         count = int(FOR_VARIATIONS / plan.operation.cost(shape) + rng.random())
         yield from rng.sample(others, min(count, len(others), 2))

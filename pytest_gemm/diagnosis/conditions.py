@@ -19,6 +19,7 @@ _FIRST_SAMPLES, _SAMPLES_A_FIT = 120, 40
 _UNTRIED_A_ROUND = 1200
 _FRESH_SAMPLES = 200  # that a rule must get right in a row, none of which it was fitted to
 _FEWEST = 24  # where the declared limits leave few shapes
+_MOST_CLAUSES, _LARGEST_ODD_BLOCK = 4, 4800
 _FEWEST_FAILING = 8
 _FAR_SAMPLES = 30
 _BRIEFLY = 60
@@ -87,7 +88,12 @@ def survey(inquiry: Inquiry) -> Survey:
         rule = samples.fitted()
         if rule and _is_about_the_bound(inquiry, rule):
             break
-        if rule and samples.cross_borders(rule) and samples.bear_out(rule):
+        if (
+            rule
+            and not _is_contrived(rule)
+            and samples.cross_borders(rule)
+            and samples.bear_out(rule)
+        ):
             return samples.as_survey(rule)
         if not inquiry.may_try(inquiry.case):
             break
@@ -100,6 +106,12 @@ def brief_survey(inquiry: Inquiry) -> Survey:
     samples, everywhere = _Samples(inquiry), ((),)
     is_borne_out = inquiry.plan.own_shapes is None and samples.add_drawn(_BRIEFLY, everywhere)
     return samples.as_survey(everywhere if is_borne_out else None)
+
+
+def _is_contrived(rule: Rule) -> bool:
+    """Such rules have fitted hundreds of samples, and then been wrong."""
+    moduli = (one.modulus for region in rule for one in region if one.modulus > _LARGEST_ODD_BLOCK)
+    return max(map(len, rule)) > _MOST_CLAUSES or any(one & (one - 1) for one in moduli)
 
 
 def _is_about_the_bound(inquiry: Inquiry, rule: Rule) -> bool:
