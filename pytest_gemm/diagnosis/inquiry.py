@@ -110,7 +110,8 @@ class Inquiry:
                 if self.sign is Sign.HUNG and self.session.worker.is_fresh and self.plan.first_case:
                     self.session.run(self.plan.first_case)  # a first call would be given longer
                 outcome = self.session.run(drawn)
-                if outcome.failed:
+                # The call before it may fail instead, of what an earlier experiment left behind.
+                if outcome.failed and outcome.case.shape == drawn.shape:
                     return outcome
                 self._not_failed[drawn] = outcome.passed
         return None
