@@ -11,7 +11,7 @@ from pytest_gemm.adapters.autodiff import bind_gradient
 from pytest_gemm.adapters.binding import Binding
 from pytest_gemm.adapters.kernel import Description, Dialect
 from pytest_gemm.model.arithmetic import Arithmetic
-from pytest_gemm.model.case import FACTORS, FIRST, MODES, OUTPUT, SECOND, Case
+from pytest_gemm.model.case import FACTORS, FIRST, MODES, OUTPUT, PERIODIC, SECOND, Case
 from pytest_gemm.model.declaration import Declaration, includes
 from pytest_gemm.model.declaration_syntax import parse_assignments, parse_declaration
 from pytest_gemm.model.errors import UsageError
@@ -93,6 +93,11 @@ class Plan:
     def with_any_shape(self) -> "Plan":
         """Not held to those that the user asked for."""
         return self.but(settings=replace(self.settings, shapes={})) if self.asked_shapes else self
+
+    @property
+    def reruns_by_periods(self) -> bool:
+        """Then the shape that was asked for is too large for any other call."""
+        return f"mode={PERIODIC}" in (self.settings.case or "")
 
     @property
     def level(self) -> Level:
@@ -276,7 +281,8 @@ class Plan:
     @cached_property
     def first_case(self) -> Case | None:
         """A tiny call, far from any protected page. None if no shape is left to it."""
-        shapes = sorted(self.shapes("first"), key=self.operation.work)
+        plan = self.with_any_shape if self.reruns_by_periods else self
+        shapes = sorted(plan.shapes("first"), key=self.operation.work)
         full = [shape for shape in shapes if not self.operation.is_empty(shape)]
         return self.case((full or shapes)[0]).with_all(placement="inside") if shapes else None
 

@@ -12,7 +12,6 @@ from pytest_gemm.engine.session import Session
 from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.engine.worker import ImportFailed, Worker
 from pytest_gemm.model.activations import ACTIVATIONS, activation_named
-from pytest_gemm.model.case import PERIODIC
 from pytest_gemm.model.errors import DeclaredOut, Unavailable, Unbound, UsageError
 from pytest_gemm.model.formats import Formats
 from pytest_gemm.model.results import CheckResult, Finding
@@ -80,7 +79,7 @@ class Suites(list[Suite]):
         plan = _suiting_its_shapes(Plan.of(described, self.settings))
         if plan.first_case is None:
             raise DeclaredOut(_why_no_shape(plan))
-        if not plan.admits(plan.first_case):
+        if not (plan.with_any_shape if plan.reruns_by_periods else plan).admits(plan.first_case):
             raise DeclaredOut("it has declared out the layouts that were asked for")
 
         chosen = self._chosen_formats(declared)
@@ -88,7 +87,7 @@ class Suites(list[Suite]):
         for formats, shape in product(
             chosen or [plan.formats], plan.own_shapes or [plan.first_case.shape]
         ):
-            if f"mode={PERIODIC}" not in (self.settings.case or ""):
+            if not plan.reruns_by_periods:
                 refuse_if_too_large(shape, plan.operation.elements(shape), formats)
         if not chosen and not self.settings.all_dtypes:
             trial = trials.default_format(Session(self.worker, plan), dialects)

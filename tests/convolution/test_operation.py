@@ -8,7 +8,7 @@ from hypothesis import given, settings
 
 from pytest_gemm.ops.conv import lowering
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
-from pytest_gemm.ops.conv.sizes import roles_by_name
+from pytest_gemm.ops.conv.sizes import ROLES, roles_by_name
 from tests.convolution.definition import (
     EVERY_PADDING,
     PASSES,
@@ -149,7 +149,7 @@ def test_nan_may_reach_only_what_zeros_could_carry_it_to(name, role, stride):
 @given(shape=shapes(), keys=conventions())
 def test_a_call_gives_back_its_shape(name, shape, keys):
     conv = operation(name, paddings=EVERY_PADDING, **keys)
-    parameters = conv.parameters(shape, pairs=True)
+    parameters = {x: one for x, one in conv.parameters(shape, pairs=True).items() if x not in ROLES}
     size = parameters.pop("size")
     if name != "conv2d":
         parameters[name.removeprefix("conv2d_grad_") + "_size"] = size
@@ -162,7 +162,7 @@ def test_a_call_gives_back_its_shape(name, shape, keys):
         ("conv2d", (4, 3, 3), {}, "weight must be 4-D"),
         ("conv2d", (4, 2, 3, 3), {}, r"weight has shape \(4, 2, 3, 3\), where \(4, 3, 3, 3\)"),
         ("conv2d", (4, 3, 9, 3), {}, "a window of 9×3 does not fit"),
-        ("conv2d", (4, 3, 3, 3), {"padding": "full"}, "padding must be an integer or a pair"),
+        ("conv2d", (4, 3, 3, 3), {"padding": "reflect"}, "padding must be an integer or a pair"),
         ("conv2d", (4, 3, 3, 3), {"stride": (1, 2, 3)}, "stride must be an integer or a pair"),
         ("conv2d_grad_input", (3, 3, 3, 3), {}, "needs input_size"),
     ],
