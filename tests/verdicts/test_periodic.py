@@ -32,4 +32,4 @@ def test_a_kernel_that_runs_out_of_memory_is_not_at_fault(project):
     ran = project.run(
         "--gemm-impl=huge:hungry", "--gemm-shape=1000x7x5", "--gemm-case=mode=periodic"
     )
-    ran.stdout.fnmatch_lines(["*1 refused*"])
+    ran.assert_outcomes(skipped=1)
