@@ -82,7 +82,7 @@ def leaves_the_output_padding_unwritten(rng):
     def layer(x, w, stride, padding, output_padding):
         right_one = transpose(x, w, stride, padding, output_padding)
         y, (height, width) = (
-            np.empty(right_one.shape, x.dtype),
+            np.full(right_one.shape, np.nan, x.dtype),  # what `empty` holds varies from run to run
             np.subtract(right_one.shape[2:], output_padding),
         )
         y[:, :, :height, :width] = right_one[:, :, :height, :width]
