@@ -38,17 +38,17 @@ def earlier_problem(plan: Plan, problems: Problems, later: Problem) -> Problem |
         alpha = -case.alpha if plan.admits(case.but(alpha=-case.alpha)) else case.alpha
         return problems.of(case.but(draw=case.draw + _OTHER_DRAW, alpha=alpha))
     if case.mode == "after-a-small-change":
-        return _with_factors(later, _with_one_zero)
+        return _changed(later, FACTORS, _with_one_zero)
     if case.mode == "after-other-scales":
-        return _with_others(later, plan.operation.companions)
+        return _changed(later, plan.operation.companions, _all_other)
     if case.mode == "after-one-other-operand":  # the variant says which
         inputs = [role for role in later.operands if role != OUTPUT]
-        return _with_others(later, inputs[case.variant : case.variant + 1])
+        return _changed(later, inputs[case.variant : case.variant + 1], _all_other)
     lengths = plan.operation.lengths(case.shape)
     if case.mode == "after-nan":
         sizes = {axis: _rounded_up(size, _PANEL) for axis, size in lengths.items()}
         larger = None if plan.arithmetic.is_integer else _resized(plan, problems, case, sizes)
-        return larger and _with_factors(larger, _all_nan)
+        return larger and _changed(larger, FACTORS, _all_nan)
     if case.mode == "after-a-rounder-shape":
         axis, size = next(iter(lengths.items()))
         sizes = {axis: _rounded_up(size, 2 * size)}
@@ -77,19 +77,15 @@ def _resized(plan: Plan, problems: Problems, case: Case, sizes: dict[str, int]) 
     return problems.of(case.but(shape=shape)) if is_sent else None
 
 
-def _with_factors(problem: Problem, change: Callable[[Array], Array]) -> Problem:
-    changed = {role: change(problem.operands[role]) for role in FACTORS}
-    return replace(problem, operands=problem.operands | changed)
-
-
-def _with_others(problem: Problem, roles: Sequence[str]) -> Problem | None:
-    def other(values: Array) -> Array:
-        return (
-            values ^ 1 if values.dtype.kind in "iu" else (widened(values) / 2).astype(values.dtype)
-        )
-
-    changed = {role: other(problem.operands[role]) for role in roles}
+def _changed(
+    problem: Problem, roles: Sequence[str], change: Callable[[Array], Array]
+) -> Problem | None:
+    changed = {role: change(problem.operands[role]) for role in roles}
     return replace(problem, operands=problem.operands | changed) if changed else None
+
+
+def _all_other(values: Array) -> Array:
+    return values ^ 1 if values.dtype.kind in "iu" else (widened(values) / 2).astype(values.dtype)
 
 
 def _with_one_zero(values: Array) -> Array:

@@ -10,10 +10,11 @@ import numpy as np
 
 from pytest_gemm.engine.call import Answer
 from pytest_gemm.engine.earlier_calls import ON_CHANGED_OPERANDS, earlier_problem
-from pytest_gemm.engine.periodic import corner, one_period
+from pytest_gemm.engine.periodic import one_period
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import MODES, OUTPUT, PERIODIC, Case
 from pytest_gemm.model.formats import Array, format_of
+from pytest_gemm.model.layouts import corner
 from pytest_gemm.model.symptom import KILL, Sign, Symptom
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.expectation import expect

@@ -12,7 +12,7 @@ from pytest_gemm.adapters.arrays.interface import View
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.formats import Array
-from pytest_gemm.model.layouts import reach
+from pytest_gemm.model.layouts import corner, reach
 from pytest_gemm.model.shapes import ArrayShape, Shape
 from pytest_gemm.numerics.rounding import widened
 
@@ -72,7 +72,3 @@ def _periods(values: Array, sizes: ArrayShape) -> list[Array]:
         if whole != period:
             return np.split(values, range(period, whole, period), axis)
     return [values]
-
-
-def corner(values: Array, sizes: ArrayShape) -> Array:
-    return values[tuple(map(slice, sizes))]

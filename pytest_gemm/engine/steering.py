@@ -103,7 +103,8 @@ class Steering:
             if answer.symptom.sign.is_fatal:
                 raise _Ended
         self._traces[case] = trace = answer.trace or Trace()
-        self._taken = dict.fromkeys(trace.taken, case) | self._taken
+        for branch in trace.taken:
+            self._taken.setdefault(branch, case)
         for goal, miss in trace.missed.items():
             best, known = self._nearest.setdefault(goal, (miss, case))
             if (miss.gap, self._rank(case)) < (best.gap, self._rank(known)):

@@ -5,6 +5,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from pytest_gemm.model.errors import unknown
+from pytest_gemm.model.formats import Array
 
 ORDERS = {"row": "row-major", "col": "column-major", "channels_last": "channels-last"}
 
@@ -124,6 +125,11 @@ def reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
         return 0, 0
     steps = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
     return -sum(step for step in steps if step < 0), sum(map(abs, steps)) + 1
+
+
+def corner(values: Array, sizes: tuple[int, ...]) -> Array:
+    """A view of the first elements on each axis."""
+    return values[tuple(map(slice, sizes))]
 
 
 def parse_layout(text: str) -> Layout:

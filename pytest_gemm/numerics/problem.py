@@ -13,7 +13,7 @@ from pytest_gemm.model.activations import RELU
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FACTORS, MODES, OUTPUT, Case
 from pytest_gemm.model.formats import Array, Format
-from pytest_gemm.model.layouts import Layout
+from pytest_gemm.model.layouts import Layout, corner
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.numerics.data import (
     FAMILIES,
@@ -247,6 +247,5 @@ def _repeats(operation: Operation, case: Case, drawn: dict[str, Array]) -> dict[
     mode = MODES[case.mode]
     for role, owner in mode.borrowed.items():
         values = changed.get(owner, drawn[owner])
-        values = values.mT if mode.transposed else values
-        changed[role] = values[tuple(map(slice, drawn[role].shape))]
+        changed[role] = corner(values.mT if mode.transposed else values, drawn[role].shape)
     return changed

@@ -81,7 +81,7 @@ def test_templates_sources_flags_and_a_changed_header(tmp_path):
         header.write_text(f"int one();\n#define SCALE {scale}")
         assert run_command(command, tmp_path).returncode == code
     refused = run_command(command.replace("mine::gemm<float>", "of_lists"), tmp_path)
-    assert "nothing can be passed for a, of type std::" in refused.stderr
+    assert re.search(r"nothing can be passed for a, of type std::\S*list<float", refused.stderr)
 
 
 def test_a_compilers_error_is_shown_as_it_wrote_it(tmp_path):

@@ -131,7 +131,7 @@ def limits_for(
         _by_axis(form, declaration.multiple_of),
         least,
         most,
-        _tied_axes(form, declaration, pairs, sizes.told_in_part(form, roles)),
+        _tied_axes(form, declaration, roles, pairs),
         form,
         not knows_size,
         words if "padding" in varied else (),
@@ -171,10 +171,10 @@ def _fixed_value(
 
 
 def _tied_axes(
-    form: Form, declaration: Declaration, pairs: bool, alike: list[str]
+    form: Form, declaration: Declaration, roles: Collection[str], pairs: bool
 ) -> tuple[tuple[str, str], ...]:
     """The second of each pair follows the first, in this order."""
-    alike = alike.copy()
+    alike = sizes.told_in_part(form, roles)
     alike += [] if pairs else ["stride", "dilation", "before", *["extra"] * form.transposed]
     alike += ["pixels", "taps"] if declaration.square else []
     runs = [form.each(name) for name in alike]
