@@ -45,6 +45,10 @@ class Placed(NamedTuple):
         """In bytes."""
         return reach(self.values.shape, self.strides)[1] * self.values.itemsize
 
+    @property
+    def has_no_gaps(self) -> bool:
+        return self.span == self.values.nbytes and min(self.strides) > 0
+
     def start_in(self, capacity: int, inset: int) -> int:
         """Its lowest byte, in memory of this size. `inset` is how far in "inside" is."""
         alignment = max(self.alignment, self.values.itemsize)
@@ -58,7 +62,7 @@ class Placed(NamedTuple):
         return View(first, values.shape, tuple(step * size for step in self.strides), values.dtype)
 
     def write(self, memory: Array, view: View) -> None:
-        if self.span == self.values.nbytes and min(self.strides) > 0:  # it has no gaps
+        if self.has_no_gaps:
             memory[: view.offset] = memory[view.offset + self.span :] = self.gap
         else:
             memory.fill(self.gap)

@@ -137,10 +137,9 @@ class Caller:
 
         if change := self._modes.restore():
             answer = Answer(symptom=Symptom(Sign.MODES_CHANGED, change))
-        if OUTPUT in operands:
-            slots[operands[OUTPUT].owner].allow_change(views[OUTPUT])
         for role in owners:
-            if where := slots[role].stray_write(views[role], operands[role].label):
+            holds_the_output = OUTPUT in operands and operands[OUTPUT].owner == role
+            if where := slots[role].stray_write(views[OUTPUT] if holds_the_output else None):
                 return answer._replace(symptom=Symptom(Sign.STRAY_ACCESS, where))
         return answer
 

@@ -5,6 +5,7 @@ import mmap
 import weakref
 from collections import deque
 from contextlib import suppress
+from functools import cache
 from math import prod
 
 import numpy as np
@@ -32,7 +33,7 @@ class Slot:
         self._protected = protected
         self._whole = self.memory = np.empty(0, np.uint8)  # the operand, with its canaries
         self.start = 0  # of the operand, in `memory`
-        self._shadow = bytearray()  # what `memory` held before the call
+        self._scratch = np.empty(0, np.uint8)  # it is kept, since fresh pages are slow
 
     def hold(self, operand: Placed) -> View:
         """Write an operand. Its view counts from the start of `memory`."""
@@ -44,23 +45,34 @@ class Slot:
         start = max(lowest - _CANARY, 0) // _CANARY * _CANARY
         self.memory = self._whole[start : lowest + span + _CANARY]
         self.start = lowest - start
-        view = operand.view(self.start)
-        operand.write(self.memory, view)
-        kept = min(len(self._shadow), len(self.memory))
-        memoryview(self._shadow)[:kept] = self.memory[:kept].data
-        self._shadow += self.memory[kept:].data  # it grows in place, since fresh pages are slow
-        return view
+        self._operand, self._view = operand, operand.view(self.start)
+        operand.write(self.memory, self._view)
+        return self._view
 
-    def allow_change(self, view: View) -> None:
-        if prod(view.shape):
-            view.over(np.frombuffer(self._shadow, np.uint8))[...] = view.over(self.memory)
-
-    def stray_write(self, view: View, label: str) -> str | None:
-        """Where the memory has changed since `hold`, in words."""
-        if self._shadow.startswith(self.memory.data):
+    def stray_write(self, output: View | None) -> str | None:
+        """Where the memory has changed since `hold`, in words. Only `output` may."""
+        if self._is_plainly_intact(output):
             return None
-        changed = self.memory != np.frombuffer(self._shadow, np.uint8, len(self.memory))
-        return _locate(view, changed, label)
+        memory = self.memory
+        if len(self._scratch) < len(memory):
+            self._scratch = np.empty(len(memory), np.uint8)
+        expected = self._scratch[: len(memory)]
+        self._operand.write(expected, self._view)
+        if output and prod(output.shape):
+            output.over(expected)[...] = output.over(memory)
+        if _same_bytes(memory, expected):
+            return None
+        return _locate(self._view, memory != expected, self._operand.label)
+
+    def _is_plainly_intact(self, output: View | None) -> bool:
+        """Most operands have no gaps and lie as their values do, so they need no copy."""
+        operand, memory, start = self._operand, self.memory, self.start
+        if not operand.has_no_gaps:
+            return False
+        canaries = memory[:start].tobytes() + memory[start + operand.span :].tobytes()
+        return canaries == bytes([operand.gap]) * len(canaries) and (
+            output == self._view or _same_bytes(self._view.over(memory), operand.values)
+        )
 
     def _map(self, capacity: int) -> None:
         try:
@@ -79,9 +91,20 @@ class Slot:
         self._whole = mapped[_GUARD:-_GUARD]
 
 
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def _same_bytes(first: Array, second: Array) -> bool:
+    """Of one shape. False unless both are in row-major order."""
+    places = (ctypes.c_void_p(one.ctypes.data) for one in (first, second))
+    are_runs = first.flags.c_contiguous and second.flags.c_contiguous
+    return are_runs and not _libc().memcmp(*places, ctypes.c_size_t(first.nbytes))
+
+
 def _protect(address: int, size: int) -> None:
-    libc = ctypes.CDLL(None, use_errno=True)
-    if libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(size), 0):
+    if _libc().mprotect(ctypes.c_void_p(address), ctypes.c_size_t(size), 0):
         raise OSError(ctypes.get_errno(), "cannot protect the pages around the operands")
 
 

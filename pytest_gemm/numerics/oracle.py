@@ -6,7 +6,8 @@ Operands are cut into slices so short that every product of two slices is exact 
 
 import math
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -16,6 +17,7 @@ from pytest_gemm.model.formats import Array
 from pytest_gemm.numerics.rounding import widened
 
 _PIECE = 2**24  # elements of an operand that are widened at once
+_CACHED = 2**16  # elements that stay in the cache from one pass to the next
 _SMALL_WORK = 2**16
 _THREADED_WORK = 2**18
 _FLOAT64 = np.finfo(np.float64)
@@ -165,21 +167,26 @@ class Checksum:
 
     def __init__(self, a: Array, b: Array) -> None:
         self._integer = np.dtype(f"i{a.itemsize}")
-        words = np.random.PCG64(0).random_raw(b.shape[-1]) | np.uint64(1)
-        self._weights = words.astype(self._integer)
+        self._weights = _odd_words(b.shape[-1].bit_length(), self._integer)[: b.shape[-1]]
         self._sums = self._weighted(a, self._weighted(b, self._weights))
 
     def fits(self, product: Array) -> bool:
-        most = 2 ** (8 * self._integer.itemsize - 2)
-        is_in_range = -most < product.min(initial=0) and product.max(initial=0) < most
-        if not (is_in_range and (np.rint(product) == product).all()):
-            return False
+        most, flat = 2 ** (8 * self._integer.itemsize - 2), product.reshape(-1)
+        for start in range(0, flat.size, _CACHED):
+            part = flat[start : start + _CACHED]
+            if not (-most < part.min() and part.max() < most and (np.rint(part) == part).all()):
+                return False
         return bool((self._weighted(product, self._weights) == self._sums).all())
 
     def _weighted(self, matrix: Array, weights: Array) -> Array:
         """It converts a little at a time, which spares it fresh memory."""
         sums = np.einsum("...ij,...j->...i", matrix, weights, dtype=self._integer, casting="unsafe")
         return np.asarray(sums)
+
+
+@lru_cache(maxsize=16)
+def _odd_words(power: int, integer: np.dtype[Any]) -> Array:
+    return np.asarray(np.random.PCG64(0).random_raw(2**power) | np.uint64(1)).astype(integer)
 
 
 def _wrong_blas(a: Array, b: Array) -> OracleError:
