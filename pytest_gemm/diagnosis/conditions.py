@@ -1,32 +1,22 @@
-"""Finds the rule that separates failing shapes from passing ones, and tries to refute it."""
+"""Finds what separates failing shapes from passing ones: exactly, or else from one side."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import takewhile
-from random import Random
+from dataclasses import dataclass, replace
 
 from pytest_gemm.diagnosis import rules
-from pytest_gemm.diagnosis.fitting import Fitter
 from pytest_gemm.diagnosis.inquiry import Inquiry
-from pytest_gemm.diagnosis.rules import Region, Rule
-from pytest_gemm.diagnosis.sampling import Sampler
-from pytest_gemm.engine.earlier_calls import AT_OTHER_SHAPES
+from pytest_gemm.diagnosis.rules import Clause, Region, Rule
+from pytest_gemm.diagnosis.samples import Samples
+from pytest_gemm.model.case import MODES
 from pytest_gemm.model.shapes import Shape
-from pytest_gemm.numerics.data import REAL
+from pytest_gemm.numerics.data import PLAIN, REAL
 from pytest_gemm.ops.operation import Operation
 
 _FIRST_SAMPLES, _SAMPLES_A_FIT = 120, 40
-_UNTRIED_A_ROUND = 1200
-_FRESH_SAMPLES = 200  # that a rule must get right in a row, none of which it was fitted to
-_FEWEST = 24  # where the declared limits leave few shapes
 _MOST_CLAUSES, _LARGEST_ODD_BLOCK = 4, 4800
-_FEWEST_FAILING = 8
-_FAR_SAMPLES = 30
 _BRIEFLY = 60
 _FITS = 14
-_MORE_DRAWS = 10
-_TRUE_PASSES = 6  # in a row, after which the others are taken to be true too
-_BORDER_POINTS = 3  # failures from which each clause's border is crossed
+_SMALL = 8  # a bound up to here is not rounded
+_LONG = 257  # past this, data may be thinned or a probe blunted
 
 
 @dataclass(frozen=True)
@@ -35,6 +25,7 @@ class Survey:
     failing: list[Shape]
     passing: list[Shape]
     rule: Rule | None  # None unless one has survived
+    needed: Region = ()  # where there is no rule: what every failure has, though some passes do too
 
     @property
     def region(self) -> Region:
@@ -63,9 +54,15 @@ class Survey:
 
     def __str__(self) -> str:
         failed, passed = len(self.failing), len(self.passing)
+        which = self.operation.telling_shapes and f"; all {self.operation.telling_shapes}"
+        if self.rule is None and self.needed:
+            alike = sum(
+                rules.within(self.needed, self.operation.quantities(x)) for x in self.passing
+            )
+            counts = f"{failed} of {failed + alike} such cases, 0 of {passed - alike} others"
+            return f"{rules.in_words((self.needed,))}, but not always ({counts}{which})"
         if self.rule is None:
             return ""
-        which = self.operation.telling_shapes and f"; all {self.operation.telling_shapes}"
         if not passed:
             return f"at every shape tried ({failed} of {failed}{which})"
         counts = f"{failed} of {failed} such cases, 0 of {passed} others"
@@ -74,19 +71,68 @@ class Survey:
 
 def survey(inquiry: Inquiry) -> Survey:
     """Try the failing case at other shapes, within the inquiry's limit."""
-    samples = _Samples(inquiry)
-    if inquiry.sign.is_fatal or inquiry.case.mode == "threads":
-        return samples.as_survey(None)  # each failure costs a restart, or comes by chance
-    if inquiry.case.mode in AT_OTHER_SHAPES:
-        return samples.as_survey(None)  # what a sample leaves behind may decide the next
-    if inquiry.plan.own_shapes is not None:
-        samples.add(inquiry.plan.own_shapes)
-        return samples.as_survey(None)
+    samples = Samples(inquiry)
+    if _can_be_surveyed(inquiry):
+        return _as_survey(inquiry, samples, _exact_rule(inquiry, samples))
+    if _is_repeatable(inquiry):
+        samples.add(inquiry.plan.own_shapes or ())
+    return _as_survey(inquiry, samples, None)
+
+
+def brief_survey(inquiry: Inquiry) -> Survey:
+    """For a kernel that has been wrong in every call so far, which should not be kept waiting."""
+    samples, everywhere = Samples(inquiry), ((),)
+    is_borne_out = _can_be_surveyed(inquiry) and samples.add_drawn(_BRIEFLY, everywhere)
+    return _as_survey(inquiry, samples, everywhere if is_borne_out else None)
+
+
+def from_one_side(inquiry: Inquiry, found: Survey) -> Survey:
+    """Where no rule has survived: the clauses without which it has never failed."""
+    samples, refuted = Samples(inquiry, found.failing, found.passing), set[Clause]()
+    if found.rule or not (_can_be_surveyed(inquiry) and samples.has_enough_failures):
+        return found
+
+    def is_allowed(clause: Clause) -> bool:
+        return _loosened(clause) not in refuted and _is_simple(inquiry, clause)
+
+    for _ in range(_FITS):
+        failures = len(samples.where(True))
+        fitted = samples.fitter().plain_region(is_allowed)
+        region = tuple(dict.fromkeys(map(_loosened, fitted)))
+        doubtful = next((one for one in region if not samples.is_needed(one, region)), None)
+        if doubtful and len(samples.where(True)) == failures:
+            refuted.add(doubtful)  # for lack of shapes that miss it
+        if not (region and inquiry.may_try(inquiry.case)):
+            break
+        if doubtful or not samples.holds_when_scattered((region,), is_exact=False):
+            continue
+        if any(map(replace(found, rule=(region,)).covers, samples.where(False))):
+            return replace(_as_survey(inquiry, samples, None), needed=region)
+        if samples.bear_out((region,)):
+            return _as_survey(inquiry, samples, (region,))
+    return found
+
+
+def _as_survey(inquiry: Inquiry, samples: Samples, rule: Rule | None) -> Survey:
+    return Survey(inquiry.plan.operation, samples.where(True), samples.where(False), rule)
+
+
+def _is_repeatable(inquiry: Inquiry) -> bool:
+    """Not if a failure costs a restart or comes by chance, or one sample may decide the next."""
+    mode = inquiry.case.mode
+    return not (inquiry.sign.is_fatal or mode == "threads" or MODES[mode].changes_shape)
+
+
+def _can_be_surveyed(inquiry: Inquiry) -> bool:
+    return _is_repeatable(inquiry) and inquiry.plan.own_shapes is None
+
+
+def _exact_rule(inquiry: Inquiry, samples: Samples) -> Rule | None:
     samples.add([inquiry.first_case.shape, *samples.sampler.neighbours()])
     samples.add_drawn(_FIRST_SAMPLES)
     for _ in range(_FITS):
         rule = samples.fitted()
-        if rule and _is_about_the_bound(inquiry, rule):
+        if rule and any(_may_be_the_data(inquiry, one) for region in rule for one in region):
             break
         if (
             rule
@@ -94,18 +140,11 @@ def survey(inquiry: Inquiry) -> Survey:
             and samples.cross_borders(rule)
             and samples.bear_out(rule)
         ):
-            return samples.as_survey(rule)
+            return rule
         if not inquiry.may_try(inquiry.case):
             break
         samples.add_drawn(_SAMPLES_A_FIT)
-    return samples.as_survey(None)
-
-
-def brief_survey(inquiry: Inquiry) -> Survey:
-    """For a kernel that has been wrong in every call so far, which should not be kept waiting."""
-    samples, everywhere = _Samples(inquiry), ((),)
-    is_borne_out = inquiry.plan.own_shapes is None and samples.add_drawn(_BRIEFLY, everywhere)
-    return samples.as_survey(everywhere if is_borne_out else None)
+    return None
 
 
 def _is_contrived(rule: Rule) -> bool:
@@ -114,133 +153,29 @@ def _is_contrived(rule: Rule) -> bool:
     return max(map(len, rule)) > _MOST_CLAUSES or any(one & (one - 1) for one in moduli)
 
 
-def _is_about_the_bound(inquiry: Inquiry, rule: Rule) -> bool:
-    """An error bound grows with the sum until it hides the fault, which has not gone away."""
-    expectation = inquiry.outcome.expectation
-    has_a_bound = inquiry.case.data in REAL and expectation and expectation.scale is not None
-    return bool(has_a_bound) and any(one.relation == "<" for region in rule for one in region)
+def _may_be_the_data(inquiry: Inquiry, clause: Clause) -> bool:
+    """Error bounds grow with the sum, and probes grow blunt, until they hide a fault that stays."""
+    if clause.relation != "<" or not isinstance(clause.value, int):
+        return False
+    expectation, data = inquiry.outcome.expectation, inquiry.case.data
+    if data in REAL and expectation and expectation.scale is not None:
+        return True
+    return clause.value > _LONG and (data not in PLAIN or inquiry.plan.operation.is_quantised)
 
 
-class _Samples:
-    def __init__(self, inquiry: Inquiry) -> None:
-        case = inquiry.case
-        self.sampler = Sampler(inquiry.plan, case.shape, "survey")
-        self._inquiry, self._quantities = inquiry, inquiry.plan.operation.quantities
-        self._case = case.but(data="integers") if case.data == "ones" else case
-        self._failed = {case.shape: True}
-        self._untried: list[Shape] = []
-        self._doubted: set[Shape] = set()
-        self._rng = Random(inquiry.plan.settings.seed)
+def _is_simple(inquiry: Inquiry, clause: Clause) -> bool:
+    """Passes inside a region do not count against it, so chance can lend it an upper bound."""
+    is_sharp = inquiry.case.data in PLAIN and clause.name in inquiry.plan.operation.axes
+    return clause.relation != "<" or (is_sharp and not _may_be_the_data(inquiry, clause))
 
-    def _where(self, failed: bool) -> list[Shape]:
-        return [shape for shape, seen in self._failed.items() if seen == failed]
 
-    def as_survey(self, rule: Rule | None) -> Survey:
-        return Survey(self._inquiry.plan.operation, self._where(True), self._where(False), rule)
-
-    def add(self, shapes: Iterable[Shape]) -> None:
-        for shape in shapes:
-            self._try(shape)
-
-    def add_drawn(self, count: int, rule: Rule | None = None) -> bool:
-        """False if the limit ends it, or the rule gets one wrong. There may be fewer to have."""
-        failing, passing = self._where(True), self._where(False)
-        for _ in range(5 * count):
-            shape = self.sampler.draw(failing, passing)
-            if self._try(shape):
-                if rule and not self._agrees(rule, shape):
-                    return False
-                (failing if self._failed[shape] else passing).append(shape)
-                if not (count := count - 1):
-                    return True
-        return len(self._failed) >= _FEWEST and self._inquiry.may_try(self._case)
-
-    def bear_out(self, rule: Rule) -> bool:
-        so_far = all(self._agrees(rule, shape) for shape in list(self._failed))
-        holds = so_far and self._beats_rivals(rule) and self._holds_far_away(rule)
-        holds = holds and self.add_drawn(_FRESH_SAMPLES, rule)
-        return holds and len(self._where(True)) >= min(_FEWEST_FAILING, len(self._failed) // 10)
-
-    def _holds_far_away(self, rule: Rule) -> bool:
-        """At large shapes that miss it by one clause, and at flat ones."""
-
-        def clauses_missed(shape: Shape) -> int:
-            quantities = self._quantities(shape)
-            return min(sum(not rules.within((x,), quantities) for x in one) for one in rule)
-
-        missing = [one for one in self.sampler.far_away() if clauses_missed(one) == 1]
-        shapes = self._rng.sample(missing, min(len(missing), _FAR_SAMPLES))
-        for failing in self._rng.choices(self._where(True), k=_BORDER_POINTS):
-            shapes += self.sampler.flattened(failing)
-        self.add(shapes)
-        return all(self._agrees(rule, shape) for shape in shapes if shape in self._failed)
-
-    def _beats_rivals(self, rule: Rule) -> bool:
-        """Draw many shapes, and try only those on which a rule as good as this one differs."""
-        failing, passing = self._where(True), self._where(False)
-        drawn = (self.sampler.draw(failing, passing, dear=0.5) for _ in range(_UNTRIED_A_ROUND))
-        self._untried += drawn
-        untried = [one for one in dict.fromkeys(self._untried) if one not in self._failed]
-        untried.sort(key=self._inquiry.plan.operation.cost)
-        disputed = self._fitter().disputed(rule, [self._quantities(one) for one in untried])
-        self.add(shapes := [untried[index] for index in disputed])
-        return all(self._agrees(rule, shape) for shape in shapes if shape in self._failed)
-
-    def fitted(self) -> Rule | None:
-        region = self._fitter().one_region()
-        if self._doubt_passes((region,)):
-            return (self._fitter().one_region(),)
-        return self._fitter().several_regions()
-
-    def cross_borders(self, rule: Rule) -> bool:
-        """Step out through each clause alone, and go on for as long as it still fails there."""
-        holds = True
-        for region in rule:
-            inside = [
-                one for one in self._where(True) if rules.within(region, self._quantities(one))
-            ]
-            for start in [*inside[:1], *self._rng.choices(inside, k=_BORDER_POINTS - 1)]:
-                for path in self.sampler.across(rule, region, start):
-                    holds &= not list(takewhile(self._fails_at, path))
-        return holds
-
-    def _fails_at(self, shape: Shape) -> bool:
-        self._try(shape, draws=None)
-        return self._failed.get(shape, False)
-
-    def _fitter(self) -> Fitter:
-        samples = [self._quantities(shape) for shape in self._failed]
-        return Fitter(samples, list(self._failed.values()), self._inquiry.plan.operation.axes)
-
-    def _try(self, shape: Shape, draws: int | None = 1) -> bool:
-        """Whether it is a new sample."""
-        inquiry, case = self._inquiry, self._case.but(shape=shape)
-        is_new = shape not in self._failed and type(shape) is type(self._case.shape)
-        if not (is_new and inquiry.admits(case) and inquiry.plan.operation.is_telling(shape)):
-            return False
-        if not inquiry.may_try(case):
-            return False
-        if (failed := inquiry.fails(case, draws)) is not None:
-            self._failed[shape] = failed
-        return failed is not None
-
-    def _agrees(self, rule: Rule, shape: Shape) -> bool:
-        """Data can pass by chance, so other draws are tried where the rule expects a failure."""
-        expected, case = rules.covers(rule, self._quantities(shape)), self._case.but(shape=shape)
-        if expected and not self._failed[shape] and shape not in self._doubted:
-            self._doubted.add(shape)
-            draws = _MORE_DRAWS if self._inquiry.is_cheap(case) else 2
-            self._failed[shape] = self._inquiry.may_try(case) and bool(
-                self._inquiry.failure(case, draws)
-            )
-        return expected == self._failed[shape]
-
-    def _doubt_passes(self, rule: Rule) -> bool:
-        """Whether every pass inside the rule was one by chance."""
-        true_passes, cost = 0, self._inquiry.plan.operation.cost
-        for shape in sorted(self._where(False), key=cost):
-            is_new = shape not in self._doubted
-            true_passes += is_new and not self._agrees(rule, shape)
-            if true_passes == _TRUE_PASSES:
-                break
-        return not any(rules.covers(rule, self._quantities(one)) for one in self._where(False))
+def _loosened(clause: Clause) -> Clause:
+    """To a power of two, since a rarer failure may lie beyond the last that was seen."""
+    bound = clause.value
+    if clause.modulus or not isinstance(bound, int) or bound <= _SMALL:
+        return clause
+    if clause.relation == ">" and bound & (bound + 1):
+        return clause._replace(value=1 << (bound.bit_length() - 1))
+    if clause.relation == "<" and bound & (bound - 1):
+        return clause._replace(value=(1 << (bound - 2).bit_length()) + 1)
+    return clause

@@ -1,6 +1,6 @@
 """Fits the simplest rule that tells failing shapes from passing ones."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -10,6 +10,7 @@ from pytest_gemm.model.formats import Array
 
 _MOST_CLAUSES, _MOST_REGIONS, _MOST_IN_ALL = 6, 3, 9
 _FEWEST_EXCLUDED = 3  # passes that an unlikely clause must account for, or it may fit chance
+_SHARE_EXCLUDED = 0.02
 _ROUND_MODULI = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _MODULI = (*range(3, 64), 72, 80, 96, 112, 120, 144, 160, 192, 224, 240, 320, 384, 2048, 4096)
 _BLOCKS = (4, 8, 16, 32, 64, 128, 256, 512)
@@ -33,6 +34,27 @@ class Fitter:
     def one_region(self) -> Region:
         """It holds every failure, and as few passes as it can."""
         return self._grown(0, self._failed, may_lose=False)
+
+    def plain_region(self, is_allowed: Callable[[Clause], bool]) -> Region:
+        """The same from likely clauses, each of which accounts for many passes."""
+        prices = self._prices(0, self._failed, may_lose=False).items()
+        holding = {
+            clause: (holds, price)
+            for clause, price in prices
+            if price <= (_DERIVED if clause.modulus else _DERIVED * _USUAL) and is_allowed(clause)
+            if (holds := clause.holds(self._columns))[self._failed].all()
+        }
+        region, passes = list[Clause](), ~self._failed
+        fewest = max(_SHARE_EXCLUDED * passes.sum(), _FEWEST_EXCLUDED)
+        while holding and len(region) < _MOST_CLAUSES:
+            worth = {
+                one: (passes & ~holds).sum() / price for one, (holds, price) in holding.items()
+            }
+            if worth[best := max(worth, key=worth.__getitem__)] < fewest:
+                break
+            region.append(best)
+            passes = passes & holding[best][0]
+        return self._pruned(region[::-1])
 
     def several_regions(self) -> Rule | None:
         """None unless they hold every failure and no pass."""
@@ -65,7 +87,8 @@ class Fitter:
             for rest in (*(region[:at] + region[at + 1 :] for at in range(len(region))), region):
                 known, new = _inside(rest, self._columns) & is_ours, _inside(rest, pool)
                 for clause, price in prices.items():
-                    is_likely = rest != region or (clause.modulus and price <= _DERIVED * _USUAL)
+                    is_narrow = clause.modulus or clause.relation == "=="
+                    is_likely = rest != region or (is_narrow and price <= _DERIVED * _USUAL)
                     if is_likely and np.array_equal(known & clause.holds(self._columns), wanted):
                         disputes.append(((new & clause.holds(pool)) != inside[index]) & is_free)
         return _hitting(np.array(disputes)) if disputes else []
@@ -139,7 +162,9 @@ class Fitter:
             yield from ((Clause(name, "<", one + 1), base * _USUAL) for one in (*upper, seen[-1]))
             if len(seen) > 1:
                 yield from self._remainders(name, size, seen[0], int(column.max()), base)
-        for first, second in combinations(self._axes, 2):
+        # To compare with an axis that has one size in every failure is to compare with a number.
+        varying = [axis for axis in self._axes if np.ptp(self._columns[axis][wanted])]
+        for first, second in combinations(varying, 2):
             yield Clause(first, "==", second), _USUAL
             yield from ((Clause(first, sign, second), _DERIVED) for sign in ("!=", ">", "<"))
 

@@ -111,7 +111,7 @@ class Inquiry:
                     self.session.run(self.plan.first_case)  # a first call would be given longer
                 outcome = self.session.run(drawn)
                 # The call before it may fail instead, of what an earlier experiment left behind.
-                if outcome.failed and outcome.case.shape == drawn.shape:
+                if outcome.failed and not outcome.came_before:
                     return outcome
                 self._not_failed[drawn] = outcome.passed
         return None

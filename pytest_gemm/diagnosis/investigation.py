@@ -91,7 +91,8 @@ def of_activation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis | N
         return Diagnosis(finding, "activation", ends_the_run=True)
     if explanation := activation.is_miscomputed(inquiry) or activation.has_a_wrong_slope(inquiry):
         finding = write_up(inquiry, "activation", explanation, "activation:values")
-        return Diagnosis(finding, "activation")
+        is_new = all(one.family != "activation" for one in known)
+        return Diagnosis(_surveyed(inquiry, finding, True) if is_new else finding, "activation")
     return None
 
 
@@ -113,6 +114,7 @@ def of_quantisation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis |
             shrink(inquiry)
             finding = write_up(inquiry, kind, explanation, f"{kind}:{inquiry.case.shape}")
             ends = bool(explanation.declaration) and not known
+            finding = _surveyed(inquiry, finding, is_brief=False)
             return Diagnosis(finding, kind, frozenset(signs), has_history=True, ends_the_run=ends)
     return None
 
@@ -200,7 +202,7 @@ def _of_steady_failure(
     cause = found.cause(inquiry) or f"{kind}:{inquiry.case.shape}"
     finding = write_up(inquiry, kind, explanation, cause)
     if survey:
-        add_condition(finding, survey)
+        _state_the_condition(inquiry, finding, survey, is_sure)
     add_error_map(finding, inquiry.plan, example)
     return Diagnosis(
         finding,
@@ -215,6 +217,22 @@ def _of_steady_failure(
         and not inquiry.case.route
         and _has_a_region(inquiry, survey),
     )
+
+
+def _state_the_condition(
+    inquiry: Inquiry, finding: Finding, survey: Survey, is_brief: bool
+) -> None:
+    """It comes last, since half a condition is worth less than a cause or a declaration."""
+    inquiry.begin_stage(1, weight=1.5)
+    add_condition(finding, survey if is_brief else conditions.from_one_side(inquiry, survey))
+
+
+def _surveyed(inquiry: Inquiry, finding: Finding, is_brief: bool) -> Finding:
+    """For a cause that was found without a survey."""
+    inquiry.begin_stage(_SURVEYED)
+    survey = (conditions.brief_survey if is_brief else conditions.survey)(inquiry)
+    _state_the_condition(inquiry, finding, survey, is_brief)
+    return finding
 
 
 def _minimise(inquiry: Inquiry, found: Classification) -> tuple[Classification, list[str]]:

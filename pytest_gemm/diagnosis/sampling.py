@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import permutations, product
+from itertools import islice, permutations, product
 from random import Random
 
 from pytest_gemm.diagnosis.rules import Clause, Region, Rule, covers, within
@@ -10,6 +10,7 @@ from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.shapes import Shape, sizes_of
 
 _USUAL_COST, _RARE_COST = 8, 120  # in tiny calls, beside a multiple of the smallest failure's
+_DEAR = 0.08  # the share of draws that may have the rare cost
 _TRIES = 30
 _FARTHEST_STEP = 130  # to a size at which other clauses hold again
 
@@ -40,7 +41,7 @@ class Sampler:
         yield from self._plan.catalogue("tiles")
 
     def draw(
-        self, failing: Sequence[Shape], passing: Sequence[Shape] = (), dear: float = 0.08
+        self, failing: Sequence[Shape], passing: Sequence[Shape] = (), dear: float = _DEAR
     ) -> Shape:
         """One from anywhere, or a known one with some axes changed. A share may be `dear`."""
         rng, is_rare = self._rng, self._rng.random() < dear
@@ -60,6 +61,22 @@ class Sampler:
                 return shape
         return self._smallest
 
+    def scattered(self, parent: Shape) -> Shape | None:
+        """Each axis stays or moves by a throw of its own, or several grow by one factor."""
+        rng, sizes, geometry = self._rng, sizes_of(parent), self._operation.parameter_axes
+        factor, share = rng.choice((0, 0, 0, 2, 3, 4)), rng.uniform(0.3, 0.9)
+        for axis, size in sizes.items():
+            if rng.random() > share:
+                continue
+            if axis in geometry:
+                sizes[axis] = size * factor or rng.choice((size, 1, self._near(size, True)))
+            else:
+                anywhere = int(2 ** (rng.random() * rng.choice((4, 8, 12, 17))))
+                sizes[axis] = size * factor or rng.choice((anywhere, self._near(size, False)))
+        shape = self._plan.limits.fit(parent._replace(**sizes))
+        most = self._dearest if rng.random() < _DEAR else self._usual
+        return shape if self._plan.takes(shape) and self._operation.cost(shape) <= most else None
+
     def far_away(self) -> list[Shape]:
         """Those of the standard level that a draw seldom reaches, and that can be afforded."""
         shapes = [] if self._plan.is_quick else self._plan.catalogue("middle", "large")
@@ -67,12 +84,25 @@ class Sampler:
         cost = self._operation.cost
         return [x for x in alike if cost(self._smallest) / 2 < cost(x) <= self._dearest]
 
-    def flattened(self, shape: Shape) -> Iterator[Shape]:
+    def reshaped(self, shape: Shape) -> Iterator[Shape]:
         """With one axis at 1, and another as many times longer, so that products stay the same."""
-        for (thin, size), (long, length) in permutations(self._operation.lengths(shape).items(), 2):
-            flat = self._plan.limits.fit(shape._replace(**{thin: 1, long: length * size + 1}))
-            if self._plan.takes(flat) and self._operation.cost(flat) <= self._dearest:
+        lengths = self._operation.lengths(shape).items()
+        for ((thin, size), (long, length)), more in product(permutations(lengths, 2), (0, 1)):
+            flat = self._plan.limits.fit(shape._replace(**{thin: 1, long: length * size + more}))
+            if self._is_affordable(flat):
                 yield flat
+
+    def stretched(self, rule: Rule) -> Iterator[Shape]:
+        """The smallest failure with one axis ever longer, inside the rule."""
+        for axis, size in self._operation.lengths(self._smallest).items():
+            for longer in (size << power for power in range(2, 20, 2)):
+                near = (longer, longer + size, longer + 1)
+                shapes = (self._plan.limits.fit(self._smallest._replace(**{axis: n})) for n in near)
+                inside = (x for x in shapes if covers(rule, self._operation.quantities(x)))
+                yield from islice(filter(self._is_affordable, inside), 1)
+
+    def _is_affordable(self, shape: Shape) -> bool:
+        return self._plan.takes(shape) and self._operation.cost(shape) <= self._dearest
 
     def _changed(self, parent: Shape, far: Shape) -> Shape:
         rng, sizes, geometry = self._rng, sizes_of(parent), self._operation.parameter_axes
@@ -151,6 +181,5 @@ class Sampler:
             if self._plan.takes(shape := at._replace(**{axis: size})):
                 quantities = self._operation.quantities(shape)
                 if within(others, quantities) and not covers(rule, quantities):
-                    is_affordable = self._operation.cost(shape) <= self._dearest
-                    return shape if is_affordable else None
+                    return shape if self._is_affordable(shape) else None
         return None

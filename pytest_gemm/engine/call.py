@@ -144,7 +144,7 @@ def call_for(plan: Plan, problem: Problem, strides: Mapping[str, tuple[int, ...]
     others |= {"alpha": number(case.alpha), "beta": number(case.beta), "route": case.route}
     others["stream"] = 0  # the default one
     threads = _THREADS if case.mode == "threads" else 1
-    keeps_arrays = case.mode in ("after-a-small-change", "after-a-loop", "after-other-scales")
+    keeps_arrays = MODES[case.mode].keeps_arrays
     return Call(operands, others, shapes[OUTPUT], plan.dialect, plan.binding, threads, keeps_arrays)
 
 

@@ -12,19 +12,6 @@ from pytest_gemm.model.shapes import sizes_of
 from pytest_gemm.numerics.problem import Problem, Problems
 from pytest_gemm.numerics.rounding import widened
 
-ON_CHANGED_OPERANDS = (
-    "after-a-small-change",
-    "after-other-scales",
-    "after-one-other-operand",
-    "after-nan",
-)
-AT_OTHER_SHAPES = (
-    "after-a-rounder-shape",
-    "after-a-neighbour",
-    "after-a-turned-shape",
-    "after-other-geometry",
-    "after-nan",
-)
 _OTHER_DRAW = 1000
 _PANEL = 32
 

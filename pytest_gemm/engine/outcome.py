@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_gemm.engine.call import Answer
-from pytest_gemm.engine.earlier_calls import ON_CHANGED_OPERANDS, earlier_problem
+from pytest_gemm.engine.earlier_calls import earlier_problem
 from pytest_gemm.engine.periodic import one_period
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import MODES, OUTPUT, PERIODIC, Case
@@ -44,6 +44,7 @@ class Outcome(NamedTuple):
     wrong: Array | None = None
     calls: int = 1
     result_library: str | None = None
+    came_before: Case | None = None  # the case that was asked for, if it did not get that far
 
     @property
     def passed(self) -> bool:
@@ -114,11 +115,12 @@ def _judged_after_a_call(
     plan: Plan, case: Case, problems: Sequence[Problem], answers: Sequence[Answer]
 ) -> Outcome:
     """An earlier call on other operands is a case too. One on changed ones only sets the scene."""
-    are_judged = case.mode not in ON_CHANGED_OPERANDS
+    are_judged = not MODES[case.mode].sets_a_scene
     for earlier, answer in zip(problems[:-1], answers, strict=False):
         if (answer.symptom or are_judged) and not (seen := judge(plan, earlier, answer)).passed:
-            is_apart = earlier.case.shape != case.shape
-            return seen._replace(case=earlier.case.but(mode="once") if is_apart else case)
+            if earlier.case.shape == case.shape:
+                return seen._replace(case=case)
+            return seen._replace(case=earlier.case.but(mode="once"), came_before=case)
     return judge(plan, problems[-1], answers[-1])._replace(calls=len(problems) if are_judged else 1)
 
 

@@ -2,6 +2,7 @@
 
 import cmath
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from pytest_gemm.model.errors import UsageError, unknown
@@ -27,10 +28,17 @@ class Mode(NamedTuple):
     transposed: bool = False  # whether they read it the other way round
     in_part: bool = False  # and only its first lines
     earlier_calls: int = 0  # each is the same call
+    sets_a_scene: bool = False  # they are on changed operands, so their values are not judged
+    changes_shape: bool = False  # they are at another shape
+    keeps_arrays: bool = False  # and pass the same array objects as the last call
 
 
-def _after(calls: str, count: int = 1) -> Mode:
-    return Mode(f"after {calls}", f"it is wrong after {calls}", earlier_calls=count)
+def _after(calls: str, count: int = 1, **traits: Any) -> Mode:
+    return Mode(f"after {calls}", f"it is wrong after {calls}", earlier_calls=count, **traits)
+
+
+_after_a_change = partial(_after, sets_a_scene=True)
+_after_a_shape = partial(_after, changes_shape=True)
 
 
 PERIODIC = "periodic"
@@ -42,15 +50,27 @@ MODES = {
         "the result depends on an earlier call with other data",
         earlier_calls=1,
     ),
-    "after-a-loop": _after("17 calls with other values at the same addresses", 17),
-    "after-a-small-change": _after("a call on the same arrays, with one element changed"),
-    "after-other-scales": _after("a call with the same codes and other scales"),
-    "after-one-other-operand": _after("a call in which one operand alone has other values"),
-    "after-a-rounder-shape": _after("a call whose first axis is rounded up to a power of two"),
-    "after-a-neighbour": _after("a call that differs by one step on one axis"),
-    "after-a-turned-shape": _after("a call with two axes exchanged"),
-    "after-other-geometry": _after("a call with another dilation, on operands of the same sizes"),
-    "after-nan": _after("a slightly larger call on NaN"),
+    "after-a-loop": _after(
+        "17 calls with other values at the same addresses", 17, keeps_arrays=True
+    ),
+    "after-a-small-change": _after_a_change(
+        "a call on the same arrays, with one element changed", keeps_arrays=True
+    ),
+    "after-other-scales": _after_a_change(
+        "a call with the same codes and other scales", keeps_arrays=True
+    ),
+    "after-one-other-operand": _after_a_change(
+        "a call in which one operand alone has other values"
+    ),
+    "after-a-rounder-shape": _after_a_shape(
+        "a call whose first axis is rounded up to a power of two"
+    ),
+    "after-a-neighbour": _after_a_shape("a call that differs by one step on one axis"),
+    "after-a-turned-shape": _after_a_shape("a call with two axes exchanged"),
+    "after-other-geometry": _after_a_shape(
+        "a call with another dilation, on operands of the same sizes"
+    ),
+    "after-nan": _after_a_shape("a slightly larger call on NaN", sets_a_scene=True),
     "repeated": Mode(
         "called again with the same data", "a second call with the same data is wrong"
     ),

@@ -45,7 +45,7 @@ class Finding:
     output: str = ""
     cause: str = ""  # `kind:what it needs`; it tells findings apart, and `xfail` takes it
     tests: list[str] = field(default_factory=list)
-    fails_at: list[str] = field(default_factory=list)  # shapes, where there is no condition
+    fails_at: list[str] = field(default_factory=list)  # shapes, where no condition is exact
     passes_at: list[str] = field(default_factory=list)
     command: str = ""  # one that was tried and gets further, where no call could be made
 

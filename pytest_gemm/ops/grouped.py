@@ -170,6 +170,16 @@ class Grouped(Gemm):
             shape.m, shape.n, shape.k, batch or (3 if shape.n * shape.k <= _LARGEST_TRIPLED else 1)
         )
 
+    def quantities(self, shape: Shape) -> dict[str, int]:
+        sizes = self.sizes(shape) if self.is_possible(shape) else [0]
+        # Only those before a group with rows can put a scheduler out of step.
+        gaps = np.diff(np.flatnonzero(sizes), prepend=-1) - 1
+        return super().quantities(shape) | {
+            "the largest group": max(sizes),
+            "the last group with rows": int(gaps.sum()) + len(gaps) - 1,
+            "the longest run of empty groups": int(gaps.max(initial=0)),
+        }
+
     def shape_anywhere(self, rng: Random, like: Shape = None) -> Shape:
         shape, most = super().shape_anywhere(rng), 2 * getattr(like, GROUPS, 2) + 2
         return shape._replace(groups=rng.randint(1, most), form=getattr(like, "form", "uneven"))

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from pytest_gemm import fingerprint
 from pytest_gemm.engine import trials
 from pytest_gemm.engine.clock import Limit
-from pytest_gemm.engine.earlier_calls import AT_OTHER_SHAPES
 from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
@@ -209,8 +208,7 @@ class Suite:
         tried = self._trial and self._trial.outcome
         is_next = tried and tried.failed and queue and tried.case == queue[0]
         for outcome in [tried] if tried and is_next else self.session.outcomes(queue, limit):
-            # The call that was to come before it may have failed, and would again.
-            if outcome.case == queue[0] or (outcome.failed and queue[0].mode in AT_OTHER_SHAPES):
+            if queue[0] in (outcome.case, outcome.came_before):
                 queue.popleft()
             tally(result, self.plan, outcome)
             if outcome.failed:

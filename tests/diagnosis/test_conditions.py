@@ -6,6 +6,8 @@ import pytest
 
 import pytest_gemm
 from tests.diagnosis.running import PATIENT
+from tests.faults.collection import entries
+from tests.faults.verdicts import first_finding
 
 
 def wrong_when(condition):
@@ -37,6 +39,34 @@ def test_where_no_rule_fits_there_are_examples_and_no_claim():
     assert (finding.condition, finding.declaration) == ("", "")
     for shapes, fails in ((finding.fails_at, True), (finding.passes_at, False)):
         assert {by_chance(*map(int, shape.split("x"))) for shape in shapes} == {fails}
+
+
+def test_where_only_one_side_has_a_rule_that_side_is_claimed():
+    def by_chance_on_one_path(m, n, k):
+        return m < 17 and k > 64 and zlib.crc32(repr((m, n, k)).encode()) % 3 > 0
+
+    report = pytest_gemm.check(wrong_when(by_chance_on_one_path), dtypes="f32", **PATIENT)
+    finding = report.findings[0]
+    assert finding.condition.startswith("M < 17 and K > 64, but not always (")
+    assert {by_chance_on_one_path(*map(int, x.split("x"))) for x in finding.fails_at} == {True}
+
+
+def test_two_axes_of_one_fixed_size_are_not_called_equal():
+    kernel = wrong_when(lambda m, n, k: m == n == 1 and k > 8)
+    (finding,) = pytest_gemm.check(kernel, dtypes="f32", **PATIENT).findings
+    assert finding.condition.startswith(("M == 1 and N == 1 and K > 8 (", "K > 8 and M·N == 1 ("))
+
+
+@pytest.mark.parametrize(
+    ("name", "condition"),
+    [
+        ("accumulates_in_f16", "K > 4, but not always"),  # its probe is blunt on long sums
+        ("takes_one_scale_from_the_block_before", "K > 96"),
+        ("scheduler_steps_over_only_one_empty_expert", "the longest run of empty groups > 1"),
+    ],
+)
+def test_faults_of_precision_scales_and_groups_have_one(name, condition):
+    assert first_finding(entries()[name]).finding.condition.startswith(f"{condition} (")
 
 
 def test_a_kernel_for_whole_tiles_has_one_finding_and_its_declaration():

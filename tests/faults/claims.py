@@ -12,6 +12,7 @@ from pytest_gemm.model.case import parse_case
 from pytest_gemm.model.shapes import sizes_of
 
 REBINDING = ("args=", "dtypes=", "result=")  # these would need the kernel to be opened again
+ONE_SIDED = ", but not always"  # it claims only that the other shapes pass
 FRESH = 200
 DRAWS = 10  # of data, before a case that should fail is said to pass
 
@@ -34,7 +35,7 @@ def false_claims(suite, finding, witness=None):
 
 
 def holds(condition, quantities):
-    text = condition.rpartition(" (")[0].replace(", or", " or")
+    text = condition.rpartition(" (")[0].removesuffix(ONE_SIDED).replace(", or", " or")
     if text == "at every shape tried":
         return True
     values = {name.upper() if len(name) == 1 else name: one for name, one in quantities.items()}
@@ -45,8 +46,15 @@ def holds(condition, quantities):
 
 def _against_condition(session, case, condition, first):
     first = [shape for shape in first if type(shape) is type(case.shape)]
-    for one in _fresh(session.plan, case, first):
-        should_fail = holds(condition, session.plan.operation.quantities(one.shape))
+
+    def is_inside(shape):
+        return holds(condition, session.plan.operation.quantities(shape))
+
+    def is_claimed(shape):
+        return ONE_SIDED not in condition or not is_inside(shape)
+
+    for one in _fresh(session.plan, case, first, is_claimed):
+        should_fail = is_inside(one.shape)
         outcomes = (session.run(one.but(draw=100 + n)) for n in range(DRAWS if should_fail else 1))
         seen = next((outcome for outcome in outcomes if not outcome.passed), None)
         if seen is None and should_fail:
@@ -64,12 +72,15 @@ def _against_declaration(session, case, first):
             yield f"FALSE: so declared, {outcome.case.shape} fails"
 
 
-def _fresh(plan, case, first):
-    rng, operation = random.Random(1), plan.operation
+def _fresh(plan, case, first, is_claimed=lambda shape: True):
+    rng, operation = random.Random(2), plan.operation
     most = max(100, 4 * operation.cost(case.shape))
     drawn = (plan.limits.fit(_drawn(rng, operation, case.shape)) for _ in range(100 * FRESH))
     shapes = (one for one in drawn if plan.takes(one) and operation.cost(one) <= most)
-    shapes = filter(operation.is_telling, shapes)
+    shapes, first = (
+        filter(is_claimed, filter(operation.is_telling, shapes)),
+        filter(is_claimed, first),
+    )
     cases = filter(plan.admits, (case.but(shape=shape) for shape in shapes))
     return [*filter(plan.admits, (case.but(shape=one) for one in first)), *islice(cases, FRESH)]
 

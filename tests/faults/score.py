@@ -12,6 +12,7 @@ from functools import partial
 from multiprocessing import get_context
 
 from pytest_gemm.model.results import KINDS
+from tests.faults.claims import ONE_SIDED
 from tests.faults.collection import Entry, entries
 from tests.faults.other_checks import CHECKS
 from tests.faults.verdicts import first_finding, suites_for
@@ -24,7 +25,7 @@ class Score:
     entry: Entry
     kind: str | None  # of the suite's first finding
     failed_by: frozenset[str]  # the other checks that reject it
-    has_a_condition: bool = False
+    condition: str = ""
     false_claims: tuple = ()
 
 
@@ -39,9 +40,8 @@ def score(entry, seed, with_others=True, with_claims=False):
     )
     print(f"[{mark}] {entry.name}  {said}", file=sys.stderr, flush=True)
     others = _failed_by_others(entry, seed) if entry.is_gemm and with_others else ()
-    has_a_condition = bool(finding and finding.condition)
-    kind = finding and finding.kind
-    return Score(entry, kind, frozenset(others), has_a_condition, verdict.false_claims)
+    kind, condition = (finding.kind, finding.condition) if finding else (None, "")
+    return Score(entry, kind, frozenset(others), condition, verdict.false_claims)
 
 
 def _failed_by_others(entry, seed):
@@ -97,11 +97,15 @@ def main(arguments=None):
             print(f"{title}, seed {options.seed}:\n\n{table(part, others)}\n")
     refuted = sum(len(one.false_claims) for one in scores)
     if options.claims:
-        stated, found = (
-            sum(one.has_a_condition for one in scores),
+        conditions = [one.condition for one in scores if one.condition]
+        found, halves = (
             sum(bool(one.kind) for one in scores),
+            sum(ONE_SIDED in x for x in conditions),
         )
-        print(f"{stated} of {found} findings have a condition. {refuted} claims are false.")
+        print(
+            f"{len(conditions)} of {found} findings have a condition, {halves} of them one-sided."
+        )
+        print(f"{refuted} claims are false.")
     return 0 if is_strong_enough(scores) and not refuted else 1
 
 
@@ -119,7 +123,8 @@ def _without_entry(options, name):
 
 
 def _matches(entry, patterns):
-    names = (entry.name, entry.kind or "right", entry.factory.__module__.rpartition(".")[2])
+    kinds = (entry.kind, "faulty") if entry.kind else ("right",)
+    names = (entry.name, *kinds, entry.factory.__module__.rpartition(".")[2])
     return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
