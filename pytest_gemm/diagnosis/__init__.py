@@ -129,7 +129,10 @@ class Causes:
             or self.is_excused(new)
         ):
             return False
-        return self._regions >= _MOST_REGIONS or known.finding.message == new.finding.message
+        ours, theirs = (
+            {one.finding.message, one.finding.condition.rpartition(" (")[0]} for one in (known, new)
+        )
+        return self._regions >= _MOST_REGIONS or any(ours & theirs)
 
     def _recognised(self, inquiry: Inquiry) -> Diagnosis | None:
         case, sign = inquiry.case, inquiry.sign

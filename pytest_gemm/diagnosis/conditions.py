@@ -88,29 +88,33 @@ def brief_survey(inquiry: Inquiry) -> Survey:
 
 def from_one_side(inquiry: Inquiry, found: Survey) -> Survey:
     """Where no rule has survived: the clauses without which it has never failed."""
-    samples, refuted = Samples(inquiry, found.failing, found.passing), set[Clause]()
+    samples = Samples(inquiry, found.failing, found.passing)
     if found.rule or not (_can_be_surveyed(inquiry) and samples.has_enough_failures):
         return found
+    # A bound that has given way once is likely to again, so it is not fitted anew.
+    refuted: set[tuple[str, str, int]] = set()
 
     def is_allowed(clause: Clause) -> bool:
-        return _loosened(clause) not in refuted and _is_simple(inquiry, clause)
+        return _form_of(clause) not in refuted and _is_simple(inquiry, clause)
 
     for _ in range(_FITS):
-        failures = len(samples.where(True))
-        fitted = samples.fitter().plain_region(is_allowed)
-        region = tuple(dict.fromkeys(map(_loosened, fitted)))
-        doubtful = next((one for one in region if not samples.is_needed(one, region)), None)
-        if doubtful and len(samples.where(True)) == failures:
-            refuted.add(doubtful)  # for lack of shapes that miss it
+        region = tuple(map(_loosened, samples.fitter().plain_region(is_allowed)))
         if not (region and inquiry.may_try(inquiry.case)):
             break
-        if doubtful or not samples.holds_when_scattered((region,), is_exact=False):
+        if not samples.has_no_second_region((region,)):
             continue
-        if any(map(replace(found, rule=(region,)).covers, samples.where(False))):
-            return replace(_as_survey(inquiry, samples, None), needed=region)
-        if samples.bear_out((region,)):
-            return _as_survey(inquiry, samples, (region,))
+        if doubtful := next((one for one in region if not samples.is_needed(one, region)), None):
+            refuted.add(_form_of(doubtful))
+        elif samples.holds_when_scattered((region,), is_exact=False):
+            if samples.has_a_pass_in(region):
+                return replace(_as_survey(inquiry, samples, None), needed=region)
+            if samples.bear_out((region,)):
+                return _as_survey(inquiry, samples, (region,))
     return found
+
+
+def _form_of(clause: Clause) -> tuple[str, str, int]:
+    return clause.name, clause.relation, clause.modulus
 
 
 def _as_survey(inquiry: Inquiry, samples: Samples, rule: Rule | None) -> Survey:
@@ -150,6 +154,9 @@ def _exact_rule(inquiry: Inquiry, samples: Samples) -> Rule | None:
 def _is_contrived(rule: Rule) -> bool:
     """Such rules have fitted hundreds of samples, and then been wrong."""
     moduli = (one.modulus for region in rule for one in region if one.modulus > _LARGEST_ODD_BLOCK)
+    sizes = (x.value for region in rule for x in region if x.relation == "==" and not x.modulus)
+    if len(rule) > 1 and any(isinstance(one, int) and one > _LONG for one in sizes):
+        return True  # a list of the sizes that happen to have been tried
     return max(map(len, rule)) > _MOST_CLAUSES or any(one & (one - 1) for one in moduli)
 
 
@@ -164,18 +171,22 @@ def _may_be_the_data(inquiry: Inquiry, clause: Clause) -> bool:
 
 
 def _is_simple(inquiry: Inquiry, clause: Clause) -> bool:
-    """Passes inside a region do not count against it, so chance can lend it an upper bound."""
-    is_sharp = inquiry.case.data in PLAIN and clause.name in inquiry.plan.operation.axes
-    return clause.relation != "<" or (is_sharp and not _may_be_the_data(inquiry, clause))
+    """Passes inside a region do not count against it, so chance can lend it unlikely clauses."""
+    if isinstance(clause.value, str):
+        return clause.relation == "=="
+    if clause.relation == "<":
+        is_sharp = inquiry.case.data in PLAIN and clause.name in inquiry.plan.operation.axes
+        return is_sharp and clause.value <= _LONG
+    return clause.relation != "==" or clause.value <= _LONG
 
 
 def _loosened(clause: Clause) -> Clause:
-    """To a power of two, since a rarer failure may lie beyond the last that was seen."""
+    """Unless a bound is round, a rarer failure may lie well beyond the last that was seen."""
     bound = clause.value
     if clause.modulus or not isinstance(bound, int) or bound <= _SMALL:
         return clause
-    if clause.relation == ">" and bound & (bound + 1):
-        return clause._replace(value=1 << (bound.bit_length() - 1))
-    if clause.relation == "<" and bound & (bound - 1):
-        return clause._replace(value=(1 << (bound - 2).bit_length()) + 1)
+    if clause.relation == ">" and 1 not in (bound.bit_count(), (bound + 1).bit_count()):
+        return clause._replace(value=1 << ((2 * bound // 3).bit_length() - 1))
+    if clause.relation == "<" and 1 not in (bound.bit_count(), (bound - 1).bit_count()):
+        return clause._replace(value=(1 << (3 * bound // 2).bit_length()) + 1)
     return clause

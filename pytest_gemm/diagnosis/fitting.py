@@ -10,7 +10,7 @@ from pytest_gemm.model.formats import Array
 
 _MOST_CLAUSES, _MOST_REGIONS, _MOST_IN_ALL = 6, 3, 9
 _FEWEST_EXCLUDED = 3  # passes that an unlikely clause must account for, or it may fit chance
-_SHARE_EXCLUDED = 0.02
+_MOST_PLAIN_CLAUSES, _SHARE_EXCLUDED = 3, 0.02  # later ones are the likeliest to fit chance
 _ROUND_MODULI = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _MODULI = (*range(3, 64), 72, 80, 96, 112, 120, 144, 160, 192, 224, 240, 320, 384, 2048, 4096)
 _BLOCKS = (4, 8, 16, 32, 64, 128, 256, 512)
@@ -46,7 +46,7 @@ class Fitter:
         }
         region, passes = list[Clause](), ~self._failed
         fewest = max(_SHARE_EXCLUDED * passes.sum(), _FEWEST_EXCLUDED)
-        while holding and len(region) < _MOST_CLAUSES:
+        while holding and len(region) < _MOST_PLAIN_CLAUSES:
             worth = {
                 one: (passes & ~holds).sum() / price for one, (holds, price) in holding.items()
             }
@@ -54,7 +54,7 @@ class Fitter:
                 break
             region.append(best)
             passes = passes & holding[best][0]
-        return self._pruned(region[::-1])
+        return self._in_order(self._pruned(region[::-1]))
 
     def several_regions(self) -> Rule | None:
         """None unless they hold every failure and no pass."""
@@ -121,16 +121,20 @@ class Fitter:
                 break
             region.append(clauses[best])
             wanted, passes = wanted & holds[best], passes & holds[best]
-        return self._pruned(sorted(region, key=prices.__getitem__, reverse=True))
+        region = self._pruned(sorted(region, key=prices.__getitem__, reverse=True))
+        for clause in region:
+            region = [self._rounded(one, region) if one == clause else one for one in region]
+        return self._in_order(region)
 
-    def _pruned(self, dearest_first: list[Clause]) -> Region:
+    def _pruned(self, dearest_first: list[Clause]) -> list[Clause]:
         region, passes = dearest_first, ~self._failed
         for clause in dearest_first:
             others = [one for one in region if one != clause]
             if np.array_equal(self._holding(others) & passes, self._holding(region) & passes):
                 region = others
-        for clause in region:
-            region = [self._rounded(one, region) if one == clause else one for one in region]
+        return region
+
+    def _in_order(self, region: list[Clause]) -> Region:
         order = list(self._columns)
         return tuple(sorted(region, key=lambda one: (order.index(one.name), one.modulus)))
 

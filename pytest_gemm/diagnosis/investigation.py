@@ -196,13 +196,10 @@ def _of_steady_failure(
     explanation.notes += notes
     if inquiry.sign is Sign.HUNG:
         explanation.notes.append("if it is only slow, as when it compiles, raise --gemm-timeout")
-    if inquiry.limit.cut:
-        explanation.notes.append("diagnosis ran out of time; a larger --gemm-budget gives it more")
 
     cause = found.cause(inquiry) or f"{kind}:{inquiry.case.shape}"
     finding = write_up(inquiry, kind, explanation, cause)
-    if survey:
-        _state_the_condition(inquiry, finding, survey, is_sure)
+    _conclude(inquiry, finding, survey, is_sure)
     add_error_map(finding, inquiry.plan, example)
     return Diagnosis(
         finding,
@@ -219,19 +216,20 @@ def _of_steady_failure(
     )
 
 
-def _state_the_condition(
-    inquiry: Inquiry, finding: Finding, survey: Survey, is_brief: bool
-) -> None:
-    """It comes last, since half a condition is worth less than a cause or a declaration."""
-    inquiry.begin_stage(1, weight=1.5)
-    add_condition(finding, survey if is_brief else conditions.from_one_side(inquiry, survey))
+def _conclude(inquiry: Inquiry, finding: Finding, survey: Survey | None, is_brief: bool) -> None:
+    """Half a condition is sought last, since it is worth less than a cause or a declaration."""
+    inquiry.begin_stage(1, weight=2)
+    if survey:
+        add_condition(finding, survey if is_brief else conditions.from_one_side(inquiry, survey))
+    if inquiry.limit.cut:
+        finding.notes.append("diagnosis ran out of time; a larger --gemm-budget gives it more")
 
 
 def _surveyed(inquiry: Inquiry, finding: Finding, is_brief: bool) -> Finding:
     """For a cause that was found without a survey."""
     inquiry.begin_stage(_SURVEYED)
     survey = (conditions.brief_survey if is_brief else conditions.survey)(inquiry)
-    _state_the_condition(inquiry, finding, survey, is_brief)
+    _conclude(inquiry, finding, survey, is_brief)
     return finding
 
 

@@ -1,7 +1,8 @@
 """The shapes at which a failing case has been tried, and the attempts to refute a rule by them."""
 
-from collections.abc import Iterable
-from itertools import islice, takewhile
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, islice, takewhile
 from random import Random
 
 from pytest_gemm.diagnosis import rules
@@ -9,7 +10,7 @@ from pytest_gemm.diagnosis.fitting import Fitter
 from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.diagnosis.rules import Clause, Region, Rule
 from pytest_gemm.diagnosis.sampling import Sampler
-from pytest_gemm.model.shapes import Shape
+from pytest_gemm.model.shapes import Shape, sizes_of
 
 _UNTRIED_A_ROUND = 1200
 _FRESH_SAMPLES = 200  # that a rule must get right in a row, none of which it was fitted to
@@ -59,31 +60,52 @@ class Samples:
     def bear_out(self, rule: Rule) -> bool:
         so_far = all(self._agrees(rule, shape) for shape in list(self._failed))
         holds = so_far and self._beats_rivals(rule) and self._holds_far_away(rule)
-        holds = holds and self.add_drawn(_FRESH_SAMPLES, rule)
+        holds = holds and self.has_no_second_region(rule) and self.add_drawn(_FRESH_SAMPLES, rule)
         holds = holds and self.has_enough_failures and all(map(self._has_seen_its_moduli, rule))
         return holds and self.holds_when_scattered(rule)
 
     def _has_seen_its_moduli(self, region: Region) -> bool:
-        """A remainder says little if the failures have few sizes between them."""
-        inside = [x for x in map(self._quantities, self.where(True)) if rules.within(region, x)]
-        sizes = ({one[clause.name] for one in inside} for clause in region if clause.modulus)
-        return all(len(one) >= _FEWEST_SIZES for one in sizes)
+        """A remainder says little if the failures have few of the sizes that it allows."""
+        samples = {shape: self._quantities(shape) for shape in self._failed}
+        for name in {clause.name for clause in region if clause.modulus}:
+            on_it = tuple(clause for clause in region if clause.name == name)
+            allowed = {one[name] for one in samples.values() if rules.within(on_it, one)}
+            failed = allowed.intersection(samples[shape][name] for shape in self.where(True))
+            if len(failed) < min(len(allowed), _FEWEST_SIZES):
+                return False
+        return True
 
     def holds_when_scattered(self, rule: Rule, is_exact: bool = True) -> bool:
         """A last attempt, on cheap shapes with any axes moved, for as long as the limit allows."""
-        failing, tried = self.where(True), 0
-        for index in range(_UNTRIED_A_ROUND * 3):
-            shape = self.sampler.scattered(
-                self._rng.choice((failing[0], self._rng.choice(failing)))
-            )
-            missed = shape and self._clauses_missed(rule, shape)
-            is_telling = missed == 1 or (is_exact if missed == 0 else index % 4 == 0)
-            if shape and is_telling and self._try(shape):
-                if (is_exact or missed) and not self._agrees(rule, shape):
-                    return False
-                if (tried := tried + 1) == _SCATTERED:
-                    break
+        for shape in islice(filter(self._try, self._scattered(rule, is_exact)), _SCATTERED):
+            if not self._agrees(rule, shape):
+                return False
         return True
+
+    def _scattered(self, rule: Rule, is_exact: bool) -> Iterator[Shape]:
+        """Those that the rule speaks of, but few that miss it by several clauses."""
+        failing = self.where(True)
+        for index in takewhile(lambda _: self._inquiry.may_try(self._case), range(6 * _SCATTERED)):
+            parent = self._rng.choice((failing[0], self._rng.choice(failing)))
+            if shape := self.sampler.scattered(parent):
+                missed = self._clauses_missed(rule, shape)
+                if missed == 1 or (index % 4 == 0 if missed else is_exact):
+                    yield shape
+
+    def has_no_second_region(self, rule: Rule) -> bool:
+        """At the mirror images of failures, and beside those that are extreme on some axis."""
+        failing = sorted(self.where(True), key=self._inquiry.plan.operation.cost)
+        sizes = [partial(_size_on, axis) for axis in sizes_of(failing[0])]
+        outliers = dict.fromkeys(pick(failing, key=size) for size in sizes for pick in (min, max))
+        beside = [shape for one in outliers for shape in self.sampler.aligned_steps(one)]
+        self._rng.shuffle(beside)
+        is_outside = partial(self._clauses_missed, rule)
+        shapes = chain(
+            islice(filter(is_outside, self.sampler.mirrored(failing)), _FAR_SAMPLES),
+            islice(filter(is_outside, beside), 2 * _NEAR_MISSES),
+        )
+        is_refuted = any(map(self._fails_at, shapes))
+        return not is_refuted and self._inquiry.may_try(self._case)
 
     def _clauses_missed(self, rule: Rule, shape: Shape) -> int:
         quantities = self._quantities(shape)
@@ -92,6 +114,9 @@ class Samples:
     @property
     def has_enough_failures(self) -> bool:
         return len(self.where(True)) >= min(_FEWEST_FAILING, len(self._failed) // 10)
+
+    def has_a_pass_in(self, region: Region) -> bool:
+        return any(rules.within(region, self._quantities(one)) for one in self.where(False))
 
     def is_needed(self, clause: Clause, region: Region) -> bool:
         """Whether it passes wherever just this clause is missed. False if that is left in doubt."""
@@ -102,15 +127,11 @@ class Samples:
             return rules.within(others, quantities) and not rules.within((clause,), quantities)
 
         starts = self._rng.choices(failing, k=2 * _BORDER_POINTS)
+        paths = (path for one in starts for path in self.sampler.across((region,), region, one))
         drawn = (self.sampler.draw(failing) for _ in range(_UNTRIED_A_ROUND))
         far = list(filter(is_a_near_miss, self.sampler.far_away()))
         ways = (
-            (
-                x
-                for one in starts
-                for path in self.sampler.across((region,), region, one)
-                for x in path
-            ),
+            chain.from_iterable(paths),
             (x for one in starts for x in self.sampler.reshaped(one)),
             drawn,
             self._rng.sample(far, min(len(far), _FAR_SAMPLES // 2)),
@@ -201,3 +222,7 @@ class Samples:
             if true_passes == _TRUE_PASSES:
                 break
         return not any(rules.covers(rule, self._quantities(one)) for one in self.where(False))
+
+
+def _size_on(axis: str, shape: Shape) -> int:
+    return sizes_of(shape)[axis]

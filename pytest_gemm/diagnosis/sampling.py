@@ -1,6 +1,6 @@
 """Shapes at which to try a failing case again: near it, far from it, and along a rule's borders."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice, permutations, product
 from random import Random
@@ -98,8 +98,23 @@ class Sampler:
             for longer in (size << power for power in range(2, 20, 2)):
                 near = (longer, longer + size, longer + 1)
                 shapes = (self._plan.limits.fit(self._smallest._replace(**{axis: n})) for n in near)
-                inside = (x for x in shapes if covers(rule, self._operation.quantities(x)))
-                yield from islice(filter(self._is_affordable, inside), 1)
+                affordable = filter(self._is_affordable, shapes)
+                inside = (x for x in affordable if covers(rule, self._operation.quantities(x)))
+                yield from islice(inside, 1)
+
+    def mirrored(self, shapes: Iterable[Shape]) -> Iterator[Shape]:
+        """A kernel often treats rows and columns alike."""
+        return filter(self._is_affordable, map(self._operation.mirrored, shapes))
+
+    def aligned_steps(self, shape: Shape) -> Iterator[Shape]:
+        """Each axis at other sizes that are about as round as its own."""
+        moved = list[Shape]()
+        for axis, size in sizes_of(shape).items():
+            step = size & -size
+            sizes = [step >> power for power in range(5)] + [size // 2, 2 * size, 4 * size]
+            sizes += [size + count * step for count in (-4, -3, -2, -1, 1, 2, 3, 4)]
+            moved += (shape._replace(**{axis: one}) for one in dict.fromkeys(sizes) if one > 0)
+        return filter(self._is_affordable, map(self._plan.limits.fit, moved))
 
     def _is_affordable(self, shape: Shape) -> bool:
         return self._plan.takes(shape) and self._operation.cost(shape) <= self._dearest

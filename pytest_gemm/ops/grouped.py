@@ -1,7 +1,7 @@
 """The product of a mixture of experts: each row of A meets the matrix of its own group."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import lru_cache
 from itertools import product
 from random import Random
 from typing import Any, NamedTuple
@@ -83,7 +83,7 @@ class GroupedShape(NamedTuple):
         return f"{self.groups}x{self.m}x{self.n}x{self.k}{form}"
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _sizes(rows: int, groups: int, form: str, step: int) -> tuple[int, ...]:
     if form not in FORMS:
         return tuple(map(int, form.split("+")))
@@ -109,7 +109,7 @@ class Grouped(Gemm):
             GROUPS,
             "the groups",
             _NAMES,
-            lambda shape: self._described(shape).shape,
+            lambda shape: (self._described_length(shape),),
             lambda formats: FORMATS["i32"],
             strided=False,
             derived=self._described,
@@ -126,6 +126,10 @@ class Grouped(Gemm):
         is_shuffled = self.declaration.grouped == "ids" and shape.form in FORMS
         is_shuffled &= self.declaration.multiple_of.get("m", 1) == 1 and shape.form != "tiles"
         return np.random.default_rng(shape.m).permutation(ids) if is_shuffled else ids
+
+    def _described_length(self, shape: Shape) -> int:
+        kind = self.declaration.grouped
+        return int(shape.m if kind == "ids" else shape.groups + (kind not in ("sizes", "offsets")))
 
     def _described(self, shape: Shape) -> Array:
         kind, sizes = self.declaration.grouped, np.array(self.sizes(shape))
@@ -172,12 +176,11 @@ class Grouped(Gemm):
 
     def quantities(self, shape: Shape) -> dict[str, int]:
         sizes = self.sizes(shape) if self.is_possible(shape) else [0]
-        # Only those before a group with rows can put a scheduler out of step.
         gaps = np.diff(np.flatnonzero(sizes), prepend=-1) - 1
         return super().quantities(shape) | {
             "the largest group": max(sizes),
-            "the last group with rows": int(gaps.sum()) + len(gaps) - 1,
-            "the longest run of empty groups": int(gaps.max(initial=0)),
+            "the groups up to the last with rows": int(gaps.sum()) + len(gaps),
+            "the most empty groups just before one with rows": int(gaps.max(initial=0)),
         }
 
     def shape_anywhere(self, rng: Random, like: Shape = None) -> Shape:

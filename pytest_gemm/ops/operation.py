@@ -303,6 +303,11 @@ class Operation(ABC):
         """By name, what a kernel may choose its path by: the axes, and what follows from them."""
         return sizes_of(shape)
 
+    def mirrored(self, shape: Shape) -> Shape:
+        """With the two axes of its plane exchanged, and all that belongs to each."""
+        first, second = self.plane
+        return shape._replace(**{first: getattr(shape, second), second: getattr(shape, first)})
+
     def is_telling(self, shape: Shape) -> bool:
         """Whether a fault could show. Conditions speak of such shapes alone."""
         return not self.is_empty(shape)

@@ -5,7 +5,10 @@ import zlib
 import pytest
 
 import pytest_gemm
+from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.ops.gemm import Gemm
 from tests.diagnosis.running import PATIENT
+from tests.faults.claims import holds
 from tests.faults.collection import entries
 from tests.faults.verdicts import first_finding
 
@@ -51,6 +54,23 @@ def test_where_only_one_side_has_a_rule_that_side_is_claimed():
     assert {by_chance_on_one_path(*map(int, x.split("x"))) for x in finding.fails_at} == {True}
 
 
+def test_a_second_region_is_not_left_out_of_half_a_condition():
+    def in_two_regions(m, n, k):
+        by_chance = m < 17 and k > 64 and zlib.crc32(repr((m, n, k)).encode()) % 3 > 0
+        return by_chance or m % 128 == n % 128 == k % 32 == 0
+
+    report = pytest_gemm.check(wrong_when(in_two_regions), dtypes="f32", **PATIENT)
+    condition, gemm = report.findings[0].condition, Gemm(Declaration())
+    for shape in ("1x1x65", "128x128x32", "4096x128x128"):
+        assert holds(condition, gemm.quantities(gemm.parse_shape(shape)))
+
+
+def test_limits_that_leave_few_sizes_do_not_cost_a_remainder():
+    kernel = wrong_when(lambda m, n, k: k % 16 == 0)
+    (finding,) = pytest_gemm.check(kernel, dtypes="f32", max_shape="64,64,48", **PATIENT).findings
+    assert finding.condition.startswith("K % 16 == 0 (")
+
+
 def test_two_axes_of_one_fixed_size_are_not_called_equal():
     kernel = wrong_when(lambda m, n, k: m == n == 1 and k > 8)
     (finding,) = pytest_gemm.check(kernel, dtypes="f32", **PATIENT).findings
@@ -62,7 +82,10 @@ def test_two_axes_of_one_fixed_size_are_not_called_equal():
     [
         ("accumulates_in_f16", "K > 4, but not always"),  # its probe is blunt on long sums
         ("takes_one_scale_from_the_block_before", "K > 96"),
-        ("scheduler_steps_over_only_one_empty_expert", "the longest run of empty groups > 1"),
+        (
+            "scheduler_steps_over_only_one_empty_expert",
+            "the most empty groups just before one with rows > 1",
+        ),
     ],
 )
 def test_faults_of_precision_scales_and_groups_have_one(name, condition):

@@ -275,6 +275,10 @@ class Convolution(Operation):
     def quantities(self, shape: Shape) -> dict[str, int]:
         return super().quantities(shape) | quantities_of(shape)
 
+    def mirrored(self, shape: Shape) -> Shape:
+        geometry = geometry_of(shape)
+        return self.form.shape(geometry._replace(directions=geometry.directions[::-1]))
+
     def is_telling(self, shape: Shape) -> bool:
         return bool(shape.n) and all(one.is_in_full_use for one in directions(shape))
 
