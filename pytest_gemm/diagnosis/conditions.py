@@ -174,9 +174,11 @@ def _is_simple(inquiry: Inquiry, clause: Clause) -> bool:
     """Passes inside a region do not count against it, so chance can lend it unlikely clauses."""
     if isinstance(clause.value, str):
         return clause.relation == "=="
+    is_an_axis = clause.name in inquiry.plan.operation.axes
     if clause.relation == "<":
-        is_sharp = inquiry.case.data in PLAIN and clause.name in inquiry.plan.operation.axes
-        return is_sharp and clause.value <= _LONG
+        return is_an_axis and inquiry.case.data in PLAIN and clause.value <= _LONG
+    if clause.relation == ">" and is_an_axis and clause != _loosened(clause):
+        return clause.value <= _LONG  # or it may be the shadow of a bound on a product
     return clause.relation != "==" or clause.value <= _LONG
 
 

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from pytest_gemm.diagnosis.rules import Clause, Quantities, Region, Rule
+from pytest_gemm.diagnosis.rules import Clause, Quantities, Region, Rule, is_a_product
 from pytest_gemm.model.formats import Array
 
 _MOST_CLAUSES, _MOST_REGIONS, _MOST_IN_ALL = 6, 3, 9
@@ -161,7 +161,8 @@ class Fitter:
             base = _PLAIN if name in self._axes else _DERIVED
             lower = [one for one in seen if one <= size][: _MOST_BOUNDS if may_lose else 1]
             upper = [one for one in seen if one >= size][:_MOST_BOUNDS] if may_lose else []
-            yield Clause(name, "==", size), base
+            if size <= 1 or not is_a_product(name):  # or it would stand for fixed factors
+                yield Clause(name, "==", size), base
             yield from ((Clause(name, ">", one - 1), base) for one in (size, *lower[::-1]))
             yield from ((Clause(name, "<", one + 1), base * _USUAL) for one in (*upper, seen[-1]))
             if len(seen) > 1:

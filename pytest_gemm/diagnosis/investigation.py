@@ -92,7 +92,7 @@ def of_activation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis | N
     if explanation := activation.is_miscomputed(inquiry) or activation.has_a_wrong_slope(inquiry):
         finding = write_up(inquiry, "activation", explanation, "activation:values")
         is_new = all(one.family != "activation" for one in known)
-        return Diagnosis(_surveyed(inquiry, finding, True) if is_new else finding, "activation")
+        return Diagnosis(_surveyed(inquiry, finding) if is_new else finding, "activation")
     return None
 
 
@@ -114,7 +114,7 @@ def of_quantisation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis |
             shrink(inquiry)
             finding = write_up(inquiry, kind, explanation, f"{kind}:{inquiry.case.shape}")
             ends = bool(explanation.declaration) and not known
-            finding = _surveyed(inquiry, finding, is_brief=False)
+            finding = _surveyed(inquiry, finding)
             return Diagnosis(finding, kind, frozenset(signs), has_history=True, ends_the_run=ends)
     return None
 
@@ -225,11 +225,10 @@ def _conclude(inquiry: Inquiry, finding: Finding, survey: Survey | None, is_brie
         finding.notes.append("diagnosis ran out of time; a larger --gemm-budget gives it more")
 
 
-def _surveyed(inquiry: Inquiry, finding: Finding, is_brief: bool) -> Finding:
+def _surveyed(inquiry: Inquiry, finding: Finding) -> Finding:
     """For a cause that was found without a survey."""
     inquiry.begin_stage(_SURVEYED)
-    survey = (conditions.brief_survey if is_brief else conditions.survey)(inquiry)
-    _conclude(inquiry, finding, survey, is_brief)
+    _conclude(inquiry, finding, conditions.survey(inquiry), is_brief=False)
     return finding
 
 

@@ -53,6 +53,10 @@ Region = tuple[Clause, ...]  # where all of them hold
 Rule = tuple[Region, ...]  # where any does. The first holds the smallest failure.
 
 
+def is_a_product(name: str) -> bool:
+    return "·" in name
+
+
 def within(region: Region, quantities: Quantities) -> bool:
     """A clause about an axis that the shape lacks, such as a batch, does not hold."""
     return all(clause.name in quantities and clause.holds(quantities) for clause in region)

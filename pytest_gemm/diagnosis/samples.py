@@ -93,7 +93,7 @@ class Samples:
                     yield shape
 
     def has_no_second_region(self, rule: Rule) -> bool:
-        """At the mirror images of failures, and beside those that are extreme on some axis."""
+        """At failures mirrored or reshaped, and beside those that are extreme on some axis."""
         failing = sorted(self.where(True), key=self._inquiry.plan.operation.cost)
         sizes = [partial(_size_on, axis) for axis in sizes_of(failing[0])]
         outliers = dict.fromkeys(pick(failing, key=size) for size in sizes for pick in (min, max))
@@ -102,6 +102,7 @@ class Samples:
         is_outside = partial(self._clauses_missed, rule)
         shapes = chain(
             islice(filter(is_outside, self.sampler.mirrored(failing)), _FAR_SAMPLES),
+            islice(filter(is_outside, self.sampler.traded(failing[0])), _FAR_SAMPLES),
             islice(filter(is_outside, beside), 2 * _NEAR_MISSES),
         )
         is_refuted = any(map(self._fails_at, shapes))

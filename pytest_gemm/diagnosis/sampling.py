@@ -106,6 +106,16 @@ class Sampler:
         """A kernel often treats rows and columns alike."""
         return filter(self._is_affordable, map(self._operation.mirrored, shapes))
 
+    def traded(self, shape: Shape) -> Iterator[Shape]:
+        """Its longest axis shorter and another longer, for about as many elements or tiles."""
+        lengths = self._operation.lengths(shape)
+        long = max(lengths, key=lengths.__getitem__)
+        others = [axis for axis in lengths if axis != long]
+        for factor, tile, other in product((2, 4, 8, 16, 64), (1, 64, 256), others):
+            sizes = {long: lengths[long] // factor + 1, other: max(lengths[other], tile) * factor}
+            if self._is_affordable(moved := self._plan.limits.fit(shape._replace(**sizes))):
+                yield moved
+
     def aligned_steps(self, shape: Shape) -> Iterator[Shape]:
         """Each axis at other sizes that are about as round as its own."""
         moved = list[Shape]()
