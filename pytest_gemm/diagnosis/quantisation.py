@@ -1,6 +1,6 @@
 """What a kernel has made of its codes, scales and groups.
 
-A guess is other operands. It is stated only if they give every output that came back, twice.
+A guess is other operands. It is stated only if they give every output that came back, each time.
 """
 
 from collections.abc import Iterator
@@ -87,18 +87,28 @@ def _telling(inquiry: Inquiry, shapes: list[Shape]) -> Iterator[tuple[Mismatch, 
 
 def _confirmed_guess(inquiry: Inquiry) -> str | None:
     """It holds at two shapes, if two fail: at one alone, block 3 may also be the last block."""
-    pairs = islice(_telling(inquiry, inquiry.plan.shapes(SCALE_BLOCKS)[:2]), 2)
-    fitting = [
-        [words for words, changed in _guesses(one) if _gives(one, changed)] for one in chain(*pairs)
-    ]
-    return next((x for x in chain(*fitting[:1]) if all(x in words for words in fitting)), None)
+    pairs = list(islice(_telling(inquiry, inquiry.plan.shapes(SCALE_BLOCKS)[:2]), 2))
+    fitting: list[str] | None = None
+    for mismatch in chain(*pairs, *(_on_other_scales(inquiry, first) for first, _ in pairs[:1])):
+        guesses = (one for one in _guesses(mismatch) if fitting is None or one[0] in fitting)
+        if not (fitting := [words for words, changed in guesses if _gives(mismatch, changed)]):
+            return None
+    return fitting[0] if fitting else None
+
+
+def _on_other_scales(inquiry: Inquiry, mismatch: Mismatch) -> list[Mismatch]:
+    """Plain scales of A and B may be equal, and then one can be taken for the other."""
+    seen = mismatch_in(inquiry.failure(mismatch.case.but(data="scale-bits", variant=0), draws=1))
+    return [seen] if seen else []
 
 
 def _gives(mismatch: Mismatch, changed: dict[str, Array]) -> bool:
     if not all(np.isfinite(one).all() for one in changed.values()):
         return False
     problem = replace(mismatch.problem, operands=mismatch.problem.operands | changed)
-    return not expect(problem, problem.arithmetic.formats.c).wrong(mismatch.result).any()
+    wrong = expect(problem, problem.arithmetic.formats.c).wrong
+    # Many mistakes make tiny scales vanish, so a guess that zeros fit is no evidence of one.
+    return bool(wrong(np.zeros_like(mismatch.result)).any() and not wrong(mismatch.result).any())
 
 
 def _guesses(mismatch: Mismatch) -> Iterator[Guess]:

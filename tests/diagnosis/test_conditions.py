@@ -71,6 +71,12 @@ def test_limits_that_leave_few_sizes_do_not_cost_a_remainder():
     assert finding.condition.startswith("K % 16 == 0 (")
 
 
+def test_a_product_does_not_stand_for_its_fixed_factors():
+    kernel = wrong_when(lambda m, n, k: (m, n) == (3, 5))
+    (finding,) = pytest_gemm.check(kernel, dtypes="f32", **PATIENT).findings
+    assert finding.condition.startswith("M == 3 and N == 5 (")
+
+
 def test_two_axes_of_one_fixed_size_are_not_called_equal():
     kernel = wrong_when(lambda m, n, k: m == n == 1 and k > 8)
     (finding,) = pytest_gemm.check(kernel, dtypes="f32", **PATIENT).findings

@@ -9,6 +9,7 @@ import pytest_gemm
 from pytest_gemm.diagnosis.write_up import shows_a_pattern
 from tests.diagnosis.running import PATIENT, finding_of, run_script
 from tests.faults.collection import entries
+from tests.faults.verdicts import first_finding
 
 MESSAGES = {
     "drops_the_k_remainder": r"edge: the last K % \d+ terms are dropped",
@@ -126,3 +127,14 @@ def test_a_map_is_drawn_for_a_pattern_and_not_for_noise():
     assert not finding_of("drops_the_k_remainder").error_map
     rng = np.random.default_rng(0)
     assert not any(shows_a_pattern(rng.random((20, 30)) < share) for share in (0.05, 0.5, 0.95, 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "coincidence"),
+    [
+        ("e8m0_scale_is_shifted_into_a_half_exponent", "applied twice"),  # both give zeros
+        ("last_scale_is_missed_when_k_ends_on_a_tile", "divided by"),  # A's scale equals B's
+    ],
+)
+def test_a_guess_that_fits_by_coincidence_is_not_stated(name, coincidence):
+    assert coincidence not in first_finding(entries()[name], in_process=True).finding.message
