@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from pytest_gemm.adapters.native import vectors
 from pytest_gemm.adapters.native.prototype import Prototype
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.errors import UsageError
@@ -17,7 +18,7 @@ def keys_of_a_convolution(
     if is_by_rows:
         return {"op": "conv2d", "order": "HW", "filter_order": "HW"}
     is_sized = directions_told("pixels", roles) or directions_told("outputs", roles)
-    has_vectors = "pytest_gemm::" in str(prototype)
+    has_vectors = any(vectors.is_copied(one.type) for one in prototype.parameters)
     is_limited = declaration.shapes or declaration.max_shape
     if not (is_limited or has_vectors or (is_sized and directions_told("taps", roles))):
         raise UsageError(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pytest_gemm.adapters.binding import Argument, bind
-from pytest_gemm.adapters.native import typed_call
+from pytest_gemm.adapters.native import typed_call, vectors
 from pytest_gemm.adapters.native.convolutions import keys_of_a_convolution
 from pytest_gemm.adapters.native.prototype import (
     CType,
@@ -122,7 +122,7 @@ class TypedFunction:
         }
         for role in _MATRICES:
             is_paddable = f"ld{role}" in types or _has_its_own_step(types[role])
-            is_paddable &= not types[role].spelling.startswith("pytest_gemm::")  # a dense copy
+            is_paddable &= not vectors.is_copied(types[role])
             keys["layouts"][role] = "row,padded" if is_paddable else "row"
         a, b, c = (getattr(_element(types[role]), "dtype", "") for role in _MATRICES)
         if a and b and c:
@@ -137,7 +137,7 @@ class TypedFunction:
         keys: dict[str, Any] = {"batched": "only"} if "batch" in types else {}
         if self._declaration.batched not in (None, False, "only" if keys else None):
             raise UsageError("batched: a C function can take one batch axis, with its count")
-        if any(one.spelling.startswith("pytest_gemm::Rows") for one in types.values()):
+        if any(map(vectors.is_nested, types.values())):
             keys["min_shape"] = (1, 1, 1)  # a vector of no rows does not say how long they are
         given = types.keys() & set("mnk")
         fixed = dict(self._fixed_sizes(types))
@@ -211,7 +211,7 @@ def _element(of: CType) -> CType | None:
 
 
 def _tells_its_sizes(of: CType) -> bool:
-    return bool(_meanings(of)) and not of.spelling.startswith("pytest_gemm::Array")
+    return bool(_meanings(of)) and not vectors.is_flat(of)
 
 
 def _is_by_rows(of: CType) -> bool:

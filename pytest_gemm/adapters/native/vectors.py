@@ -10,10 +10,25 @@ ADAPTER = "pytest_gemm_adapter"
 CHECKED = "-D_GLIBCXX_ASSERTIONS"  # copies have no protected pages, so an index is checked instead
 NOTE = "; its vectors are copies, so a stray access shows only where it goes through operator[]"
 _RESULT = "result"
+_FLAT, _NESTED = "pytest_gemm::Array", "pytest_gemm::Rows"  # what the adapter takes for a vector
 
 
 def takes_any(prototype: Prototype) -> bool:
     return sum(bool(_vector_in(one.type)) for one in prototype.parameters) >= 2
+
+
+def is_flat(of: CType) -> bool:
+    """Whether the adapter copies this parameter into a vector of numbers."""
+    return of.spelling.startswith(_FLAT)
+
+
+def is_nested(of: CType) -> bool:
+    """Whether it copies it into a vector of rows."""
+    return of.spelling.startswith(_NESTED)
+
+
+def is_copied(of: CType) -> bool:
+    return is_flat(of) or is_nested(of)
 
 
 def adapter_for(prototype: Prototype) -> str:
@@ -61,5 +76,5 @@ def _filling(vector: Vector) -> str:
 
 
 def _array(vector: Vector, name: str, is_written: bool) -> str:
-    kind = "Rows" if vector.is_nested else "Array"
-    return f"pytest_gemm::{kind}<{'const ' * (not is_written)}{vector.element}> {name}"
+    kind = _NESTED if vector.is_nested else _FLAT
+    return f"{kind}<{'const ' * (not is_written)}{vector.element}> {name}"
