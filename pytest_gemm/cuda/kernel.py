@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gemm.adapters.annotations import signature_of
+from pytest_gemm.adapters.constants import numbers_in
+from pytest_gemm.adapters.provenance import Provenance, attach
 from pytest_gemm.cuda import gpu
 from pytest_gemm.cuda.emulator.device import Emulator
 from pytest_gemm.cuda.emulator.records import Traffic
@@ -89,7 +91,8 @@ class CudaKernel:
         else:
             raise unknown("device", name, ["cuda", "emulated"])
         keys |= {"device": device.name, "arrays": device.arrays}
-        return kernel(**keys)(DeviceKernel(host, Launcher(prototype, self.plan, device)))
+        compiled = kernel(**keys)(DeviceKernel(host, Launcher(prototype, self.plan, device)))
+        return attach(compiled, Provenance(numbers=numbers_in(self.path)))
 
     def count(self, *args: Any, **kwargs: Any) -> Traffic:
         """Emulates one call, and returns its memory traffic in place of its result."""

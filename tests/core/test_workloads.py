@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from pytest_gemm.adapters.constants import constants_among, reached_from
+from pytest_gemm.adapters.constants import constants_among, numbers_in, reached_from
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.formats import parse_formats
@@ -91,6 +91,14 @@ def test_constants_are_found_through_closures_globals_and_partials():
     found = constants_among(reached_from(partial(kernel, rows=17)))
     assert found.sizes == (17, 64, 96, 3000, 4096, 11008)
     assert found.rows == ((4096, 11008),)
+
+
+def test_constants_are_read_as_c_spells_them(tmp_path):
+    (file := tmp_path / "kernel.c").write_bytes(
+        b"/* \xa9 2019\r\n 77 */ // 88\r\n"
+        b"if (m > 0x300 && n == 1'536UL && k < 1u << 12 && size > 48 * 1024) x9 = 2.5f + 1e6;"
+    )
+    assert constants_among([*numbers_in(file)]).sizes == (12, 48, 768, 1024, 1536, 4096, 49152)
 
 
 def test_a_model_has_its_layers_whole_and_split():

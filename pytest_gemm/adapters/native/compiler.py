@@ -83,6 +83,11 @@ class Program:
     def path(self) -> Path:
         return self.directory / self.file
 
+    @property
+    def source_files(self) -> list[Path]:
+        """Those in C or C++, and so no archive."""
+        return [self.directory / file for file, language in self._units() if language]
+
     def command(self) -> list[str]:
         """Makes a library of the text on its input. It lacks only `-o FILE`."""
         units = [("-", self.language), *self._units()[1:]]

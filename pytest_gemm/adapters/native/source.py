@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pytest_gemm.adapters.constants import numbers_in
 from pytest_gemm.adapters.native import typed_call, vectors
 from pytest_gemm.adapters.native.cache import cached
 from pytest_gemm.adapters.native.compiler import C, CompileError, Program, compiler_for, run
@@ -59,7 +60,8 @@ def source_kernel(
     typed = TypedFunction(prototype, declaration, flag)
     note = f"it is {described}{typed.reading}" + vectors.NOTE * (described is not prototype)
     _name_the_line_of_a_crash(function)
-    return _as_kernel(call, typed, Provenance(opening, note, numbers=numbers_in(program.path)))
+    numbers = numbers_in(*program.source_files)
+    return _as_kernel(call, typed, Provenance(opening, note, numbers=numbers))
 
 
 def _entry_of(program: Program, name: str) -> tuple[str, str]:
@@ -110,10 +112,6 @@ def entry_for(name: str, is_c: bool) -> str:
     if is_c:  # a second declaration makes an inline function real
         return f"extern __typeof__({name}) {name};\n{exported} void *{_ENTRY} = {name};\n"
     return f'extern "C" {{ {exported} auto {_ENTRY} = +{name}; }}\n'
-
-
-def numbers_in(file: Path) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(rb"(?<![\w.])[1-9][0-9]{0,5}(?![\w.])", file.read_bytes())))
 
 
 def listing(file: str, candidates: list[Prototype]) -> str:

@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pytest_gemm.adapters.constants import numbers_in
 from pytest_gemm.adapters.native.compiler import CompileError
 from pytest_gemm.adapters.native.debug_info import prototype_of, prototypes_in
 from pytest_gemm.adapters.native.library import offset_of
 from pytest_gemm.adapters.native.prototype import Prototype
-from pytest_gemm.adapters.native.source import entry_for, listing, numbers_in, takes_arrays
+from pytest_gemm.adapters.native.source import entry_for, listing, takes_arrays
 from pytest_gemm.adapters.native.typed import TypedFunction, signature_of
 from pytest_gemm.adapters.provenance import Provenance, attach
 from pytest_gemm.cuda.formulas import evaluate
