@@ -41,7 +41,7 @@ def middle(level: Level) -> list[Shape]:
             if shape is None or ((spent := spent + _SHARED[level].share(shape)) > 1 and index > 1):
                 break
             shapes.append(shape)
-    return [*shapes, *_split_along_one_axis(rng), *_tokens_on_round_weights(rng)]
+    return [*shapes, *_split_along_one_axis(rng), *_tokens_on_round_weights(rng), *_past_16_bits()]
 
 
 def _split_along_one_axis(rng: Random) -> Iterator[Shape]:
@@ -52,6 +52,13 @@ def _split_along_one_axis(rng: Random) -> Iterator[Shape]:
     yield from (GemmShape(rows, 256, long) for rows, long in ((3, 14_336), (8, 8192)))
     for rows, long in product((1, 12), (2**14 + 1, 32_003)):  # or just past a round size
         yield from (GemmShape(rows, long, 64), GemmShape(rows, 64, long))
+    yield from (GemmShape(1, 4099, 1024), GemmShape(1, 1024, 4099))
+
+
+def _past_16_bits() -> Iterator[GemmShape]:
+    """Beside a whole tile, since thinner products often take another path."""
+    long = 2**16 + 1
+    yield from (GemmShape(long, 16, 16), GemmShape(16, long, 16), GemmShape(16, 16, long))
 
 
 def _tokens_on_round_weights(rng: Random) -> Iterator[Shape]:
@@ -85,6 +92,7 @@ def middle_batches(level: Level) -> Iterator[Shape]:
         if shape := _drawn(rng, three, alignments, _Room(3 * 2**19, 2**27)):
             batch = min(max(int(0.5 / _SHARED[level].share(shape)), 2), rng.randrange(30, 600))
             yield BatchedShape(*shape, batch, next(forms))
+    yield from (BatchedShape(*shape, 2) for shape in _past_16_bits() if level > Level.QUICK)
 
 
 def anywhere(rng: Random) -> GemmShape:

@@ -29,8 +29,8 @@ class Score:
     false_claims: tuple = ()
 
 
-def score(entry, seed, with_others=True, with_claims=False):
-    verdict = first_finding(entry, seed, with_claims=with_claims)
+def score(entry, seed, with_others=True, with_claims=False, is_opaque=False):
+    verdict = first_finding(entry, seed, with_claims=with_claims, is_opaque=is_opaque)
     finding = verdict.finding
     said = f"{finding.kind}: {finding.message}" if finding else "passed"
     if finding and with_claims:
@@ -86,6 +86,7 @@ def main(arguments=None):
     parser.add_argument("--suite-only", action="store_true", help="leave out the other checks")
     parser.add_argument("--jobs", type=int, default=1, help="kernels to score at once")
     parser.add_argument("--claims", action="store_true", help="try to refute what is printed")
+    parser.add_argument("--opaque", action="store_true", help="do not read the kernels' code")
     options = parser.parse_args(arguments)
     chosen = [entry for entry in entries().values() if _matches(entry, options.patterns)]
     if not chosen or options.seed < 0:
@@ -118,7 +119,9 @@ def _scores(chosen, options):
 
 def _without_entry(options, name):
     """An entry cannot be sent between processes."""
-    found = score(entries()[name], options.seed, not options.suite_only, options.claims)
+    found = score(
+        entries()[name], options.seed, not options.suite_only, options.claims, options.opaque
+    )
     return replace(found, entry=None)
 
 

@@ -95,6 +95,13 @@ def test_the_other_checks(name, rejected_by):
         suites.close()
 
 
+@pytest.mark.parametrize(
+    "name", ["copy_descriptor_holds_a_16_bit_pitch", "last_tile_of_a_long_k_runs_on_in_a_batch"]
+)
+def test_a_long_axis_beside_a_tile_is_sent_without_reading_the_code(name):
+    assert first_finding(GEMM[name], is_opaque=True).finding
+
+
 def test_the_command_prints_a_table(capsys):
     assert score.main(["multiplies_b_by_a"]) == 0
     assert "| **all faults** | 1 | 1 | 1 (100%) | 1 | 1 | 1 |" in capsys.readouterr().out

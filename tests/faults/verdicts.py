@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 NO_BUDGET = 10_000.0  # so that no verdict depends on the machine's speed
 TIMEOUT = 30.0
 HANG_TIMEOUT = 0.5  # a first call has ten times as long
+READING_ITS_CODE = ("::test_around_its_own_constants", "::test_each_of_its_own_paths")
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,18 @@ def suites_for(entry, seed=0, level=Level.STANDARD, in_process=False):
     return Suites(target, Settings(level, budget=NO_BUDGET, timeout=timeout, in_process=in_process))
 
 
-def first_finding(entry, seed=0, level=Level.STANDARD, in_process=False, with_claims=False):
+def first_finding(
+    entry, seed=0, level=Level.STANDARD, in_process=False, with_claims=False, is_opaque=False
+):
+    """An opaque kernel gets only the tests that one in a compiled library would."""
     suites, calls = suites_for(entry, seed, level, in_process), 0
     try:
         if suites.obstacle:
             return Verdict(suites.obstacle.finding, calls)
         for suite in suites:
             for requirement in suite.requirements:
+                if is_opaque and requirement.name.endswith(READING_ITS_CODE):
+                    continue
                 result = suite.run(requirement)
                 calls += result.run
                 if result.finding:
