@@ -6,7 +6,7 @@ from itertools import permutations, product
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops import gemm_workloads, models
-from pytest_gemm.ops.gemm_shape import BatchedShape, GemmShape
+from pytest_gemm.ops.gemm_shape import BatchedShape, GemmShape, on_each_axis
 
 _SMALL_BLOCKS = (4, 6, 8, 12, 14, 16, 24, 32, 48, 64)
 _LARGE_BLOCKS = (72, 80, 96, 112, 120, 128, 144, 160, 192, 224, 240, 256, 320, 384, 448, 500, 512)
@@ -18,30 +18,24 @@ def _listed(level: Level, quick: str, standard: str = "") -> list[Shape]:
     return [GemmShape(*map(int, text.split("x"))) for text in texts]
 
 
-def _on_each_axis(size: int, first: int, second: int) -> Iterator[Shape]:
-    yield GemmShape(size, first, second)
-    yield GemmShape(second, size, first)
-    yield GemmShape(first, second, size)
-
-
 def each_axis(level: Level) -> Iterator[Shape]:
     quick = level == Level.QUICK
     for size in (*range(1, 10), 15, 16, 17, 31, 33, 63, 65) if quick else range(1, 73):
-        yield from _on_each_axis(size, 5, 7)
+        yield from on_each_axis(size, 5, 7)
         if not quick:
             # Beside full tiles, where a kernel takes its vector paths.
-            yield from _on_each_axis(size, 48, 64)
+            yield from on_each_axis(size, 48, 64)
 
 
 def blocks(level: Level) -> Iterator[Shape]:
     if level == Level.QUICK:
         for size in (129, 257, 1025):
-            yield from _on_each_axis(size, 3, 5)
+            yield from on_each_axis(size, 3, 5)
         return
     for block in (*_LARGE_BLOCKS, *_CACHE_BLOCKS):
         for size in (block - 1, block, block + 1, 2 * block + 3):
-            yield from _on_each_axis(size, 3, 5)
-        yield from _on_each_axis(block + 5, 33, 19)
+            yield from on_each_axis(size, 3, 5)
+        yield from on_each_axis(block + 5, 33, 19)
 
 
 def corners(level: Level) -> Iterator[Shape]:
@@ -59,37 +53,37 @@ def corners(level: Level) -> Iterator[Shape]:
 def vectors(level: Level) -> Iterator[Shape]:
     yield GemmShape(1, 1, 1)
     for size in (7, 67) if level == Level.QUICK else (2, 7, 16, 35, 64, 67, 131, 256, 517, 1031):
-        yield from _on_each_axis(size, 1, 1)
-        yield from _on_each_axis(1, size, size + 2 * (size % 2))
+        yield from on_each_axis(size, 1, 1)
+        yield from on_each_axis(1, size, size + 2 * (size % 2))
 
 
 def empty(level: Level) -> Iterator[Shape]:
     for others in ((3, 5),) if level == Level.QUICK else ((3, 5), (1, 1), (64, 32), (70, 133)):
-        yield from _on_each_axis(0, *others)
-    yield from _on_each_axis(4, 0, 0)
+        yield from on_each_axis(0, *others)
+    yield from on_each_axis(4, 0, 0)
     yield GemmShape(0, 0, 0)
 
 
 def long_axis(level: Level) -> Iterator[Shape]:
     sizes = (2**14 + 1, 2**15 + 1, 2**16 + 1, 2**18 + 3, 2**21 + 1)
     for size in (2**16 + 1,) if level == Level.QUICK else sizes:
-        yield from _on_each_axis(size, 2, 2 if size > 2**20 else 3)
+        yield from on_each_axis(size, 2, 2 if size > 2**20 else 3)
 
 
 def large(level: Level) -> Iterator[Shape]:
     yield GemmShape(133, 139, 261)
     if level > Level.QUICK:
-        yield from _on_each_axis(3, 1031, 1061)
+        yield from on_each_axis(3, 1031, 1061)
         yield from _listed(level, "301x283x317 512x512x512 523x541x677 37x41x10243")
     if level == Level.THOROUGH:
-        yield from _on_each_axis(5, 4099, 2053)
+        yield from on_each_axis(5, 4099, 2053)
         yield from _listed(level, "1024x1024x1024 1153x1097x1301 2051x2063x2069")
 
 
 def huge(level: Level) -> Iterator[Shape]:
     """Each operand in turn has more than 2²⁹ elements, which in f32 is past 2³¹ bytes."""
     if level == Level.THOROUGH:
-        yield from _on_each_axis(1, 23_209, 23_201)
+        yield from on_each_axis(1, 23_209, 23_201)
 
 
 def batches(level: Level) -> Iterator[Shape]:
@@ -126,7 +120,7 @@ CATALOGUES: dict[str, Callable[[Level], Iterable[Shape]]] = {
     "long-axis": long_axis,
     "large": large,
     "huge": huge,
-    "past-2-31": lambda level: _on_each_axis(2, 46_399, 46_381) if level == Level.THOROUGH else (),
+    "past-2-31": lambda level: on_each_axis(2, 46_399, 46_381) if level == Level.THOROUGH else (),
     "batches": batches,
     "middle": gemm_workloads.middle,
     "middle-batches": gemm_workloads.middle_batches,

@@ -1,5 +1,6 @@
 """The sizes of a matrix product."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 
@@ -26,3 +27,9 @@ class BatchedShape(NamedTuple):
     def __str__(self) -> str:
         form = "" if self.form == "both" else f":{self.form}"
         return f"{self.batch}x{self.m}x{self.n}x{self.k}{form}"
+
+
+def on_each_axis(size: int, first: int, second: int) -> Iterator[GemmShape]:
+    yield GemmShape(size, first, second)
+    yield GemmShape(second, size, first)
+    yield GemmShape(first, second, size)

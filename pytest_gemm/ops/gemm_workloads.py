@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import Shape
-from pytest_gemm.ops.gemm_shape import BatchedShape, GemmShape
+from pytest_gemm.ops.gemm_shape import BatchedShape, GemmShape, on_each_axis
 from pytest_gemm.ops.size_classes import CLASSES, FEW, HUNDREDS, LONG, TILE, WIDTH, SizeClass
 
 
@@ -26,6 +26,8 @@ _MOST = {Level.STANDARD: _Room(5 * 2**20, 2**31), Level.THOROUGH: _Room(2**25, 2
 _SHARED = {Level.STANDARD: _Room(2**20, 2**27), Level.THOROUGH: _Room(2**24, 2**32)}
 _TRIES = 12
 _ALIGNMENTS = sorted(product((False, True), repeat=3), key=lambda axes: len(set(axes)))
+# Beside a whole tile, since thinner products often take another path.
+_PAST_16_BITS = tuple(on_each_axis(2**16 + 1, 16, 16))
 
 
 @cache
@@ -41,7 +43,7 @@ def middle(level: Level) -> list[Shape]:
             if shape is None or ((spent := spent + _SHARED[level].share(shape)) > 1 and index > 1):
                 break
             shapes.append(shape)
-    return [*shapes, *_split_along_one_axis(rng), *_tokens_on_round_weights(rng), *_past_16_bits()]
+    return [*shapes, *_split_along_one_axis(rng), *_tokens_on_round_weights(rng), *_PAST_16_BITS]
 
 
 def _split_along_one_axis(rng: Random) -> Iterator[Shape]:
@@ -53,12 +55,6 @@ def _split_along_one_axis(rng: Random) -> Iterator[Shape]:
     for rows, long in product((1, 12), (2**14 + 1, 32_003)):  # or just past a round size
         yield from (GemmShape(rows, long, 64), GemmShape(rows, 64, long))
     yield from (GemmShape(1, 4099, 1024), GemmShape(1, 1024, 4099))
-
-
-def _past_16_bits() -> Iterator[GemmShape]:
-    """Beside a whole tile, since thinner products often take another path."""
-    long = 2**16 + 1
-    yield from (GemmShape(long, 16, 16), GemmShape(16, long, 16), GemmShape(16, 16, long))
 
 
 def _tokens_on_round_weights(rng: Random) -> Iterator[Shape]:
@@ -92,7 +88,7 @@ def middle_batches(level: Level) -> Iterator[Shape]:
         if shape := _drawn(rng, three, alignments, _Room(3 * 2**19, 2**27)):
             batch = min(max(int(0.5 / _SHARED[level].share(shape)), 2), rng.randrange(30, 600))
             yield BatchedShape(*shape, batch, next(forms))
-    yield from (BatchedShape(*shape, 2) for shape in _past_16_bits() if level > Level.QUICK)
+    yield from (BatchedShape(*shape, 2) for shape in _PAST_16_BITS if level > Level.QUICK)
 
 
 def anywhere(rng: Random) -> GemmShape:
