@@ -143,7 +143,7 @@ def _other_declarations(session: Session) -> Iterator[tuple[str, str, str, Plan]
     plan = session.plan
     if any(_is_right_under(session.under(one), False) for *_, one in _habits_with_the_output(plan)):
         return  # that alone is the fault, which diagnosis will name
-    seconds = max(plan.settings.budget / 2, _LEAST_SECONDS)
+    seconds = max(plan.settings.diagnosis_seconds, _LEAST_SECONDS)
     for other, declared in for_seconds(_conventions(session), seconds):
         yield other.kind, other.message, other.declaration, declared
         for habit, key, changed in _habits_with_the_output(declared):

@@ -46,7 +46,7 @@ class Inquiry:
         self._not_failed: dict[Case, bool] = {}  # whether each was checked
         settings = session.plan.settings
         waiting = _HANGS * settings.timeout if self.sign is Sign.HUNG else 0
-        seconds = max(settings.budget / 2, _LEAST_SECONDS) + waiting
+        seconds = max(settings.diagnosis_seconds, _LEAST_SECONDS) + waiting
         self.limit = session.limit(seconds, self._effort())
 
     def _effort(self) -> float:

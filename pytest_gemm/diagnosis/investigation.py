@@ -222,7 +222,7 @@ def _conclude(inquiry: Inquiry, finding: Finding, survey: Survey | None, is_brie
     if survey:
         add_condition(finding, survey if is_brief else conditions.from_one_side(inquiry, survey))
     if inquiry.limit.cut:
-        finding.notes.append("diagnosis ran out of time; a larger --gemm-budget gives it more")
+        finding.notes.append("diagnosis ran out of time; a large --gemm-budget gives it more")
 
 
 def _surveyed(inquiry: Inquiry, finding: Finding) -> Finding:

@@ -20,6 +20,7 @@ from pytest_gemm.ops.operation import Operation
 _KEPT_TIMES = 5  # the first, for each shape
 _TILE = 8
 _SAFE_SHARE_OF_TIMEOUT = 1 / 3
+_SHORTEST_FOR_A_RATE = 0.01  # seconds
 _LEAST_STAGE = 0.05  # of a limit, for a stage whose share an earlier one has used up
 T = TypeVar("T")
 
@@ -41,9 +42,10 @@ class Clock:
     def __init__(self, operation: Operation, timeout: float) -> None:
         self.effort = 0.0
         self.longest_call = timeout * _SAFE_SHARE_OF_TIMEOUT
-        self._operation = operation
+        self._operation, self._work = operation, operation.work
         self._times: dict[Shape, list[float]] = defaultdict(list)
         self._usual: dict[Shape, float] = {}
+        self._slow_shapes: set[Shape] = set()
         self._every, self._ragged = _Timings(operation), _Timings(operation)
 
     def record(self, shape: Shape, seconds: float) -> None:
@@ -58,6 +60,34 @@ class Clock:
 
     def knows(self, shape: Shape) -> bool:
         return shape in self._times
+
+    def expect_to_be_slow(self, shape: Shape) -> None:
+        """Let calls at this shape outlast the timeout, as far as the measured speed explains."""
+        self._slow_shapes.add(shape)
+
+    def timeout_for(self, shape: Shape) -> float:
+        """Return the seconds after which a call at this shape is taken for a hang."""
+        predicted = self.at_most(shape) if shape in self._slow_shapes else 0
+        return max(predicted, self.longest_call) / _SAFE_SHARE_OF_TIMEOUT
+
+    @property
+    def longest_wait(self) -> float:
+        """The longest timeout that a slow shape has been given, or 0 if none was slow."""
+        return max(map(self.timeout_for, self._slow_shapes), default=0)
+
+    def forecast(self, calls: int, work: int) -> float:
+        """Estimate the kernel's own seconds for so many calls, with so many multiply-adds in all.
+
+        A typical call gives the cost of calling, and the largest one so far gives the rate. A
+        largest call that is hardly slower than a typical one says nothing about the rate.
+        """
+        if not self._usual:
+            return 0.0
+        typical, largest = median_low(self._usual.values()), max(self._usual, key=self._work)
+        beyond_typical = self._usual[largest] - typical
+        has_a_rate = beyond_typical > max(typical, _SHORTEST_FOR_A_RATE)
+        rate = beyond_typical / max(self._work(largest), 1) if has_a_rate else 0
+        return calls * typical + work * rate
 
     def at_most(self, shape: Shape) -> float:
         """Seconds, or 0 when nothing is known yet."""
@@ -110,16 +140,40 @@ class Limit:
             left / calls, self._clock.longest_call
         )
 
+    def can_call(self, shape: Shape, calls: int = 1) -> bool:
+        """Return whether these calls may be started."""
+        return self.has_room(shape, calls)
+
     def allows(self, shape: Shape, calls: int = 1) -> bool:
-        """As `has_room`, for work that is dropped if the answer is no."""
+        """As `can_call`, for work that is dropped if the answer is no."""
         if self._clock.effort >= self._most_effort:
             return False
-        if self.has_room(shape, calls):
+        if self.can_call(shape, calls):
             return True
         seconds = self._clock.at_most(shape)
         self.cut, self.lacked = self.cut + 1, self.lacked + seconds
         self.longest_cut = max(self.longest_cut, seconds)
         return False
+
+
+class SafetyLimit(Limit):
+    """The limit of a run with no budget, which leaves a case out only if it cannot end in time."""
+
+    def until(self, share: float, effort: float | None = None) -> None:
+        """Let the next stage have all of the time, since no stage may be cut short for another."""
+        super().until(1, effort)
+
+    @property
+    def timeout_needed(self) -> float:
+        """A budget ends the longer waits of this limit, so the timeout must cover them too."""
+        return max(super().timeout_needed, self._clock.longest_wait)
+
+    def can_call(self, shape: Shape, calls: int = 1) -> bool:
+        """A call that is predicted to come near the timeout is given a longer one."""
+        seconds = self._clock.at_most(shape)
+        if seconds > self._clock.longest_call:
+            self._clock.expect_to_be_slow(shape)
+        return seconds < self.seconds_left
 
 
 class _Timings:

@@ -60,8 +60,10 @@ def _rounded_up(size: int, block: int) -> int:
 
 def _resized(plan: Plan, problems: Problems, case: Case, sizes: dict[str, int]) -> Problem | None:
     shape = plan.limits.fit(case.shape._replace(**sizes))
-    is_sent = plan.takes(shape) and not plan.operation.is_empty(shape)
-    return problems.of(case.but(shape=shape)) if is_sent else None
+    # A rerun command lists only the later call's shape.
+    is_wanted = plan.is_listed(shape) or plan.settings.case is not None
+    is_run = is_wanted and plan.takes(shape) and not plan.operation.is_empty(shape)
+    return problems.of(case.but(shape=shape)) if is_run else None
 
 
 def _changed(

@@ -151,6 +151,10 @@ class Plan:
         listed = self.asked_shapes or self.declared_shapes
         return dict.fromkeys(filter(self.takes, listed)) if listed else None
 
+    def is_listed(self, shape: Shape) -> bool:
+        """Return whether a shape may be called, given that a list of shapes excludes all others."""
+        return self.own_shapes is None or shape in self.own_shapes
+
     @cached_property
     def takes(self) -> Callable[[Shape], bool]:
         """Every case asks, and most shapes have many cases."""

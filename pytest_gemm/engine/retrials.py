@@ -29,7 +29,7 @@ class Remedy(NamedTuple):
 
 def remedy_among(guesses: Iterable[str], target: Target, settings: Settings) -> Remedy | None:
     """The first that is right, or else the one with the fewest wrong outputs."""
-    tried, seconds = [], max(settings.budget, _LEAST_SECONDS)
+    tried, seconds = [], max(2 * settings.diagnosis_seconds, _LEAST_SECONDS)
     # In process, one wrong guess could end the run.
     for args in () if settings.in_process else for_seconds(guesses, seconds):
         if trial := _trial_with(args, target, settings):

@@ -10,7 +10,7 @@ import numpy as np
 
 from pytest_gemm.engine.call import Answer, Call, call_for, periodic_call
 from pytest_gemm.engine.caller import Batch
-from pytest_gemm.engine.clock import Clock, Limit
+from pytest_gemm.engine.clock import Clock, Limit, SafetyLimit
 from pytest_gemm.engine.outcome import Outcome, Status, judge_all, problems_for
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.worker import Worker
@@ -58,6 +58,13 @@ class Session:
     def limit(self, seconds: float, effort: float = math.inf) -> Limit:
         return Limit(self._clock, seconds, effort)
 
+    def limit_for_a_test(self, seconds: float) -> Limit:
+        is_budgeted = self.plan.settings.budget is not None
+        return self.limit(seconds) if is_budgeted else SafetyLimit(self._clock, seconds)
+
+    def forecast(self, calls: int, work: int) -> float:
+        return self._clock.forecast(calls, work)
+
     def outcomes(self, cases: Iterable[Case], limit: Limit | None = None) -> Iterator[Outcome]:
         """One for each case, in order; and before it, any failure that was met on the way to it.
 
@@ -97,7 +104,10 @@ class Session:
         return self._answers([problem])[0]
 
     def approach(self, shape: Shape, limit: Limit, calls: int) -> list[Outcome]:
-        """Call at growing fractions of a shape, until it is known to fit. Returns any failure."""
+        """Call at growing fractions of a shape, until it is known to fit. Returns any failure.
+
+        A failure counts only if the user has not limited the run to shapes of their own.
+        """
         plan = self.plan.with_any_shape
         if limit.seconds_left <= 0:
             return []
@@ -107,10 +117,12 @@ class Session:
             for smaller in plan.fitted([shape._replace(**part)]):
                 if plan.operation.elements(smaller) > _LARGEST_APPROACH:
                     return []
-                if limit.has_room(shape, calls) or not limit.has_room(smaller, 4 * calls):
+                if limit.has_room(shape, calls) or not limit.can_call(smaller, 4 * calls):
                     return []
                 if not self._clock.knows(smaller) and (seen := self.run(plan.case(smaller))).failed:
-                    return [seen]
+                    if self.plan.is_listed(smaller):
+                        return [seen]
+                    self.worker.restart()
         return []
 
     def _batch(self, cases: Iterable[Case], limit: Limit | None = None) -> Iterator[Case]:
@@ -164,7 +176,7 @@ class Session:
         for problem in problems:
             shape = problem.case.shape
             clock.effort += self.plan.operation.cost(shape) + _START_EFFORT * self.worker.is_fresh
-            if (answer := self.worker.receive()) is None:
+            if (answer := self.worker.receive(clock.timeout_for(shape))) is None:
                 break
             answers.append(answer)
             if answer.result is not None and answer.seconds is not None:

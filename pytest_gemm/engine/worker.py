@@ -74,7 +74,7 @@ class Worker:
         if self._process:
             self._process.send(batch)
 
-    def receive(self, may_retry: bool = True) -> Answer | None:
+    def receive(self, timeout: float, may_retry: bool = True) -> Answer | None:
         """The answer to the next call that was sent, or None if the batch's time has run out."""
         if self._process is None:
             try:
@@ -86,8 +86,8 @@ class Worker:
         form = call.dialect, call.operands[FIRST].values.dtype, call.binding
         is_first = form not in self._compiled
         self._compiled.add(form)
-        timeout = self.first_call_timeout if is_first else self._settings.timeout
-        answer: Answer | Symptom | Exception | None = self._next_from(self._process, timeout)
+        seconds = max(self.first_call_timeout, timeout) if is_first else timeout
+        answer: Answer | Symptom | Exception | None = self._next_from(self._process, seconds)
 
         if isinstance(answer, Exception):
             raise answer
@@ -98,7 +98,7 @@ class Worker:
             self.restart()
             # A kill comes from outside, or for lack of memory. The kernel is blamed if it recurs.
             if answer.ended_by == KILL and may_retry:
-                return self.receive(may_retry=False)
+                return self.receive(timeout, may_retry=False)
             self._waiting.popleft()
             return Answer(symptom=answer)
         self._waiting.popleft()

@@ -104,6 +104,7 @@ class CheckResult:
     left_out: int = 0
     budget_needed: float = 0.0  # seconds under which none would have been, if any was
     timeout_needed: float = 0.0
+    time_warning: str = ""  # given once, as soon as the time limit is likely to be reached
     refusals: list[str] = field(default_factory=list)  # names of the layouts, and "empty"
     finding: Finding | None = None
     fingerprint: Fingerprint | None = None

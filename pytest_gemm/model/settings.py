@@ -10,6 +10,10 @@ from typing import Any
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import Formats
 
+# With no budget, a kernel has this many seconds in each dtype. A run that needs more is incomplete.
+TIME_LIMIT = 600.0
+_USUAL_DIAGNOSIS_SECONDS = 30.0
+
 
 class Level(IntEnum):
     QUICK = 0
@@ -40,7 +44,7 @@ class Target:
 class Settings:
     level: Level = Level.STANDARD
     seed: int = 0
-    budget: float = 60.0
+    budget: float | None = None  # seconds; only a run that has one may pass with cases left out
     timeout: float = 30.0
     in_process: bool = False
     complete: bool = False  # whether a run that leaves something out fails
@@ -58,6 +62,11 @@ class Settings:
         chosen = (self.layouts, *self.shapes.values(), self.case)
         return self.level < Level.STANDARD or any(chosen)
 
+    @property
+    def diagnosis_seconds(self) -> float:
+        """The time that the search for one cause may take."""
+        return _USUAL_DIAGNOSIS_SECONDS if self.budget is None else self.budget / 2
+
 
 def parse_level(name: str) -> Level:
     levels = {level.name.lower(): level for level in Level}
@@ -73,6 +82,10 @@ def parse_seed(value: object) -> int:
     if not (text.isascii() and text.isdecimal() and len(text) <= 18):
         raise UsageError(f"the seed must be a whole number below 10^18, or 'random', not {value!r}")
     return int(text)
+
+
+def parse_budget(value: object) -> float | None:
+    return None if value is None else parse_seconds("budget", value)
 
 
 def parse_seconds(what: str, value: object) -> float:

@@ -9,6 +9,7 @@ import pytest
 from pytest_gemm.engine.wording import SUITE_PATH
 from pytest_gemm.model.errors import unknown
 from pytest_gemm.plugin import options
+from pytest_gemm.plugin.exits import WANTED_EXIT_CODE
 from pytest_gemm.plugin.items import RESULTS, FixedItem, RequirementItem, SuiteItem
 from pytest_gemm.plugin.kernels import Kernels
 from pytest_gemm.suite.opening import Suites
@@ -92,6 +93,7 @@ class SuiteCollection:
         if results and call.when == last_phase:
             vars(report)["gemm_results"] = [result.to_data() for result in results]
             del item.stash[RESULTS]
+        vars(report)["gemm_exit_code"] = item.session.stash.get(WANTED_EXIT_CODE, None)
         return report
 
     def _items(self, node: SuiteNode) -> Iterator[pytest.Item]:

@@ -5,7 +5,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from pytest_gemm.model.errors import MachineError, OracleError, Unsupported, UsageError
+from pytest_gemm.model.errors import MachineError, OracleError, UsageError
+
+# No bug was found, but the run could not finish.
+INCOMPLETE = pytest.ExitCode.INTERNAL_ERROR
+# The exit code that an xdist worker asks its controller for.
+WANTED_EXIT_CODE = pytest.StashKey[int]()
 
 
 @contextmanager
@@ -19,13 +24,14 @@ def usage_errors() -> Iterator[None]:
 
 @contextmanager
 def ending_the_run(session: pytest.Session | None = None) -> Iterator[None]:
-    """Exit code 3, or 4 at a limit of the emulator, for trouble that allows no verdict."""
+    """End the run on trouble that is not the kernel's, and that allows no verdict."""
     try:
         yield
-    except (OracleError, MachineError, Unsupported) as error:
+    except (OracleError, MachineError, MemoryError, UsageError) as error:
+        code = INCOMPLETE if isinstance(error, OracleError) else pytest.ExitCode.USAGE_ERROR
+        message = f"memory ran out: {error}" if isinstance(error, MemoryError) else str(error)
         if session and hasattr(session.config, "workerinput"):
-            session.shouldstop = str(error)  # xdist takes an exit inside a test for a crash
-            raise pytest.fail.Exception(str(error), pytrace=False) from None
-        codes = pytest.ExitCode
-        is_usage = isinstance(error, Unsupported)
-        pytest.exit(str(error), codes.USAGE_ERROR if is_usage else codes.INTERNAL_ERROR)
+            session.shouldstop = message  # xdist takes an exit inside a test for a crash
+            session.stash[WANTED_EXIT_CODE] = int(code)
+            raise pytest.fail.Exception(message, pytrace=False) from None
+        pytest.exit(message, code)

@@ -39,6 +39,9 @@ class SuiteItem(pytest.Item):
         if result.left_out:
             self.user_properties += [("gemm_left_out", result.left_out), ("gemm_partial", cut)]
             is_a_pass = not result.finding or result.status == "xfailed"
+            if is_a_pass and self.config.stash[KERNELS].settings.budget is None:
+                reason = f"incomplete: the time limit was reached, and {cut}"
+                raise pytest.skip.Exception(reason, _use_item_location=True)
             if is_a_pass and self.config.getoption("gemm_complete"):
                 pytest.fail(f"--gemm-complete: {cut}", pytrace=False)
         if result.status == "skipped":

@@ -19,7 +19,7 @@ class Kernels:
         if self._active is not None and self._active.target is not target:
             self.close()
         if target.name not in self._opened:
-            with usage_errors(), ending_the_run():
+            with ending_the_run(), usage_errors():
                 self._opened[target.name] = Suites(target, self.settings)
         self._active = self._opened[target.name]
         return self._active

@@ -26,7 +26,8 @@ _SINGLE = {
     "--gemm-level=LEVEL": "quick, standard (the default) or thorough",
     "--gemm-device=DEVICE": "cpu, cuda or emulated",
     "--gemm-seed=SEED": "a number (default 0), or `random`",
-    "--gemm-budget=SECONDS": "time for each kernel and format (default 60)",
+    "--gemm-budget=SECONDS": "accept a partial run of about this long for each kernel and dtype"
+    " (by default every case runs, and a run that needs over 600 is incomplete)",
     "--gemm-timeout=SECONDS": "time for one call (default 30, ten times that for the first)",
     "--gemm-case=SETTINGS": "run one case at the given shape, as printed in a rerun command",
 }

@@ -13,11 +13,10 @@ from pytest_gemm.plugin import options
 from pytest_gemm.plugin.collection import EXTRA_ITEMS, SuiteCollection
 from pytest_gemm.plugin.kernels import KERNELS, Kernels
 from pytest_gemm.plugin.settings import settings_of, start_directory
-from pytest_gemm.plugin.summary import Summary, remove_earlier_reports
+from pytest_gemm.plugin.summary import Summary
 
 
 def start(config: pytest.Config) -> None:
-    remove_earlier_reports(config)
     settings = settings_of(config)
     declared = parse_assignments(settings.declared)
     folder = start_directory(config) if options.has_typed_target(config) else config.rootpath

@@ -11,7 +11,13 @@ from pytest_gemm.model.declaration_syntax import items_of
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.model.layouts import DECLARABLE
-from pytest_gemm.model.settings import Settings, parse_level, parse_seconds, parse_seed
+from pytest_gemm.model.settings import (
+    Settings,
+    parse_budget,
+    parse_level,
+    parse_seconds,
+    parse_seed,
+)
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops import USUAL, flag_of_shape, models
 from pytest_gemm.plugin import options
@@ -48,7 +54,7 @@ def _read(config: pytest.Config) -> Settings:
     return Settings(
         level=parse_level(config.getoption("gemm_level") or "standard"),
         seed=parse_seed(seed),
-        budget=parse_seconds("budget", config.getoption("gemm_budget") or Settings.budget),
+        budget=parse_budget(config.getoption("gemm_budget")),
         timeout=parse_seconds("timeout", config.getoption("gemm_timeout") or Settings.timeout),
         in_process=options.wants_no_worker(config),
         complete=config.getoption("gemm_complete"),

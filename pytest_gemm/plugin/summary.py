@@ -9,6 +9,7 @@ import pytest
 from pytest_gemm.engine.wording import SUITE_PATH
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.plugin import options
+from pytest_gemm.plugin.exits import INCOMPLETE
 from pytest_gemm.plugin.kernels import Kernels
 from pytest_gemm.plugin.settings import start_directory
 from pytest_gemm.report import files
@@ -17,14 +18,6 @@ from pytest_gemm.suite.requirement import all_requirements
 
 _LAST_FAILED = "cache/lastfailed"
 _ExitCode = pytest.ExitCode
-
-
-def remove_earlier_reports(config: pytest.Config) -> None:
-    if not (config.getoption("collectonly") or hasattr(config, "workerinput")):
-        for path in filter(files.is_report, _report_paths(config)):
-            files.remove_earlier(path)
-        if junit := config.getoption("xmlpath", None):
-            files.remove_earlier(Path(junit).expanduser())
 
 
 def _report_paths(config: pytest.Config) -> list[Path]:
@@ -42,6 +35,9 @@ class Summary:
         }
         self._paths = _report_paths(config)
         self._closing_lines: list[str] = []
+        self._has_started = False  # whether every option and target was accepted
+        self._has_other_failures = False  # among the user's own tests
+        self._wanted_exit_code: int | None = None  # by an xdist worker
         self._undecided: dict[str, list[str]] = defaultdict(list)  # test ids, by kernel
         for path in self._paths:
             files.check_writable(path)
@@ -49,7 +45,17 @@ class Summary:
     def pytest_report_header(self) -> str:
         return f"gemm: level {self._settings.level.name.lower()}, seed {self._settings.seed}"
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> None:
+        """Remove earlier reports, which could be taken for this run's own if it were killed."""
+        self._has_started = not self._config.getoption("collectonly")
+        junit = self._config.getoption("xmlpath", None)
+        paths = [*self._paths, Path(junit).expanduser()] if junit else self._paths
+        for path in paths if self._has_started else ():
+            files.remove_earlier(path)
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._wanted_exit_code = self._wanted_exit_code or getattr(report, "gemm_exit_code", None)
         results = [CheckResult.from_data(data) for data in getattr(report, "gemm_results", ())]
         for result in results:
             result.test_id = result.test_id or report.nodeid
@@ -57,6 +63,11 @@ class Summary:
             self.reports.setdefault(result.kernel, unlisted).results.append(result)
             if result.status in ("known", "skipped"):
                 self._undecided[result.kernel].append(report.nodeid)
+            terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+            if result.time_warning and terminal:
+                terminal.write_line(f"\n{result.time_warning}", yellow=True)
+                terminal.flush()
+        self._has_other_failures |= report.failed and not report.nodeid.startswith(SUITE_PATH)
         if report.failed and not results and report.nodeid.startswith(SUITE_PATH):
             # A test that broke, or whose xdist worker died, has checked nothing.
             for name, kernel in self.reports.items():
@@ -64,28 +75,39 @@ class Summary:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
-        yield  # pytest records its failures first
-        if self._config.getoption("collectonly") or session.exitstatus == _ExitCode.USAGE_ERROR:
-            return
+        if self._has_started:
+            self._conclude(session)
+        yield  # pytest writes the JUnit file, and records its failures
+        if self._has_started:
+            self._have_undecided_tests_rerun()
+            self._write_reports(session)
+
+    def _conclude(self, session: pytest.Session) -> None:
+        """Settle each kernel's verdict, and the exit code."""
         self._put_in_order()
+        session.exitstatus = self._wanted_exit_code or session.exitstatus
         if session.shouldfail or session.exitstatus not in (_ExitCode.OK, _ExitCode.TESTS_FAILED):
             for report in self.reports.values():
                 report.finished = False
-        elif session.exitstatus == _ExitCode.OK:
+            return
+        if session.exitstatus == _ExitCode.OK:
             self._fail_if_unchecked(session)
             for report in self.reports.values():
                 report.fail_stale_causes()
-                if report.verdict == "failed":
-                    session.exitstatus = _ExitCode.TESTS_FAILED
-        self._have_undecided_tests_rerun()
-        self._write_reports(session)
+        verdicts = {report.verdict for report in self.reports.values()}
+        if "failed" in verdicts:
+            session.exitstatus = _ExitCode.TESTS_FAILED
+        elif "incomplete" in verdicts and not self._has_other_failures:
+            session.exitstatus = INCOMPLETE
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         reports = [report for report in self.reports.values() if report.results]
         if reports or self._closing_lines:
             terminalreporter.section(f"gemm, seed {self._settings.seed}")
         for line, verdict in (line for report in reports for line in report.summary()):
-            terminalreporter.line(line, bold=bool(verdict), red=verdict == "failed")
+            terminalreporter.line(
+                line, bold=bool(verdict), red=verdict == "failed", yellow=verdict == "incomplete"
+            )
         for line in self._closing_lines:
             terminalreporter.line(line)
 
@@ -102,7 +124,8 @@ class Summary:
         wanted = options.has_typed_target(self._config) and not self._config.getoption("lf", False)
         for target in self._targets:
             report = self.reports[target.name]
-            if not target.by_pattern and not report.cases["run"] and (wanted or report.results):
+            is_unchecked = not report.cases["run"] and report.verdict != "incomplete"
+            if not target.by_pattern and is_unchecked and (wanted or report.results):
                 finding = Finding("interface", "nothing was checked", cause="nothing checked")
                 report.results.append(CheckResult(report.name, "", "", "failed", finding=finding))
                 session.exitstatus = _ExitCode.TESTS_FAILED

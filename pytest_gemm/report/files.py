@@ -15,7 +15,7 @@ _RENDERERS = {".json": "json_report", ".html": "html_report"}
 
 def check_writable(path: Path) -> None:
     """Refuse before the run what would otherwise fail after it."""
-    if not is_report(path):
+    if path.suffix.lower() not in _RENDERERS:
         raise UsageError(f"--gemm-report takes a .json or .html file, not {path.name!r}")
     try:
         import_module(f"{__package__}.{_RENDERERS[path.suffix.lower()]}")
@@ -52,10 +52,6 @@ def remove_earlier(path: Path) -> None:
                 os.truncate(path, 0)  # it may be /dev/stdout, and lead to a log that is in use
             else:
                 path.unlink()
-
-
-def is_report(path: Path) -> bool:
-    return path.suffix.lower() in _RENDERERS
 
 
 def _beside(path: Path) -> Path:

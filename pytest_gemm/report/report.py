@@ -12,7 +12,7 @@ from pytest_gemm.report.text import finding_lines, options_to_finish, printable
 
 @dataclass
 class KernelReport:
-    """What `check` returns. It prints as pytest's summary does.
+    """What `check` returns. It is true only if the kernel passed, and prints as the summary does.
 
     It has `name`, `verdict`, `passed`, `partial`, `level`, `seed`, `cases`, `findings`,
     `fingerprint` and `notes`, as in the JSON report. Its other attributes are internal.
@@ -24,22 +24,33 @@ class KernelReport:
     timings: list[dict[str, Any]] = field(default_factory=list)
     level: str = "standard"
     finished: bool = True  # False if the run stopped early, in which case nothing has passed
+    has_a_budget: bool = False  # without one, a case that is left out makes the run incomplete
     must_be_complete: bool = False
     counts: list[dict[str, Any]] = field(default_factory=list)  # for timings, under emulation
 
     @classmethod
     def under(cls, name: str, settings: Settings) -> "KernelReport":
-        level = settings.level.name.lower()
-        return cls(name, settings.seed, level=level, must_be_complete=settings.complete)
+        return cls(
+            name,
+            settings.seed,
+            level=settings.level.name.lower(),
+            has_a_budget=settings.budget is not None,
+            must_be_complete=settings.complete,
+        )
+
+    def __bool__(self) -> bool:
+        return self.passed
 
     @property
     def verdict(self) -> str:
         if self.findings or any(one.status == "failed" for one in self.results):
             return "failed"
-        if self.must_be_complete and self.finished and self.partial:
+        if not self.finished or (self.cases["left_out"] and not self.has_a_budget):
+            return "incomplete"
+        if self.must_be_complete and self.partial:
             return "failed"
         checked = any(one.run for one in self.results if one.status == "passed")
-        return "passed" if checked and self.finished else "skipped"
+        return "passed" if checked else "skipped"
 
     @property
     def passed(self) -> bool:
@@ -147,8 +158,8 @@ class KernelReport:
     def verdict_in_words(self) -> tuple[str, str]:
         """The verdict, and what it rests on."""
         cases, results = self.cases, self.results
-        if self.verdict == "skipped" and not self.finished:
-            return "no verdict", f"the run stopped after {cases['run']:,} of its calls"
+        if self.verdict == "incomplete" and not self.finished:
+            return "incomplete", f"the run stopped after {cases['run']:,} of its calls"
         xfailed = sum(one.status == "xfailed" for one in results)
         if self.verdict == "skipped":
             reason = next((one.reason for one in results if one.reason), "nothing was checked")
@@ -165,6 +176,8 @@ class KernelReport:
             words.append(f"{self.tests_not_run} of its tests not selected")
         if xfailed:
             words.append(f"{xfailed} of its tests failed as declared")
+        if self.verdict == "incomplete":
+            return "incomplete", ", ".join(words)
         verdict = "passed" if self.passed else "FAILED"
         return f"{verdict}, partial" if is_partial else verdict, ", ".join(words)
 

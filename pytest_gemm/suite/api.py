@@ -1,5 +1,6 @@
 """The suite without pytest."""
 
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,6 +14,7 @@ from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.settings import (
     Settings,
     Target,
+    parse_budget,
     parse_level,
     parse_seconds,
     parse_seed,
@@ -27,7 +29,7 @@ def check(
     *,
     level: str = "standard",
     seed: int | str = 0,
-    budget: float = Settings.budget,
+    budget: float | None = None,
     timeout: float = Settings.timeout,
     in_process: bool = False,
     complete: bool = False,
@@ -35,13 +37,14 @@ def check(
 ) -> KernelReport:
     """Run the suite on a callable or a target, under the given declaration keys.
 
-    The report has `.passed`, `.partial`, `.findings` and `.fingerprint`, and prints as pytest's
-    summary does. With `complete`, a run that left a case out for time does not pass.
+    The report is true only if the kernel passed. It has `.verdict`, `.findings`, `.not_checked` and
+    `.fingerprint`, and prints as pytest's summary does. A `budget` in seconds accepts a partial
+    run, unless `complete` is set too.
     """
     settings = Settings(
         parse_level(level),
         parse_seed(seed),
-        parse_seconds("budget", budget),
+        parse_budget(budget),
         parse_seconds("timeout", timeout),
         in_process,
         complete,
@@ -55,7 +58,9 @@ def examine(target: Target, settings: Settings) -> KernelReport:
         report.results += [suites.obstacle] if suites.obstacle else []
         for suite in suites:
             for requirement in suite.requirements:
-                report.results.append(suite.run(requirement))
+                report.results.append(result := suite.run(requirement))
+                if result.time_warning:
+                    logging.getLogger("pytest_gemm").warning(result.time_warning)
                 if suite.was_interrupted:
                     raise KeyboardInterrupt
         report.results += suites.stale_xfails()

@@ -1,4 +1,4 @@
-"""Orders a test's cases, and shares the time budget between tests."""
+"""Orders a test's cases, and shares the time between tests."""
 
 import random
 from collections import defaultdict
@@ -7,6 +7,8 @@ from itertools import zip_longest
 
 from pytest_gemm.engine.clock import Limit
 from pytest_gemm.engine.plan import Plan
+from pytest_gemm.engine.session import Session
+from pytest_gemm.model import settings
 from pytest_gemm.model.case import Case
 from pytest_gemm.suite.requirement import Requirement
 
@@ -17,14 +19,22 @@ _MOST_KEPT = 5000  # cases of one test that stay listed until it runs
 _MOST_COUNTED = 12_000  # of the effort of one test, so that the dearest do not starve the rest
 _SMALL_COST = 10  # of the one case that always runs in a test with no quick ones
 _TURN = 8  # cases of one kind in a row
+_KEPT_FOR_A_LATER_TEST = 0.005  # of the time limit
 _MARGIN = 1.5  # on an estimate of the budget that would do
 
 
 class Schedule:
-    """Each test gets its share of the time that is left, so what one saves goes to the next."""
+    """Under a budget, each test gets its share of what is left, so savings go to the next test.
+
+    With no budget, a test may use nearly all that is left of the time limit. A few seconds are
+    kept for each later test, so that an incomplete run still looks for every kind of bug.
+    """
 
     def __init__(self, plan: Plan, requirements: Iterable[Requirement]) -> None:
-        self._plan, self._left = plan, plan.settings.budget
+        self._plan, self._budget = plan, plan.settings.budget
+        self._left = self._seconds = settings.TIME_LIMIT if self._budget is None else self._budget
+        self._has_warned = False
+        self._work: dict[Requirement, int] = {}  # multiply-adds
         self._wanted = self._effort_done = 0.0  # by the tests so far, had none been cut
         self._share = 1.0  # of the test that is running
         self._listed: dict[Requirement, list[Case]] = {}
@@ -35,6 +45,7 @@ class Schedule:
                 self._listed[requirement] = cases
             probes = _FINGERPRINT_CALLS if requirement.reading and not requirement.promise else 0
             probes += _STEERED_CALLS * bool(requirement.on_paths)
+            self._work[requirement] = sum(plan.operation.work(case.shape) for case in cases)
             effort = sum(plan.operation.cost(case.shape) for case in cases)
             self._needs[requirement] = len(cases) + probes, min(effort, _MOST_COUNTED) + probes
 
@@ -43,8 +54,9 @@ class Schedule:
         cases = self._listed.pop(requirement, None)
         if cases is None or plan is not self._plan:
             cases = list(dict.fromkeys(requirement.cases_for(plan)))
-        always = dict.fromkeys(_always(requirement, plan, cases))
-        return list(always), _in_turns(plan, [case for case in cases if case not in always])
+        first = dict.fromkeys(_always(requirement, plan, cases))
+        rest = _in_turns(plan, [case for case in cases if case not in first])
+        return ([], [*first, *rest]) if self._budget is None else (list(first), rest)
 
     def allowance(self, requirement: Requirement) -> float:
         """By number of calls or by their size, whichever gives more: either may be what is slow.
@@ -57,6 +69,9 @@ class Schedule:
         self._share, left = max([*shares, _SMALLEST_SHARE]), max(self._left, 0)
         spare = left - 2 * later[1] * self._wanted / self._effort_done if self._effort_done else 0
         self._effort_done += own[1]
+        if self._budget is None:
+            kept = _KEPT_FOR_A_LATER_TEST * self._seconds
+            return max(left - kept * len(self._needs), min(left, kept))
         return max(left * self._share, min(spare, left / 2))
 
     def spend(self, seconds: float, limit: Limit) -> float:
@@ -65,6 +80,26 @@ class Schedule:
         needed = self._wanted + (wanted + limit.longest_cut) / self._share
         self._left, self._wanted = self._left - seconds, self._wanted + wanted
         return _MARGIN * needed
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self._left, 0)
+
+    def time_warning(self, session: Session) -> str:
+        """Return a warning the first time that the measured speed puts the end past the limit."""
+        if self._budget is not None or self._has_warned or not self._needs:
+            return ""
+        calls = sum(int(calls) for calls, _ in self._needs.values())
+        to_come = session.forecast(calls, sum(self._work[test] for test in self._needs))
+        if to_come <= self._left:
+            return ""
+        self._has_warned = True
+        minutes = (self._seconds - self._left + to_come) / 60
+        return (
+            f"at the speed measured so far, this run needs about {minutes:,.0f} minutes. It will"
+            f" stop after {self._seconds / 60:g} as incomplete. To accept a partial run, give"
+            " --gemm-budget=SECONDS; --gemm-level=quick or a declared max_shape makes it shorter."
+        )
 
 
 def _always(requirement: Requirement, plan: Plan, cases: list[Case]) -> Iterable[Case]:

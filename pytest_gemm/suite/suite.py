@@ -109,7 +109,7 @@ class Suite:
             return replace(result, status="skipped", reason=reason)
 
         allowance = self._schedule.allowance(requirement)
-        limit = self.session.limit(allowance)
+        limit = self.session.limit_for_a_test(allowance)
         diagnosis = self._search(requirement, result, limit)
         # Diagnosis has a limit of its own.
         spent = min(limit.seconds_spent, allowance if diagnosis else math.inf)
@@ -117,6 +117,8 @@ class Suite:
         if result.left_out:
             result.budget_needed, result.timeout_needed = needed, limit.timeout_needed
 
+        if warning := self._schedule.time_warning(self.session):
+            result.time_warning = f"{self.name} [{self.plan.name}]: {warning}"
         if requirement.reading and not diagnosis:
             try:
                 diagnosis = self._read_fingerprint(requirement.reading, result)
@@ -149,7 +151,9 @@ class Suite:
         if self.forward and any(known.ends_the_run for known in self.forward._known):
             return "the first call of the forward pass failed"
         settings = self.plan.settings
-        if self._hangs >= min(max(settings.budget // settings.timeout, 1), _MOST_HANGS):
+        if self._hangs >= min(
+            max(2 * settings.diagnosis_seconds // settings.timeout, 1), _MOST_HANGS
+        ):
             return "it has hung too often to wait for again"
         return None
 
@@ -253,8 +257,9 @@ class Suite:
         return self._causes.of_reading(finding)
 
     def _limit_for_measuring(self) -> Limit:
-        seconds = self.plan.settings.budget * _SHARE_FOR_MEASURING
-        return self.session.limit(max(seconds, _LEAST_FOR_MEASURING))
+        budget = self.plan.settings.budget
+        seconds = self._schedule.seconds_left if budget is None else budget * _SHARE_FOR_MEASURING
+        return self.session.limit_for_a_test(max(seconds, _LEAST_FOR_MEASURING))
 
     def _concluded(
         self, requirement: Requirement, result: CheckResult, diagnosis: "Diagnosis | None"

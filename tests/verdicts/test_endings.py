@@ -62,14 +62,13 @@ def test_a_link_is_written_through(project):
     assert json.loads(real.read_text())["format"] == 1
 
 
-def test_a_run_that_cannot_start_leaves_no_earlier_report(project):
-    for name in ("report.json", "junit.xml", "mine.txt"):
-        (project.path / name).write_text(EARLIER)
-    files = ("--gemm-report=report.json", "--gemm-report=mine.txt", "--junitxml=junit.xml")
-    assert project.run("--gemm-impl=mine:right", "--gemm-shapes=gone.csv", *files).ret == 4
-    assert not (project.path / "report.json").exists()
-    assert not (project.path / "junit.xml").exists()
-    assert (project.path / "mine.txt").exists()
+@pytest.mark.parametrize(
+    "mistake", ["--gemm-shapes=gone.csv", "--gemm-level=quik", "--gemm-impl=mine:rihgt"]
+)
+def test_a_mistyped_option_leaves_the_file_at_the_reports_path(project, mistake):
+    (project.path / "report.json").write_text(EARLIER)
+    assert project.run("--gemm-impl=mine:right", mistake, "--gemm-report=report.json").ret == 4
+    assert (project.path / "report.json").read_text() == EARLIER
 
 
 def test_what_a_link_leads_to_is_not_deleted(project):
