@@ -22,4 +22,5 @@ FILES = (
     "test_workloads",
     "test_promises",
     "test_fingerprint",
+    "test_undeclared",
 )

@@ -1,16 +1,21 @@
 """Calls a kernel for one of its gradients, through torch's or JAX's autodiff."""
 
+import dis
 import sys
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from pytest_gemm.adapters.binding import Argument, Binding
 from pytest_gemm.model.case import FACTORS, OUTPUT
+from pytest_gemm.model.errors import NoBackward, Unavailable, UsageError
 from pytest_gemm.ops.gradient import BIAS, Gradient
 
 DIFFERENTIATING = ("torch", "jax")
 _DIFFERENTIABLE = (*FACTORS, BIAS)
+_NONE_OF_ITS_OWN = "it has no backward of its own"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +25,8 @@ class GradientBinding(Binding):
     upstream: str
     of: str
     library: str
+    is_declared: bool  # if not, only a backward of the kernel's own is judged
+    is_in_sight: bool  # such a backward was found by reading the kernel's code
 
     def _forward_values(self, values: Mapping[str, Any]) -> dict[str, Any]:
         others = {role: value for role, value in values.items() if role not in _DIFFERENTIABLE}
@@ -28,16 +35,59 @@ class GradientBinding(Binding):
     def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
         given, upstream = self._forward_values(values), values[self.upstream]
         if self.library == "jax":
-            _, pull_back = sys.modules["jax"].vjp(
-                lambda one: self.forward.call(function, given | {self.of: one}), given[self.of]
+            return self._by_jax(
+                lambda operand: self.forward.call(function, given | {self.of: operand}),
+                given[self.of],
+                upstream,
             )
-            return pull_back(upstream)[0]
         # All require it, as in training.
         given |= {role: given[role].requires_grad_() for role in _DIFFERENTIABLE if role in given}
-        returned = self.forward.call(function, given)
+        with self._unless_forward_only():
+            returned = self.forward.call(function, given)
         is_in_output = self.forward.leaves_result_in(given.get(OUTPUT), returned)
-        result = given[OUTPUT] if is_in_output else returned
-        return sys.modules["torch"].autograd.grad(result, given[self.of], upstream)[0]
+        return self._by_torch(given[OUTPUT] if is_in_output else returned, given[self.of], upstream)
+
+    def _by_jax(self, forward: Callable[[Any], Any], operand: Any, upstream: Any) -> Any:
+        jax = sys.modules["jax"]
+        if not (self.is_declared or self.is_in_sight):
+            with self._unless_forward_only():
+                program = str(jax.make_jaxpr(forward)(operand))
+            if "custom_vjp_call" not in program:
+                raise NoBackward(_NONE_OF_ITS_OWN)
+        return jax.vjp(forward, operand)[1](upstream)[0]
+
+    def _by_torch(self, result: Any, operand: Any, upstream: Any) -> Any:
+        grad = sys.modules["torch"].autograd.grad
+        if self.is_declared:
+            return grad(result, operand, upstream)[0]
+        if not any(map(self._is_custom, _nodes_behind(result))):
+            raise NoBackward(_NONE_OF_ITS_OWN)
+        try:
+            (gradient,) = grad(result, operand, upstream, allow_unused=True)
+        except RuntimeError as error:
+            if _says_there_is_no_backward(error):
+                raise NoBackward(f"{type(error).__name__}: {error}") from None
+            raise
+        if gradient is None:
+            raise NoBackward("its backward returns None for it")
+        return gradient
+
+    def _is_custom(self, node: Any) -> bool:
+        """Return whether a node of torch's graph runs a backward that the kernel's author wrote."""
+        if node.name() == "CompiledFunctionBackward":  # torch.compile hides the nodes inside it
+            return self.is_in_sight
+        in_python = isinstance(node, sys.modules["torch"].autograd.function.BackwardCFunction)
+        return in_python or bool(node.name().startswith("torch::autograd::CppNode"))
+
+    @contextmanager
+    def _unless_forward_only(self) -> Iterator[None]:
+        """A kernel that cannot even be called for a gradient has claimed none."""
+        try:
+            yield
+        except (RuntimeError, TypeError, ValueError, AssertionError) as error:
+            if self.is_declared or isinstance(error, UsageError | Unavailable):
+                raise
+            raise NoBackward(f"{type(error).__name__}: {error}") from None
 
     def source(self, name: str, texts: Mapping[str, str]) -> str:
         given, upstream = self._forward_values(texts), texts[self.upstream]
@@ -49,7 +99,9 @@ class GradientBinding(Binding):
         return f"torch.autograd.grad({call}, one, {upstream})[0]"
 
 
-def bind_gradient(forward: Binding, gradient: Gradient, library: str) -> GradientBinding:
+def bind_gradient(
+    forward: Binding, gradient: Gradient, library: str, is_in_sight: bool
+) -> GradientBinding:
     """Beta stays at 0. So does alpha at 1, where an activation's slope would depend on it."""
     fixed = {*gradient.forward.operands, "beta", *["alpha"] * gradient.has_doubts}
     arguments = [Argument(role) for role in (*FACTORS, *gradient.derived, *forward.roles - fixed)]
@@ -64,7 +116,28 @@ def bind_gradient(forward: Binding, gradient: Gradient, library: str) -> Gradien
         upstream=gradient.upstream,
         of=gradient.differentiates,
         library=library,
+        is_declared=bool(gradient.declaration.gradients),
+        is_in_sight=is_in_sight,
     )
+
+
+def _nodes_behind(result: Any) -> list[Any]:
+    """Return the nodes of the graph that torch has recorded for a result."""
+    nodes = [result.grad_fn] if getattr(result, "grad_fn", None) else []
+    seen = set(nodes)
+    for node in nodes:
+        earlier = {child for child, _ in node.next_functions if child} - seen
+        seen |= earlier
+        nodes += earlier
+    return nodes
+
+
+def _says_there_is_no_backward(error: RuntimeError) -> bool:
+    """Recognise NotImplementedError, and a `raise` statement in the backward itself."""
+    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+    is_a_statement = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RAISE_VARARGS"
+    is_deliberate = is_a_statement and frame.f_code.co_name == "backward"
+    return isinstance(error, NotImplementedError) or is_deliberate
 
 
 def has_its_own_backward(reached: list[object]) -> bool:

@@ -1,7 +1,6 @@
 """How a callable is called: by its declared `args`, or else by its parameters' names."""
 
 import ast
-import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -134,13 +133,19 @@ class Binding:
 
 
 def bind(parameters: Sequence[Parameter] | None, operation: Operation) -> Binding:
-    declaration = operation.declaration
+    declaration, keywords = operation.declaration, operation.declaration.keywords
     if declaration.args:
         arguments = _from_args(declaration.args, operation)
     elif parameters is None:
         arguments = tuple(Argument(role) for role in operation.usual_arguments)
     else:
         arguments = _from_names(parameters, operation)
+    passed = _by_parameter(parameters or (), arguments)
+    arguments += tuple(
+        Argument(keyword=name, constant=value)
+        for name, value in keywords.items()
+        if name not in passed
+    )
     roles, by_name = _roles_in(arguments), _by_parameter(parameters or (), arguments)
     is_added = any(one.role == OUTPUT and name in ADDENDS for name, one in by_name.items())
     if OUTPUT not in roles:
@@ -158,11 +163,6 @@ def bind(parameters: Sequence[Parameter] | None, operation: Operation) -> Bindin
         *operation.derived,
         *roles.intersection(operation.extras),
     )
-    if declaration.prepare:
-        try:
-            pkgutil.resolve_name(declaration.prepare)
-        except (ImportError, AttributeError) as error:
-            raise UsageError(f"prepare: {error}") from None
     for role in () if declaration.prepare else {*operation.derived, *operation.companions} - roles:
         raise UsageError(f"{role} is declared, but no parameter has that name; see `args`")
     idle = {name for name, one in by_name.items() if one.role == "beta" and OUTPUT not in roles}
@@ -224,17 +224,26 @@ def _argument(node: ast.expr, keyword: str, operation: Operation) -> Argument:
 
 
 def _from_names(parameters: Sequence[Parameter], operation: Operation) -> tuple[Argument, ...]:
-    roles = roles_of(parameters, operation)
+    keywords = operation.declaration.keywords
+    roles = roles_of([one for one in parameters if one.name not in keywords], operation)
+    # A constant for a positional-only parameter needs a value in every place before it.
+    places = (
+        at for at, one in enumerate(parameters) if one.name in keywords and not one.by_keyword
+    )
+    last_filled = max(places, default=-1)
     arguments: list[Argument] = []
     by_position = True
-    for one in parameters:
+    for place, one in enumerate(parameters):
         role = roles.get(one.name)
-        if role is None and not one.optional:
+        if role is None and not one.optional and one.name not in keywords:
             raise Unbound(
                 f"no value is known for parameter {one.name!r}",
                 f"give it a default, or declare the order, as in args={_example(operation)}",
                 list(other_args(parameters, operation)),
             )
+        if role is None and place <= last_filled:
+            arguments.append(Argument(constant=keywords.get(one.name, one.default)))
+            continue
         by_position &= role is not None and one.by_position
         by_position &= not (one.by_keyword and one.optional)
         if role is not None and (by_position or one.by_keyword):

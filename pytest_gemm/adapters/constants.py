@@ -30,6 +30,13 @@ def constants_among(reached: list[object]) -> Constants:
     return Constants(tuple(sorted(sizes)), tuple(sorted(rows)[-_MOST_ENTRIES:]))
 
 
+def literals_among(reached: list[object]) -> tuple[str | float, ...]:
+    """Return the short words and the fractions, among which are the values of a kernel's flags."""
+    words = {text for text in reached if type(text) is str and re.fullmatch(r"[\w-]{1,30}", text)}
+    fractions = {number for number in reached if type(number) is float and 0 < number < 1}
+    return *sorted(words), *sorted(fractions)
+
+
 def numbers_in(*files: Path) -> tuple[int, ...]:
     """Of C or CUDA source, with the values of such pairs as `1 << 12` and `48 * 1024`."""
     code = b"\n".join(_C_COMMENT.sub(b" ", file.read_bytes()) for file in files)

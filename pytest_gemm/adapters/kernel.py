@@ -1,10 +1,12 @@
 """A loaded kernel: the callable, its declaration, and how it is called."""
 
+import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from pytest_gemm.adapters import arrays
@@ -12,14 +14,14 @@ from pytest_gemm.adapters.arrays.interface import ArrayLibrary
 from pytest_gemm.adapters.autodiff import DIFFERENTIATING, has_its_own_backward
 from pytest_gemm.adapters.binding import Binding, bind
 from pytest_gemm.adapters.branches import files_with_branches
-from pytest_gemm.adapters.constants import constants_among, reached_from
+from pytest_gemm.adapters.constants import constants_among, literals_among, reached_from
 from pytest_gemm.adapters.guesses import other_args
 from pytest_gemm.adapters.modules import as_function
 from pytest_gemm.adapters.provenance import Route, provenance_of
 from pytest_gemm.adapters.signatures import Parameter, implied_keys, parameters_of
 from pytest_gemm.model.declaration import Declaration, declared_keys
 from pytest_gemm.model.declaration_syntax import parse_declaration
-from pytest_gemm.model.errors import Unavailable
+from pytest_gemm.model.errors import Unavailable, UsageError
 from pytest_gemm.model.settings import Target
 from pytest_gemm.model.shapes import Constants
 from pytest_gemm.ops import recognise
@@ -55,12 +57,14 @@ class Description:
     prelude: str | None = None  # Python text that defines `kernel`, where no import can
     note: str | None = None  # how it is called, for the summary
     launch_keys: Mapping[str, Any] = field(default_factory=dict)  # given to its `declaring`
-    imports_ml_dtypes: bool = False
+    parameters: tuple[Parameter, ...] | None = None
     constants: Constants = Constants()
     guesses: tuple[str, ...] = ()  # values of `args` to try, if it cannot be called
-    has_a_backward: bool = False  # of its author's own
+    has_a_backward: bool = False  # one of its author's own is in sight in its code
     wrapping: str | None = None  # Python text that makes `kernel` of what its name imports
     files_with_branches: tuple[str, ...] = ()
+    takes_pointers: bool = False
+    literals: tuple[str | float, ...] = ()  # the words and fractions in its code
 
 
 # Makes a call, given its arguments by role, with whatever a device needs around it.
@@ -96,8 +100,13 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
         raise Unavailable(f"it runs on device {declaration.device}, not on {device}")
     operation = recognise([one.name for one in parameters or ()], declaration, target)
     binding = bind(parameters, operation)
+    if declaration.prepare:
+        try:
+            pkgutil.resolve_name(declaration.prepare)
+        except (ImportError, AttributeError) as error:
+            raise UsageError(f"prepare: {error}") from None
     provenance, reached = provenance_of(function), reached_from(function)
-    candidates = _dialects(declaration, parameters, device or declaration.device)
+    candidates = _dialects(declaration, parameters, reached, device or declaration.device)
     dialects = tuple(one._replace(routes=provenance.routes) for one in candidates)
     description = Description(
         operation,
@@ -108,23 +117,30 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
         provenance.prelude,
         provenance.note,
         launch_keys,
-        "ml_dtypes" in sys.modules,
+        None if parameters is None else tuple(parameters),
         constants_among([*reached, *provenance.numbers]),
         () if declaration.args else tuple(other_args(parameters, operation)),
         has_its_own_backward(reached),
         provenance.wrapping,
         files_with_branches(reached),
+        provenance.takes_pointers,
+        literals_among(reached),
     )
     return Kernel(function, description)
 
 
 def _dialects(
-    declaration: Declaration, parameters: list[Parameter] | None, device: str | None
+    declaration: Declaration,
+    parameters: list[Parameter] | None,
+    reached: list[object],
+    device: str | None,
 ) -> list[Dialect]:
     """Those that this machine can provide, most likely first."""
     if device == "emulated" and declaration.device != "emulated":
         raise Unavailable("only CUDA and Triton kernels run on device emulated")
-    names = [declaration.arrays] if declaration.arrays else _likely_arrays(parameters, device)
+    names = (
+        [declaration.arrays] if declaration.arrays else _likely_arrays(parameters, reached, device)
+    )
     if declaration.gradients:
         names = [name for name in names if name in DIFFERENTIATING] or names
     dialects, reasons = [], []
@@ -140,14 +156,29 @@ def _dialects(
     return dialects
 
 
-def _likely_arrays(parameters: list[Parameter] | None, device: str | None) -> list[str]:
+def _likely_arrays(
+    parameters: list[Parameter] | None, reached: list[object], device: str | None
+) -> list[str]:
     """A library that the kernel has not imported is not one that it wants."""
     imported = [name for name in arrays.NAMES if name in sys.modules]
     if device == "cuda" and imported == ["numpy"]:
         return ["cupy"]
     annotations = " ".join(one.annotation for one in parameters or ()).lower()
     annotations = annotations.replace("tensor", "torch").replace("ndarray", "numpy")
-    return sorted(imported, key=lambda name: name not in annotations)
+    used = _libraries_used(reached)
+    return sorted(imported, key=lambda name: (name not in annotations, name not in used))
+
+
+def _libraries_used(reached: list[object]) -> set[str]:
+    """Return the packages that a kernel's code calls, which are likely to be those of its arrays.
+
+    A torch kernel may well work on NumPy arrays at a small shape, and only there.
+    """
+    used = {value.__name__.partition(".")[0] for value in reached if isinstance(value, ModuleType)}
+    names = {name for code in reached if isinstance(code, CodeType) for name in code.co_names}
+    if has_its_own_backward(reached):
+        return used - {"numpy"} or set(DIFFERENTIATING)
+    return used | {"numpy"} if names & {"from_numpy", "numpy"} else used
 
 
 def _as_text(value: object) -> str:

@@ -51,7 +51,8 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
 
 def implied_keys(function: Callable[..., Any], parameters: Sequence[Parameter]) -> dict[str, str]:
     """What a signature or a library's own description says, where a trial call could not."""
-    function, keys, by_name = _undeclared(function), {}, {one.name: one for one in parameters}
+    keys = {"arrays": "torch"} if _belongs_to_torch(function) else {}
+    function, by_name = _undeclared(function), {one.name: one for one in parameters}
     if code := re.search(r"\ba : input rank-2 array\('([fdFD])'\)", _f2py_text(function)):
         keys["dtypes"] = _F2PY_FORMATS[code[1]]
     if "connections" in by_name and not by_name["connections"].optional:
@@ -63,6 +64,15 @@ def implied_keys(function: Callable[..., Any], parameters: Sequence[Parameter]) 
         words = "SAME,VALID" if str(padding.default).isupper() else "same,valid"
         keys["paddings"] = f"symmetric,{words}" if "int" in padding.annotation else words
     return keys
+
+
+def _belongs_to_torch(function: Callable[..., Any]) -> bool:
+    """Return whether it is a torch module, an autograd function, or a method of either."""
+    while isinstance(function, partial):
+        function = function.func
+    owner, torch = getattr(function, "__self__", function), sys.modules.get("torch")
+    kind = owner if isinstance(owner, type) else type(owner)
+    return bool(torch and issubclass(kind, torch.nn.Module | torch.autograd.Function))
 
 
 def _undeclared(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,14 +10,15 @@ from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, mismatch_in
 from pytest_gemm.engine.clock import for_seconds
 from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.engine.plan import ELEMENT_CAPS, Plan
-from pytest_gemm.engine.retrials import remedy_among
+from pytest_gemm.engine.retrials import Remedy, remedy_among
 from pytest_gemm.engine.session import Session
 from pytest_gemm.engine.trials import settle
 from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.model.case import OUTPUT
+from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.formats import parse_format, parse_formats
 from pytest_gemm.model.settings import Level
-from pytest_gemm.model.symptom import Sign
+from pytest_gemm.model.symptom import Blame, Sign
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.operation import Convention
 
@@ -27,6 +28,14 @@ _GEOMETRIES = 40
 
 def blocker(inquiry: Inquiry) -> tuple[str, Explanation] | None:
     """The kind and the cause, if nothing can be tested until this first failure is mended."""
+    plan = inquiry.plan
+    if (
+        plan.asked_shapes
+        and (small := plan.with_any_shape.first_case)
+        and inquiry.sign is not Sign.HUNG
+        and inquiry.session.under(plan.with_any_shape).passes(small)
+    ):
+        return None  # it is called correctly, so it fails because of the user's shape
     if inquiry.sign is not Sign.HUNG and (explanation := _other_sizes(inquiry.session)):
         return "interface", explanation
     if not inquiry.sign.is_fatal:
@@ -73,7 +82,11 @@ def _wrong_adapter(session: Session, first: Outcome) -> tuple[str, Explanation] 
         return None
     if not other and (verdict := _output_convention(session, first)):
         return verdict
-    for kind, message, declaration, plan in _other_declarations(session):
+    assert first.symptom
+    is_settled = session.plan.variant or first.symptom.blame is Blame.BUG
+    for kind, message, declaration, plan in (
+        () if is_settled else _other_declarations(session, first)
+    ):
         if _is_right_under(session.under(plan), first.sign is Sign.RAISED):
             message = (
                 other.message if other and not session.plan.declaration.transposed else message
@@ -139,7 +152,7 @@ def _output_convention(session: Session, first: Outcome) -> tuple[str, Explanati
     return None
 
 
-def _other_declarations(session: Session) -> Iterator[tuple[str, str, str, Plan]]:
+def _other_declarations(session: Session, first: Outcome) -> Iterator[tuple[str, str, str, Plan]]:
     plan = session.plan
     if any(_is_right_under(session.under(one), False) for *_, one in _habits_with_the_output(plan)):
         return  # that alone is the fault, which diagnosis will name
@@ -148,9 +161,7 @@ def _other_declarations(session: Session) -> Iterator[tuple[str, str, str, Plan]
         yield other.kind, other.message, other.declaration, declared
         for habit, key, changed in _habits_with_the_output(declared):
             yield other.kind, f"{other.message}, and {habit}", f"{other.declaration} {key}", changed
-    if not (
-        plan.suffix or plan.declaration.dtypes or plan.settings.dtypes or plan.settings.all_dtypes
-    ):
+    if plan.dtype_was_found and not plan.suffix and first.sign is not Sign.RAISED:
         yield (
             "interface",
             "it is right in f64",
@@ -204,8 +215,10 @@ def _unusable(session: Session, first: Outcome) -> tuple[str, Explanation] | Non
     }
     notes = [f"it was called as {plan.binding.source('f', passed)} on {plan.dialect.arrays} arrays"]
     worker = session.worker
-    guesses = () if plan.operation.differentiates else worker.description.guesses
-    if remedy := remedy_among(guesses, worker.target, plan.settings):
+    guesses = () if plan.suffix or plan.variant else worker.description.guesses
+    remedy = remedy_among(guesses, worker.target, plan.settings)
+    _refuse_if_miscalled(session, first, remedy, notes[0])
+    if remedy:
         notes.append(str(remedy))
     elif plan.binding.guessed or first.sign is Sign.BAD_RESULT:
         notes.append(
@@ -216,3 +229,21 @@ def _unusable(session: Session, first: Outcome) -> tuple[str, Explanation] | Non
     mismatch = first.sign is not Sign.RAISED or first.symptom.ended_by == TypeError.__name__
     explanation = Explanation(first.symptom.summary, "", notes, remedy.command if remedy else "")
     return "interface" if mismatch or remedy else "crash", explanation
+
+
+def _refuse_if_miscalled(
+    session: Session, first: Outcome, remedy: Remedy | None, call: str
+) -> None:
+    """Raise `UsageError` where the failure comes from our reading of the kernel's signature."""
+    symptom, plan = first.symptom, session.plan
+    assert symptom
+    if plan.declaration.args or plan.suffix or plan.variant or symptom.blame is Blame.BUG:
+        return
+    is_unreadable = plan.binding.guessed and symptom.ended_by == TypeError.__name__
+    if not (is_unreadable or (remedy and remedy.is_right)):
+        return
+    advice = remedy.advice if remedy else "declare the order of its parameters, as in args=a,b,c"
+    raise UsageError(
+        f"{session.worker.target.name}: its signature could not be worked out:"
+        f" {call}, and {symptom.summary}; {advice}"
+    )

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
-from importlib import import_module
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +24,7 @@ from pytest_gemm.adapters.compiling import compilations
 from pytest_gemm.adapters.kernel import Description, Kernel
 from pytest_gemm.engine import float_modes, periodic
 from pytest_gemm.engine.call import Answer, Call
+from pytest_gemm.engine.exceptions import blame_for, is_out_of_memory
 from pytest_gemm.engine.held_results import HeldResults
 from pytest_gemm.engine.opening import open_kernel
 from pytest_gemm.engine.slot import Slot
@@ -36,7 +36,7 @@ from pytest_gemm.model.errors import (
     Unsupported,
     UsageError,
 )
-from pytest_gemm.model.formats import Array, format_of
+from pytest_gemm.model.formats import Array, Format, format_of
 from pytest_gemm.model.settings import Target
 from pytest_gemm.model.symptom import EXIT, Sign, Symptom
 
@@ -60,7 +60,6 @@ class Batch(NamedTuple):
     calls: Sequence[Call]
     seconds: float = math.inf
     fewest: int = 1  # calls that are made whatever the time
-    imports: Sequence[str] = ()  # that later calls will need
 
 
 class _Unusable(Exception):
@@ -87,8 +86,6 @@ class Caller:
         if isinstance(request, Open):
             yield self._open(request)
             return
-        for name in request.imports:
-            import_module(name)
         deadline = time.monotonic() + request.seconds
         for index, call in enumerate(request.calls):
             started = time.monotonic()
@@ -173,7 +170,8 @@ class Caller:
                 raise
             # An error on the device leaves its context unusable, and is no refusal.
             spoiled = not call.dialect.library.is_usable()
-            symptom = _raised(Sign.CRASHED if spoiled else Sign.RAISED, error)
+            dtype = format_of(call.operands[FIRST].values.dtype)
+            symptom = _raised(Sign.CRASHED if spoiled else Sign.RAISED, error, dtype)
             return Answer(symptom=symptom, spoiled=spoiled)
 
     def _result(self, call: Call, memories: dict[str, Array], views: dict[str, View]) -> Answer:
@@ -296,7 +294,7 @@ def _spoil_free_memory(call: Call) -> None:
             block.fill(0xFF)
 
 
-def _raised(sign: Sign, error: BaseException) -> Symptom:
+def _raised(sign: Sign, error: BaseException, dtype: Format | None = None) -> Symptom:
     """With the last few frames that are the kernel's own, and a message too long for a summary."""
     name, message = type(error).__name__, str(error).strip()[:_LONGEST_MESSAGE]
     first_line = next(iter(message.splitlines()), "")[:200]
@@ -307,4 +305,6 @@ def _raised(sign: Sign, error: BaseException) -> Symptom:
     authors = [one for one in theirs if "site-packages" not in one.filename] or theirs[:1]
     summary = f"it raises {name}: {first_line}".rstrip(": ")
     lines = tuple(one.lineno or 0 for one in authors)
-    return Symptom(sign, summary, output, name, absence_behind(error), lines)
+    sign = Sign.OUT_OF_MEMORY if is_out_of_memory(error) else sign
+    blame = blame_for(error, dtype)
+    return Symptom(sign, summary, output, name, absence_behind(error), lines, blame)

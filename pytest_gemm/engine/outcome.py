@@ -15,13 +15,13 @@ from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import MODES, OUTPUT, PERIODIC, Case
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.layouts import corner
-from pytest_gemm.model.symptom import KILL, Sign, Symptom
+from pytest_gemm.model.symptom import Sign, Symptom
+from pytest_gemm.model.variant import Varies
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.problem import Problem, Problems
 from pytest_gemm.numerics.rounding import widened
 
-_OUT_OF_MEMORY = ("MemoryError", "_ArrayMemoryError", "OutOfMemoryError")
 _REPEATS = 3
 _SMALLER_BATCHES = (1, 2, 5, 16, 64)
 
@@ -32,6 +32,7 @@ class Status(Enum):
     REFUSED = auto()
     UNCHECKED = auto()  # the data cannot be built, or its rule could not have failed
     LEFT_OUT = auto()  # for lack of time
+    OUT_OF_MEMORY = auto()
 
 
 class Outcome(NamedTuple):
@@ -104,7 +105,7 @@ def judge_all(
 
 def _judged_by_periods(plan: Plan, problem: Problem, answer: Answer) -> Outcome:
     """A kernel may need more memory than there is, and that is no fault."""
-    if answer.symptom and answer.symptom.ended_by in (KILL, *_OUT_OF_MEMORY):
+    if answer.symptom and answer.symptom.sign is Sign.OUT_OF_MEMORY:
         return Outcome(problem.case, Status.REFUSED, answer.symptom)
     periods = [None] if answer.result is None else answer.result
     seen = [judge(plan, problem, answer._replace(result=one)) for one in periods]
@@ -129,6 +130,8 @@ def judge(plan: Plan, problem: Problem, answer: Answer) -> Outcome:
     seen = partial(
         Outcome, case, problem=problem, result=result, result_library=answer.result_library
     )
+    if symptom and symptom.sign is Sign.OUT_OF_MEMORY:
+        return seen(Status.OUT_OF_MEMORY, symptom)
     if symptom:
         return seen(Status.REFUSED if _refuses(plan, case, symptom) else Status.FAILED, symptom)
     assert result is not None
@@ -151,8 +154,12 @@ def judge(plan: Plan, problem: Problem, answer: Answer) -> Outcome:
 def _refuses(plan: Plan, case: Case, symptom: Symptom) -> bool:
     if symptom.sign is Sign.INEXPRESSIBLE:
         is_tuned = any(one.is_a_configuration for one in plan.dialect.routes) and case.route
-        return bool(is_tuned or plan.unusual_roles(case)) or plan.operation.is_empty(case.shape)
-    return symptom.sign is Sign.RAISED and plan.may_refuse(case)
+        is_undeclared = plan.variant or (plan.suffix and not plan.declaration.gradients)
+        is_unusual = plan.unusual_roles(case) or plan.operation.is_empty(case.shape)
+        return bool(is_tuned or is_undeclared or is_unusual)
+    if plan.variant and plan.variant.varies is Varies.DTYPE:
+        return symptom.may_refuse_the_dtype
+    return symptom.is_a_refusal and plan.may_refuse(case)
 
 
 def _same_values(first: Array, second: Array | None) -> bool:

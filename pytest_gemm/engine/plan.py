@@ -1,5 +1,6 @@
 """Builds cases for one kernel in one format, inside what it has declared."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
@@ -19,7 +20,8 @@ from pytest_gemm.model.formats import ALL_FORMATS, Formats
 from pytest_gemm.model.layouts import SPACINGS, Layout, Layouts
 from pytest_gemm.model.settings import Level, Settings
 from pytest_gemm.model.shapes import Constants, Limits, Shape, sizes_of
-from pytest_gemm.ops import gradient_of
+from pytest_gemm.model.variant import Variant, Varies
+from pytest_gemm.ops import batch_form, gradient_of
 from pytest_gemm.ops.operation import Operation
 
 # The most elements that the operands of one case may have in all.
@@ -38,6 +40,8 @@ class Plan:
     usual_output: str = "poison"  # what C holds when it is to be ignored
     constants: Constants = Constants()
     has_branches: bool = False  # in Python code of its own
+    has_a_backward: bool = False  # in sight in its code
+    variant: Variant | None = None  # the undeclared input that this plan is a short pass of
     _known: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
@@ -45,7 +49,11 @@ class Plan:
         """In its first format, and its likeliest dialect."""
         formats = (kernel.operation.declaration.dtypes or ALL_FORMATS)[0]
         plan = cls(kernel.operation, kernel.binding, formats, settings, kernel.dialects[0])
-        return plan.but(constants=kernel.constants, has_branches=bool(kernel.files_with_branches))
+        return plan.but(
+            constants=kernel.constants,
+            has_branches=bool(kernel.files_with_branches),
+            has_a_backward=kernel.has_a_backward,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what it has worked out."""
@@ -60,12 +68,14 @@ class Plan:
 
     def differentiating(self, role: str) -> "Plan":
         gradient = gradient_of(self.operation, role, self.binding.needs_output)
-        binding = bind_gradient(self.binding, gradient, self.dialect.arrays)
+        binding = bind_gradient(self.binding, gradient, self.dialect.arrays, self.has_a_backward)
         return self.but(operation=gradient, binding=binding)
 
     @property
     def name(self) -> str:
-        """Its format, and the gradient if it is of one: what tells a kernel's suites apart."""
+        """Its dtype, with any variant and gradient: what tells a kernel's suites apart."""
+        if self.variant and self.variant.varies is not Varies.DTYPE:
+            return f"{self.formats}-{self.variant.name}{self.suffix}"
         return self.formats.name + self.suffix
 
     @property
@@ -76,7 +86,7 @@ class Plan:
         """As if these `KEY=VALUE` words had followed `--gemm-declare`."""
         keys = parse_assignments(declaration.split())
         declared = parse_declaration(keys)
-        kept = (one for one in self.settings.declared if one.partition("=")[0] not in keys)
+        kept = (one for one in self.settings.declared if re.split("[.=]", one)[0] not in keys)
         settings = replace(self.settings, declared=(*kept, *declaration.split()))
         return self.declaring(**{key: getattr(declared, key) for key in keys}).but(
             settings=settings
@@ -110,6 +120,11 @@ class Plan:
     @property
     def declaration(self) -> Declaration:
         return self.operation.declaration
+
+    @property
+    def dtype_was_found(self) -> bool:
+        """Whether neither a declaration nor an option says which dtypes to check."""
+        return not (self.declaration.dtypes or self.settings.dtypes or self.settings.all_dtypes)
 
     @cached_property
     def arithmetic(self) -> Arithmetic:
@@ -161,7 +176,12 @@ class Plan:
         if self.declared_shapes:
             return frozenset(self.declared_shapes).__contains__
         is_possible, limits = self.operation.is_possible, self.limits
-        return lru_cache(4096)(lambda shape: is_possible(shape) and limits.allow(shape))
+        rejected = self.variant.rejected_batch_forms if self.variant else ()
+        return lru_cache(4096)(
+            lambda shape: (
+                is_possible(shape) and limits.allow(shape) and batch_form(shape) not in rejected
+            )
+        )
 
     def shapes(self, *names: str) -> list[Shape]:
         """Shapes from the catalogues, each moved inside the limits."""
@@ -367,6 +387,8 @@ class Plan:
 
     def may_refuse(self, case: Case) -> bool:
         """Empty shapes and unusual layouts may be refused, unless declared or asked for."""
+        if self.variant and (self.variant.may_refuse_any_case or self.suffix):
+            return True
         if self.operation.is_empty(case.shape) and case.shape not in (self.own_shapes or ()):
             zeros = {axis for axis, size in self.operation.lengths(case.shape).items() if not size}
             if zeros - self.declaration.min_shape.keys():

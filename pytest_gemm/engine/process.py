@@ -164,8 +164,8 @@ class Process:
         if code >= 0:
             return Symptom(Sign.CRASHED, f"it ends the process with exit code {code}", output, EXIT)
         if -code in (signal.SIGKILL, signal.SIGTERM):
-            summary = "its process is killed, which may mean that memory ran out"
-            return Symptom(Sign.CRASHED, summary, output, KILL)
+            summary = "its process is killed"
+            return Symptom(Sign.OUT_OF_MEMORY, summary, output, KILL)
         name = next((one.name for one in signal.Signals if one == -code), f"signal {-code}")
         return Symptom(Sign.CRASHED, f"it dies of {name} ({signal.strsignal(-code)})", output)
 

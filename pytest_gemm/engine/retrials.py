@@ -26,6 +26,10 @@ class Remedy(NamedTuple):
         outcome = "is right" if self.is_right else "gives a result"
         return f"with {self.declaration}, a first call {outcome}"
 
+    @property
+    def advice(self) -> str:
+        return f"{self}. Try: {self.command}" if self.command else str(self)
+
 
 def remedy_among(guesses: Iterable[str], target: Target, settings: Settings) -> Remedy | None:
     """The first that is right, or else the one with the fewest wrong outputs."""

@@ -1,24 +1,19 @@
 """Trial calls that find what a kernel takes: arrays, memory order, conventions and formats."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from importlib import import_module
 
 from pytest_gemm.adapters.kernel import Dialect
-from pytest_gemm.engine.caller import Batch
-from pytest_gemm.engine.clock import Limit
 from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import SECOND, Case
 from pytest_gemm.model.errors import Unavailable
-from pytest_gemm.model.formats import ALL_FORMATS, Formats, format_of, parse_formats
-from pytest_gemm.model.symptom import REFUSALS, Sign, Symptom
+from pytest_gemm.model.formats import ALL_FORMATS, Formats, format_of
+from pytest_gemm.model.symptom import REFUSALS, Blame, Sign, Symptom
 from pytest_gemm.ops.operation import Convention
 
-_SURVEYED = ("f32", "f64", "f16", "c64", "c128", "i8", "i32", "i8:i32")
-_SURVEYED_IN_ML_DTYPES = ("bf16", "e4m3")
 _MISUNDERSTANDINGS = ("TypeError", "AttributeError")  # how arrays of another library usually end
 
 
@@ -27,6 +22,7 @@ class Trial:
     plan: Plan
     outcome: Outcome
     convention: Convention | None = None  # that the plan has adopted
+    usual_failure: str = ""  # what the usual call ran into, if another convention was adopted
 
     @property
     def progress(self) -> tuple[object, ...]:
@@ -47,7 +43,22 @@ class Trial:
 
     @property
     def refused(self) -> bool:
-        return self.outcome.sign in REFUSALS
+        """Whether it raised an exception that another way of calling might avoid."""
+        return self.outcome.sign in REFUSALS and not self.shows_a_bug
+
+    @property
+    def shows_a_bug(self) -> bool:
+        """Whether it raised an exception that no way of calling excuses."""
+        symptom = self.outcome.symptom
+        return bool(symptom and symptom.blame is Blame.BUG and not symptom.absent)
+
+    @property
+    def refuses_the_dtype(self) -> bool:
+        return bool(self.outcome.symptom and self.outcome.symptom.may_refuse_the_dtype)
+
+    @property
+    def ends_the_search(self) -> bool:
+        return self.outcome.passed or self.outcome.sign is Sign.HUNG or self.shows_a_bug
 
     @property
     def absent(self) -> Unavailable | None:
@@ -68,10 +79,29 @@ class Trial:
         return None if allowed else Formats(output, output)
 
 
+Search = Callable[[Session, Sequence[Dialect]], Trial]
+
+
+def on_fixed_shapes(search: Search, session: Session, dialects: Sequence[Dialect]) -> Trial:
+    """Search on the usual small shapes, and on the user's own only if no call is correct there.
+
+    At a shape of the user's, a bug could be taken for the sign of another calling convention.
+    """
+    plan, worker = session.plan, session.worker
+    if plan.asked_shapes and plan.with_any_shape.first_case:
+        with worker.without_extra_time():  # a kernel may loop on a shape that the user left out
+            trial = search(session.under(plan.with_any_shape), dialects)
+        found = trial.plan.but(settings=replace(trial.plan.settings, shapes=plan.settings.shapes))
+        if (trial.outcome.passed or trial.absent) and found.first_case:
+            return replace(trial, plan=found)
+        worker.restart()  # the failure may have damaged the process
+    return search(session, dialects)
+
+
 def discover(session: Session, dialects: Sequence[Dialect]) -> Trial:
     """As `settle`, under another convention if the usual one is not the kernel's."""
     usual, plan = settle(session, dialects), session.plan
-    if usual.outcome.passed or usual.absent or usual.outcome.sign is Sign.HUNG:
+    if usual.ends_the_search or usual.absent:
         return usual
     best, name = usual, plan.binding.name_of(SECOND)
     # Scales with axes that a kernel does not expect give its result more axes.
@@ -84,13 +114,29 @@ def discover(session: Session, dialects: Sequence[Dialect]) -> Trial:
             other = replace(settle(session.under(declared), dialects), convention=convention)
             if other.outcome.passed:
                 # On square tiles nothing was refused, so only a name can say what was meant.
-                return (
-                    other
-                    if usual.refused or is_misshapen or other.is_tiny or name in convention.hints
-                    else usual
+                is_meant = (
+                    usual.refused or is_misshapen or other.is_tiny or name in convention.hints
                 )
+                return _unless_it_hides_a_bug(session, other, usual) if is_meant else usual
             best = other if _is_more_telling(other, best) else best
     return best
+
+
+def _unless_it_hides_a_bug(session: Session, adopted: Trial, usual: Trial) -> Trial:
+    """Repeat the usual call with the arrays that are now known to work, and judge its exception.
+
+    Operands of the wrong shape explain an IndexError, but not a missing attribute or key.
+    """
+    plan = usual.plan.but(dialect=adopted.plan.dialect)
+    if plan.dialect != usual.plan.dialect:
+        usual = _try(session, plan, usual.outcome.case)
+    symptom = usual.outcome.symptom
+    if not (symptom and adopted.convention):
+        return adopted
+    is_explained = symptom.ended_by == IndexError.__name__ or adopted.convention.changes_types
+    if usual.shows_a_bug or (usual.refused and not (usual.refuses_the_dtype or is_explained)):
+        return usual
+    return replace(adopted, usual_failure=symptom.reason)
 
 
 def _is_more_telling(other: Trial, usual: Trial) -> bool:
@@ -99,7 +145,7 @@ def _is_more_telling(other: Trial, usual: Trial) -> bool:
         return other.wrong_outputs < usual.wrong_outputs or usual.outcome.result is None
     if other.outcome.sign is Sign.BAD_RESULT and other.plan.operation.parameter_axes:
         return usual.refused  # but a convolution may have a padding of its own
-    return other.refused and other.progress[:-1] > usual.progress[:-1]
+    return other.outcome.sign in REFUSALS and other.progress[:-1] > usual.progress[:-1]
 
 
 def settle(session: Session, dialects: Sequence[Dialect], may_need_tiles: bool = True) -> Trial:
@@ -108,17 +154,26 @@ def settle(session: Session, dialects: Sequence[Dialect], may_need_tiles: bool =
     for plan in _forms(session.plan, dialects):
         if plan.usual_order != "row" and not all(trial.refused for trial in trials):
             break  # column-major is the base only for a kernel that refuses row-major
+        if trials and _would_step_around_a_bug(trials[0], plan):
+            continue
         if case := plan.first_case:
             trial = _try(session, plan, case)
-            if trial.outcome.passed or trial.outcome.sign is Sign.HUNG:
+            if trial.ends_the_search:
                 return _in_its_own_arrays(session, trial, dialects)
             trials.append(trial)
     if may_need_tiles and all(trial.refused and not trial.absent for trial in trials):
         for trial in _in_whole_tiles(session, list(trials)):
-            if trial.outcome.result is not None or trial.absent:
+            if trial.outcome.result is not None or trial.absent or trial.shows_a_bug:
                 return trial
             trials += [trial] if trial.refused else []
     return _furthest(trials)
+
+
+def _would_step_around_a_bug(first: Trial, plan: Plan) -> bool:
+    """Return whether a plan leaves NumPy after an exception that its arrays did not cause."""
+    symptom = first.outcome.symptom
+    leaves_numpy = first.plan.dialect.arrays == "numpy" != plan.dialect.arrays
+    return bool(leaves_numpy and symptom and symptom.blame is Blame.BUG_OR_WRONG_GUESS)
 
 
 def _furthest(trials: Sequence[Trial]) -> Trial:
@@ -175,8 +230,13 @@ def default_format(session: Session, dialects: Sequence[Dialect]) -> Trial:
     answered, refused = [], [in_f32]
     for formats in _possible(session, ALL_FORMATS[1:]):
         trial = _trial_in(formats, session, dialects)
-        if trial.right_in_its_format or trial.absent:
+        if trial.absent:
             return trial
+        if trial.right_in_its_format:
+            # Only now is it known how to call the kernel, and so what its exception in f32 means.
+            plan = trial.plan.but(formats=in_f32.plan.formats)
+            again = replace(trial, plan=plan, outcome=session.under(plan).run(trial.outcome.case))
+            return trial if again.refuses_the_dtype else again
         if trial.outcome.sign is Sign.WRONG_VALUE and not trial.answered_in:
             answered.append(trial)
         refused += [trial] if trial.refused else []
@@ -186,49 +246,20 @@ def default_format(session: Session, dialects: Sequence[Dialect]) -> Trial:
 
 def accepted_formats(session: Session, dialects: Sequence[Dialect]) -> list[Formats]:
     """For `--gemm-dtype=all`."""
-    usual = default_format(session, dialects)
-    session = session.under(usual.plan.but(usual_order=session.plan.usual_order))
+    usual = on_fixed_shapes(default_format, session, dialects)
+    plan = usual.plan.but(usual_order=session.plan.usual_order)
     trials = (
-        _trial_in(formats, session, [usual.plan.dialect])
+        on_fixed_shapes(discover, session.under(plan.but(formats=formats)), [plan.dialect])
         for formats in _possible(session, ALL_FORMATS)
     )
-    taken = [trial for trial in trials if not trial.refused and not trial.answered_in]
+    taken = [trial for trial in trials if not (trial.refuses_the_dtype or trial.answered_in)]
     formats = [trial.plan.formats for trial in taken if _takes_its_output(session, trial)]
     return formats or [usual.plan.formats]
 
 
 def _takes_its_output(session: Session, trial: Trial) -> bool:
     case = trial.outcome.case.but(output=trial.plan.outputs[-1])
-    return not _try(session, trial.plan, case).refused
-
-
-def seemingly_accepted(session: Session, limit: Limit) -> list[Formats]:
-    """Other formats in which one tiny call is right. A failure here is no finding."""
-    worker, case, accepted = session.worker, session.plan.first_case, []
-    assert case
-    usual_timeout = worker.first_call_timeout
-    for formats in _possible(session, map(parse_formats, _surveyed(session))):
-        if formats != session.plan.formats and limit.allows(case.shape):
-            worker.first_call_timeout = limit.seconds_left
-            plan = session.plan.but(formats=formats)
-            # Small whole numbers would not show sums that wrap at the operands' width.
-            wide = case.but(data="extremes") if plan.arithmetic.is_integer else case
-            if _try(session, plan, wide).right_in_its_format:
-                accepted.append(formats)
-    worker.first_call_timeout = usual_timeout
-    worker.restart()  # operands in the wrong format may have damaged the process
-    return accepted
-
-
-def _surveyed(session: Session) -> tuple[str, ...]:
-    """Importing ml_dtypes takes seconds, too long for a hint about a kernel that never uses it."""
-    plan = session.plan
-    may_use = plan.dialect.arrays != "numpy" or session.worker.description.imports_ml_dtypes
-    if plan.is_quick or not may_use:
-        return _SURVEYED
-    session.worker.send(Batch([], imports=["ml_dtypes"]))  # so that both processes wait at once
-    import_module("ml_dtypes")
-    return _SURVEYED + _SURVEYED_IN_ML_DTYPES
+    return not _try(session, trial.plan, case).refuses_the_dtype
 
 
 def _possible(session: Session, formats: Iterable[Formats]) -> Iterator[Formats]:
@@ -243,4 +274,4 @@ def first_trial(session: Session, dialects: Sequence[Dialect]) -> Trial:
     """In the plan's format if that was declared or asked for, and else in the default one."""
     plan = session.plan
     is_named = plan.declaration.dtypes or plan.settings.dtypes
-    return (discover if is_named else default_format)(session, dialects)
+    return on_fixed_shapes(discover if is_named else default_format, session, dialects)

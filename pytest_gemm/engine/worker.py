@@ -2,6 +2,8 @@
 
 import sys
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pytest_gemm.adapters.compiling import Compiling
@@ -46,7 +48,7 @@ class Worker:
         if sys.platform == "win32":
             raise UsageError("pytest-gemm checks kernels on Linux and macOS; on Windows, use WSL")
         self.target = target
-        self.first_call_timeout = settings.timeout * FIRST_CALL_FACTOR
+        self._first_call_timeout = settings.timeout * FIRST_CALL_FACTOR
         self._settings = settings
         self._process: Process | _InProcess | None = None
         self._description: Description | None = None
@@ -65,6 +67,15 @@ class Worker:
             self._start()
         assert self._description
         return self._description
+
+    @contextmanager
+    def without_extra_time(self) -> Iterator[None]:
+        """Hold first calls to the usual timeout."""
+        longer, self._first_call_timeout = self._first_call_timeout, self._settings.timeout
+        try:
+            yield
+        finally:
+            self._first_call_timeout = longer
 
     def send(self, batch: Batch) -> None:
         """The calls are made one at a time, while the caller does something else."""
@@ -86,7 +97,7 @@ class Worker:
         form = call.dialect, call.operands[FIRST].values.dtype, call.binding
         is_first = form not in self._compiled
         self._compiled.add(form)
-        seconds = max(self.first_call_timeout, timeout) if is_first else timeout
+        seconds = max(self._first_call_timeout, timeout) if is_first else timeout
         answer: Answer | Symptom | Exception | None = self._next_from(self._process, seconds)
 
         if isinstance(answer, Exception):
@@ -96,7 +107,7 @@ class Worker:
             return None
         if isinstance(answer, Symptom):
             self.restart()
-            # A kill comes from outside, or for lack of memory. The kernel is blamed if it recurs.
+            # A kill comes from outside, or for lack of memory. It is the second if it recurs.
             if answer.ended_by == KILL and may_retry:
                 return self.receive(timeout, may_retry=False)
             self._waiting.popleft()

@@ -48,7 +48,7 @@ class Declaration:
     """Formats: `f64 f32 f16 bf16 e4m3 e5m2 e4m3fnuz e5m2fnuz c64 c128 i8 u8 i16 i32 u32 i64`, or
     their names in NumPy and ml_dtypes; input:output as in `bf16:f32` and `u8xi8:i32`. For codes,
     also `i4`, `u2` to `u6`, `e2m1`, `nf4`, `mxfp8`, `mxfp4` and `nvfp4`. By default one is
-    found."""
+    found, and the other real floating dtypes that the kernel accepts get a short pass."""
     multiply: Precision | None = None
     """What operands are rounded or truncated to: `tf32`, a format, or a count of bits."""
     accumulate: Precision | None = None
@@ -81,6 +81,9 @@ class Declaration:
     args: tuple[str, ...] = ()
     """The parameters in order, as in `a,b,c,m,n,k`. `name=role` passes one by keyword. Python's
     constants are passed as they are, `stream` as 0, and `(a,b,c)` as a tuple or a C structure."""
+    keywords: Mapping[str, object] = field(default_factory=dict)
+    """Constants that every call passes by name, as in `trans_b=True,activation=relu`, or a table.
+    A flag that is listed here is not varied. `function:relu` passes ReLU as a function."""
     sources: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     """Further files, and compiler flags, for C, C++ and CUDA."""
@@ -97,7 +100,8 @@ class Declaration:
     By default `b` is found by trial."""
     batched: bool | str | None = None
     """`true` for leading axes that broadcast as in `numpy.matmul`; `a` for those of A alone; `only`
-    for exactly one in both, which is also found by trial."""
+    for exactly one in both, which is also found by trial. By default, batches that the kernel
+    accepts get a short pass."""
     arrays: str | None = None
     """`numpy`, `torch`, `jax` or `cupy`. By default it is found."""
     device: str | None = None
@@ -112,8 +116,9 @@ class Declaration:
     always applies."""
     connections: bool = False
     """A convolution takes the input channels that each group of filters reads."""
-    gradients: bool = False
-    """Each operand's gradient is checked too, through torch's or JAX's autodiff."""
+    gradients: bool | None = None
+    """Each operand's gradient is checked too, through torch's or JAX's autodiff. By default it is,
+    if the kernel has a backward of its own."""
     a_scale: Blocks | None = None
     b_scale: Blocks | None = None
     """`FORMAT:BLOCK`, where `e8m0` is a format too. BLOCK is `tensor`; `row`, for each row of A or

@@ -17,6 +17,7 @@ from pytest_gemm.model.declaration import (
 )
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import Formats, parse_format, parse_formats, parse_precision
+from pytest_gemm.model.keywords import parse_keywords
 from pytest_gemm.model.layouts import DECLARABLE
 
 LARGEST_SIZE = 2**40
@@ -287,6 +288,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "square": _flag,
     "equal": lambda value: tuple(str(run).lower() for run in items_of(value)),
     "args": _args,
+    "keywords": parse_keywords,
     "sources": _paths,
     "flags": _words,
     "grid": _formulas,

@@ -42,6 +42,10 @@ class Inexpressible(ValueError):
     """An adapter cannot pass these operands without copying them, so the kernel is not called."""
 
 
+class NoBackward(Inexpressible):
+    """A kernel that has not declared gradients offers none of its own for this call."""
+
+
 class KernelFault(Exception):
     """A fault seen from inside a call, such as a data race. It is a finding, never a refusal."""
 
@@ -60,6 +64,13 @@ class OracleError(RuntimeError):
 
 class MachineError(RuntimeError):
     """The system refuses the memory or the process that checking needs."""
+
+
+def out_of_memory(where: str, seen: str) -> MachineError:
+    return MachineError(
+        f"{where}: memory ran out ({seen}). Use a machine with more, or keep the shapes smaller"
+        " with --gemm-declare max_shape=M,N,K"
+    )
 
 
 def refused(needed: str, error: OSError) -> MachineError:

@@ -23,6 +23,7 @@ KINDS = (
     "special-values",
     "data",
 )
+MIXED_LAYOUTS = "mixed layouts"  # refused cases that have several unusual features
 
 
 @dataclass
@@ -105,14 +106,18 @@ class CheckResult:
     budget_needed: float = 0.0  # seconds under which none would have been, if any was
     timeout_needed: float = 0.0
     time_warning: str = ""  # given once, as soon as the time limit is likely to be reached
-    refusals: list[str] = field(default_factory=list)  # names of the layouts, and "empty"
+    refusals: dict[str, str] = field(default_factory=dict)  # the first exception, by kind of input
     finding: Finding | None = None
     fingerprint: Fingerprint | None = None
     # On real data: [terms in the sum, largest error, its bound], both in u·|A||B|.
     rounding_errors: list[list[float]] = field(default_factory=list)
     sensitivity: Sensitivity = field(default_factory=Sensitivity)
     notes: list[str] = field(default_factory=list)
+    unchecked: dict[str, str] = field(default_factory=dict)  # each with the reason, if it has one
     untried: list[str] = field(default_factory=list)  # parameters left at their defaults
+    tried: list[str] = field(default_factory=list)  # those that this short pass did set
+    is_short_pass: bool = False
+    short_passes: list[str] = field(default_factory=list)  # all the kernel's, selected or not
     unmet_causes: list[str] = field(default_factory=list)  # that `xfail` names, so far
     test_id: str = ""  # as pytest takes it
 

@@ -18,11 +18,22 @@ class Sign(Enum):
     MODES_CHANGED = auto()  # the processor's rounding or flush mode
     RESULT_OVERWRITTEN = auto()  # that of an earlier call
     BITS_DIFFER = auto()
+    OUT_OF_MEMORY = auto()  # a limit of the machine, and never a finding
 
     @property
     def is_fatal(self) -> bool:
         """Whether the worker did not survive it."""
         return self in (Sign.CRASHED, Sign.HUNG)
+
+
+class Blame(Enum):
+    """What the type of an exception says about the kernel that raised it."""
+
+    REFUSAL = auto()  # such as ValueError, by which a kernel may reject an input
+    BUG_OR_MISSING_DTYPE = auto()  # such as KeyError, from a table that is keyed by dtype
+    BUG_OR_WRONG_ARRAYS = auto()  # an attribute that arrays of another library may have
+    BUG_OR_WRONG_GUESS = auto()  # such as IndexError, as when a batched kernel is given matrices
+    BUG = auto()  # such as NameError, which no input excuses
 
 
 REFUSALS = (Sign.RAISED, Sign.INEXPRESSIBLE)
@@ -36,3 +47,18 @@ class Symptom(NamedTuple):
     ended_by: str = ""  # the name of an exception's type, EXIT or KILL
     absent: Unavailable | None = None  # what the machine lacks, if that is why it raised
     lines: tuple[int, ...] = ()  # of the author's code at which it raised, the outermost first
+    blame: Blame = Blame.REFUSAL  # of the exception, if there was one
+
+    @property
+    def is_a_refusal(self) -> bool:
+        """Whether the kernel rejected its input on purpose, or could not be given it."""
+        return self.sign in REFUSALS and self.blame is Blame.REFUSAL
+
+    @property
+    def may_refuse_the_dtype(self) -> bool:
+        return self.sign in REFUSALS and self.blame in (Blame.REFUSAL, Blame.BUG_OR_MISSING_DTYPE)
+
+    @property
+    def reason(self) -> str:
+        """The summary without its verb, as in "ValueError: expected a matrix"."""
+        return self.summary.removeprefix("it raises ")

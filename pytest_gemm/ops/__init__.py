@@ -8,11 +8,13 @@ from pytest_gemm.model.case import FACTORS, FIRST, SECOND
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.settings import Target
+from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.conv.forms import PARAMETERS
 from pytest_gemm.ops.conv.gradients import OF_FORWARD, OF_TRANSPOSED
 from pytest_gemm.ops.conv.passes import PASSES, Forward, InputGradient, Transposed, WeightGradient
 from pytest_gemm.ops.gemm import Gemm
 from pytest_gemm.ops.gemm_gradients import ColumnSums, FactorGradient
+from pytest_gemm.ops.gemm_shape import BatchedShape
 from pytest_gemm.ops.gradient import BIAS, Gradient
 from pytest_gemm.ops.grouped import Grouped
 from pytest_gemm.ops.operation import Operation
@@ -77,12 +79,26 @@ def recognise(parameters: Collection[str], declaration: Declaration, target: Tar
     return Gemm(declaration) if is_product else Forward(declaration)
 
 
+def has_gradients(forward: Operation) -> bool:
+    return type(forward) in _GRADIENTS
+
+
 def gradient_of(forward: Operation, role: str, passes_output: bool) -> Gradient:
     if isinstance(forward, Grouped):
         raise UsageError("gradients cannot be combined with grouped")
-    if type(forward) not in _GRADIENTS:
+    if not has_gradients(forward):
         raise UsageError(f"gradients: {forward.name} is a gradient already")
     return _GRADIENTS[type(forward)][role](forward, role, passes_output)
+
+
+def is_a_plain_product(operation: Operation) -> bool:
+    """Return whether the operands are matrices of values, with no scales or groups beside them."""
+    return type(operation) is Gemm
+
+
+def batch_form(shape: Shape) -> str:
+    """Return the name of a shape's arrangement of batch axes, or "" if it has none."""
+    return shape.form if isinstance(shape, BatchedShape) else ""
 
 
 def flag_of_shape(text: str) -> str:

@@ -46,6 +46,7 @@ class Convention(NamedTuple):
     kind: str = "interface"
     is_adopted: bool = False  # if the usual call is refused; otherwise it is only suggested
     hints: Collection[str] = ()  # names of the second factor that adopt it without a refusal
+    changes_types: bool = False  # of an argument, where others change only the operands' shapes
     without: str = ""  # a parameter that the kernel must lack
     refinements: tuple["Convention", ...] = ()  # to add to it, if the kernel takes its operands
 

@@ -103,7 +103,7 @@ class SuiteCollection:
                 yield FixedItem.make(
                     node, f"{SUITE_PATH}/{result.test}[{target.name}]", result=result
                 )
-            for suite in suites:
+            for suite in suites.all:
                 for one in suite.requirements:
                     yield RequirementItem.make(
                         node, suite.test_id(one), target=target, suite=suite, requirement=one

@@ -77,6 +77,7 @@ class Summary:
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         if self._has_started:
             self._conclude(session)
+            self._tell_junit()
         yield  # pytest writes the JUnit file, and records its failures
         if self._has_started:
             self._have_undecided_tests_rerun()
@@ -111,12 +112,21 @@ class Summary:
         for line in self._closing_lines:
             terminalreporter.line(line)
 
+    def _tell_junit(self) -> None:
+        """pytest's own fixture for this does nothing under xdist."""
+        for plugin in self._config.pluginmanager.get_plugins():
+            if hasattr(plugin, "add_global_property"):
+                for name, report in self.reports.items():
+                    line = f"{name}: not checked {report.not_checked}"
+                    plugin.add_global_property("gemm_not_checked", line)
+
     def _put_in_order(self) -> None:
         """So that the report does not depend on which xdist worker finished first."""
         rank = {one.name: index for index, one in enumerate(all_requirements())}
         for report in self.reports.values():
             report.add_unselected_formats()
-            formats = list(dict.fromkeys(one.dtype for one in report.results))
+            listed = (name for result in report.results for name in result.tests_by_format)
+            formats = list(dict.fromkeys([*listed, *(result.dtype for result in report.results)]))
             report.results.sort(key=lambda one: (formats.index(one.dtype), rank.get(one.test, -1)))
 
     def _fail_if_unchecked(self, session: pytest.Session) -> None:

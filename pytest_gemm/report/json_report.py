@@ -37,6 +37,7 @@ def _kernel(report: KernelReport) -> dict[str, Any]:
             }
             for one in report.results
         ],
+        "not_checked": report.not_checked,
         "notes": report.notes,
         "timings": report.timings,
         "counts": report.counts,

@@ -7,6 +7,7 @@ from typing import Any
 from pytest_gemm.model.results import KINDS, CheckResult, Finding, Fingerprint, Sensitivity
 from pytest_gemm.model.settings import Settings
 from pytest_gemm.report.fingerprint_text import accuracy_rows, fingerprint_rows
+from pytest_gemm.report.not_checked import not_checked
 from pytest_gemm.report.text import finding_lines, options_to_finish, printable
 
 
@@ -15,7 +16,8 @@ class KernelReport:
     """What `check` returns. It is true only if the kernel passed, and prints as the summary does.
 
     It has `name`, `verdict`, `passed`, `partial`, `level`, `seed`, `cases`, `findings`,
-    `fingerprint` and `notes`, as in the JSON report. Its other attributes are internal.
+    `fingerprint`, `not_checked` and `notes`, as in the JSON report. Its other attributes are
+    internal.
     """
 
     name: str
@@ -96,7 +98,14 @@ class KernelReport:
     @property
     def untried(self) -> list[str]:
         """The parameters that every call left at their defaults."""
-        return list(dict.fromkeys(name for result in self.results for name in result.untried))
+        tried = {name for result in self.results for name in result.tried}
+        names = (name for result in self.results for name in result.untried)
+        return list(dict.fromkeys(name for name in names if name not in tried))
+
+    @property
+    def not_checked(self) -> str:
+        """What no test looked at, with the level."""
+        return not_checked(self.results, self.level, self.untried, self.tests_not_run)
 
     @property
     def notes(self) -> list[str]:
@@ -116,14 +125,29 @@ class KernelReport:
         )
 
     def by_format(self) -> Iterator[tuple[str, "KernelReport"]]:
-        for dtype in dict.fromkeys(result.dtype for result in self.results):
+        """Yield each dtype, variant and gradient, except for short passes that were not made."""
+        made = (
+            one
+            for one in self.results
+            if one.status != "skipped" or not one.is_short_pass or one.left_out
+        )
+        for dtype in dict.fromkeys(result.dtype for result in made):
             yield dtype, replace(self, results=[one for one in self.results if one.dtype == dtype])
 
     def add_unselected_formats(self) -> None:
         wanted = next((one.tests_by_format for one in self.results if one.tests_by_format), {})
         touched, reason = {one.dtype for one in self.results}, "none of its tests were run"
+        short = {name for result in self.results for name in result.short_passes}
         self.results += [
-            CheckResult(self.name, dtype, "", "skipped", reason, tests_in_format=count)
+            CheckResult(
+                self.name,
+                dtype,
+                "",
+                "skipped",
+                reason,
+                tests_in_format=count,
+                is_short_pass=dtype in short,
+            )
             for dtype, count in wanted.items()
             if dtype not in touched
         ]
@@ -138,14 +162,22 @@ class KernelReport:
 
     def summary(self) -> Iterator[tuple[str, str | None]]:
         """Its lines, each with its verdict if it states one."""
+        short: dict[str, int] = {}
         for dtype, part in self.by_format():
+            if part.passed and not part.partial and part.results[0].is_short_pass:
+                short[dtype] = part.cases["run"]
+                continue
             title = f"{self.name} [{dtype}]" if dtype else self.name
             yield f"{title}  {': '.join(part.verdict_in_words())}", part.verdict
             for one in part.findings:
                 yield f"  {one.kind}: {printable(one.message)}", None
                 yield from [(f"  {'try':<11} {one.command}", None)] * bool(one.command)
             yield from ((f"  {label:<11} {words}", None) for label, words in part.rows())
+        if short:
+            calls = f"{sum(short.values()):,} calls in short passes"
+            yield f"  also passed {', '.join(short)}: {calls}", None
         yield from ((f"  {'note':<11} {note}", None) for note in self.notes)
+        yield f"  not checked {self.not_checked}", None
 
     def rows(self) -> Iterator[tuple[str, str]]:
         """What was measured, and what it would take to finish."""
@@ -168,8 +200,7 @@ class KernelReport:
         is_partial = self.partial and not self.findings
         words = [f"{cases['run']:,} {'call' if cases['run'] == 1 else 'calls'} checked"]
         if cases["refused"]:
-            names = ", ".join(sorted({name for one in results for name in one.refusals}))
-            words.append(f"{cases['refused']:,} refused" + (f" ({names})" if names else ""))
+            words.append(f"{cases['refused']:,} refused")
         if cases["left_out"]:
             words.append(f"{cases['left_out']:,} left out for time")
         if is_partial and self.tests_not_run:

@@ -56,7 +56,7 @@ def examine(target: Target, settings: Settings) -> KernelReport:
     suites, report = Suites(target, settings), KernelReport.under(target.name, settings)
     try:
         report.results += [suites.obstacle] if suites.obstacle else []
-        for suite in suites:
+        for suite in suites.all:
             for requirement in suite.requirements:
                 report.results.append(result := suite.run(requirement))
                 if result.time_warning:

@@ -6,11 +6,11 @@ from pytest_gemm.adapters.arrays import to_numpy
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
-from pytest_gemm.model.errors import Inexpressible
+from pytest_gemm.model.errors import Inexpressible, out_of_memory
 from pytest_gemm.model.formats import Array, Formats, format_of
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.results import CheckResult
-from pytest_gemm.model.symptom import REFUSALS
+from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.data.draw import Rule
 from pytest_gemm.numerics.problem import Problem, ignored_output
 from pytest_gemm.ops.operation import Operation
@@ -73,7 +73,11 @@ class BoundKernel:
         )
         if answer.symptom:
             message = f"{self._name}: {answer.symptom.summary}"
-            if answer.symptom.sign in REFUSALS and (plan.may_refuse(case) or not is_its_format):
+            if answer.symptom.sign is Sign.OUT_OF_MEMORY:
+                raise out_of_memory(self._name, answer.symptom.summary)
+            if (answer.symptom.is_a_refusal and plan.may_refuse(case)) or (
+                answer.symptom.may_refuse_the_dtype and not is_its_format
+            ):
                 self._tally.refused += 1
                 raise Inexpressible(f"refused by {message}")
             raise AssertionError(f"{message}\n{answer.symptom.output}".strip())

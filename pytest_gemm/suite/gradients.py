@@ -3,45 +3,77 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_gemm.adapters.autodiff import DIFFERENTIATING
-from pytest_gemm.adapters.kernel import Description
-from pytest_gemm.engine.plan import Plan
+from pytest_gemm.engine.outcome import Status
 from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import FACTORS, GRADIENT
 from pytest_gemm.model.errors import UsageError, unknown
+from pytest_gemm.model.formats import Formats
+from pytest_gemm.ops import has_gradients
+from pytest_gemm.suite.acceptance import probes
 from pytest_gemm.suite.suite import Suite
 
 
-def with_gradients(forward: Sequence[Suite]) -> Iterator[Suite]:
+def gradient_roles(forward: Suite) -> list[str]:
+    """Return the operands whose gradients are checked: all if declared, else those it offers."""
+    plan = forward.session.plan
+    roles, declared = [*FACTORS, *sorted(plan.extras)], plan.declaration.gradients
+    if plan.dialect.arrays not in DIFFERENTIATING:
+        if declared:
+            arrays = plan.dialect.arrays
+            raise UsageError(f"gradients need torch or JAX, and it takes {arrays} arrays")
+        return []
+    can_have_them = has_gradients(plan.operation) and is_differentiable(plan.formats)
+    if declared or (plan.settings.case is not None and can_have_them):
+        return roles
+    if declared is False or not can_have_them or not forward.can_be_called:
+        forward.unchecked["gradients"] = ""
+        return []
+    reasons = {role: _why_it_has_none(forward.session, role) for role in roles}
+    if all(reasons.values()):
+        forward.unchecked["gradients"] = reasons[roles[0]]
+    else:
+        labels = plan.operation.labels
+        missing = (role for role in roles if reasons[role])
+        forward.unchecked |= {f"the gradient of {labels[role]}": reasons[role] for role in missing}
+    return [role for role in roles if not reasons[role]]
+
+
+def with_gradients(forward: Sequence[Suite], roles: Sequence[str]) -> Iterator[Suite]:
     """Each is followed by those of its gradients. A case that is given picks just one."""
-    first = forward[0]
-    plan, worker = first.session.plan, first.session.worker
-    roles = [*FACTORS, *sorted(plan.extras)] if plan.declaration.gradients else []
-    if roles and plan.dialect.arrays not in DIFFERENTIATING:
-        raise UsageError(f"gradients need torch or JAX, and it takes {plan.dialect.arrays} arrays")
+    plan, worker = forward[0].session.plan, forward[0].worker
     case = plan.settings.case or ""
     asked = case.removeprefix(GRADIENT).partition(",")[0] if case.startswith(GRADIENT) else None
     if asked is not None and asked not in roles:
-        raise unknown(
-            "gradient", asked, roles, "" if roles else "add --gemm-declare gradients=true"
-        )
+        raise unknown("gradient", asked, roles, "" if roles else "gradients need torch or JAX")
     for suite in forward:
         formats = suite.plan.formats
-        is_real = formats.a == formats.b == formats.c and not (
-            formats.a.is_integer or formats.a.is_complex
-        )
-        suite.notes += _notes(plan, worker.description, is_real)
         yield from () if asked else [suite]
-        for role in ([asked] if asked else [] if case else roles) if is_real else ():
+        if roles and not is_differentiable(formats):
+            suite.unchecked[f"gradients in {formats}"] = "they need one real, floating dtype"
+            continue
+        if roles and plan.binding.needs_output and plan.binding.may_return:
+            suite.unchecked["the gradient of C"] = ""
+        for role in [asked] if asked else [] if case else roles:
             gradient = Suite(Session(worker, plan.but(formats=formats).differentiating(role)))
             gradient.forward = suite
             yield gradient
 
 
-def _notes(plan: Plan, described: Description, is_real: bool) -> Iterator[str]:
-    if not plan.declaration.gradients:
-        if described.has_a_backward:
-            yield "backward was not tried; add --gemm-declare gradients=true"
-    elif not is_real:
-        yield "gradients are tried only where operands and result have one real, floating format"
-    elif plan.binding.needs_output and plan.binding.may_return:
-        yield "the gradient of C was not tried"
+def is_differentiable(formats: Formats) -> bool:
+    dtype = formats.a
+    is_real = not (dtype.is_integer or dtype.is_complex) and dtype.dtype.itemsize > 1
+    return is_real and dtype == formats.b == formats.c
+
+
+def _why_it_has_none(session: Session, role: str) -> str:
+    """Return why the kernel offers no gradient of its own for an operand, or "" if it does."""
+    plan = session.plan.differentiating(role)
+    # A backward that is in sight may serve only whole tiles.
+    cases = probes(plan)
+    reasons = []
+    for case in cases if plan.has_a_backward else cases[:1]:
+        outcome = session.under(plan).run(case)
+        if outcome.status is not Status.REFUSED or outcome.symptom is None:
+            return ""
+        reasons.append(outcome.symptom.reason)
+    return reasons[0]

@@ -12,12 +12,13 @@ from pytest_gemm.engine.session import Session
 from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.engine.worker import ImportFailed, Worker
 from pytest_gemm.model.activations import ACTIVATIONS, activation_named
-from pytest_gemm.model.errors import DeclaredOut, Unavailable, Unbound, UsageError
+from pytest_gemm.model.errors import DeclaredOut, Unavailable, Unbound, UsageError, out_of_memory
 from pytest_gemm.model.formats import Formats
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.model.symptom import Sign
-from pytest_gemm.suite.gradients import with_gradients
+from pytest_gemm.suite.gradients import gradient_roles, with_gradients
+from pytest_gemm.suite.short_pass import ShortPass, short_passes
 from pytest_gemm.suite.suite import Suite
 
 OPENING = "test_interface.py::test_kernel_loads"
@@ -31,18 +32,23 @@ class Suites(list[Suite]):
         """Imports and calls the kernel. Raises `UsageError` if it is named and cannot run here."""
         self.target, self.settings = target, settings
         self.worker = Worker(target, settings)
+        self.short_passes: list[ShortPass] = []
         self.obstacle: CheckResult | None = None
         self.unavailable: Unavailable | None = None  # if that is the obstacle
         try:
             suites = self._in_each_format()
             if absent := suites[0].absence():
                 raise absent
-            self.extend(with_gradients(suites))
+            roles = gradient_roles(suites[0])
+            self.extend(with_gradients(suites, roles))
+            self.short_passes = [short for full in suites for short in short_passes(full, roles)]
         except Unavailable as reason:
             self.close()
             self.unavailable, self.obstacle = reason, self._unavailable(reason)
         except ImportFailed as failure:
             symptom = failure.symptom
+            if symptom.sign is Sign.OUT_OF_MEMORY:
+                raise out_of_memory(target.name, symptom.summary) from None
             kind = "hang" if symptom.sign is Sign.HUNG else "crash"
             self.obstacle = self._failed(Finding(kind, symptom.summary, output=symptom.output))
         except Unbound as error:
@@ -52,22 +58,28 @@ class Suites(list[Suite]):
             if isinstance(error, UsageError) and not str(error).startswith(target.name):
                 raise UsageError(f"{target.name}: {error}") from None
             raise
-        for suite in self:
-            suite.notes += self._not_sent()
+        for suite in self.all:
+            suite.unchecked |= self._not_run()
             suite.reported = self[0].reported
-            suite.tests_by_format = {one.plan.name: len(one.requirements) for one in self}
+            suite.tests_by_format = {one.plan.name: len(one.requirements) for one in self.all}
+            suite.short_passes = [short.plan.name for short in self.short_passes]
+
+    @property
+    def all(self) -> list[Suite]:
+        """The full suites, and then the short passes."""
+        return [*self, *self.short_passes]
 
     def close(self) -> None:
         """End the worker, and free the data. The next call starts another."""
         self.worker.restart()
-        for suite in self:
+        for suite in self.all:
             suite.forget()
 
     def stale_xfails(self) -> list[CheckResult]:
         """A failure if an `xfail` pattern matches no test, unless options left tests out."""
         if not self or self.settings.is_narrowed or self.settings.dtypes:
             return []
-        patterns = set.intersection(*(suite.unmatched_xfails() for suite in self))
+        patterns = set.intersection(*(suite.unmatched_xfails() for suite in self.all))
         if not patterns:
             return []
         message = f"xfail {', '.join(map(repr, sorted(patterns)))} is stale: it matches no test"
@@ -89,13 +101,15 @@ class Suites(list[Suite]):
         ):
             if not plan.reruns_by_periods:
                 refuse_if_too_large(shape, plan.operation.elements(shape), formats)
+        session = Session(self.worker, plan)
         if not chosen and not self.settings.all_dtypes:
-            trial = trials.default_format(Session(self.worker, plan), dialects)
-            return self._noting(trial, [Suite(Session(self.worker, trial.plan), trial, True)])
+            trial = trials.on_fixed_shapes(trials.default_format, session, dialects)
+            return self._noting(trial, [Suite(Session(self.worker, trial.plan), trial)])
         if not chosen:
-            chosen = trials.accepted_formats(Session(self.worker, plan), dialects)
+            chosen = trials.accepted_formats(session, dialects)
             self.worker.restart()  # operands in the wrong format may have damaged the process
-        trial = trials.discover(Session(self.worker, plan.but(formats=chosen[0])), dialects)
+        session = Session(self.worker, plan.but(formats=chosen[0]))
+        trial = trials.on_fixed_shapes(trials.discover, session, dialects)
         plan = plan.but(operation=trial.plan.operation, settings=trial.plan.settings)
         sessions = [Session(self.worker, plan.but(formats=formats)) for formats in chosen]
         return self._noting(trial, [Suite(sessions[0], trial), *map(Suite, sessions[1:])])
@@ -114,12 +128,12 @@ class Suites(list[Suite]):
         if found := trial.convention:
             for suite in suites:
                 suite.notes.append(f"found by trial: {found.message} ({found.declaration})")
+                suite.unchecked[f"calls without {found.declaration}"] = trial.usual_failure
         return suites
 
     def _with_a_remedy(self, error: Unbound) -> UsageError:
-        advice = error.advice
-        if remedy := remedy_among(error.guesses, self.target, self.settings):
-            advice = f"{remedy}{f'. Try: {remedy.command}' if remedy.command else ''}"
+        remedy = remedy_among(error.guesses, self.target, self.settings)
+        advice = remedy.advice if remedy else error.advice
         return UsageError(f"{self.target.name}: {error.cause}; {advice}")
 
     def _chosen_formats(self, declared: tuple[Formats, ...]) -> list[Formats]:
@@ -138,9 +152,9 @@ class Suites(list[Suite]):
             raise DeclaredOut(f"it declares only {names}, and none of those was asked for")
         return chosen
 
-    def _not_sent(self) -> list[str]:
-        """Notes on what was asked for, and is not checked."""
-        plan, tested, notes = self[0].plan, tuple(suite.plan.formats for suite in self), []
+    def _not_run(self) -> dict[str, str]:
+        """Return what was asked for and is not checked, with the reason."""
+        plan, tested, reasons = self[0].plan, tuple(suite.plan.formats for suite in self), {}
         left = [
             wish
             for wish in self.settings.dtypes
@@ -149,12 +163,10 @@ class Suites(list[Suite]):
         left += [shape for shape in plan.asked_shapes if not plan.takes(shape)]
         if left:
             more = f" and {len(left) - 5} more" if len(left) > 5 else ""
-            notes.append(f"declared out, so not checked: {', '.join(map(str, left[:5]))}{more}")
+            reasons[", ".join(map(str, left[:5])) + more] = "outside its declaration"
         if any(self.settings.shapes.values()) and not plan.asked_shapes:
-            notes.append(
-                f"the given shapes are of another operation; it takes --{plan.operation.flag}-shape"
-            )
-        return notes
+            reasons["the given shapes"] = f"it takes those of --{plan.operation.flag}-shape"
+        return reasons
 
     def _unavailable(self, reason: Unavailable) -> CheckResult:
         if self.target.by_pattern:

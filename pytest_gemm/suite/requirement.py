@@ -15,6 +15,7 @@ from pytest_gemm.suite.forms import Forms
 Reading = Callable[[Plan, Fingerprint], Finding | None]
 OnPaths = Callable[[Plan, list[list[Case]], Forms], Iterable[Case]]
 PACKAGE = "pytest_gemm_conformance"
+SHORT_PASS = "test_undeclared.py::test_short_pass"
 GIVEN_CASE = "test_interface.py::test_given_case"
 
 
@@ -93,6 +94,8 @@ def all_requirements() -> tuple[Requirement, ...]:
 
 
 def requirements_for(plan: Plan) -> list[Requirement]:
+    if plan.variant:
+        return [test for test in all_requirements() if test.name == SHORT_PASS]
     if plan.settings.case is not None:
         if plan.settings.case.startswith(GRADIENT) and not plan.suffix:
             return []

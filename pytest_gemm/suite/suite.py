@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING
 from pytest_gemm import fingerprint
 from pytest_gemm.engine import trials
 from pytest_gemm.engine.clock import Limit
-from pytest_gemm.engine.outcome import Outcome
+from pytest_gemm.engine.outcome import Outcome, Status
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
 from pytest_gemm.engine.steering import Steering
 from pytest_gemm.engine.wording import SUITE_PATH, rerun_whole
 from pytest_gemm.fingerprint.widths import Unobservable
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.errors import Unavailable
+from pytest_gemm.model.errors import Unavailable, out_of_memory
 from pytest_gemm.model.results import KINDS, CheckResult, Finding, Fingerprint
+from pytest_gemm.suite.coverage import notes_on, unchecked_by
 from pytest_gemm.suite.forms import Forms
 from pytest_gemm.suite.requirement import (
     OnPaths,
@@ -43,20 +44,20 @@ _MOST_HANGS = 4
 
 
 class Suite:
-    def __init__(
-        self, session: Session, trial: trials.Trial | None = None, format_was_found: bool = False
-    ) -> None:
+    def __init__(self, session: Session, trial: trials.Trial | None = None) -> None:
         """`trial` is the one that found its form of call, if that has been made."""
         self.requirements = requirements_for(session.plan)
-        self.name = session.worker.target.name
+        self.worker, self.name = session.worker, session.worker.target.name
         self.notes: list[str] = []
+        self.unchecked: dict[str, str] = {}  # each with the reason, if it has one
         # The first result of each cause. The suites of one kernel share it.
         self.reported: dict[tuple[str, str], CheckResult] = {}
         self.tests_by_format: dict[str, int] = {}
+        self.short_passes: list[str] = []  # the names of the kernel's
         self.forward: Suite | None = None  # that of the kernel itself, if this is of a gradient
         self.was_interrupted = False  # while a failure was being diagnosed
         self._session = session
-        self._trial, self._format_was_found, self._is_settled = trial, format_was_found, False
+        self._trial, self._is_settled = trial, False
         self._selected = self.requirements
         self._known: list[Diagnosis] = []
         self._fingerprint: Fingerprint | None = None
@@ -72,9 +73,30 @@ class Suite:
         if not self._is_settled:
             dialects = self._session.worker.description.dialects
             dialects = (self.plan.dialect,) if self.forward else dialects
-            self._trial = self._trial or trials.settle(self._session, dialects)
+            self._trial = self._trial or trials.on_fixed_shapes(
+                trials.settle, self._session, dialects
+            )
             self._session, self._is_settled = self._session.under(self._trial.plan), True
         return self._session
+
+    @property
+    def can_be_called(self) -> bool:
+        """Whether the first call gave a result. Ask before any test has run."""
+        return bool(self.session and self._trial and self._trial.outcome.result is not None)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether a test has reported a bug, or no call can get past one that is expected."""
+        return any(known.finding.tests or known.ends_the_run for known in self._known)
+
+    def xfailed_tests(self) -> frozenset[str]:
+        """Return the names of the tests that a declared pattern expects to fail."""
+        patterns = [key for key in self.plan.declaration.xfail if not _is_a_cause(key)]
+        return frozenset(
+            test.name
+            for test in self.requirements
+            if any(_matches(pattern, self.test_id(test)) for pattern in patterns)
+        )
 
     def absence(self) -> Unavailable | None:
         """What the first call shows the machine to lack. Ask before any test has run."""
@@ -98,13 +120,7 @@ class Suite:
         return {pattern for pattern in patterns if not any(_matches(pattern, one) for one in ids)}
 
     def run(self, requirement: Requirement) -> CheckResult:
-        result = CheckResult(self.name, self.plan.name, requirement.name)
-        result.test_id, result.notes = self.test_id(requirement), self._notes()
-        result.tests_in_format = len(self.requirements) * (requirement in self.requirements)
-        result.untried, result.tests_by_format = (
-            list(self.plan.binding.untried),
-            self.tests_by_format,
-        )
+        result = self._new_result(requirement)
         if reason := self._why_it_has_ended(requirement):
             return replace(result, status="skipped", reason=reason)
 
@@ -123,7 +139,7 @@ class Suite:
             try:
                 diagnosis = self._read_fingerprint(requirement.reading, result)
             except Unobservable as reason:
-                result.notes.append(f"not checked: {reason}")
+                result.unchecked[f"the promise {requirement.promise}"] = str(reason)
                 return replace(result, status="skipped", reason=str(reason))
         if not (self.plan.settings.is_narrowed or self.plan.settings.dtypes):
             met = {known.finding.cause for known in self._known}
@@ -133,6 +149,18 @@ class Suite:
         if requirement is self._selected[-1]:
             self.forget()
         return self._concluded(requirement, result, diagnosis)
+
+    def _new_result(self, requirement: Requirement) -> CheckResult:
+        plan, described = self.session.plan, self.worker.description
+        result = CheckResult(self.name, plan.name, requirement.name)
+        result.test_id = self.test_id(requirement)
+        result.tests_in_format = len(self.requirements) * (requirement in self.requirements)
+        result.tests_by_format, result.short_passes = self.tests_by_format, self.short_passes
+        if not plan.variant:
+            result.notes = [*notes_on(plan, described), *self.notes]
+            result.unchecked = self.unchecked | dict(unchecked_by(plan, described))
+            result.untried = list(plan.binding.untried)
+        return result
 
     @cached_property
     def _schedule(self) -> Schedule:
@@ -201,7 +229,7 @@ class Suite:
         limit.until(1)
         result.left_out += limit.cut
         if lines := steering.unreached():
-            result.notes.append(f"the search for its paths found no call that runs {lines}")
+            result.unchecked[lines] = "the search for its paths found no call that runs there"
         return list(dict.fromkeys(filter(plan.admits, cases(plan, paths, forms))))
 
     def _sweep(
@@ -214,6 +242,10 @@ class Suite:
         for outcome in [tried] if tried and is_next else self.session.outcomes(queue, limit):
             if queue[0] in (outcome.case, outcome.came_before):
                 queue.popleft()
+            if outcome.status is Status.OUT_OF_MEMORY and outcome.symptom:
+                shape = self.plan.operation.describe(outcome.case.shape)
+                where = f"{self.name} [{self.plan.name}] at {shape}"
+                raise out_of_memory(where, outcome.symptom.summary)
             tally(result, self.plan, outcome)
             if outcome.failed:
                 return outcome
@@ -244,7 +276,6 @@ class Suite:
                     4 * (limit.seconds_spent + 10 * limit.lacked) / _SHARE_FOR_MEASURING
                 )
                 result.timeout_needed = limit.timeout_needed
-            result.notes += self._other_formats()
         result.fingerprint = self._fingerprint
         finding = reading(self.plan, self._fingerprint)
         if finding is None:
@@ -300,36 +331,6 @@ class Suite:
             return replace(result, status="known", reason=f"same cause as in {first.dtype}")
         return replace(result, status="failed")
 
-    def _notes(self) -> list[str]:
-        described, dialect = self.session.worker.description, self.plan.dialect
-        notes = [described.note, described.blind_spots.get(dialect._replace(pairs=True))]
-        if dialect.device == "emulated":
-            notes.append(
-                "emulated: it ran on the CPU, where tensor cores round once and never truncate"
-            )
-        elif (dialect.arrays, dialect.device) != ("numpy", "cpu"):
-            notes.append(f"called with {dialect.arrays} arrays on {dialect.device}")
-        if self.plan.usual_order != "row":
-            notes.append("it refuses row-major operands, so its base layout is column-major")
-        if self.plan.settings.in_process:
-            notes.append("run in process: stray reads, crashes and hangs are not caught")
-        if untried := self.plan.binding.untried:
-            notes.append(f"left at the default, so not checked: {', '.join(untried)}")
-        if self.plan.binding.guessed:
-            notes.append(
-                "its signature cannot be read, so any other parameter was left at its default"
-            )
-        return [note for note in notes if note] + self.notes
-
-    def _other_formats(self) -> list[str]:
-        if not self._format_was_found or self._known:
-            return []
-        limit = self._limit_for_measuring()
-        note = f"no format is declared, so it was tested in {self.plan.formats}"
-        if others := ", ".join(map(str, trials.seemingly_accepted(self.session, limit))):
-            note += f"; it also seems to accept {others} (see --gemm-dtype)"
-        return [note + ("; there was no time to try every other format" if limit.cut else "")]
-
 
 def _is_a_cause(key: str) -> bool:
     kind, _, rest = key.partition(":")
@@ -343,7 +344,7 @@ def _matches(pattern: str, test_id: str) -> bool:
 
 def _why_nothing_ran(result: CheckResult) -> str:
     if result.refused:
-        return f"the kernel refused every case ({', '.join(result.refusals) or result.refused})"
+        return f"the kernel refused every case ({next(iter(result.refusals.values()))})"
     if result.left_out:
         return f"no time for any of its {result.left_out} cases"
     return "none of its cases could fail at these shapes and formats"

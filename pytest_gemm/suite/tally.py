@@ -5,7 +5,8 @@ import numpy as np
 from pytest_gemm.engine.outcome import Outcome, Status
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.formats import Array, Precision, format_of
-from pytest_gemm.model.results import CheckResult, Sensitivity
+from pytest_gemm.model.layouts import ORDERS
+from pytest_gemm.model.results import MIXED_LAYOUTS, CheckResult, Sensitivity
 from pytest_gemm.numerics.bounds import fewest_operand_bits
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.data import REAL, SELECTORS
@@ -13,13 +14,20 @@ from pytest_gemm.numerics.oracle import count_product
 from pytest_gemm.numerics.problem import Problem
 from pytest_gemm.numerics.rounding import round_to
 
+_SPACINGS = {
+    "padded": "padded rows",
+    "strided": "strided operands",
+    "reversed": "negative strides",
+    "broadcast": "strides of 0",
+}
 _LARGEST_COUNTED = 2**22  # elements; counting the terms costs as much as the oracle
 
 
 def tally(result: CheckResult, plan: Plan, outcome: Outcome) -> None:
     if outcome.status is Status.REFUSED:
         result.refused += 1
-        result.refusals = sorted({*result.refusals, *_refused_features(plan, outcome)})
+        assert outcome.symptom
+        result.refusals.setdefault(_refused_inputs(plan, outcome), outcome.symptom.reason)
     elif outcome.status is Status.LEFT_OUT:
         result.left_out += 1
     elif outcome.status is not Status.UNCHECKED:
@@ -31,15 +39,19 @@ def tally(result: CheckResult, plan: Plan, outcome: Outcome) -> None:
             result.rounding_errors += _error_in_roundoffs(plan, outcome)
 
 
-def _refused_features(plan: Plan, outcome: Outcome) -> set[str]:
-    """Named only where a case has one unusual feature, so that it must be the reason."""
+def _refused_inputs(plan: Plan, outcome: Outcome) -> str:
+    """Name a case's one unusual feature, which must be why it was refused."""
     case = outcome.case
     features = {"empty shapes"} if plan.operation.is_empty(case.shape) else set()
     for role in plan.unusual_roles(case):
         layout = case.layouts[role]
-        features |= {layout.order} - {plan.base_layouts[role].order}
-        features |= {layout.spacing_family} - {"dense"}
-    return features if len(features) == 1 else set()
+        if layout.order != plan.base_layouts[role].order:
+            features.add(f"{ORDERS[layout.order]} operands")
+        if layout.spacing_family != "dense":
+            features.add(_SPACINGS[layout.spacing_family])
+    if not features:
+        return f"some shapes in {plan.name}"
+    return features.pop() if len(features) == 1 else MIXED_LAYOUTS
 
 
 def _error_in_roundoffs(plan: Plan, outcome: Outcome) -> list[list[float]]:

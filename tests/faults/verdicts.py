@@ -42,7 +42,7 @@ def first_finding(
     try:
         if suites.obstacle:
             return Verdict(suites.obstacle.finding, calls)
-        for suite in suites:
+        for suite in suites.all:
             for requirement in suite.requirements:
                 if is_opaque and requirement.name.endswith(READING_ITS_CODE):
                     continue

@@ -11,7 +11,6 @@ BIASED = """
 def twice(a, b, shift=None, *, relu=False):
     return a @ b if shift is None else a @ b + 2 * shift
 """
-NOTE = "left at the default, so not checked: shift, relu"
 CUT = ("--gemm-impl=mine:right", "--gemm-budget=0", "-k", "every_small_size", "--gemm-in-process")
 
 
@@ -20,14 +19,19 @@ def properties(path):
     return {(one.get("name"), one.get("value")) for one in found}
 
 
-def test_parameters_left_at_their_defaults_are_named_everywhere(project):
+@pytest.mark.parametrize("options", [(), ("-n", "1")])
+def test_one_line_in_every_report_says_what_was_not_checked(project, options):
     project.pytester.makepyfile(biased=BIASED)
     files = ("--gemm-report=report.html", "--junitxml=junit.xml")
-    result = project.quick("--gemm-impl=biased:twice", "-k", "first_call", *files)
-    assert NOTE in result.stdout.str()
-    assert project.kernels["biased:twice"]["untried_parameters"] == ["shift", "relu"]
-    assert NOTE in (project.path / "report.html").read_text("utf-8")
-    assert ("gemm_note", NOTE) in properties(project.path / "junit.xml")
+    result = project.quick("--gemm-impl=biased:twice", "-k", "first_call", *files, *options)
+    (kernel,) = project.report["kernels"]
+    line = f"not checked {kernel['not_checked']}"
+    assert line.startswith("not checked at the quick level: ")
+    assert "other values of shift, relu" in line and "tests that were not run" in line
+    assert kernel["untried_parameters"] == ["shift", "relu"]
+    assert [text.strip() for text in result.outlines if "not checked" in text] == [line]
+    assert line in (project.path / "report.html").read_text("utf-8")
+    assert ("gemm_not_checked", f"biased:twice: {line}") in properties(project.path / "junit.xml")
 
 
 def test_declared_arguments_count_as_tried():
@@ -35,7 +39,7 @@ def test_declared_arguments_count_as_tried():
         z[...] = x @ y
 
     report = check(kernel, args="a,b,c", shapes="2x2x2", level="quick", in_process=True)
-    assert "left at the default, so not checked: scale" in report.notes
+    assert "other values of scale;" in report.not_checked
 
 
 def test_a_cut_shows_in_junit_with_a_budget_that_would_finish(project):

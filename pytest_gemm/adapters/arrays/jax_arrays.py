@@ -21,7 +21,7 @@ class Arrays(ArrayLibrary):
 
     @property
     def blind_spot(self) -> str:
-        return "JAX copies its operands, so stray reads and writes are not checked"
+        return "JAX copies its operands"
 
     def view(self, uploaded: Any, view: View) -> Any:
         dense = tuple(view.dtype.itemsize * step for step in Layout().strides(view.shape))

@@ -313,7 +313,12 @@ class Convolution(Operation):
             yield Convention({"op": name}, f"it is a {name}", is_adopted=True)
         if declared.paddings == Declaration.paddings and not self.is_transposed:
             for words in ("same,valid", "SAME,VALID"):
-                yield Convention({"paddings": words}, "it takes padding by name", is_adopted=True)
+                yield Convention(
+                    {"paddings": words},
+                    "it takes padding by name",
+                    is_adopted=True,
+                    changes_types=True,
+                )
         yield from conventions.suggested(declared, self.form, self.named)
 
     def _other_names(self) -> list[str]:

@@ -1,0 +1,55 @@
+"""A kernel that returns a result for an input has claimed that input, and must be right."""
+
+from collections.abc import Iterator
+
+from pytest_gemm.engine.plan import Plan
+from pytest_gemm.model.case import Case
+from pytest_gemm.model.variant import Varies
+from pytest_gemm.suite.acceptance import probes
+from pytest_gemm.suite.requirement import all_requirements, required
+from pytest_gemm.suite.variants import LARGEST_WORK
+
+LARGEST_REPEATED_WORK = 2**23  # multiply-adds; a larger shape gets only a plain call
+LARGEST_BATCH = 512
+LARGER_BATCHES = 12
+SAMPLED_AT_QUICK = 6  # one case in so many
+
+
+@required
+def test_short_pass(plan: Plan) -> Iterator[Case]:
+    """The dtypes, batches and optional flags that the kernel accepts undeclared are right too."""
+    if plan.variant is None:
+        return
+    is_batched = plan.variant.varies is Varies.BATCH
+    yield from () if is_batched else probes(plan)
+    for case in (*_quick_cases(plan, is_batched), *_larger_cases(plan, is_batched)):
+        if plan.operation.batch_size(case.shape) <= LARGEST_BATCH:
+            yield case
+
+
+def _quick_cases(plan: Plan, is_batched: bool) -> Iterator[Case]:
+    assert plan.variant
+    operation = plan.operation
+    for test in all_requirements():
+        is_a_sweep = test is not test_short_pass and not (test.reading or test.promise)
+        if is_a_sweep and test.name not in plan.variant.xfailed_tests:
+            cases = [
+                case
+                for case in test.cases_for(plan.quick)
+                if operation.work(case.shape) <= LARGEST_REPEATED_WORK
+                and (operation.batch_size(case.shape) or not is_batched)
+            ]
+            yield from cases[::SAMPLED_AT_QUICK] if plan.is_quick else cases
+
+
+def _larger_cases(plan: Plan, is_batched: bool) -> Iterator[Case]:
+    """These are plain calls, at the sizes where kernels switch to other code."""
+    assert plan.variant
+    if is_batched:
+        larger = sorted(plan.catalogue("middle-batches"), key=plan.operation.work)
+        shapes = plan.catalogue("batches") + larger[:LARGER_BATCHES]
+    else:
+        shapes = plan.shapes("mixed", "round", "paths", "large-paths")
+    for shape in () if plan.variant.xfailed_tests else shapes:
+        if plan.operation.work(shape) <= LARGEST_WORK:
+            yield plan.case(shape, given=plan.extras)

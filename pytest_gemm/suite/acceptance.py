@@ -1,0 +1,124 @@
+"""Finds out, by a few small calls, whether a kernel accepts an input that it has not declared."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+import numpy as np
+
+from pytest_gemm.engine.outcome import Outcome, Status
+from pytest_gemm.engine.plan import Plan
+from pytest_gemm.engine.session import Session
+from pytest_gemm.engine.trials import Trial
+from pytest_gemm.model.case import Case
+from pytest_gemm.model.symptom import REFUSALS, Sign
+from pytest_gemm.model.variant import Varies
+from pytest_gemm.numerics.data import ACTIVATION
+from pytest_gemm.numerics.rounding import widened
+from pytest_gemm.ops import batch_form
+
+
+@dataclass
+class Acceptance:
+    trial: Trial | None = None  # a call that shows the input to be accepted
+    rejected: dict[str, str] = field(
+        default_factory=dict
+    )  # each input that is not, with the reason
+
+
+def probes(plan: Plan) -> list[Case]:
+    """Return the first calls of a short pass. Only a square shows that a transpose is ignored."""
+    assert plan.first_case
+    shapes = [plan.catalogue(name)[:1] for name in ("square", "tiles")]
+    cases = [plan.first_case, *(plan.first_case.but(shape=shape[0]) for shape in shapes if shape)]
+    return list(filter(plan.admits, dict.fromkeys(cases)))
+
+
+def find_acceptance(session: Session, meanings: Sequence[Plan]) -> Acceptance:
+    """Of the plans that a variant may mean, take the first under which the kernel is correct."""
+    plan = meanings[0]
+    assert plan.variant
+    if plan.variant.varies is Varies.BATCH:
+        return _of_batches(session.under(plan))
+    if len(meanings) > 1:
+        plan = next((other for other in meanings if _is_correct(session.under(other))), plan)
+    outcomes = []
+    for case in probes(plan):
+        outcomes.append(outcome := session.under(plan).run(case))
+        if _claims(session, plan, outcome):
+            return Acceptance(Trial(plan, outcome))
+    return Acceptance(rejected={inputs_of(plan): _reason(outcomes[0]) if outcomes else ""})
+
+
+def inputs_of(plan: Plan) -> str:
+    """Return the name under which reports list the input of a short pass."""
+    return plan.name.removeprefix(f"{plan.formats}-") if not plan.suffix else plan.name
+
+
+def _is_correct(session: Session) -> bool:
+    """Sums from the whole range tell one activation from another."""
+    plan = session.plan
+    cases = (plan.case(shape, data=ACTIVATION) for shape in plan.shapes("mixed", "round")[:2])
+    return all(map(session.passes, cases))
+
+
+def _claims(session: Session, plan: Plan, outcome: Outcome) -> bool:
+    """A result of the expected shape and dtype is a claim. So is a bug, unless we were guessing."""
+    assert plan.variant
+    symptom = outcome.symptom
+    if symptom is None or symptom.sign in (Sign.WRONG_VALUE, Sign.OUT_OF_MEMORY):
+        return True
+    if outcome.status is Status.REFUSED or symptom.absent:
+        return False
+    if symptom.sign is not Sign.BAD_RESULT:
+        is_a_bug = not symptom.is_a_refusal
+        if is_a_bug and (not plan.variant.is_a_guess or symptom.ended_by == NameError.__name__):
+            return True
+    if symptom.sign not in REFUSALS:
+        session.worker.restart()  # misread operands may have damaged the process
+    return False
+
+
+def _reason(outcome: Outcome) -> str:
+    return outcome.symptom.reason if outcome.symptom else ""
+
+
+def _of_batches(session: Session) -> Acceptance:
+    """Each arrangement of batch axes is accepted or rejected on its own."""
+    plan, rejected, claims = session.plan, {}, []
+    assert plan.variant
+    for form, case in _one_of_each_form(plan):
+        outcome = session.run(case)
+        if _claims(session, plan, outcome) and _saw_the_batch(outcome):
+            claims.append(outcome)
+        else:
+            rejected[form] = _reason(outcome)
+    if not claims:
+        return Acceptance(rejected={inputs_of(plan): next(iter(rejected.values()), "")})
+    variant = replace(plan.variant, rejected_batch_forms=frozenset(rejected))
+    by_name = {f"{inputs_of(plan)} as `{form}`": reason for form, reason in rejected.items()}
+    return Acceptance(Trial(plan.but(variant=variant), claims[0]), by_name)
+
+
+def _one_of_each_form(plan: Plan) -> Iterator[tuple[str, Case]]:
+    """The batch differs from every other size, so that no result has its shape by chance."""
+    operation, by_form = plan.operation, dict[str, Case]()
+    for shape in filter(operation.batch_size, plan.quick.catalogue("batches")):
+        batch = next(size for size in count(3) if size not in (shape.m, shape.n, shape.k))
+        for fitted in plan.fitted([shape._replace(batch=batch)]):
+            by_form.setdefault(batch_form(shape), plan.case(fitted).with_all(placement="inside"))
+    yield from by_form.items()
+
+
+def _saw_the_batch(outcome: Outcome) -> bool:
+    """An output that we passed has the expected shape even if the kernel took it for a matrix.
+
+    So such a kernel claims the batch only by getting one matrix right, or by filling the last.
+    """
+    result, wrong = outcome.result, outcome.wrong
+    if outcome.case.output == "absent" or result is None or wrong is None or outcome.passed:
+        return True
+    last = widened(result).reshape(-1, *result.shape[-2:])[-1]
+    is_filled = np.isfinite(last).all() and np.count_nonzero(last) > last.size / 2
+    is_overwritten = outcome.case.output == "poison" and not outcome.case.beta
+    return bool((is_filled and is_overwritten) or not wrong.any(axis=(-2, -1)).all())

@@ -1,0 +1,43 @@
+"""What a report says about how a kernel was called, and about what its tests leave out."""
+
+from collections.abc import Iterator
+
+from pytest_gemm.adapters.kernel import Description
+from pytest_gemm.engine.memory import fits_in_memory
+from pytest_gemm.engine.plan import Plan
+
+
+def notes_on(plan: Plan, described: Description) -> Iterator[str]:
+    dialect = plan.dialect
+    if described.note:
+        yield described.note
+    if dialect.device == "emulated":
+        yield "emulated: it ran on the CPU, where tensor cores round once and never truncate"
+    elif (dialect.arrays, dialect.device) != ("numpy", "cpu"):
+        yield f"called with {dialect.arrays} arrays on {dialect.device}"
+    if plan.usual_order != "row":
+        yield "it refuses row-major operands, so its base layout is column-major"
+
+
+def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]]:
+    """Yield each thing that no test of a plan looks at, with the reason if it is not plain."""
+    settings = plan.settings
+    if not plan.dtype_was_found:
+        yield from () if settings.all_dtypes else [("dtypes that were not named", "")]
+    elif described.takes_pointers:
+        yield f"dtypes other than {plan.formats}", "it takes untyped pointers"
+    else:
+        yield "integer dtypes" if plan.arithmetic.is_complex else "complex and integer dtypes", ""
+    if plan.own_shapes is not None:
+        yield "shapes that were not listed", ""
+    if settings.layouts:
+        yield "layouts that were not named", ""
+    if plan.binding.guessed:
+        yield "any other parameter", "its signature cannot be read"
+    if settings.in_process:
+        yield "stray reads, crashes and hangs", "it ran in process"
+    if blind_spot := described.blind_spots.get(plan.dialect._replace(pairs=True)):
+        yield "some stray accesses", blind_spot
+    huge = plan.catalogue("huge")
+    if not all(fits_in_memory(plan.operation.elements(shape), plan.formats) for shape in huge):
+        yield "operands past 2 GiB", "this machine has too little memory"

@@ -1,0 +1,145 @@
+"""A kernel that returns a result for an input has claimed it, and must be right."""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pytest_gemm import check
+from tests.verdicts import undeclared_kernels as kernels
+
+# Fewer layouts make the full tests, which are not the subject here, short.
+BRIEFLY = {"level": "quick", "layouts": "row", "in_process": True}
+
+
+@pytest.mark.parametrize(
+    ("name", "variant", "opt_out"),
+    [
+        ("zeros_in_f16", "f16", "dtypes=f32"),
+        ("doubled_in_bf16", "bf16", "dtypes=f32"),
+        ("last_product_lost_in_f64", "f64", "dtypes=f32"),
+        ("misspelt_in_f64", "f64", "dtypes=f32"),
+        ("sums_in_f16_and_loses_an_edge", "f16", "dtypes=f32"),
+        ("first_b_for_the_whole_batch", "f32-batched", "batched=false"),
+        ("first_b_into_an_output", "f32-batched", "batched=false"),
+        ("reshapes_for_trans_b", "f32-trans_b=True", "keywords=trans_b=False"),
+        ("ignores_trans_b", "f32-trans_b=True", "keywords=trans_b=False"),
+        ("wrong_with_both_transposed", "f32-transa=T,transb=T", "keywords=transa=N,transb=N"),
+        ("named_activation_before_bias", "f32-activation=relu", "keywords=activation=None"),
+        ("function_before_bias", "f32-activation=function:relu", "keywords=activation=None"),
+        ("switch_before_bias", "f32-fuse_relu=True", "keywords=fuse_relu=False"),
+        ("overwrites_when_told_to_accumulate", "f32-accumulate=True", "keywords=accumulate=False"),
+        ("split_k_loses_the_remainder", "f32-split_k=2", "keywords=split_k=1"),
+    ],
+)
+def test_a_wrong_result_fails_until_a_declaration_leaves_the_input_out(name, variant, opt_out):
+    report = check(getattr(kernels, name), **BRIEFLY)
+    assert {(found.dtype, found.declaration) for found in report.findings} == {(variant, opt_out)}
+    assert check(getattr(kernels, name), **BRIEFLY, **dict([opt_out.split("=", 1)]))
+
+
+def test_a_crash_in_another_dtype_fails():
+    (finding,) = check(kernels.segfault_in_f16, level="quick", layouts="row").findings
+    assert (finding.kind, finding.dtype) == ("crash", "f16")
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "seen"),
+    [("sums_in_f16", "f16", "sums are kept in f16"), ("f64_through_f32", "f64", "f32 (24 bits)")],
+)
+def test_low_precision_fails_only_in_a_declared_dtype(name, dtype, seen):
+    report = check(getattr(kernels, name), **BRIEFLY)
+    assert report.passed
+    assert any(f"low precision in {dtype}" in note and seen in note for note in report.notes)
+    declared = check(getattr(kernels, name), dtypes=dtype, **BRIEFLY)
+    assert "precision" in {finding.kind for finding in declared.findings}
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("table_by_dtype", "f64 (KeyError: dtype('float64'))"),
+        ("knows_only_matrices", "batched ("),
+        ("transposes", "f32-transpose_a=True, f32-transpose_b=True, f32-transpose_a=True,transp"),
+        ("activations", "also passed f32-activation=gelu, f32-activation=leaky_relu:"),
+    ],
+)
+def test_a_correct_kernel_passes_and_the_report_says_in_what(name, words):
+    report = check(getattr(kernels, name), **BRIEFLY)
+    assert report.passed, report
+    assert words in str(report)
+    assert not report.untried
+
+
+def test_a_bug_of_the_full_tests_is_reported_once():
+    report = check(lambda a, b: a @ b + (b.shape[-2] == 9), **BRIEFLY)
+    assert [finding.dtype for finding in report.findings] == ["f32"]
+
+
+@pytest.mark.parametrize(("key", "k"), [("edge:1x1x9", 9), ("test_empty_axes", 0)])
+def test_an_expected_failure_covers_the_short_passes(key, k):
+    report = check(lambda a, b: a @ b + (b.shape[-2] == k), xfail={key: "known"}, **BRIEFLY)
+    assert report.passed, report
+
+
+@pytest.mark.parametrize("name", ["first_b_for_the_whole_batch", "function_before_bias"])
+def test_the_rerun_command_and_the_script_repeat_the_failure(project, name):
+    project.pytester.makepyfile(theirs=Path(kernels.__file__).read_text())
+    assert project.quick(f"--gemm-impl=theirs:{name}", "-k", "short_pass").ret == 1
+    (finding,) = project.kernels[f"theirs:{name}"]["findings"]
+    rerun = project.run(*shlex.split(finding["rerun"])[1:])
+    assert rerun.ret == 1
+    assert finding["case"].rpartition(": ")[2] in rerun.stdout.str()
+    script = subprocess.run([sys.executable, "-c", finding["script"]], capture_output=True)
+    assert b"AssertionError" in script.stderr
+
+
+class TestBackward:
+    @pytest.fixture
+    def kernels(self):
+        pytest.importorskip("torch")
+        from tests.verdicts import backward_kernels
+
+        return backward_kernels
+
+    @pytest.mark.parametrize(
+        ("name", "gradient"),
+        [("doubled", "b"), ("misshapen", "b"), ("through_the_dispatcher", "a")],
+    )
+    def test_a_wrong_one_fails(self, kernels, name, gradient):
+        report = check(getattr(kernels, name), dtypes="f32", batched=False, **BRIEFLY)
+        assert report.findings[0].dtype == f"f32-grad_{gradient}"
+
+    @pytest.mark.parametrize(
+        ("name", "words"),
+        [
+            ("correct", "[f32-grad_b]  passed"),
+            ("frozen_weight", "the gradient of B (its backward returns None for it)"),
+            ("inference_only", "gradients (RuntimeError: it is for inference only)"),
+            ("partly_outside_autograd", "gradients (it has no backward of its own)"),
+        ],
+    )
+    def test_only_what_it_offers_is_judged(self, kernels, name, words):
+        report = check(getattr(kernels, name), dtypes="f32", **BRIEFLY)
+        assert report.passed, report
+        assert words in str(report)
+
+    def test_a_declaration_leaves_it_out(self, kernels):
+        assert check(kernels.doubled, gradients=False, **BRIEFLY)
+
+    @pytest.mark.parametrize("name", ["AddmmAtLongK", "addmm_at_long_k"])
+    def test_torch_code_gets_tensors(self, kernels, name):
+        report = check(getattr(kernels, name), dtypes="f32", **BRIEFLY)
+        assert report.passed, report
+        assert "called with torch arrays on cpu" in report.notes
+
+    def test_a_wrong_one_fails_in_jax(self):
+        jax = pytest.importorskip("jax")
+        product = jax.custom_vjp(lambda a, b: a @ b)
+        product.defvjp(
+            lambda a, b: (a @ b, (a, b)), lambda saved, up: (up @ saved[1].T, -saved[0].T @ up)
+        )
+        report = check(lambda a, b: product(a, b), dtypes="f32", shapes="2x3x4", **BRIEFLY)
+        assert [finding.dtype for finding in report.findings] == ["f32-grad_b"]

@@ -1,0 +1,133 @@
+"""Kernels that accept more than they declare. Each is correct for plain f32 matrices."""
+
+import ctypes
+
+import numpy as np
+
+
+def _matrices_of(dtypes, a):
+    if a.dtype.name not in dtypes or a.ndim > 2:
+        raise TypeError(f"no kernel for {a.ndim}-D {a.dtype}")
+
+
+def _plain(a, b):
+    _matrices_of(["float32"], a)
+    _matrices_of(["float32"], b)
+    return a @ b
+
+
+def zeros_in_f16(a, b):
+    return a @ b * (a.dtype != np.float16)
+
+
+def segfault_in_f16(a, b):
+    return ctypes.string_at(0) if a.dtype == np.float16 else a @ b
+
+
+def doubled_in_bf16(a, b):
+    return a @ b * (2 if a.dtype.name == "bfloat16" else 1)
+
+
+def last_product_lost_in_f64(a, b):
+    kept = len(b) - (a.dtype == np.float64 and len(b) > 100)
+    return a[..., :kept] @ b[:kept] if b.ndim == 2 else a @ b
+
+
+def misspelt_in_f64(a, b):
+    return a.dto(b) if a.dtype == np.float64 else a @ b
+
+
+def sums_in_f16_and_loses_an_edge(a, b):
+    _matrices_of(["float32", "float16"], a)
+    if a.dtype == np.float32:
+        return a @ b
+    return sums_in_f16(a[:, : len(b) - len(b) // 16], b[: len(b) - len(b) // 16])
+
+
+def sums_in_f16(a, b):
+    _matrices_of(["float32", "float16"], a)
+    _matrices_of(["float32", "float16"], b)
+    if a.dtype == np.float32 or not len(b):
+        return a @ b
+    return np.cumsum(a[:, :, None] * b, axis=1, dtype=np.float16)[:, -1]
+
+
+def f64_through_f32(a, b):
+    _matrices_of(["float32", "float64"], a)
+    return (a.astype(np.float32) @ b.astype(np.float32)).astype(a.dtype)
+
+
+def table_by_dtype(a, b):
+    return {np.dtype("float32"): _plain}[a.dtype](a, b)
+
+
+def first_b_for_the_whole_batch(a, b):
+    return a @ (b[0] if a.ndim == b.ndim == 3 else b)
+
+
+def first_b_into_an_output(a, b, out):
+    out[...] = first_b_for_the_whole_batch(a, b)
+
+
+def knows_only_matrices(a, b, out):
+    """Given a batch, it fills part of the output with nonsense, as a wrapper of C code would."""
+    if max(a.ndim, b.ndim) > 2:
+        out.flat[: len(a) * b.shape[1]] = 1
+    else:
+        out[...] = a @ b
+
+
+def reshapes_for_trans_b(a, b, trans_b=False):
+    return _plain(a, b.reshape(b.shape[::-1]) if trans_b else b)
+
+
+def ignores_trans_b(a, b, trans_b=False):
+    return _plain(a, b)
+
+
+def wrong_with_both_transposed(a, b, transa="N", transb="N"):
+    if transa == transb == "T":
+        return _plain(b, a).T[::-1]
+    return _plain(a.T if transa == "T" else a, b.T if transb == "T" else b)
+
+
+def transposes(a, b, transpose_a=False, transpose_b=False):
+    return _plain(a.T if transpose_a else a, b.T if transpose_b else b)
+
+
+def named_activation_before_bias(x, weight, bias=None, activation=None):
+    y = _plain(x, weight.T)
+    y = np.maximum(y, 0) if activation == "relu" else y
+    return y if bias is None else y + bias
+
+
+def function_before_bias(x, weight, bias=None, activation=None):
+    y = _plain(x, weight.T)
+    y = activation(y) if activation else y
+    return y if bias is None else y + bias
+
+
+def switch_before_bias(x, weight, bias, *, fuse_relu=False):
+    y = _plain(x, weight.T)
+    return (np.maximum(y, 0) if fuse_relu else y) + bias
+
+
+def activations(x, weight, bias=None, activation=""):
+    """It ignores any other name, and its GELU is the approximation by tanh."""
+    y = _plain(x, weight.T) + (0 if bias is None else bias)
+    if activation == "leaky_relu":
+        return np.where(y > 0, y, 0.05 * y)
+    if activation == "gelu":
+        wide = y.astype(np.float64)
+        gate = 1 + np.tanh(np.sqrt(2 / np.pi) * (wide + 0.044715 * wide**3))
+        return (wide * gate / 2).astype(y.dtype)
+    return y
+
+
+def overwrites_when_told_to_accumulate(a, b, out, accumulate=False):
+    out[...] = _plain(a, b)
+
+
+def split_k_loses_the_remainder(a, b, split_k=1):
+    step = len(b) // split_k
+    return _plain(a[:, : step * split_k], b[: step * split_k])
