@@ -2,7 +2,7 @@
 
     pytest --conv-impl=examples/jax_conv.py:conv2d
 
-JAX compiles anew for every shape, so a whole run needs `--gemm-budget=600`.
+JAX compiles anew for every shape, so a whole run takes minutes.
 """
 
 import jax
