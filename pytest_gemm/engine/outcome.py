@@ -159,6 +159,12 @@ def _refuses(plan: Plan, case: Case, symptom: Symptom) -> bool:
         return bool(is_tuned or is_undeclared or is_unusual)
     if plan.variant and plan.variant.varies is Varies.DTYPE:
         return symptom.may_refuse_the_dtype
+    if plan.variant and plan.variant.is_a_guess:
+        # Code for matrices may work on a small batch by chance, and claims no more than that.
+        has_no_result = symptom.sign is Sign.RAISED or (
+            symptom.sign is Sign.BAD_RESULT and not symptom.is_reshaped
+        )
+        return has_no_result and symptom.ended_by != NameError.__name__
     return symptom.is_a_refusal and plan.may_refuse(case)
 
 

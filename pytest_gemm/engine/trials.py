@@ -154,7 +154,7 @@ def settle(session: Session, dialects: Sequence[Dialect], may_need_tiles: bool =
     for plan in _forms(session.plan, dialects):
         if plan.usual_order != "row" and not all(trial.refused for trial in trials):
             break  # column-major is the base only for a kernel that refuses row-major
-        if trials and _would_step_around_a_bug(trials[0], plan):
+        if any(_would_step_around_a_bug(failed, plan) for failed in trials):
             continue
         if case := plan.first_case:
             trial = _try(session, plan, case)
@@ -169,11 +169,14 @@ def settle(session: Session, dialects: Sequence[Dialect], may_need_tiles: bool =
     return _furthest(trials)
 
 
-def _would_step_around_a_bug(first: Trial, plan: Plan) -> bool:
-    """Return whether a plan leaves NumPy after an exception that its arrays did not cause."""
-    symptom = first.outcome.symptom
-    leaves_numpy = first.plan.dialect.arrays == "numpy" != plan.dialect.arrays
-    return bool(leaves_numpy and symptom and symptom.blame is Blame.BUG_OR_WRONG_GUESS)
+def _would_step_around_a_bug(failed: Trial, plan: Plan) -> bool:
+    """Return whether a plan changes the array library after a failure that no library explains."""
+    symptom, library = failed.outcome.symptom, failed.plan.dialect.arrays
+    is_a_bug = library == "numpy" and symptom and symptom.blame is Blame.BUG_OR_WRONG_GUESS
+    has_claimed_them = (
+        failed.outcome.result is not None and failed.outcome.sign is not Sign.BAD_RESULT
+    )
+    return library != plan.dialect.arrays and bool(is_a_bug or has_claimed_them)
 
 
 def _furthest(trials: Sequence[Trial]) -> Trial:

@@ -36,6 +36,7 @@ def _kernel(report: KernelReport) -> dict[str, Any]:
                 for key in ("test", "test_id", "dtype", "status", "reason", "run", "left_out")
             }
             for one in report.results
+            if one.test or not one.is_short_pass
         ],
         "not_checked": report.not_checked,
         "notes": report.notes,

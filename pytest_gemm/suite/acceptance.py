@@ -68,12 +68,10 @@ def _claims(session: Session, plan: Plan, outcome: Outcome) -> bool:
     symptom = outcome.symptom
     if symptom is None or symptom.sign in (Sign.WRONG_VALUE, Sign.OUT_OF_MEMORY):
         return True
-    if outcome.status is Status.REFUSED or symptom.absent:
-        return False
-    if symptom.sign is not Sign.BAD_RESULT:
-        is_a_bug = not symptom.is_a_refusal
-        if is_a_bug and (not plan.variant.is_a_guess or symptom.ended_by == NameError.__name__):
-            return True
+    is_excused = outcome.status is Status.REFUSED or symptom.is_a_refusal or symptom.absent
+    is_our_guess = plan.variant.is_a_guess and symptom.sign is not Sign.RAISED
+    if not (is_excused or is_our_guess or symptom.sign is Sign.BAD_RESULT):
+        return True
     if symptom.sign not in REFUSALS:
         session.worker.restart()  # misread operands may have damaged the process
     return False

@@ -25,4 +25,4 @@ def test_undeclared_padding_is_named_and_the_rerun_keeps_the_shape(run):
 
 def test_shapes_of_the_other_operation_get_a_note(run):
     result = run("--gemm-shape=2x3x4", "--gemm-declare=max_shape=r:1,s:1,padding:0", "-k=first")
-    result.stdout.fnmatch_lines(["*of another operation; it takes --conv-shape"])
+    result.stdout.fnmatch_lines(["*the given shapes (it takes those of --conv-shape)*"])

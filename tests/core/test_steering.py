@@ -58,7 +58,7 @@ def test_a_pass_names_the_lines_that_never_ran():
     assert result.status == "passed"
     assert result.run > 100
     line = right_on_each_path.__code__.co_firstlineno + 2
-    assert result.notes[-1].endswith(f"no call that runs test_steering.py:{line}")
+    assert f"test_steering.py:{line}" in result.unchecked
 
 
 def straight(a, b):

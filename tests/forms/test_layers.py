@@ -102,12 +102,12 @@ def test_a_gradient_has_its_own_finding_rerun_and_script(tmp_path):
     assert "1 failed in" in run_command(finding.rerun).stdout
 
 
-def test_a_backward_that_was_not_tried_is_named():
+def test_a_backward_that_a_declaration_leaves_out_is_named():
     pytest.importorskip("torch")
     target = entries()["narrows_the_upstream_gradient"].target()
     report = check(target, gradients=False, shapes="3x4x5", **PATIENT)
     assert report.passed
-    assert "backward was not tried; add --gemm-declare gradients=true" in report.notes
+    assert "gradients" in report.not_checked
 
 
 @pytest.mark.parametrize("transposed", ["none", "a,b"])

@@ -89,7 +89,8 @@ def target(tmp_path):
     "name", ["Product", "Dense", "Depthwise", "built", "Half", "Function", "Callable"]
 )
 def test_a_right_module_passes(target, name):
-    report = check(target(name), **PATIENT)
+    # On some processors, torch's own convolution has a defect in bf16.
+    report = check(target(name), dtypes="f32", **PATIENT)
     assert report.passed, report
     assert report.cases["run"] > 250
 

@@ -85,7 +85,7 @@ def test_fma_that_cannot_be_seen_is_not_passed():
         product(term=k.single), level="quick", dtypes="f32", promises="fma", shapes="4x4x2"
     )
     assert [one.status for one in report.results if "test_fma" in one.test] == ["skipped"]
-    assert "not checked: fma is promised" in str(report)
+    assert "the promise fma (fma is promised, but" in report.not_checked
     assert report.fingerprint["f32"].output_rounding is None
 
 

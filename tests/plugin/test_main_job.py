@@ -155,7 +155,9 @@ def test_what_was_asked_for_and_declared_out_is_named(project):
     declared = ("--gemm-declare=dtypes=f32", "--gemm-declare=multiple_of=2")
     asked = ("--gemm-dtype=f32,f64", "--gemm-shape=2x2x2", "--gemm-shape=3x3x3")
     result = project.quick("--gemm-impl=mine:right", *declared, *asked, *FIRST)
-    result.stdout.fnmatch_lines(["*passed, partial*not selected", "*not checked: f64, 3x3x3"])
+    result.stdout.fnmatch_lines(
+        ["*passed, partial*not selected", "*: f64, 3x3x3 (outside its declaration);*"]
+    )
 
 
 def test_only_the_users_shapes_are_judged(project):

@@ -80,6 +80,16 @@ def test_a_programming_error_on_matrices_does_not_make_a_batched_kernel(error):
     assert error.__name__ in check(kernel, **BRIEFLY).findings[0].message
 
 
+def test_a_result_on_numpy_arrays_is_not_excused_by_those_of_another_library():
+    pytest.importorskip("jax")
+
+    def doubles_a_in_place(a, b):
+        a *= 2
+        return a @ b / 2
+
+    assert [found.kind for found in check(doubles_a_in_place, **BRIEFLY).findings] == ["memory"]
+
+
 def test_the_exception_behind_each_refusal_is_shown():
     def kernel(a, b):
         batch, _, _ = a.shape[0], a.shape[1], a.shape[2]

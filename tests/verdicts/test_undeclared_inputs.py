@@ -40,6 +40,12 @@ def test_a_wrong_result_fails_until_a_declaration_leaves_the_input_out(name, var
     assert check(getattr(kernels, name), **BRIEFLY, **dict([opt_out.split("=", 1)]))
 
 
+def test_a_batch_in_the_wrong_shape_fails():
+    options = BRIEFLY | {"level": "standard", "max_shape": 8, "dtypes": "f32"}
+    (finding,) = check(kernels.squeezes_a_batch_of_one, **options).findings
+    assert finding.dtype == "f32-batched" and "it returns shape" in finding.message
+
+
 def test_a_crash_in_another_dtype_fails():
     (finding,) = check(kernels.segfault_in_f16, level="quick", layouts="row").findings
     assert (finding.kind, finding.dtype) == ("crash", "f16")

@@ -65,6 +65,11 @@ def first_b_for_the_whole_batch(a, b):
     return a @ (b[0] if a.ndim == b.ndim == 3 else b)
 
 
+def squeezes_a_batch_of_one(a, b):
+    c = a @ b
+    return c[0] if c.ndim == 3 and len(c) == 1 else c
+
+
 def first_b_into_an_output(a, b, out):
     out[...] = first_b_for_the_whole_batch(a, b)
 
