@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from pytest_gemm.adapters.bytecode import distrust_timestamps
 from pytest_gemm.adapters.native import load_library, load_source
 from pytest_gemm.adapters.registry import is_library, is_source, split_spec
 from pytest_gemm.model.errors import UsageError, unknown
@@ -15,6 +16,7 @@ from pytest_gemm.model.settings import Target
 
 
 def load(target: Target) -> Callable[..., Any]:
+    distrust_timestamps()
     if target.directory not in sys.path:
         sys.path.insert(0, target.directory)
     if target.function is not None:
