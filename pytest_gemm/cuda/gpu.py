@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from pytest_gemm.adapters.native.cache import cached
+from pytest_gemm.adapters.native.cache import store
 from pytest_gemm.cuda.launch import Array, Launch
 from pytest_gemm.cuda.nvrtc import INSTALL_HINT, compile_for_gpu
 from pytest_gemm.cuda.prototype import Prototype
@@ -48,9 +48,12 @@ class Gpu:
         # CuPy's own compilation flushes subnormals, and its cache misses changes to headers.
         architecture = f"sm_{capability()}"
         compiled = compile_for_gpu(prototype.path, prototype.name, architecture, flags)
-        cubin = cached([compiled.cubin], ".cubin", lambda path: path.write_bytes(compiled.cubin))
+        if compiled.architecture.capability == int(capability()):
+            image = store(compiled.cubin, ".cubin")
+        else:  # The flags name an older architecture, whose PTX the driver compiles for this GPU.
+            image = store(compiled.ptx.encode(), ".ptx")
         self._cupy, self._shared_bytes = cupy, 0
-        self._module = cupy.RawModule(path=str(cubin))
+        self._module = cupy.RawModule(path=str(image))
         self._function = self._module.get_function(compiled.symbol)
 
     def address(self, array: Array) -> int:

@@ -1,4 +1,9 @@
-"""Compiles CUDA source with NVIDIA's compiler, for the emulator or for a GPU. It needs no GPU."""
+"""Compiles CUDA source with NVIDIA's compiler, for the emulator or for a GPU. It needs no GPU.
+
+A build is looked up by the preprocessor's output, and by the steps that nvcc says it would run.
+It is recorded under the preprocessed text that the compilation itself left behind, so a file that
+is saved in between cannot put one version's code under another version's key.
+"""
 
 import functools
 import importlib.util
@@ -6,53 +11,42 @@ import os
 import re
 import shlex
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from pytest_gemm.adapters.native.cache import cached, path_for
-from pytest_gemm.adapters.native.compiler import CompileError, run
+from pytest_gemm.adapters.compiling import compilations
+from pytest_gemm.adapters.native.cache import key_of, look_up, record, store
+from pytest_gemm.adapters.native.compiler import assembler_reads_files
+from pytest_gemm.adapters.native.driver import CompileError, steps_identity
 from pytest_gemm.adapters.native.source import entry_for
-from pytest_gemm.cuda.launch import CAPABILITY
+from pytest_gemm.cuda.architectures import for_a_gpu, for_the_emulator
+from pytest_gemm.cuda.nvcc_flags import NvccFlags, with_flags_from_environment
+from pytest_gemm.cuda.nvcc_workspace import Workspace
 from pytest_gemm.model.errors import NotInstalled, UsageError
 
 INSTALL_HINT = "run `pip install 'pytest-gemm[emulator]'`"
 HOST = Path(__file__).with_name("host")
 
-_USUAL_FLAGS = ("-std=c++17", "--expt-relaxed-constexpr", "--extended-lambda", "-w", "-lineinfo")
+_STANDARD = "-std=c++17"
+_USUAL_FLAGS = ("--expt-relaxed-constexpr", "--extended-lambda", "-w", "-lineinfo")
 _FOR_A_LIBRARY = ("-allow-unsupported-compiler", "-Xcompiler=-fPIC,-fvisibility=hidden")
-_ARCHITECTURE = re.compile(r"--?(arch|code|gencode|gpu-architecture|gpu-code|generate-code)(=.*)?")
-# Headers that people include out of habit. Each stands for the one that is named with it.
-_STAND_INS = {
-    "torch/extension.h": (
-        *("torch/types.h", "torch/torch.h", "torch/all.h", "torch/library.h", "torch/script.h"),
-        *("torch/python.h", "ATen/ATen.h", "ATen/Dispatch.h", "ATen/AccumulateType.h"),
-        *("ATen/cuda/CUDAContext.h", "ATen/cuda/Exceptions.h", "ATen/cuda/CUDAUtils.h"),
-        *("c10/cuda/CUDAGuard.h", "c10/cuda/CUDAStream.h", "c10/cuda/CUDAException.h"),
-        *("c10/util/Half.h", "c10/util/BFloat16.h", "c10/util/Optional.h", "c10/util/Exception.h"),
-        *("pybind11/pybind11.h", "pybind11/stl.h"),
-    ),
-    "cublas_v2.h": ("cublas.h", "cublasLt.h"),
-    "cuda_runtime.h": (
-        *(
-            "cudnn.h",
-            "curand.h",
-            "curand_kernel.h",
-            "cusparse.h",
-        ),
-        *("nvToolsExt.h", "nvtx3/nvToolsExt.h"),
-    ),
-}
+_ASSIGNMENT = re.compile(r"(\w+)=(.*)")
 
 
 @functools.cache
 def find_nvcc() -> Path | None:
-    """That of NVIDIA's packages on PyPI, or else an installed toolkit's."""
+    """Return the nvcc of NVIDIA's packages on PyPI, or else an installed toolkit's."""
     spec = importlib.util.find_spec("nvidia")
     folders = (spec and spec.submodule_search_locations) or ()
-    packaged = sorted(one for folder in folders for one in Path(folder).glob("cu*/bin/nvcc"))
-    installed = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
-    return packaged[-1] if packaged else Path(installed).resolve() if installed else None
+    if packaged := [path for folder in folders for path in Path(folder).glob("cu*/bin/nvcc")]:
+        return max(packaged)
+    if not (found := shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")):
+        return None
+    # nvcc finds its toolkit only by its real path, but a link to ccache needs the link's name.
+    real = Path(found).resolve()
+    return real if real.name == "nvcc" else Path(found).absolute()
 
 
 class Nvcc:
@@ -63,20 +57,37 @@ class Nvcc:
     ) -> None:
         if not (program := find_nvcc()):
             raise NotInstalled(f"it needs NVIDIA's compiler; {INSTALL_HINT}")
-        self.directory, self.toolkit, self._program = directory, program.parents[1], str(program)
-        self.flags, asked = without_architectures(flags)
+        self.directory, self._program = directory, program
+        self._given_flags = with_flags_from_environment(flags)
+        self.flags = NvccFlags(self._given_flags, directory)
         if capability:
-            own = next((one for one in asked if one.rstrip("af") == capability), capability)
-            self._target = ["-gencode", f"arch=compute_{own},code=sm_{own}"]
+            self.architecture = for_a_gpu(self.flags.architectures, int(capability))
+            is_exact = self.architecture.capability == int(capability)
+            code = str(self.architecture) if is_exact else f"sm_{capability}"
+            self._target = ["-gencode", f"arch={self.architecture.virtual},code={code}"]
         else:
-            known = [one for one in asked if one.isdecimal() and 75 <= int(one) <= CAPABILITY]
-            own = max(known or [x for x in asked if x > str(CAPABILITY)] or [str(CAPABILITY)])
+            self.architecture = for_the_emulator(self.flags.architectures)
+            virtual = self.architecture.virtual
             # Not compressed, so that the PTX can be read when the program registers it.
             self._target = [
                 "-gencode",
-                f"arch=compute_{own},code=compute_{own}",
+                f"arch={virtual},code={virtual}",
                 "-Xfatbin=-compress=false",
             ]
+
+    @property
+    def standard(self) -> str:
+        given = re.findall(r"-std[= ](\S+)", " ".join(self.flags.for_compiler))
+        return f"-std={given[-1]}" if given else _STANDARD
+
+    def library_folders(self) -> list[Path]:
+        """Return the toolkit's folders of libraries. Only nvcc knows them, if it is a wrapper."""
+        with self._workspace(Path("kernel.cu")) as workspace:
+            variables, _ = _dry_run(workspace, [workspace.source("source.cu", [], "")])
+            options = shlex.split(variables["LIBRARIES"])
+            folders = [Path(option[2:]).resolve() for option in options if option[:2] == "-L"]
+            # Some of NVIDIA's packages on PyPI have `lib`, where their nvcc names `lib64`.
+            return folders + [path.with_name("lib") for path in folders if path.name == "lib64"]
 
     def kernel(self, path: Path, name: str) -> tuple[str, str]:
         """The PTX of a file, and the symbol there of one of its kernels."""
@@ -89,90 +100,73 @@ class Nvcc:
         return ptx, found[1]
 
     def compiled(self, path: Path, mode: str, following: str = "") -> Path:
-        """`mode` is `-c`, `-ptx`, `-cubin` or `-cuda`. `following` ends the file."""
+        """`mode` is `-c`, `-ptx` or `-cuda`. `following` ends the file."""
         if not path.is_file():
             raise UsageError(f"no such file: {path}")
-        if re.search(r'["\n]', str(path)):
-            raise UsageError("C cannot include a file with a quote or a newline in its path")
-        command = [self._program, mode, *self._options()]
-        start = [
-            *command,
-            str(self.directory),
-            str(path),
-            following,
-            str(os.stat(self._program).st_mtime),
-        ]
-        # Preprocessing takes a second, so the last build's list of headers is used in its place.
-        listing = path_for(start, ".headers")
-        with suppress(OSError):
-            headers = os.fsdecode(listing.read_bytes()).splitlines()
-            if (kept := path_for([*start, *_contents(headers)], mode)).exists():
-                return kept
+        is_cuda = path.suffix in (".cu", ".cuh")
+        suffix = {"-c": ".o", "-ptx": ".ptx", "-cuda": ".ii"}[mode]
+        with self._workspace(path) as workspace:
+            name = "source.cu" if is_cuda else "source.cpp"
+            source = workspace.source(name, [HOST / "launcher.h", path], following)
+            arguments = [*self._options(workspace), source]
+            output = workspace.folder / "output"
+            compiling = [mode, *arguments, "-o", str(output)]
+            if not is_cuda:  # The host compiler preprocesses such a file as it compiles it.
+                compiling.append("-Xcompiler=-save-temps=obj")
+            identity = self._identity(workspace, compiling)
 
-        def build(scratch: Path) -> None:
-            source = scratch.with_name(
-                "source.cu" if path.suffix in (".cu", ".cuh") else "source.cpp"
+            # -M runs the preprocessor for the host and for the device, and -E for the device only.
+            if mode == "-ptx":
+                workspace.run(["-E", *arguments, "-o", str(workspace.folder / "device.ii")])
+            else:
+                workspace.run(["-M", *arguments])
+            if known := look_up(key_of([identity, *workspace.take_preprocessed()]), suffix):
+                return known
+
+            workspace.run(compiling)
+            built, texts = store(output.read_bytes(), suffix), workspace.take_preprocessed()
+            if texts and not (mode == "-c" and any(map(assembler_reads_files, texts))):
+                record(key_of([identity, *texts]), built)
+            return built
+
+    def _identity(self, workspace: Workspace, arguments: Sequence[str]) -> str:
+        """Return text that changes if anything but its source could change a command's output."""
+        variables, steps = _dry_run(workspace, arguments)
+        built_for = set(re.findall(r" -arch (compute_\w+)", "\n".join(steps)))
+        if others := sorted(built_for - {self.architecture.virtual}):
+            raise UsageError(
+                f"{self._program} adds the architecture {others[0]} to {self.architecture};"
+                " name the architecture to check in `flags`, and remove it from that script"
             )
-            source.write_bytes(os.fsencode(f'#include "{path}"\n{following}'))
-            made, rules = scratch.with_name("made"), scratch.with_name("rules")
+        steps = [f'"{workspace.nvcc}"', *steps]
+        # The workspace's own files are new each time, so they are hidden from `steps_identity`.
+        steps = [step.replace(f"{workspace.folder}/", "workspace/") for step in steps]
+        return steps_identity(steps, self.directory, {**os.environ, **variables})
+
+    def _options(self, workspace: Workspace) -> list[str]:
+        # The mocks of torch's headers come first. The others serve if the real ones are absent.
+        first = [HOST / "include", *self.flags.include_folders]
+        includes = workspace.include_flag(first, last=[HOST / "absent"])
+        standard = [_STANDARD] if self.standard == _STANDARD else []
+        usual = [*standard, *_USUAL_FLAGS, *_FOR_A_LIBRARY, *self._target]
+        return [*usual, includes, *self.flags.for_compiler]
+
+    @contextmanager
+    def _workspace(self, source: Path) -> Iterator[Workspace]:
+        with compilations.one(), tempfile.TemporaryDirectory(prefix="pytest-gemm-") as folder:
             try:
-                run(
-                    [*command, "-MD", "-MF", str(rules), str(source), "-o", str(made)],
-                    self.directory,
-                )
+                yield Workspace(Path(folder).resolve(), self._program, self.directory)
             except CompileError as error:
-                raise CompileError(["nvcc", *self.flags, "-c", str(path)], error.output) from None
-            names = shlex.split(
-                os.fsdecode(rules.read_bytes()).replace("\\\n", " ").replace("'", "\\'")
-            )
-            headers = [str(self.directory / one) for one in names[2:] if one != str(source)]
-            headers = list(filter(os.path.isfile, headers))  # `#line` may name what is no file
-            made.replace(path_for([*start, *_contents(headers)], mode))
-            scratch.write_bytes(os.fsencode("\n".join(headers)))
-
-        listing.unlink(missing_ok=True)
-        headers = os.fsdecode(cached(start, ".headers", build).read_bytes()).splitlines()
-        return path_for([*start, *_contents(headers)], mode)
-
-    def _options(self) -> list[str]:
-        usual = [x for x in _USUAL_FLAGS if not (x[:4] == "-std" and self.standard != x)]
-        # Ours for torch come first. The others serve only where the real ones are absent.
-        folders = _stand_ins()
-        last = [f"-Xcompiler=-idirafter,{one}" for one in (HOST / "absent", folders / "absent")]
-        first = [
-            f"-I{HOST / 'include'}",
-            f"-I{folders / 'include'}",
-            f"-include={HOST / 'launcher.h'}",
-        ]
-        return [*usual, *_FOR_A_LIBRARY, *self._target, *first, *self.flags, *last]
-
-    @property
-    def standard(self) -> str:
-        given = re.findall(r"-std[= ](\S+)", " ".join(self.flags))
-        return f"-std={given[-1]}" if given else _USUAL_FLAGS[0]
+                shown = ["nvcc", *self._given_flags, "-c", str(source)]
+                raise CompileError(shown, error.output) from None
 
 
-def _contents(paths: Sequence[str]) -> Iterator[bytes]:
-    return (Path(one).read_bytes() for one in paths)
-
-
-def without_architectures(flags: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The other flags, and the architectures that were asked for, such as `90a`."""
-    others, asked, words = [], [], iter(flags)
-    for word in words:
-        if found := _ARCHITECTURE.fullmatch(word):
-            asked += re.findall(r"(?:sm|compute)_(\d+[af]?)", found[2] or next(words, ""))
+def _dry_run(workspace: Workspace, arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """Return the environment variables that nvcc would set, and the commands that it would run."""
+    variables, steps = {}, []
+    for line in re.findall(r"^#\$ (.*)", workspace.run(["--dryrun", *arguments]), re.MULTILINE):
+        if assignment := _ASSIGNMENT.fullmatch(line):
+            variables[assignment[1]] = assignment[2]
         else:
-            others.append(word)
-    return others, asked
-
-
-def _stand_ins() -> Path:
-    def build(folder: Path) -> None:
-        for real, names in _STAND_INS.items():
-            for name in names:
-                path = folder / ("include" if real.startswith("torch") else "absent") / name
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(f"#include <{real}>\n")
-
-    return cached([repr(_STAND_INS)], ".include", build)
+            steps.append(line)
+    return variables, steps

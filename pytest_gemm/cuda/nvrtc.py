@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_gemm.cuda.nvcc import without_architectures
+from pytest_gemm.cuda.architectures import Architecture, for_a_gpu
+from pytest_gemm.cuda.nvcc_flags import NvccFlags
 from pytest_gemm.model.errors import Unavailable, UsageError
 
 INSTALL_HINT = "install pytest-gemm[cuda12] or pytest-gemm[cuda13]"
@@ -31,14 +32,15 @@ class Compiled:
     cubin: bytes
     ptx: str
     log: str  # holds ptxas's count of registers and spills
+    architecture: Architecture
 
 
 def compile_for_gpu(
     path: Path, name: str, architecture: str, flags: Sequence[str] = ()
 ) -> Compiled:
-    """The kernel `name` for an architecture such as `sm_80`. `flags` may make that `sm_90a`."""
-    flags, asked = without_architectures(flags)
-    architecture = next((f"sm_{x}" for x in asked if f"sm_{x[:-1]}" == architecture), architecture)
+    """Compile the kernel `name` for a GPU such as `sm_80`, or for what `flags` name for it."""
+    given = NvccFlags(flags, path.parent)
+    target = for_a_gpu(given.architectures, Architecture.parse(architecture).capability)
     nvrtc, folders = _toolkit()
 
     def call(function: Any, *arguments: Any) -> Any:
@@ -52,11 +54,12 @@ def compile_for_gpu(
         call(get, program, buffer)
         return bytes(buffer)
 
-    options = [f"--gpu-architecture={architecture}", "--std=c++17", "--ptxas-options=--verbose"]
+    options = [f"--gpu-architecture={target}", "--std=c++17", "--ptxas-options=--verbose"]
     options += [f"--include-path={folder}" for folder in [path.parent, *folders]]
+    options += [f"--include-path={folder}" for folder in given.include_folders]
     options += [
         "--pre-include=stdint.h",
-        *(_for_nvrtc(one, path.parent) for one in flags if one[:2] != "-O"),
+        *(flag for flag in given.for_compiler if flag[:2] != "-O"),
     ]
     headers = len(_HEADERS), [_WHOLE_NUMBERS] * len(_HEADERS), list(_HEADERS)
     program = call(nvrtc.nvrtcCreateProgram, path.read_bytes(), os.fsencode(path), *headers)
@@ -65,21 +68,18 @@ def compile_for_gpu(
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [*map(os.fsencode, options)])
         log = _text(fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status == nvrtc.nvrtcResult.NVRTC_ERROR_COMPILATION:
-            raise UsageError(f"{path} does not compile for {architecture}:\n{log}")
+            raise UsageError(f"{path} does not compile for {target}:\n{log}")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise Unavailable(f"NVRTC cannot compile for {architecture}: {log or status.name}")
+            raise Unavailable(f"NVRTC cannot compile for {target}: {log or status.name}")
         return Compiled(
             symbol=_text(call(nvrtc.nvrtcGetLoweredName, program, name.encode())),
             cubin=fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
             ptx=_text(fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)),
             log=log,
+            architecture=target,
         )
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-
-
-def _for_nvrtc(flag: str, directory: Path) -> str:
-    return f"--include-path={directory / flag[2:]}" if flag.startswith("-I") else flag
 
 
 def _toolkit() -> tuple[Any, list[str]]:

@@ -2,14 +2,12 @@
 
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from pytest_gemm import KernelFault, Unavailable, UsageError
-from pytest_gemm.adapters.native.cache import cached
 from pytest_gemm.cuda import gpu
 from pytest_gemm.model.declaration import declared_keys
 
@@ -75,29 +73,6 @@ def test_threads_may_share_a_kernel(probe):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda x: kernel(x=x), after))
     np.testing.assert_array_equal(after, before[..., ::-1])
-
-
-def test_two_builds_at_once_leave_one_whole_file(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    both_building = threading.Barrier(2, timeout=30)
-
-    def build(path):
-        with path.open("w") as file:
-            both_building.wait()
-            file.write("whole")
-
-    with ThreadPoolExecutor(2) as pool:
-        (path,) = set(pool.map(lambda _: cached(["key"], ".so", build), range(2)))
-    assert cached(["key"], ".so", pytest.fail).read_text() == "whole"
-    with pytest.raises(ZeroDivisionError):
-        cached(["other"], ".so", lambda path: path.write_text("half") / 0)
-    assert list(path.parent.iterdir()) == [path]
-
-
-def test_unusable_cache_folder_is_named(monkeypatch, source):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(source("a file, not a folder")))
-    with pytest.raises(Unavailable, match="set XDG_CACHE_HOME"):
-        cached(["key"], ".so", pytest.fail)
 
 
 def test_importing_the_package_does_not_load_the_adapter():

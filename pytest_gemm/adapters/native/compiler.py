@@ -1,15 +1,22 @@
-"""Compiles a C or C++ file with the host's compiler, and keeps what it makes."""
+"""Compiles a C or C++ file with the host's compiler.
 
-import hashlib
+An object file is compiled from the preprocessor's output and cached under that same text, so it
+cannot be stale, whichever headers were found and whenever they were saved. Linking is never
+cached, because only the linker knows which libraries it reads.
+"""
+
 import os
 import re
 import shlex
 import shutil
-import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
-from pytest_gemm.adapters.native.cache import cached
+from pytest_gemm.adapters.compiling import compilations
+from pytest_gemm.adapters.native.cache import build_afresh, cached
+from pytest_gemm.adapters.native.driver import CompileError, compiler_identity, run
+from pytest_gemm.adapters.native.response_files import expand_response_files
 from pytest_gemm.model.errors import NotInstalled, UsageError
 
 C, CPP = "c", "c++"
@@ -22,16 +29,10 @@ USUAL_FLAGS = ("-O2", "-march=native", "-fopenmp")
 _FOR_A_LIBRARY = ("-gdwarf-4", "-fPIC", "-fvisibility=hidden")
 # What the kernel does not reach is dropped, so a `main` beside it may call what is not there.
 _DROPPING = ("-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections,--no-undefined")
-_KEEPING = ("-O0", "-fkeep-inline-functions", "-fkeep-static-functions", "-c")
-
-
-class CompileError(UsageError):
-    def __init__(self, command: Sequence[str], output: str) -> None:
-        super().__init__(command, output)
-        self.command, self.output = command, output
-
-    def __str__(self) -> str:
-        return f"it does not compile:\n{shlex.join(self.command)}\n{self.output}"
+_KEEPING = ("-O0", "-fkeep-inline-functions", "-fkeep-static-functions")
+_PREPROCESSED = {C: "cpp-output", CPP: "c++-cpp-output"}
+_SOURCE_FILE = re.compile(r"[^-].*\.([cCsS]|cc|cpp|cxx|c\+\+)")
+_ASSEMBLER_INCLUDE = re.compile(r'\.inc(bin|lude)[\s\\"]')
 
 
 def compiler_for(language: str) -> list[str]:
@@ -42,19 +43,29 @@ def compiler_for(language: str) -> list[str]:
     return command
 
 
-def run(command: Sequence[str], directory: Path, stdin: str = "") -> str:
-    """What a compiler prints. Raises `CompileError`."""
-    done = subprocess.run(
-        command,
-        input=stdin,
-        cwd=directory,
-        capture_output=True,
-        encoding="utf-8",
-        errors="surrogateescape",
-    )
-    if done.returncode:
-        raise CompileError(command, done.stderr.encode(errors="replace").decode().rstrip())
-    return done.stdout
+def compile_preprocessed(command: Sequence[str], text: str, language: str, directory: Path) -> Path:
+    """Return the object file that a compiler and its flags make of preprocessed text."""
+    # Expanded macros draw warnings that their source does not, which -Werror would make errors.
+    command = [*command, "-w", "-x", _PREPROCESSED[language]]
+
+    def build(object_file: Path) -> None:
+        run([*command, "-pipe", "-c", "-", "-o", str(object_file)], directory, text)
+
+    if assembler_reads_files(text):
+        return build_afresh(".o", build)
+    return cached([compiler_identity(command, directory), str(directory), text], ".o", build)
+
+
+def assembler_reads_files(text: str) -> bool:
+    """Say whether inline assembly in preprocessed text may read a file, which no key tracks."""
+    return bool(_ASSEMBLER_INCLUDE.search(text))
+
+
+def run_time_search_paths(flags: Sequence[str], directory: Path) -> list[str]:
+    """Return linker flags with which the loader finds the libraries that `-L` finds."""
+    pairs = pairwise([*flags, ""])
+    folders = (flag[2:] or following for flag, following in pairs if flag.startswith("-L"))
+    return [word for folder in folders for word in ("-Xlinker", f"-rpath={directory / folder}")]
 
 
 class Program:
@@ -65,19 +76,20 @@ class Program:
     ) -> None:
         self.directory = directory.absolute()
         self.file, *others = (self._found(one) for one in (file, *sources))
-        if re.search(r'["\n]', self.file):
-            raise UsageError("C cannot include a file with a quote or a newline in its path")
-        self.flags = tuple(flags)
+        if "\n" in self.file or ('"' in self.file and ">" in str(self.path)):
+            raise UsageError(f"C cannot include a file with the path {self.file!r}")
+        self.flags = tuple(expand_response_files(flags, self.directory))
+        # A source file among the flags is compiled by the command that links.
+        self._compile_flags = [
+            flag
+            for previous, flag in pairwise(["", *self.flags])
+            if previous in ("-include", "-imacros", "-D") or not _SOURCE_FILE.fullmatch(flag)
+        ]
         self.sources = [one for one in others if not self.path.samefile(self.directory / one)]
         self.language = self._language()
         has_cpp = CPP in (self.language, *map(_language_by_name, self.sources))
         self.compiler = compiler_for(CPP if has_cpp else C)
-
-        # Preprocessed text holds every header and macro, the processor's features included.
-        texts = [self._preprocessed(one, language) for one, language in self._units() if language]
-        version = run([*self.compiler, "--version"], self.directory)
-        linked = (_digest(one.read_bytes()) for one in self._linked_files())
-        self.key = [version, *self.command(), *(_digest(os.fsencode(x)) for x in texts), *linked]
+        self._libraries: dict[str, Path] = {}
 
     @property
     def path(self) -> Path:
@@ -90,39 +102,56 @@ class Program:
 
     def command(self) -> list[str]:
         """Makes a library of the text on its input. It lacks only `-o FILE`."""
-        units = [("-", self.language), *self._units()[1:]]
-        inputs = [word for one, language in units for word in ("-x", language or "none", one)]
-        start = [*self.compiler, "-shared", *USUAL_FLAGS, *_FOR_A_LIBRARY, *_DROPPING]
-        return [*start, *inputs, "-x", "none", *self.flags, *self._search_paths(), "-lm"]
+        return self._link_command([("-", self.language), *self._units()[1:]])
 
     def followed_by(self, text: str) -> str:
         """Text that comes after the file's own can name its static functions and templates."""
-        return f'#include "{self.file}"\n{text}'
+        header = f"<{self.path}>" if '"' in self.file else f'"{self.file}"'
+        return f"#include {header}\n{text}"
 
     def library(self, text: str) -> Path:
-        """Raises `CompileError`."""
+        """Return a shared library of the files, with `text` after the first one."""
 
         def build(library: Path) -> None:
-            run([*self.command(), "-o", str(library)], self.directory, self.followed_by(text))
+            flags = [*USUAL_FLAGS, *_FOR_A_LIBRARY, *_DROPPING, *self._compile_flags]
+            inputs = [str(self._compile("-", self.language, flags, self.followed_by(text)))]
+            for file, language in self._units()[1:]:
+                inputs.append(str(self._compile(file, language, flags)) if language else file)
+            command = self._link_command([(file, None) for file in inputs])
+            try:
+                run([*command, "-o", str(library)], self.directory)
+            except CompileError as error:
+                raise CompileError(self.command(), error.output) from None
 
-        return cached([*self.key, text], ".so", build)
+        if text not in self._libraries:
+            self._libraries[text] = build_afresh(".so", build)
+        return self._libraries[text]
 
     def every_function(self) -> Path:
         """An object file of this file alone, whose errors are therefore the file's own."""
+        flags = [*USUAL_FLAGS, *self._compile_flags, *_FOR_A_LIBRARY, *_KEEPING]
+        with compilations.one():
+            return self._compile(self.file, self.language, flags)
 
-        def build(code: Path) -> None:
-            start = [*self.compiler, *USUAL_FLAGS, *self.flags, *_FOR_A_LIBRARY]
-            command = [*start, "-w", *_KEEPING, "-x", self.language, self.file, "-o", str(code)]
+    def _compile(self, file: str, language: str, flags: Sequence[str], stdin: str = "") -> Path:
+        command, source = [*self.compiler, *flags], ["-w", "-x", language, file]
+        try:
+            text = run([*command, "-E", *source], self.directory, stdin).stdout
             try:
-                run(command, self.directory)
-            except CompileError as error:
-                raise CompileError(self._plainly(self.file), error.output) from None
+                return compile_preprocessed(command, text, language, self.directory)
+            except CompileError:
+                # The source itself gives the better message, with true columns and macro names.
+                run([*command, "-fsyntax-only", *source], self.directory, stdin)
+                raise
+        except CompileError as error:
+            shown = [*self.compiler, *USUAL_FLAGS, *self.flags, "-c", self.file if stdin else file]
+            raise CompileError(shown, error.output) from None
 
-        return cached(self.key, ".o", build)
-
-    def _plainly(self, file: str) -> list[str]:
-        """A command that shows a file's errors, short enough to read."""
-        return [*self.compiler, *USUAL_FLAGS, *self.flags, "-c", file]
+    def _link_command(self, units: Sequence[tuple[str, str | None]]) -> list[str]:
+        inputs = [word for file, language in units for word in ("-x", language or "none", file)]
+        start = [*self.compiler, "-shared", *USUAL_FLAGS, *_FOR_A_LIBRARY, *_DROPPING]
+        search_paths = run_time_search_paths(self.flags, self.directory)
+        return [*start, *inputs, "-x", "none", *self.flags, *search_paths, "-lm"]
 
     def _found(self, file: str) -> str:
         file = os.path.expanduser(file)
@@ -150,33 +179,7 @@ class Program:
                 return language
         return min(errors, key=errors.__getitem__)
 
-    def _preprocessed(self, file: str, language: str) -> str:
-        command = [*self.compiler, *USUAL_FLAGS, *self.flags, "-g", "-E", "-dD"]
-        try:
-            return run([*command, "-x", language, file], self.directory)
-        except CompileError as error:
-            raise CompileError(self._plainly(file), error.output) from None
-
-    def _values_of(self, option: str) -> list[str]:
-        after = zip(self.flags, (*self.flags[1:], ""), strict=False)
-        return [one[len(option) :] or then for one, then in after if one.startswith(option)]
-
-    def _search_paths(self) -> list[str]:
-        """A library that the linker finds has to be found again when the kernel is loaded."""
-        folders = (str(self.directory / one) for one in self._values_of("-L"))
-        return [word for one in folders for word in ("-Xlinker", f"-rpath={one}")]
-
-    def _linked_files(self) -> Iterator[Path]:
-        folders, names = self._values_of("-L"), self._values_of("-l")
-        archives = [f"{folder}/lib{name}.a" for folder in folders for name in names]
-        words = (one.removeprefix("@") for one in (*self.sources, *self.flags, *archives))
-        return (self.directory / one for one in words if os.path.isfile(self.directory / one))
-
 
 def _language_by_name(file: str) -> str | None:
     """None for what the compiler knows best, such as assembly or an archive."""
     return LANGUAGES.get(Path(file).suffix)
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()

@@ -52,7 +52,7 @@ def prototypes_in(file: Path) -> list[Prototype]:
         kept.write_bytes(pickle.dumps(_read(file)))
 
     # Reading takes seconds for C++, and a failing kernel is loaded many times.
-    inputs = [Path(one).read_bytes() for one in (file, __file__, prototype.__file__)]
+    inputs = [file, Path(__file__), Path(prototype.__file__)]
     found: list[Prototype] = pickle.loads(cached(inputs, ".prototypes", read).read_bytes())
     return found
 

@@ -12,8 +12,9 @@ from typing import Any
 from pytest_gemm.adapters.constants import numbers_in
 from pytest_gemm.adapters.native import typed_call, vectors
 from pytest_gemm.adapters.native.cache import cached
-from pytest_gemm.adapters.native.compiler import C, CompileError, Program, compiler_for, run
+from pytest_gemm.adapters.native.compiler import C, Program, compiler_for
 from pytest_gemm.adapters.native.debug_info import prototype_of, prototypes_in
+from pytest_gemm.adapters.native.driver import CompileError, compiler_identity, run
 from pytest_gemm.adapters.native.library import SharedLibrary, offset_of
 from pytest_gemm.adapters.native.prototype import Pointer, Prototype, Record
 from pytest_gemm.adapters.native.typed import TypedFunction
@@ -153,4 +154,5 @@ def _name_the_line_of_a_crash(function: Any) -> None:
         run([*compiler_for(C), "-shared", "-fPIC", str(source), "-o", str(library)], source.parent)
 
     with suppress(Unavailable):  # a library can be checked with no compiler
-        ctypes.CDLL(str(cached([source.read_bytes()], ".so", build))).watch(function)
+        compiler = compiler_identity([*compiler_for(C), "-x", "c"], source.parent)
+        ctypes.CDLL(str(cached([compiler, source], ".so", build))).watch(function)

@@ -5,12 +5,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_gemm.adapters.native.cache import cached
+from pytest_gemm.adapters.native.cache import build_afresh, cached, store
+from pytest_gemm.adapters.native.compiler import assembler_reads_files
+from pytest_gemm.adapters.native.driver import compiler_identity
+from pytest_gemm.cuda.architectures import for_the_emulator
 from pytest_gemm.cuda.emulator.toolchain import Toolchain, ToolError, run
 from pytest_gemm.cuda.emulator.translate import entry_point, place_shared_memory
+from pytest_gemm.cuda.launch import CAPABILITY
 from pytest_gemm.cuda.nvcc import INSTALL_HINT
+from pytest_gemm.cuda.nvcc_flags import NvccFlags
 from pytest_gemm.cuda.prototype import Prototype
-from pytest_gemm.model.errors import Unavailable, UsageError
+from pytest_gemm.model.errors import Unavailable, Unsupported, UsageError
 
 INCLUDE = Path(__file__).with_name("include")
 RUNTIME, MACHINE, WATCHER = map(Path(__file__).with_name, ("runtime", "machine", "watcher"))
@@ -80,16 +85,21 @@ def build_library(toolchain: Toolchain, prototype: Prototype, flags: Sequence[st
 
     try:
         source = host_source(compiler, prototype, flags)
-        return cached([runtime.name, *KERNEL_FLAGS, *LINK_FLAGS, source], ".so", build)
+        if assembler_reads_files(source):
+            return build_afresh(".so", build)
+        inputs = [_identity(toolchain, KERNEL_FLAGS), *LINK_FLAGS, runtime.name, source]
+        return cached(inputs, ".so", build)
     except ToolError as error:
         raise _explained(prototype, str(error)) from None
 
 
 def host_source(compiler: str, prototype: Prototype, flags: Sequence[str] = ()) -> str:
     """The kernel as preprocessed C++. It holds every header, so it is the whole cache key."""
-    included = ("-I", INCLUDE, "-include", INCLUDE / "cuda_runtime.h", "-include", prototype.path)
-    macros_and_paths = [one for one in flags if one.startswith(("-D", "-U"))]
-    macros_and_paths += [f"-I{prototype.path.parent / x[2:]}" for x in flags if x.startswith("-I")]
+    given = NvccFlags(flags, prototype.path.parent)
+    headers = [INCLUDE / "cuda_runtime.h", *_architecture_header(given), prototype.path]
+    included = [f"-I{INCLUDE}", *(word for header in headers for word in ("-include", str(header)))]
+    macros_and_paths = [flag for flag in given.for_compiler if flag.startswith(("-D", "-U"))]
+    macros_and_paths += [f"-I{folder}" for folder in given.include_folders]
     command: tuple[str | Path, ...] = (
         compiler,
         *KERNEL_FLAGS,
@@ -104,17 +114,31 @@ def host_source(compiler: str, prototype: Prototype, flags: Sequence[str] = ()) 
     return place_shared_memory(run(*command, stdin=entry_point(prototype)))
 
 
+def _architecture_header(flags: NvccFlags) -> list[Path]:
+    """Return a header that sets `__CUDA_ARCH__`, if the flags name an architecture."""
+    if not flags.architectures:
+        return []
+    architecture = for_the_emulator(flags.architectures)
+    if architecture.capability > CAPABILITY:
+        raise Unsupported(
+            f"with g++ alone, the emulator cannot compile for {architecture}; {INSTALL_HINT}"
+        )
+    text = f"#undef __CUDA_ARCH__\n#define __CUDA_ARCH__ {architecture.capability}0\n"
+    return [store(text.encode(), ".h")]
+
+
+def _identity(toolchain: Toolchain, flags: Sequence[str]) -> str:
+    return compiler_identity([toolchain.compiler, *flags, "-x", "c++"], INCLUDE)
+
+
 def _build_runtime(toolchain: Toolchain) -> Path:
     def build(code: Path) -> None:
         command = (toolchain.compiler, *RUNTIME_FLAGS, "-c", RUNTIME / "runtime.cpp", "-o", code)
         run(*command, scratch=code.parent)
 
-    sources = [
-        path.read_bytes()
-        for path in sorted([*RUNTIME.iterdir(), *WATCHER.iterdir(), *INCLUDE.iterdir()])
-    ]
+    sources = sorted([*RUNTIME.iterdir(), *WATCHER.iterdir(), *INCLUDE.iterdir()])
     try:
-        return cached([toolchain.version, *RUNTIME_FLAGS, *sources], ".o", build)
+        return cached([_identity(toolchain, RUNTIME_FLAGS), *sources], ".o", build)
     except ToolError as error:
         raise Unavailable(f"{toolchain.compiler} cannot build the emulator:\n{error}") from None
 
@@ -127,11 +151,9 @@ def build_machine(toolchain: Toolchain) -> Path:
         source = MACHINE / "machine.cpp"
         run(toolchain.compiler, *flags, "-shared", source, "-o", library, scratch=library.parent)
 
-    paths = sorted([*MACHINE.iterdir(), *WATCHER.iterdir(), *INCLUDE.iterdir()])
+    sources = sorted([*MACHINE.iterdir(), *WATCHER.iterdir(), *INCLUDE.iterdir()])
     try:
-        features = run(toolchain.compiler, *flags, "-x", "c++", "-dM", "-E", "-")
-        sources = (path.read_bytes() for path in paths)
-        return cached([toolchain.version, *flags, features, *sources], ".so", build)
+        return cached([_identity(toolchain, flags), *sources], ".so", build)
     except ToolError as error:
         raise Unavailable(f"{toolchain.compiler} cannot build the emulator:\n{error}") from None
 

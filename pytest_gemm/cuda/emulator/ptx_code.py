@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_gemm.adapters.native.cache import cached, path_for
+from pytest_gemm.adapters.native.cache import cached, key_of
 from pytest_gemm.cuda import ptx
 from pytest_gemm.cuda.emulator.areas import Area, aligned_bytes
 from pytest_gemm.cuda.emulator.build import build_machine
 from pytest_gemm.cuda.emulator.code import Code
 from pytest_gemm.cuda.emulator.records import LaunchRecord, Space
 from pytest_gemm.cuda.emulator.toolchain import find_toolchain
+from pytest_gemm.cuda.launch import CAPABILITY
 from pytest_gemm.cuda.ptx import addresses
 from pytest_gemm.cuda.ptx.lowering import Program, lower
 from pytest_gemm.cuda.ptx.syntax import Malformed, Module, Variable, bits_of, literal
@@ -50,7 +51,7 @@ class Machine:
         self.shared_base = window.value
         self.codes = {name: code for code, name in enumerate(names)}
         lowering = sorted(Path(ptx.__file__).parent.rglob("*.py"))
-        self.key = path_for([*names, *(one.read_bytes() for one in lowering)], "").name
+        self.key = key_of([*names, *lowering])
 
 
 machine = functools.cache(Machine)
@@ -67,6 +68,12 @@ class PtxModule:
     @functools.cached_property
     def syntax(self) -> Module:
         return Module(self._text)
+
+    @functools.cached_property
+    def capability(self) -> int:
+        """The compute capability that the PTX was compiled for, such as 90."""
+        target = re.search(r"^\s*\.target\s+sm_(\d+)", self._text, re.MULTILINE)
+        return int(target[1]) if target else CAPABILITY
 
     def _kernel(self, name: str) -> "PtxKernel":
         def build(kept: Path) -> None:

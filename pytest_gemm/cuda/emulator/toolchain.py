@@ -22,7 +22,6 @@ class ToolError(Exception):
 @dataclass(frozen=True)
 class Toolchain:
     compiler: str
-    version: str
     nm: str
     addr2line: str
 
@@ -36,13 +35,12 @@ def find_toolchain() -> Toolchain:
             f"the CUDA emulator needs {', '.join(missing)} on PATH; "
             "on Debian and Ubuntu, run `apt install g++`"
         )
-    return Toolchain(
-        programs["g++"], _version(programs["g++"]), programs["nm"], programs["addr2line"]
-    )
+    _require_recent_gcc(programs["g++"])
+    return Toolchain(programs["g++"], programs["nm"], programs["addr2line"])
 
 
 @functools.cache
-def _version(compiler: str) -> str:
+def _require_recent_gcc(compiler: str) -> None:
     try:
         macros = run(compiler, "-x", "c++", "-dM", "-E", "-")
     except ToolError as error:
@@ -51,7 +49,6 @@ def _version(compiler: str) -> str:
     # Clang turns the copy of a float4 into a memcpy, which hides it from the hooks.
     if "__clang__" in macros or not major or int(major[1]) < OLDEST_GCC:
         raise Unavailable(f"the CUDA emulator needs GCC {OLDEST_GCC} or later; {compiler} is not")
-    return run(compiler, "--version") + platform.machine()
 
 
 def run(*command: str | Path, stdin: str = "", scratch: Path | None = None) -> str:

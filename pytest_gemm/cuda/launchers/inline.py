@@ -1,18 +1,31 @@
 """torch's `load` and `load_inline`, for the emulated GPU."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_gemm.adapters.native.cache import cached
+from pytest_gemm.adapters.native.cache import store
 from pytest_gemm.cuda.launchers.extension import Extension, entry_text
 from pytest_gemm.cuda.launchers.program import Program
+from pytest_gemm.cuda.nvcc import Nvcc
+from pytest_gemm.cuda.nvcc_flags import NvccFlags
 
 Texts = str | Sequence[str] | None
 # As torch puts before the user's text. `#line` makes findings count from the string's start.
 _INCLUDES = "#include <torch/extension.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n"
+# These are the newest architectures that torch means by each name in TORCH_CUDA_ARCH_LIST.
+_FAMILIES = {
+    "Turing": "7.5",
+    "Ampere": "8.6",
+    "Ampere+Tegra": "8.7",
+    "Ada": "8.9",
+    "Hopper": "9.0",
+    "Blackwell+Tegra": "11.0",
+    "Blackwell": "12.1",
+}
 
 
 def load_inline(
@@ -27,7 +40,10 @@ def load_inline(
     if functions is not None:
         definitions = "".join(f'm.def("{one}", {one});\n' for one in _listed(functions))
         host += f"\nPYBIND11_MODULE({name}, m) {{\n{definitions}}}\n"
-    files = [_written(host, "cpp_sources"), _written(_joined(cuda_sources), "cuda_sources")]
+    files = [
+        _written(host, "cpp_sources", ".cpp"),
+        _written(_joined(cuda_sources), "cuda_sources", ".cu"),
+    ]
     return load(name, files, **options)
 
 
@@ -43,14 +59,23 @@ def load(
     flags = [word for one in _listed(extra_cuda_cflags) for word in shlex.split(one)]
     flags += [one for one in _listed(extra_cflags) if one.startswith(("-D", "-I"))]
     flags += [f"-I{one}" for one in _listed(extra_include_paths)]
+    if not NvccFlags(flags, directory).architectures:
+        flags += _architectures_from_environment()
     files = [directory / one for one in _listed(sources)]
-    entry = _written("void pytest_gemm_module(pybind11::module_&);", "the module")
+    entry = _written("void pytest_gemm_module(pybind11::module_&);", "the module", ".cpp")
     # The entry is the same for every extension, so it is compiled once, with no flag of the user's.
-    plain = Program(entry, entry.parent, (), (), "emulated")
-    code = plain.host_object(plain.host_text(), entry_text("pytest_gemm_module(module);"))
+    code = Nvcc(directory).compiled(entry, "-c", entry_text("pytest_gemm_module(module);"))
     flags.append(f"-DTORCH_EXTENSION_NAME={name}")
     program = Program(entry, directory, files, flags, "emulated")
     return Extension(program.load(program.link(code)))
+
+
+def _architectures_from_environment() -> list[str]:
+    """Return flags for the architectures in TORCH_CUDA_ARCH_LIST, as torch's builder does."""
+    names = re.findall(r"[^;\s]+", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+    versions = (_FAMILIES.get(name, name.removesuffix("+PTX")) for name in names)
+    numbers = (version.replace(".", "") for version in versions if version[:1].isdecimal())
+    return [f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers]
 
 
 def _listed(texts: Any) -> list[Any]:
@@ -61,8 +86,5 @@ def _joined(texts: Texts) -> str:
     return "\n".join(_listed(texts))
 
 
-def _written(text: str, label: str) -> Path:
-    whole = os.fsencode(f'{_INCLUDES}#line 1 "{label}"\n{text}\n')
-    return cached(
-        [whole], ".cpp" if label == "cpp_sources" else ".cu", lambda x: x.write_bytes(whole)
-    )
+def _written(text: str, label: str, suffix: str) -> Path:
+    return store(os.fsencode(f'{_INCLUDES}#line 1 "{label}"\n{text}\n'), suffix)

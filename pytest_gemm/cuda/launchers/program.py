@@ -6,17 +6,27 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_gemm.adapters.native.cache import cached
-from pytest_gemm.adapters.native.compiler import CPP, CompileError, compiler_for, run
+from pytest_gemm.adapters.native.cache import build_afresh
+from pytest_gemm.adapters.native.compiler import (
+    CPP,
+    compile_preprocessed,
+    compiler_for,
+    run_time_search_paths,
+)
+from pytest_gemm.adapters.native.driver import CompileError, run
 from pytest_gemm.cuda import gpu
 from pytest_gemm.cuda.launchers.runtime import Runtime
 from pytest_gemm.cuda.nvcc import HOST, Nvcc
+from pytest_gemm.cuda.nvcc_flags import is_linker_input
 from pytest_gemm.model.errors import Unavailable
 
-_HOST_FLAGS = ("-w", "-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections")
+_HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections")
 _LINK_FLAGS = ("-shared", "-Wl,--gc-sections,--no-undefined,--wrap=__assert_fail")
 _NVIDIAS = re.compile(r"undefined reference to .((?:__)?(?:cu|nv)\w+)'")
-_NVIDIAS_LIBRARIES = ("-lcu", "-lnv")
+_NVIDIA_LIBRARY = re.compile(
+    r"-l(cu(da|blas|dnn|fft|file|libos|pti|rand|solver|sparse|tensor)"
+    r"|nv(rtc|Jit|Tools|tx|idia|ptx|vm|shmem|blas|jpeg|fatbin)).*"
+)
 _EMPTY_GRID = b"invalid configuration argument"
 
 
@@ -35,6 +45,8 @@ class Program:
         if not self._is_emulated and (reason := gpu.why_absent()):
             raise Unavailable(reason)
         self._nvcc = Nvcc(directory, flags, None if self._is_emulated else gpu.capability())
+        self.architecture = self._nvcc.architecture
+        self.named_architectures = self._nvcc.flags.architectures
         self._sources = [one for one in sources if one.resolve() != file.resolve()]
         self._compiler = compiler_for(CPP)
 
@@ -43,33 +55,27 @@ class Program:
         return self._nvcc.compiled(self.file, "-cuda", following)
 
     def host_object(self, text: Path, ending: str = "", *options: str) -> Path:
-        command = [*self._compiler, self._nvcc.standard, *_HOST_FLAGS, "-gdwarf-4", *options, "-c"]
-
-        def build(code: Path) -> None:
-            source = code.with_suffix(".ii")
-            source.write_bytes(text.read_bytes() + f'\n# 1 "the target"\n{ending}'.encode())
-            try:
-                run([*command, str(source), "-o", str(code)], self._directory)
-            except CompileError as error:
-                raise CompileError(["nvcc", "-c", str(self.file)], error.output) from None
-
-        return cached([*command, text.name, ending], ".o", build)
+        command = [*self._compiler, self._nvcc.standard, *_HOST_FLAGS, "-gdwarf-4", *options]
+        source = text.read_bytes().decode(errors="surrogateescape")
+        source += f'\n# 1 "the target"\n{ending}'
+        try:
+            return compile_preprocessed(command, source, CPP, self._directory)
+        except CompileError as error:
+            raise CompileError(["nvcc", "-c", str(self.file)], error.output) from None
 
     def link(self, code: Path) -> Path:
-        own = ["guard.cpp", *["runtime.cpp"] * self._is_emulated]
-        plain = Nvcc(HOST)
-        objects = [
-            code,
-            *(self._nvcc.compiled(one, "-c") for one in self._sources),
-            *(plain.compiled(HOST / one, "-c") for one in own),
-        ]
-        libraries = [
-            one for one in self._nvcc.flags if one.startswith(("-l", "-L")) and one != "-lineinfo"
-        ]
+        """Link afresh, because only the linker knows which libraries it reads."""
+        objects = [code]
+        for path in self._sources:
+            objects.append(path if is_linker_input(str(path)) else self._nvcc.compiled(path, "-c"))
+        support = HOST / ("emulated.cpp" if self._is_emulated else "guard.cpp")
+        objects.append(Nvcc(self._directory).compiled(support, "-c"))
+        libraries = self._nvcc.flags.for_linker
+        libraries = [*libraries, *run_time_search_paths(libraries, self._directory)]
         if self._is_emulated:
-            libraries = [one for one in libraries if not one.startswith(_NVIDIAS_LIBRARIES)]
+            libraries = [flag for flag in libraries if not _NVIDIA_LIBRARY.fullmatch(flag)]
         else:
-            folders = [f"-L{self._nvcc.toolkit / one}" for one in ("lib", "lib64")]
+            folders = [f"-L{folder}" for folder in self._nvcc.library_folders()]
             libraries += [*folders, "-lcudart_static", "-ldl", "-lrt"]
         command = [*self._compiler, *_LINK_FLAGS, *map(str, objects), *libraries, "-fopenmp"]
 
@@ -80,16 +86,19 @@ class Program:
                 if not (self._is_emulated and (absent := set(_NVIDIAS.findall(error.output)))):
                     raise CompileError(["nvcc", "-shared", str(self.file)], error.output) from None
                 # They matter only if they are called.
-                stubs = (f'int {one}() {{ return runtime_lacks("{one}"); }}' for one in absent)
-                text = "\n".join(["int runtime_lacks(const char*);", *stubs])
+                stubs = [
+                    f'int {name}() {{ return launcher_abandon("{name}"); }}' for name in absent
+                ]
+                text = "\n".join(["int launcher_abandon(const char*);", *sorted(stubs)])
                 ending = ["-fPIC", "-fvisibility=hidden", "-x", "c", "-", "-o", str(library)]
                 run([*command, *ending], self._directory, text)
 
-        return cached(command, ".so", build)
+        return build_afresh(".so", build)
 
     def load(self, library: Path) -> "Loaded":
         handle = ctypes.CDLL(str(library))
-        return Loaded(handle, Runtime(handle) if self._is_emulated else None)
+        runtime = Runtime(handle, self.architecture.capability) if self._is_emulated else None
+        return Loaded(handle, runtime)
 
 
 class Loaded:

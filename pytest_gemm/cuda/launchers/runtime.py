@@ -5,15 +5,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from pytest_gemm.cuda.architectures import shared_memory_limit
 from pytest_gemm.cuda.emulator.gpu import gpu
 from pytest_gemm.cuda.emulator.ptx_code import PtxModule, ptx_module
-from pytest_gemm.cuda.launch import (
-    CAPABILITY,
-    MAX_STATIC_SHARED,
-    MULTIPROCESSORS,
-    SHARED_PER_BLOCK,
-    Plan,
-)
+from pytest_gemm.cuda.launch import MAX_STATIC_SHARED, MULTIPROCESSORS, Plan
 from pytest_gemm.model.errors import Unsupported
 
 _Ask = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
@@ -21,12 +16,12 @@ _kept: list[object] = []  # a library is never unloaded, and may call back at an
 
 
 class Runtime:
-    def __init__(self, library: ctypes.CDLL) -> None:
+    def __init__(self, library: ctypes.CDLL, capability: int) -> None:
+        """A launcher that asks is told `capability`, so that it does not choose a fallback."""
         self._fault: BaseException | None = None
         _kept.append(callback := _Ask(self._answer))
-        library.runtime_open(
-            callback, (ctypes.c_int * 3)(CAPABILITY, MULTIPROCESSORS, SHARED_PER_BLOCK)
-        )
+        device = (ctypes.c_int * 3)(capability, MULTIPROCESSORS, shared_memory_limit(capability))
+        library.runtime_open(callback, device)
 
     def raise_any_fault(self) -> None:
         fault, self._fault = self._fault, None
@@ -75,9 +70,8 @@ def _launch(
     configuration = plan.configuration()
     assert configuration
     static = sum(area.size for area in kernel.static_shared)
-    allowed = (
-        min(asked_for - 1, SHARED_PER_BLOCK - static) if asked_for else MAX_STATIC_SHARED - static
-    )
+    limit = shared_memory_limit(_module(ptx).capability)
+    allowed = min(asked_for - 1, limit - static) if asked_for else MAX_STATIC_SHARED - static
     if shared_bytes > allowed:
         raise ValueError(
             f"it launches with {shared_bytes:,} bytes of dynamic shared memory, where {allowed:,}"

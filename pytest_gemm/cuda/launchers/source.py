@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gemm.adapters.constants import numbers_in
-from pytest_gemm.adapters.native.compiler import CompileError
 from pytest_gemm.adapters.native.debug_info import prototype_of, prototypes_in
+from pytest_gemm.adapters.native.driver import CompileError
 from pytest_gemm.adapters.native.library import offset_of
 from pytest_gemm.adapters.native.prototype import Prototype
 from pytest_gemm.adapters.native.source import entry_for, listing, takes_arrays
@@ -56,6 +56,8 @@ def cuda_source(
         raise UsageError(f"{name} is only declared in {file}; name the file that defines it")
 
     notes = []
+    if len(set(program.named_architectures)) > 1:
+        notes.append(f"of the architectures in its flags, only {program.architecture} was checked")
     if launcher := has_torch and getattr(extension.Extension(loaded), "launcher", None):
         vars(launcher)["__signature__"] = signature_of(prototype.parameters)
         function = kernel(arrays="torch")(launcher)
@@ -100,7 +102,9 @@ def _entry_past_templates(launcher: Prototype) -> str:
 
 def _candidates(program: Program) -> list[Prototype]:
     every = prototypes_in(program.host_object(program.host_text(), "", "-fkeep-static-functions"))
-    own = (one for one in every if Path(one.file) == program.file.resolve())
+    # Only names are compared, because nvcc may have reached the file's folder through a link.
+    names = (program.file.name, program.file.resolve().name)
+    own = (prototype for prototype in every if Path(prototype.file).name in names)
     found = [
         one
         for one in own
