@@ -9,26 +9,28 @@ import os
 import shutil
 import subprocess
 import sys
-import traceback
-from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import FrameType
 
-from pytest_gemm.adapters import arrays
-from pytest_gemm.model.errors import NotInstalled, Unavailable, not_installed
+from pytest_gemm.adapters.absent_devices import absent_architecture, absent_device
+from pytest_gemm.adapters.tracebacks import (
+    frames_of,
+    function_name,
+    was_raised_under_emulation,
+    with_causes,
+)
+from pytest_gemm.model.errors import MissingDependency, NotInstalled, Unavailable, not_installed
 
+# GPU and array libraries that one machine has and another lacks. No other name can be told from a
+# misspelt one.
+_OPTIONAL_MODULES = {
+    *("cuda", "cuda.bindings", "cuda.core", "cupy", "cupyx", "cutlass", "jax", "jaxlib"),
+    *("llvmlite", "mlx", "mlx.core", "numba", "nvmath", "onnx", "onnxruntime", "pycuda"),
+    *("pyopencl", "scipy", "tensorflow", "tilelang", "torch", "triton"),
+}
 _NO_SUCH_COMMAND = 127  # a shell's exit code
 _LOADERS = ("ctypes.CDLL.", "numpy.ctypeslib._ctypeslib.load_library", "cffi.api._load_backend_lib")
-# Code that starts a GPU, and the array library that can tell whether there is one.
-_DEVICE_CODE = {
-    "torch.cuda.": "torch",
-    "triton.runtime.driver.": "torch",
-    "cupy.": "cupy",
-    "cupy_backends.": "cupy",
-    "jax._src.xla_bridge.": "jax",
-}
-_EMULATED_CODE = ("torch.cuda.", "triton.runtime.driver.")
 # Code that looks for a program, the variable that may name it, and the names that will do.
 _BUILD_CODE = {
     "triton.runtime.build.": ("CC", "gcc", "clang"),
@@ -40,40 +42,37 @@ _BUILD_CODE = {
 
 
 def absence_behind(error: BaseException) -> Unavailable | None:
-    """The device, program or package whose absence raised this, or its stated cause."""
-    for one in _with_causes(error):
-        if isinstance(one, Unavailable):
-            return one
-        frames = [frame for frame, _ in traceback.walk_tb(one.__traceback__)]
-        for find in (_package, _shared_library, _program, _device, _build_tool):
-            if frames and (absent := find(one, frames[-1])):
-                return absent
+    """Return the device, program or package whose absence raised this, or its stated cause."""
+    # Under emulation torch has a GPU, so a failed `assert a.is_cuda and ...` is about the rest.
+    device = absent_architecture if was_raised_under_emulation(error) else absent_device
+    for cause in with_causes(error):
+        if isinstance(cause, Unavailable):
+            return cause
+        if frames_of(cause) and (absent := _absent_software(cause) or device(cause)):
+            return absent
     return None
 
 
-def lacks_a_gpu(error: BaseException) -> bool:
-    """Whether torch or Triton raised this on the way to a GPU, and there is none."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    builders = (one for one in frames if _place(one).startswith("torch.utils.cpp_extension."))
-    builds_cuda = any(one.f_locals.get("with_cuda") for one in builders) or any(
-        one.f_locals.get("cuda_sources") for one in frames
-    )
-    if not (builds_cuda or _place(frames[-1]).startswith(_EMULATED_CODE)):
-        return False
-    try:
-        arrays.library("torch", "cuda")
-    except Unavailable:
-        return True
-    return False
+def missing_dependency(error: BaseException) -> MissingDependency | None:
+    """Return the absent software behind an exception, unless it is known to be optional.
+
+    That is an optional library, or whatever such a library needs for itself.
+    """
+    for cause in with_causes(error):
+        if isinstance(cause, Unavailable) or not (frames := frames_of(cause)):
+            return None
+        if absent := _absent_software(cause):
+            packages = [function_name(frame).partition(".")[0] for frame in frames]
+            askers = [package for package in packages if package not in sys.stdlib_module_names]
+            names = {*askers[-1:], cause.name if isinstance(cause, ImportError) else None}
+            return None if names & _OPTIONAL_MODULES else MissingDependency(str(absent))
+    return None
 
 
-def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
-    """Not its context: a fallback that fails after a handled ImportError is the kernel's fault."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or vars(error).get("inner_exception")  # as torch.compile keeps it
+def _absent_software(error: BaseException) -> Unavailable | None:
+    frame = frames_of(error)[-1]
+    finders = (_package, _shared_library, _program, _build_tool)
+    return next(filter(None, (find(error, frame) for find in finders)), None)
 
 
 def _package(error: BaseException, frame: FrameType) -> Unavailable | None:
@@ -96,14 +95,16 @@ def _shared_library(error: BaseException, frame: FrameType) -> Unavailable | Non
             ctypes.CDLL(path)
         except OSError as refusal:
             return _cannot_load(refusal)
-    if isinstance(error, OSError) and _place(frame).startswith(_LOADERS):
+    if isinstance(error, OSError) and function_name(frame).startswith(_LOADERS):
         return _cannot_load(error)
     return None
 
 
 def _program(error: BaseException, frame: FrameType) -> Unavailable | None:
     program = None
-    if isinstance(error, FileNotFoundError) and _place(frame).startswith("subprocess.Popen."):
+    if isinstance(error, FileNotFoundError) and function_name(frame).startswith(
+        "subprocess.Popen."
+    ):
         program = frame.f_locals.get("orig_executable")
     elif isinstance(error, subprocess.CalledProcessError) and error.returncode == _NO_SUCH_COMMAND:
         words = error.cmd.split() if isinstance(error.cmd, str) else ()
@@ -111,28 +112,12 @@ def _program(error: BaseException, frame: FrameType) -> Unavailable | None:
     return _not_found(os.fsdecode(program)) if program and not shutil.which(program) else None
 
 
-def _device(error: BaseException, frame: FrameType) -> Unavailable | None:
-    if type(error).__name__ == "CudaSupportError" and _place(frame).startswith("numba"):
-        return Unavailable("numba finds no CUDA device")
-    for code, name in _DEVICE_CODE.items():
-        if _place(frame).startswith(code) and not isinstance(error, AttributeError | TypeError):
-            try:
-                arrays.library(name, "cuda")
-            except Unavailable as reason:
-                return reason
-    return None
-
-
 def _build_tool(error: BaseException, frame: FrameType) -> Unavailable | None:
     for code, (variable, *usual) in _BUILD_CODE.items():
         programs = os.environ.get(variable, "").split()[:1] or usual
-        if _place(frame).startswith(code) and not any(map(shutil.which, programs)):
+        if function_name(frame).startswith(code) and not any(map(shutil.which, programs)):
             return _not_found(programs[0])
     return None
-
-
-def _place(frame: FrameType) -> str:
-    return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
 
 
 def _not_found(program: str) -> NotInstalled:

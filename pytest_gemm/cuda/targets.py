@@ -1,18 +1,22 @@
 """Targets that need a GPU or the emulator: CUDA files, and Python that launches kernels."""
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from pytest_gemm.adapters.kernel import Kernel, as_kernel
 from pytest_gemm.adapters.loading import load
 from pytest_gemm.adapters.registry import is_cuda_source, split_spec
+from pytest_gemm.adapters.shim_boundary import forward
+from pytest_gemm.adapters.triton_search import lazily_imported_triton_modules
 from pytest_gemm.cuda.emulator.gpu import gpu
 from pytest_gemm.cuda.gpu import why_absent
 from pytest_gemm.cuda.launchers.source import cuda_source
-from pytest_gemm.cuda.pretence import has_gpu_code, pretending
+from pytest_gemm.cuda.pretence import call_with_shims, has_gpu_code, pretending
 from pytest_gemm.model.declaration import declared_keys
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import Unavailable
@@ -24,18 +28,23 @@ _for_good = ExitStack()
 def open_for_a_gpu(target: Target, device: str | None) -> Kernel:
     """With no device, a GPU is used if there is one."""
     device = device or target.keys.get("device") or ("emulated" if why_absent() else "cuda")
-    with pretending() if device == "emulated" else nullcontext():
-        function = _loaded(target, device)
-        if hasattr(function, "on_device"):  # it does its own launching
-            return as_kernel(function, target, device)
-        implied = {}
-        if (
-            not is_cuda_source(target)
-            and has_gpu_code()
-            and "device" not in declared_keys(function)
-        ):
+    if device == "emulated":
+        return call_with_shims(_opened, target, device)
+    return _opened(target, device)
+
+
+def _opened(target: Target, device: str) -> Kernel:
+    function = _loaded(target, device)
+    if hasattr(function, "on_device"):  # it does its own launching
+        return forward(as_kernel, function, target, device)
+    implied = {}
+    if not is_cuda_source(target) and "device" not in declared_keys(function):
+        for name in lazily_imported_triton_modules(function):
+            with suppress(Exception):  # The function's own import will raise it again.
+                forward(import_module, name)  # This lets its autotuners be found.
+        if has_gpu_code():
             implied = {"device": device, "arrays": "torch"}
-        kernel = as_kernel(function, replace(target, keys={**implied, **target.keys}), device)
+    kernel = forward(as_kernel, function, replace(target, keys={**implied, **target.keys}), device)
     description = kernel.description
     if target.is_importable:
         arguments = f"{target.spec!r}, {target.directory!r}, {device!r}, {dict(target.keys)!r}"
@@ -47,7 +56,7 @@ def open_for_a_gpu(target: Target, device: str | None) -> Kernel:
 
 def _loaded(target: Target, device: str) -> Callable[..., Any]:
     if not is_cuda_source(target):
-        return load(target)
+        return forward(load, target)
     if device == "cpu":
         raise Unavailable("CUDA source runs on the device cuda or emulated")
     declaration = parse_declaration(target.keys)
@@ -57,8 +66,7 @@ def _loaded(target: Target, device: str) -> Callable[..., Any]:
 
 
 def _emulating(call: Callable[[], Any], values: Mapping[str, Any]) -> Any:
-    with pretending():
-        return gpu.call(call, values)
+    return call_with_shims(gpu.call, partial(forward, call), values)
 
 
 def for_a_script(spec: str, directory: str, device: str, keys: Mapping[str, Any]) -> Any:

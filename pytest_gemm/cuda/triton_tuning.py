@@ -1,8 +1,6 @@
 """Triton on any device: each configuration of an autotuner is a route, and compiling is no hang."""
 
 import gc
-import os
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from copy import copy
@@ -11,33 +9,29 @@ from functools import partial
 from itertools import cycle
 from typing import Any
 
+import triton.compiler
 from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime import Autotuner, JITFunction, KernelInterface
+from triton.runtime import Autotuner, JITFunction
 from triton.runtime.errors import OutOfResources
 
 from pytest_gemm.adapters.compiling import compilations
 from pytest_gemm.adapters.constants import reached_from
 from pytest_gemm.adapters.kernel import Dialect, Kernel
 from pytest_gemm.adapters.provenance import Route
+from pytest_gemm.adapters.shim_boundary import forward
 from pytest_gemm.cuda.pretence.replacing import replace
-from pytest_gemm.model.declaration import declared_keys
 from pytest_gemm.model.errors import Inexpressible
 
 _PREFIX = "config-"
-_run, _compile = Autotuner.run, JITFunction._do_compile
-
-
-def needs_the_emulator(function: Callable[..., Any]) -> bool:
-    """Whether it launches a Triton kernel, with neither a GPU nor Triton's interpreter."""
-    torch = sys.modules.get("torch")
-    if torch is None or torch.cuda.is_available() or os.environ.get("TRITON_INTERPRET") == "1":
-        return False
-    # A module's or a `Function`'s methods are not followed, so its whole file counts.
-    home = sys.modules.get(getattr(function, "__module__", None) or "")
-    near = [*reached_from(function), *vars(home or object).values()]
-    return "device" not in declared_keys(function) and any(
-        issubclass(type(one), KernelInterface) for one in near
-    )
+_run = partial(forward, Autotuner.run)
+# Before release 3.5 no method surrounds a compilation, and a kernel looks the compiler up at its
+# first launch.
+_COMPILER_OWNER, _COMPILER_NAME = (
+    (JITFunction, "_do_compile")
+    if hasattr(JITFunction, "_do_compile")
+    else (triton.compiler, "compile")
+)
+_compile = partial(forward, getattr(_COMPILER_OWNER, _COMPILER_NAME))
 
 
 def with_each_configuration(kernel: Kernel) -> Kernel:
@@ -79,13 +73,13 @@ def choose(undoing: ExitStack, route: str = "") -> None:
     replace(
         undoing, Autotuner, run=lambda tuner, *args, **kwargs: _tuned(index, tuner, args, kwargs)
     )
-    replace(undoing, JITFunction, _do_compile=_compiled)
+    replace(undoing, _COMPILER_OWNER, **{_COMPILER_NAME: _compiled})
 
 
 def _call(call: Callable[[], Any], values: Mapping[str, Any]) -> Any:
     with ExitStack() as undoing:
         choose(undoing, values.get("route", ""))
-        return call()
+        return forward(call)
 
 
 def _compiled(*args: Any, **kwargs: Any) -> Any:
@@ -97,7 +91,7 @@ def _tuned(index: int | None, tuner: Any, args: Any, kwargs: Any) -> Any:
     if len(tuner.configs) == 1:
         return _run(tuner, *args, **kwargs)
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-    possible = tuner.prune_configs(kwargs)
+    possible = forward(tuner.prune_configs, kwargs)
     run = partial(_run_in, tuner, args, kwargs)
     if index is None:
         for configuration in possible[:-1]:
@@ -121,7 +115,7 @@ def _run_in(tuner: Any, args: Any, kwargs: Any, configuration: Any) -> Any:
 
     def trial(call: Callable[[], Any], **options: Any) -> list[float]:
         if next(turns):
-            call()
+            forward(call)
         return [1.0] * 3
 
     caches = vars(tuner).setdefault("caches_by_configuration", {})

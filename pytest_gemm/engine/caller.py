@@ -17,12 +17,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pytest_gemm.adapters import arrays
-from pytest_gemm.adapters.absence import absence_behind
+from pytest_gemm.adapters.absence import absence_behind, missing_dependency
 from pytest_gemm.adapters.arrays.interface import View
 from pytest_gemm.adapters.branches import Watcher
 from pytest_gemm.adapters.compiling import compilations
 from pytest_gemm.adapters.kernel import Description, Kernel
 from pytest_gemm.engine import float_modes, periodic
+from pytest_gemm.engine.attribution import attributing_errors
 from pytest_gemm.engine.call import Answer, Call
 from pytest_gemm.engine.exceptions import blame_for, is_out_of_memory
 from pytest_gemm.engine.held_results import HeldResults
@@ -108,10 +109,13 @@ class Caller:
     def _open(self, request: Open) -> Description | Exception | Symptom:
         sys.path[:] = request.path
         try:
-            self._kernel = open_kernel(request.target, request.device)
+            with attributing_errors(is_a_call=False):
+                self._kernel = open_kernel(request.target, request.device)
         except (UsageError, Unavailable) as error:
             return error
         except (Exception, SystemExit) as error:
+            if request.target.by_pattern and (missing := missing_dependency(error)):
+                return missing  # as `Unavailable`, a misspelt import would be skipped
             symptom = _raised(Sign.CRASHED, error)
             return symptom.absent or symptom
         self._modes = float_modes.Watch()
@@ -157,7 +161,8 @@ class Caller:
 
     def _attempt(self, call: Call, memories: dict[str, Array], views: dict[str, View]) -> Answer:
         try:
-            return self._result(call, memories, views)
+            with attributing_errors(is_a_call=True):
+                return self._result(call, memories, views)
         except Inexpressible as reason:
             return Answer(symptom=Symptom(Sign.INEXPRESSIBLE, str(reason)))
         except Unsupported:

@@ -23,7 +23,14 @@ class Unbound(UsageError):
 
 
 class Unsupported(UsageError):
-    """A kernel does what the emulator cannot. That allows neither a finding nor a pass."""
+    """A limit or a bug of the emulator or a shim stopped the check. It ends the run in any call."""
+
+
+class MissingDependency(Unsupported):
+    """A kernel needs a module, a program or a library that is absent, and may be misspelt.
+
+    Unlike `NotInstalled`, this is no reason to skip a kernel that a pattern matched.
+    """
 
 
 class Unavailable(RuntimeError):

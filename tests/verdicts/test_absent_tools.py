@@ -67,12 +67,81 @@ def test_an_exception_of_its_own_is_a_finding(tmp_path, line):
     assert "raises" in report.findings[0].message
 
 
-@pytest.mark.parametrize(("target", "exit_code"), [("mine.lazy", 4), ("mine.*", 0)])
-def test_a_named_kernel_ends_the_run_and_a_matched_one_is_skipped(tmp_path, target, exit_code):
-    kernel_file(tmp_path, in_the_call="import no_triton")
+RAW_KERNEL = "import cupy\nlaunch = cupy.RawKernel('__global__ void mm() {}', 'mm')"
+PALLAS = """
+import jax
+from jax.experimental import pallas
+def body(a, b, c):
+    c[...] = a[...] @ b[...]
+def launch(a, b):
+    shape = jax.ShapeDtypeStruct((len(a), b.shape[1]), a.dtype)
+    return pallas.pallas_call(body, out_shape=shape)(a, b)
+"""
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("library", "on_import", "line"),
+    [
+        ("CuPy", RAW_KERNEL, "launch((1,), (1,), (a.data.ptr, b.data.ptr))"),
+        ("CuPy", RAW_KERNEL, "assert isinstance(a, cupy.ndarray)"),
+        ("CuPy", "import cupy", "return cupy.matmul(a, b)"),
+        ("JAX", PALLAS, "return launch(a, b)"),
+        ("numba", "from numba import cuda", "if not cuda.is_available(): raise RuntimeError"),
+        ("torch", "import torch", "if a.device.type != 'cuda': raise ValueError"),
+    ],
+    ids=["pointer", "isinstance", "matmul", "pallas", "numba", "torch"],
+)
+def test_a_gpu_kernel_with_no_gpu(tmp_path, no_gpu, library, on_import, line):
+    if not find_spec(library.lower()):
+        pytest.skip(f"{library} is not installed")
+    with pytest.raises(UsageError, match=f"{library} finds no (CUDA|cuda) device"):
+        quick(kernel_file(tmp_path, on_import, line), dtypes="f32")
+
+
+@pytest.mark.skipif(not find_spec("cupy"), reason="CuPy is not installed")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "a.shap",
+        "assert not isinstance(a, cupy.ndarray) and a.ndim == 5",
+    ],
+)
+def test_a_bug_in_a_file_that_imports_a_gpu_library_is_a_finding(tmp_path, no_gpu, line):
+    report = quick(kernel_file(tmp_path, "import cupy", line), dtypes="f32")
+    assert "raises" in report.findings[0].message
+
+
+def test_a_misspelt_import_for_some_layouts_is_not_a_refusal(tmp_path):
+    line = "if not a.flags.c_contiguous: import nunpy"
+    with pytest.raises(UsageError, match="it needs nunpy, which is not installed"):
+        check(kernel_file(tmp_path, in_the_call=line), level="quick", dtypes="f32")
+
+
+@pytest.mark.parametrize(
+    ("target", "place", "line", "exit_code", "message"),
+    [
+        ("mine.needy", "in_the_call", "import pycuda", 4, "it needs pycuda"),
+        ("mine.*", "in_the_call", "import pycuda", 0, "it needs pycuda"),
+        ("mine.*", "on_import", "import nunpy", 4, "it needs nunpy"),
+        ("mine.*", "in_the_call", "import nunpy", 4, "it needs nunpy"),
+        ("mine.*", "on_import", "subprocess.run(['nvccc'])", 4, "it needs the program nvccc"),
+    ],
+)
+def test_a_matched_kernel_is_skipped_only_for_an_optional_library(
+    tmp_path, target, place, line, exit_code, message
+):
+    if "pycuda" in line and find_spec("pycuda"):
+        pytest.skip("PyCUDA is installed")
+    kernel_file(tmp_path, **{place: line})
     (tmp_path / "pyproject.toml").write_text(
         "[tool.pytest-gemm.kernels.mine]\n"
-        'lazy = {target = "kernel.py:matmul", dtypes = "f32"}\n'
+        'needy = {target = "kernel.py:matmul", dtypes = "f32"}\n'
         'plain = {target = "numpy:dot", dtypes = "f32"}\n'
     )
     options = [f"--gemm-impl={target}", "-k", "first_call or loads", "-p", "pytest_gemm.plugin"]
@@ -84,4 +153,4 @@ def test_a_named_kernel_ends_the_run_and_a_matched_one_is_skipped(tmp_path, targ
         text=True,
     )
     assert run.returncode == exit_code, run.stdout + run.stderr
-    assert "it needs no_triton, which is not installed" in run.stdout + run.stderr
+    assert message in run.stdout + run.stderr

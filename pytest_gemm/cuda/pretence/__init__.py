@@ -2,19 +2,22 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
+from typing import Any, TypeVar
 
 import wrapt
 
 # The file here that changes each module. None is imported before the kernel imports its module.
 _CHANGES = {
     "torch": "in_torch",
+    "torch._dynamo": "in_dynamo",
     "torch.utils.cpp_extension": "in_extensions",
     "triton": "in_triton",
 }
+_Result = TypeVar("_Result")
 _lock = threading.RLock()
 _undoing: list[ExitStack] = []
 
@@ -28,6 +31,12 @@ def pretending() -> Iterator[None]:
             for name in _CHANGES:
                 _change(name) if name in sys.modules else _change_on_import(name)
         yield
+
+
+def call_with_shims(function: Callable[..., _Result], *args: Any) -> _Result:
+    """Call a function on the emulated GPU. This frame shows in a traceback that it was emulated."""
+    with pretending():
+        return function(*args)
 
 
 def has_gpu_code() -> bool:

@@ -1,0 +1,163 @@
+"""Finds out, before any call, whether a function can launch a Triton kernel.
+
+The search follows the names in the function's code: to other functions in any file, to attributes
+of modules, and to the methods of classes and instances.
+"""
+
+import dis
+import importlib.util
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from importlib.machinery import ModuleSpec, PathFinder
+from itertools import islice
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+_MOST_OBJECTS = 5000
+_MOST_ENTRIES = 256  # of one container
+_LIBRARIES = {"cupy", "jax", "numba", "numpy", "pytest_gemm", "scipy", "torch", "triton"}
+_IMPORT_NAME = dis.opmap["IMPORT_NAME"]
+# Where functools' wrappers, and torch's custom operators and modules, keep the user's code.
+_WRAPPED = ("__wrapped__", "_init_fn", "_modules", "forward")
+
+
+def can_launch_triton(function: object) -> bool:
+    """Return whether a Triton kernel is reachable from a function, or is defined beside it."""
+    if "triton" not in sys.modules and importlib.util.find_spec("triton") is None:
+        return False
+    # The search can miss a launch, so a kernel in the same file counts if that file uses torch.
+    home = sys.modules.get(getattr(function, "__module__", None) or "")
+    neighbours = list(vars(home).values()) if home and "torch" in sys.modules else []
+    reached = _reached_from(function)
+    return any(map(_is_a_triton_kernel, neighbours + reached)) or any(map(_imports_triton, reached))
+
+
+def lazily_imported_triton_modules(function: object) -> list[str]:
+    """Return the modules that use Triton, and that the function imports only when it is called."""
+    return [spec.name for spec in _reached_from(function) if _imports_triton(spec)]
+
+
+def _reached_from(function: object) -> list[Any]:
+    reached, seen = [function], {id(function)}
+    for holder in islice(reached, _MOST_OBJECTS):
+        for value in _held_by(holder):
+            if id(value) not in seen:
+                seen.add(id(value))
+                reached.append(value)
+    return reached
+
+
+def _is_a_triton_kernel(value: object) -> bool:
+    runtime = sys.modules.get("triton.runtime")
+    return issubclass(type(value), getattr(runtime, "KernelInterface", ()))
+
+
+def _is_a_library(module_name: object) -> bool:
+    package = str(module_name).partition(".")[0]
+    return package in _LIBRARIES or package in sys.stdlib_module_names
+
+
+def _held_by(holder: Any) -> Iterator[object]:
+    kind = type(holder)
+    if kind is FunctionType:
+        yield from _held_by_function(holder)
+    elif kind is partial:
+        yield from (holder.func, holder.args, holder.keywords)
+    elif kind is MethodType:
+        yield from (holder.__func__, holder.__self__)
+    elif kind in (staticmethod, classmethod):
+        yield holder.__func__
+    elif kind in (tuple, list, dict):
+        yield from islice(holder.values() if kind is dict else holder, _MOST_ENTRIES)
+    elif issubclass(kind, type):
+        for base in holder.__mro__:
+            if not _is_a_library(base.__module__):
+                yield from vars(base).values()
+    elif not issubclass(kind, ModuleType) and not _is_a_triton_kernel(holder):
+        with suppress(AttributeError):  # `getattr` could run the code of a lazy proxy
+            attributes = object.__getattribute__(holder, "__dict__")
+            if _is_a_library(kind.__module__):
+                yield from (attributes[name] for name in _WRAPPED if name in attributes)
+            else:
+                yield from (kind, *attributes.values())
+
+
+def _held_by_function(function: FunctionType) -> Iterator[object]:
+    yield from (vars(function)[name] for name in _WRAPPED if name in vars(function))
+    values: list[Any] = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # the cell is empty
+            values.append(cell.cell_contents)
+    if _is_a_library(function.__globals__.get("__name__")):
+        yield from (value for value in values if type(value) is FunctionType)
+        return
+    codes = list(_with_inner_code(function.__code__))
+    names = {name for code in codes for name in code.co_names}
+    values += [function.__globals__[name] for name in names if name in function.__globals__]
+    values += [function.__defaults__, function.__kwdefaults__, *_custom_operators(names)]
+    for code in codes:
+        values += _imported_by(code, function.__globals__.get("__package__"))
+    modules = set()
+    for value in values:  # The list grows, so that `package.module.launch` is followed.
+        if not issubclass(type(value), ModuleType):
+            yield value
+        elif id(value) not in modules and not _is_a_library(vars(value).get("__name__")):
+            modules.add(id(value))
+            values += [vars(value)[name] for name in names if name in vars(value)]
+
+
+def _custom_operators(names: set[str]) -> list[object]:
+    """Return the definitions of the operators that code may call as `torch.ops.library.name`."""
+    definitions = getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {})
+    return [
+        definition
+        for name, definition in definitions.items()
+        if names.issuperset(("ops", *name.split("::")))
+    ]
+
+
+def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_inner_code(constant)
+
+
+def _imported_by(code: CodeType, package: str | None) -> Iterator[ModuleType | ModuleSpec | None]:
+    """Yield each module that a function imports as it runs, or its spec if it is not loaded yet."""
+    if _IMPORT_NAME not in code.co_code[::2]:
+        return
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opcode != _IMPORT_NAME:
+            continue
+        with suppress(ImportError):  # a relative import outside a package
+            module = importlib.util.resolve_name("." * level.argval + step.argval, package)
+            if not _is_a_library(module):
+                for name in (module, *(f"{module}.{member}" for member in members.argval or ())):
+                    yield sys.modules.get(name) or _spec_of(name)
+
+
+def _spec_of(name: str) -> ModuleSpec | None:
+    """Find a module without importing its parents, which `find_spec` would do."""
+    parent = name.rpartition(".")[0]
+    if not parent or parent in sys.modules:
+        return importlib.util.find_spec(name)
+    folders = getattr(_spec_of(parent), "submodule_search_locations", None)
+    try:
+        return PathFinder.find_spec(name, list(folders)) if folders else None
+    except KeyError:  # a namespace package, whose parent has to be loaded
+        return None
+
+
+def _imports_triton(spec: object) -> bool:
+    if type(spec) is not ModuleSpec or not (spec.origin or "").endswith(".py"):
+        return False
+    try:
+        code = compile(Path(spec.origin or "").read_bytes(), spec.name, "exec")
+    except (OSError, SyntaxError, ValueError):
+        return False
+    return any(name.partition(".")[0] == "triton" for name in code.co_names)

@@ -1,0 +1,9 @@
+"""Makes `torch.compile` run the function as it is written, since Inductor needs a real GPU."""
+
+from contextlib import ExitStack
+
+import torch
+
+
+def change(undoing: ExitStack) -> None:
+    undoing.enter_context(torch.compiler.set_stance("force_eager"))
