@@ -92,6 +92,11 @@ def _own_trouble(raised: Exception) -> Unsupported | None:
             return Unsupported(str(error))
         if isinstance(error, _ALREADY_ATTRIBUTED) or not (frames := frames_of(error)):
             return None
+        if _is_interpreters_clash_with_numpy(error, frames[-1]):
+            return Unsupported(
+                "Triton's interpreter cannot loop over a kernel's argument with this NumPy; use"
+                " Triton 3.7 or later, or unset TRITON_INTERPRET to use the emulator"
+            )
         if is_emulated and (feature := _missing_shim(error, frames)):
             return Unsupported(
                 f"the emulated GPU has no {feature} ({_described(error)}){_about_triton()}"
@@ -125,6 +130,16 @@ def _missing_shim(error: BaseException, frames: list[FrameType]) -> str | None:
             break
         entry = name
     return entry and f"shim for {entry}"
+
+
+def _is_interpreters_clash_with_numpy(error: BaseException, frame: FrameType) -> bool:
+    """Before release 3.7 it calls `int` on an array of one element, which NumPy 2.4 rejects."""
+    return (
+        isinstance(error, TypeError)
+        and function_name(frame).startswith("triton.runtime.interpreter._patch_lang_tensor.")
+        and frame.f_code.co_names == ("int", "handle", "data")
+        and frame.f_locals["self"].handle.data.size == 1
+    )
 
 
 def _our_frame(error: BaseException, frames: list[FrameType]) -> FrameType | None:

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from textwrap import dedent
 
+import numpy as np
 import pytest
 
 from pytest_gemm import UsageError, check
@@ -132,6 +133,23 @@ def test_a_triton_that_is_too_old_stops_only_its_own_kernels(checked):
     assert checked("def matmul(a, b): return a @ b", imports, in_process=False).passed
     with pytest.raises(UsageError, match=r"Triton 3\.2\.0 is installed, .* supports 3\.3 to"):
         checked(WITH_A_FALLBACK.format(extra_depth=0), imports + IMPORTS, in_process=False)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="it needs NumPy 2.4")
+def test_an_interpreter_that_is_too_old_for_numpy(checked, monkeypatch):
+    """Releases before 3.7 lack this `squeeze`."""
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    text = """
+        import inspect
+        from triton.runtime import interpreter
+        source = inspect.getsource(interpreter._patch_lang_tensor)
+        exec(source.replace(".squeeze()", ""), vars(interpreter))
+        torch.Tensor.is_cuda, torch.empty = True, lambda *shape, device: torch.zeros(shape)
+        def matmul(a, b):
+            return launch(a, b)
+    """
+    with pytest.raises(UsageError, match=r"use Triton 3\.7 or later"):
+        checked(text, in_process=False)
 
 
 @pytest.mark.parametrize(
