@@ -203,3 +203,31 @@ def test_a_fallback_does_not_hide_what_the_emulator_found(checked):
 def test_what_a_gpu_would_raise_too_is_a_finding(checked, line, error):
     report = checked(running(line), device="emulated")
     assert f"raises {error}" in report.findings[0].message
+
+
+def test_a_limit_of_the_aten_mock_is_not_a_refusal(checked, nvcc):
+    """In C++ `addmm` takes beta and alpha by position, and in Python it does not."""
+    text = """
+        from torch.utils.cpp_extension import load_inline
+        SOURCE = "torch::Tensor product(torch::Tensor a, torch::Tensor b) {"
+        SOURCE += " return a.is_contiguous() ? a.mm(b) : torch::addmm(a.mm(b), a, b, 0, 1); }"
+        extension = load_inline("mocked", SOURCE, functions=["product"])
+        def matmul(a, b):
+            return extension.product(a, b)
+    """
+    with pytest.raises(UsageError, match=r"pytest-gemm failed in .*Extension\._do \(TypeError"):
+        checked(text, device="emulated")
+
+
+def test_a_fallback_around_a_cuda_kernel_does_not_hide_its_fault(checked, source):
+    path = source("__global__ void stray(float* a, float* b, float* c) { c[-1] = 0; }")
+    text = f"""
+        launch = pytest_gemm.cuda_kernel({str(path)!r}, "stray", grid=1, block=1)
+        def matmul(a, b):
+            try:
+                return launch(a, b)
+            except pytest_gemm.KernelFault:
+                return a @ b
+    """
+    report = checked(text, imports="import pytest_gemm\n", arrays="numpy", layouts="row")
+    assert "out of bounds" in report.findings[0].message

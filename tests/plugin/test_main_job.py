@@ -139,7 +139,7 @@ def test_a_named_kernel_with_nothing_checked_fails(project):
 
 
 def test_an_absent_dependency_skips_a_match_and_is_an_error_for_a_name(project):
-    project.pytester.makepyfile(needy="import a_library_that_is_absent")
+    project.pytester.makepyfile(needy="import sys; sys.path.clear(); import pycuda")
     project.pytester.makepyprojecttoml("""
         [tool.pytest-gemm.kernels]
         "ours.needy" = {target = "needy:matmul"}

@@ -95,7 +95,7 @@ def test_only_an_absent_device_is_skipped(tmp_path, source, outcome):
     if outcome == "is skipped":
         assert math.isnan(run(mine, "track_error", tmp_path))
     else:
-        with pytest.raises(history.Unverified):
+        with pytest.raises(history.UsageError if "no_such" in source else history.Unverified):
             run(mine, "track_error", tmp_path)
 
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from pytest_gemm.adapters import arrays
+from pytest_gemm.adapters.shim_boundary import recorded
 from pytest_gemm.cuda.emulator.areas import Area
 from pytest_gemm.cuda.emulator.code import Code
 from pytest_gemm.cuda.emulator.faults import explain
@@ -56,6 +57,7 @@ class Watch:
             raise fault()
         return result
 
+    @recorded
     def run(
         self,
         code: Code,

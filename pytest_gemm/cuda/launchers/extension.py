@@ -8,6 +8,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
+from pytest_gemm.adapters.shim_boundary import record
 from pytest_gemm.cuda.launchers.program import Loaded
 
 MARK = b"pytest_gemm::functions"  # in a file that includes torch's headers
@@ -70,6 +71,9 @@ class Extension:
             keywords = {one.keyword.decode(): self._read(one) for one in given if one.keyword}
             answer = self._do(name.decode(), arguments, keywords)
         except Exception as error:  # it cannot pass through C++
+            # C++ has checked the types, so these mean that the mock made the wrong Python call.
+            if isinstance(error, AttributeError | TypeError):
+                record(error)
             answer, is_fine = f"{type(error).__name__}: {error}", False
         result[0] = self._write(answer)
         return is_fine
