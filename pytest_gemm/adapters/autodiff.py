@@ -1,16 +1,15 @@
 """Calls a kernel for one of its gradients, through torch's or JAX's autodiff."""
 
-import dis
 import sys
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from pytest_gemm.adapters.binding import Argument, Binding
+from pytest_gemm.adapters.tracebacks import frames_of, was_raised_by_a_statement
 from pytest_gemm.model.case import FACTORS, OUTPUT
-from pytest_gemm.model.errors import NoBackward, Unavailable, UsageError
+from pytest_gemm.model.errors import KernelFault, NoBackward, Unavailable, UsageError
 from pytest_gemm.ops.gradient import BIAS, Gradient
 
 DIFFERENTIATING = ("torch", "jax")
@@ -84,8 +83,11 @@ class GradientBinding(Binding):
         """A kernel that cannot even be called for a gradient has claimed none."""
         try:
             yield
-        except (RuntimeError, TypeError, ValueError, AssertionError) as error:
-            if self.is_declared or isinstance(error, UsageError | Unavailable):
+        except (KernelFault, Unavailable, UsageError):
+            raise
+        except Exception as error:
+            is_a_refusal = isinstance(error, RuntimeError | TypeError | ValueError | AssertionError)
+            if self.is_declared or (self.is_in_sight and not is_a_refusal):
                 raise
             raise NoBackward(f"{type(error).__name__}: {error}") from None
 
@@ -134,9 +136,8 @@ def _nodes_behind(result: Any) -> list[Any]:
 
 def _says_there_is_no_backward(error: RuntimeError) -> bool:
     """Recognise NotImplementedError, and a `raise` statement in the backward itself."""
-    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
-    is_a_statement = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RAISE_VARARGS"
-    is_deliberate = is_a_statement and frame.f_code.co_name == "backward"
+    is_in_the_backward = frames_of(error)[-1].f_code.co_name == "backward"
+    is_deliberate = is_in_the_backward and was_raised_by_a_statement(error)
     return isinstance(error, NotImplementedError) or is_deliberate
 
 

@@ -92,7 +92,7 @@ class CudaKernel:
             raise unknown("device", name, ["cuda", "emulated"])
         keys |= {"device": device.name, "arrays": device.arrays}
         compiled = kernel(**keys)(DeviceKernel(host, Launcher(prototype, self.plan, device)))
-        return attach(compiled, Provenance(numbers=numbers_in(self.path)))
+        return attach(compiled, Provenance(numbers=numbers_in(self.path), takes_pointers=True))
 
     def count(self, *args: Any, **kwargs: Any) -> Traffic:
         """Emulates one call, and returns its memory traffic in place of its result."""

@@ -2,9 +2,9 @@
 
 import errno
 import re
-import traceback
 from types import FrameType
 
+from pytest_gemm.adapters.tracebacks import frames_of, function_name
 from pytest_gemm.model.formats import Format
 from pytest_gemm.model.symptom import Blame
 
@@ -55,12 +55,11 @@ def _is_a_failed_lookup_of(dtype: Format, error: BaseException) -> bool:
 
 def _arose_in_another_library(error: BaseException) -> bool:
     """Installed libraries raise exceptions of any type for a dtype that they lack."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    frames = [frame for frame in frames if _package_of(frame) != _OUR_PACKAGE]
+    frames = [frame for frame in frames_of(error) if _package_of(frame) != _OUR_PACKAGE]
     if not frames or "site-packages" not in frames[-1].f_code.co_filename:
         return False
     return _package_of(frames[0]) != _package_of(frames[-1])
 
 
 def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    return function_name(frame).partition(".")[0]

@@ -32,7 +32,7 @@ class Status(Enum):
     REFUSED = auto()
     UNCHECKED = auto()  # the data cannot be built, or its rule could not have failed
     LEFT_OUT = auto()  # for lack of time
-    OUT_OF_MEMORY = auto()
+    CANNOT_RUN = auto()  # the machine lacks the memory, a device or a library
 
 
 class Outcome(NamedTuple):
@@ -130,8 +130,8 @@ def judge(plan: Plan, problem: Problem, answer: Answer) -> Outcome:
     seen = partial(
         Outcome, case, problem=problem, result=result, result_library=answer.result_library
     )
-    if symptom and symptom.sign is Sign.OUT_OF_MEMORY:
-        return seen(Status.OUT_OF_MEMORY, symptom)
+    if symptom and (symptom.sign is Sign.OUT_OF_MEMORY or symptom.absent):
+        return seen(Status.CANNOT_RUN, symptom)
     if symptom:
         return seen(Status.REFUSED if _refuses(plan, case, symptom) else Status.FAILED, symptom)
     assert result is not None

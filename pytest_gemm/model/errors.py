@@ -73,13 +73,6 @@ class MachineError(RuntimeError):
     """The system refuses the memory or the process that checking needs."""
 
 
-def out_of_memory(where: str, seen: str) -> MachineError:
-    return MachineError(
-        f"{where}: memory ran out ({seen}). Use a machine with more, or keep the shapes smaller"
-        " with --gemm-declare max_shape=M,N,K"
-    )
-
-
 def refused(needed: str, error: OSError) -> MachineError:
     return MachineError(f"the system refuses {needed}: {error.strerror}")
 

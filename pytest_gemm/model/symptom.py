@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from pytest_gemm.model.errors import Unavailable
+from pytest_gemm.model.errors import MachineError, Unavailable, UsageError
 
 
 class Sign(Enum):
@@ -63,3 +63,12 @@ class Symptom(NamedTuple):
     def reason(self) -> str:
         """The summary without its verb, as in "ValueError: expected a matrix"."""
         return self.summary.removeprefix("it raises ")
+
+    def as_error(self, where: str) -> Exception:
+        """Return the error that ends a run for lack of memory, or of what is `absent`."""
+        if self.absent:
+            return UsageError(f"{where} cannot run here: {self.absent}")
+        return MachineError(
+            f"{where}: memory ran out ({self.summary}). Use a machine with more, or keep the shapes"
+            " smaller with --gemm-declare max_shape=M,N,K"
+        )

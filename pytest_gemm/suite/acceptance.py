@@ -11,6 +11,7 @@ from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
 from pytest_gemm.engine.trials import Trial
 from pytest_gemm.model.case import Case
+from pytest_gemm.model.errors import MissingDependency, Unsupported
 from pytest_gemm.model.symptom import REFUSALS, Sign
 from pytest_gemm.model.variant import Varies
 from pytest_gemm.numerics.data import ACTIVATION
@@ -36,6 +37,15 @@ def probes(plan: Plan) -> list[Case]:
 
 def find_acceptance(session: Session, meanings: Sequence[Plan]) -> Acceptance:
     """Of the plans that a variant may mean, take the first under which the kernel is correct."""
+    try:
+        return _by_probes(session, meanings)
+    except MissingDependency:
+        raise
+    except Unsupported as limit:  # nothing says that a real GPU would have taken this input
+        return Acceptance(rejected={_name_of(meanings[0]): str(limit)})
+
+
+def _by_probes(session: Session, meanings: Sequence[Plan]) -> Acceptance:
     plan = meanings[0]
     assert plan.variant
     if plan.variant.varies is Varies.BATCH:
@@ -47,10 +57,10 @@ def find_acceptance(session: Session, meanings: Sequence[Plan]) -> Acceptance:
         outcomes.append(outcome := session.under(plan).run(case))
         if _claims(session, plan, outcome):
             return Acceptance(Trial(plan, outcome))
-    return Acceptance(rejected={inputs_of(plan): _reason(outcomes[0]) if outcomes else ""})
+    return Acceptance(rejected={_name_of(plan): _reason(outcomes[0]) if outcomes else ""})
 
 
-def inputs_of(plan: Plan) -> str:
+def _name_of(plan: Plan) -> str:
     """Return the name under which reports list the input of a short pass."""
     return plan.name.removeprefix(f"{plan.formats}-") if not plan.suffix else plan.name
 
@@ -92,9 +102,9 @@ def _of_batches(session: Session) -> Acceptance:
         else:
             rejected[form] = _reason(outcome)
     if not claims:
-        return Acceptance(rejected={inputs_of(plan): next(iter(rejected.values()), "")})
+        return Acceptance(rejected={_name_of(plan): next(iter(rejected.values()), "")})
     variant = replace(plan.variant, rejected_batch_forms=frozenset(rejected))
-    by_name = {f"{inputs_of(plan)} as `{form}`": reason for form, reason in rejected.items()}
+    by_name = {f"{_name_of(plan)} as `{form}`": reason for form, reason in rejected.items()}
     return Acceptance(Trial(plan.but(variant=variant), claims[0]), by_name)
 
 

@@ -6,7 +6,7 @@ from pytest_gemm.adapters.arrays import to_numpy
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
-from pytest_gemm.model.errors import Inexpressible, out_of_memory
+from pytest_gemm.model.errors import Inexpressible
 from pytest_gemm.model.formats import Array, Formats, format_of
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.results import CheckResult
@@ -73,8 +73,8 @@ class BoundKernel:
         )
         if answer.symptom:
             message = f"{self._name}: {answer.symptom.summary}"
-            if answer.symptom.sign is Sign.OUT_OF_MEMORY:
-                raise out_of_memory(self._name, answer.symptom.summary)
+            if answer.symptom.sign is Sign.OUT_OF_MEMORY or answer.symptom.absent:
+                raise answer.symptom.as_error(self._name)
             if (answer.symptom.is_a_refusal and plan.may_refuse(case)) or (
                 answer.symptom.may_refuse_the_dtype and not is_its_format
             ):

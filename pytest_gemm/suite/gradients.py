@@ -6,7 +6,7 @@ from pytest_gemm.adapters.autodiff import DIFFERENTIATING
 from pytest_gemm.engine.outcome import Status
 from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import FACTORS, GRADIENT
-from pytest_gemm.model.errors import UsageError, unknown
+from pytest_gemm.model.errors import Unsupported, UsageError, unknown
 from pytest_gemm.model.formats import Formats
 from pytest_gemm.ops import has_gradients
 from pytest_gemm.suite.acceptance import probes
@@ -72,7 +72,12 @@ def _why_it_has_none(session: Session, role: str) -> str:
     cases = probes(plan)
     reasons = []
     for case in cases if plan.has_a_backward else cases[:1]:
-        outcome = session.under(plan).run(case)
+        try:
+            outcome = session.under(plan).run(case)
+        except Unsupported as limit:
+            if plan.has_a_backward:
+                raise
+            return str(limit)
         if outcome.status is not Status.REFUSED or outcome.symptom is None:
             return ""
         reasons.append(outcome.symptom.reason)

@@ -12,7 +12,7 @@ from pytest_gemm.engine.session import Session
 from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.engine.worker import ImportFailed, Worker
 from pytest_gemm.model.activations import ACTIVATIONS, activation_named
-from pytest_gemm.model.errors import DeclaredOut, Unavailable, Unbound, UsageError, out_of_memory
+from pytest_gemm.model.errors import DeclaredOut, Unavailable, Unbound, UsageError
 from pytest_gemm.model.formats import Formats
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.model.settings import Settings, Target
@@ -48,7 +48,7 @@ class Suites(list[Suite]):
         except ImportFailed as failure:
             symptom = failure.symptom
             if symptom.sign is Sign.OUT_OF_MEMORY:
-                raise out_of_memory(target.name, symptom.summary) from None
+                raise symptom.as_error(target.name) from None
             kind = "hang" if symptom.sign is Sign.HUNG else "crash"
             self.obstacle = self._failed(Finding(kind, symptom.summary, output=symptom.output))
         except Unbound as error:

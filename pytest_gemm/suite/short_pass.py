@@ -10,12 +10,11 @@ from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.errors import Unsupported
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.report.text import declare_options
 from pytest_gemm.suite import low_precision
-from pytest_gemm.suite.acceptance import Acceptance, find_acceptance, inputs_of
+from pytest_gemm.suite.acceptance import Acceptance, find_acceptance
 from pytest_gemm.suite.gradients import is_differentiable
 from pytest_gemm.suite.requirement import Requirement
 from pytest_gemm.suite.suite import Suite
@@ -38,11 +37,7 @@ class ShortPass(Suite):
         self._low_precision: str | None = None  # what was seen, once the standard has been lowered
 
     def run(self, requirement: Requirement) -> CheckResult:
-        try:
-            result = super().run(requirement)
-        except Unsupported as limit:  # nothing says that a real GPU would have taken this input
-            result = replace(self._new_result(requirement), status="skipped", reason=str(limit))
-            self._acceptance = Acceptance(rejected={inputs_of(self.plan): str(limit)})
+        result = super().run(requirement)
         result.is_short_pass = True
         if self._acceptance:
             result.unchecked |= self._acceptance.rejected

@@ -18,7 +18,7 @@ from pytest_gemm.engine.steering import Steering
 from pytest_gemm.engine.wording import SUITE_PATH, rerun_whole
 from pytest_gemm.fingerprint.widths import Unobservable
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.errors import Unavailable, out_of_memory
+from pytest_gemm.model.errors import Unavailable
 from pytest_gemm.model.results import KINDS, CheckResult, Finding, Fingerprint
 from pytest_gemm.suite.coverage import notes_on, unchecked_by
 from pytest_gemm.suite.forms import Forms
@@ -242,10 +242,9 @@ class Suite:
         for outcome in [tried] if tried and is_next else self.session.outcomes(queue, limit):
             if queue[0] in (outcome.case, outcome.came_before):
                 queue.popleft()
-            if outcome.status is Status.OUT_OF_MEMORY and outcome.symptom:
+            if outcome.status is Status.CANNOT_RUN and outcome.symptom:
                 shape = self.plan.operation.describe(outcome.case.shape)
-                where = f"{self.name} [{self.plan.name}] at {shape}"
-                raise out_of_memory(where, outcome.symptom.summary)
+                raise outcome.symptom.as_error(f"{self.name} [{self.plan.name}] at {shape}")
             tally(result, self.plan, outcome)
             if outcome.failed:
                 return outcome

@@ -9,7 +9,6 @@ from pytest_gemm.suite.opening import Suites
 from tests.faults.claims import false_claims
 
 ROOT = Path(__file__).parents[2]
-NO_BUDGET = 10_000.0  # so that no verdict depends on the machine's speed
 TIMEOUT = 30.0
 HANG_TIMEOUT = 0.5  # a first call has ten times as long
 READING_ITS_CODE = ("::test_around_its_own_constants", "::test_each_of_its_own_paths")
@@ -31,7 +30,7 @@ def suites_for(entry, seed=0, level=Level.STANDARD, in_process=False):
     timeout = HANG_TIMEOUT if entry.kind == "hang" else TIMEOUT
     name, flag = entry.target(seed), "gemm" if entry.is_gemm else "conv"
     target = Target(name, name, flag=flag, directory=str(ROOT))
-    return Suites(target, Settings(level, budget=NO_BUDGET, timeout=timeout, in_process=in_process))
+    return Suites(target, Settings(level, timeout=timeout, in_process=in_process))
 
 
 def first_finding(

@@ -11,6 +11,7 @@ BRIEFLY = {"level": "quick", "in_process": True}
 KERNELS = """
 import os, signal
 import numpy as np
+import pytest_gemm
 
 def ragged_k_raises(a, b):
     if len(b) > 8 and len(b) % 8:
@@ -25,6 +26,11 @@ def hides_its_signature(*args):
 
 def allocates_too_much(a, b):
     return np.empty(2**58, np.uint8) if len(b) == 9 else a @ b
+
+def needs_a_gpu_later(a, b):
+    if len(b) == 9:
+        raise pytest_gemm.Unavailable("there is no GPU")
+    return a @ b
 
 def is_killed(a, b):
     return os.kill(os.getpid(), signal.SIGKILL) if len(b) == 9 else a @ b
@@ -117,6 +123,7 @@ def test_the_exception_behind_each_refusal_is_shown():
         ("hides_its_signature", (), "its signature could not be worked out"),
         ("allocates_too_much", (), "memory ran out"),
         ("allocates_too_much", ("-n", "1"), "memory ran out"),
+        ("needs_a_gpu_later", (), "cannot run here: there is no GPU"),
         ("is_killed", (), "memory ran out"),
     ],
 )

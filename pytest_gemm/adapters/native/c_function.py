@@ -43,7 +43,7 @@ def c_kernel(library: SharedLibrary, name: str, declaration: Declaration) -> Cal
     if re.search(r"(?<![a-z])dgemm", name.lower()):
         keys["dtypes"] = "f64"
     script = prelude(library, [c_call], _SCRIPT.format(name=name, roles=roles))
-    return attach(kernel(**keys)(gemm), Provenance(script))
+    return attach(kernel(**keys)(gemm), Provenance(script, takes_pointers=True))
 
 
 def _roles(declaration: Declaration) -> list[str]:

@@ -62,7 +62,7 @@ def source_kernel(
     note = f"it is {described}{typed.reading}" + vectors.NOTE * (described is not prototype)
     _name_the_line_of_a_crash(function)
     numbers = numbers_in(*program.source_files)
-    return _as_kernel(call, typed, Provenance(opening, note, numbers=numbers))
+    return _as_kernel(call, typed, Provenance(opening, note, numbers=numbers, takes_pointers=True))
 
 
 def _entry_of(program: Program, name: str) -> tuple[str, str]:
@@ -102,7 +102,9 @@ def library_kernel(
     opening = f"import ctypes\n\nfunction = ctypes.CDLL({library.location!r})[{name!r}]"
     typed = TypedFunction(prototype, declaration, flag)
     _name_the_line_of_a_crash(function)
-    return _as_kernel(function, typed, Provenance(opening, f"it is {prototype}"))
+    return _as_kernel(
+        function, typed, Provenance(opening, f"it is {prototype}", takes_pointers=True)
+    )
 
 
 def entry_for(name: str, is_c: bool) -> str:

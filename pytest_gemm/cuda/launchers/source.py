@@ -74,7 +74,9 @@ def cuda_source(
                 "it takes no leading dimension, so its operands are aligned as cudaMalloc's"
             )
     provenance = Provenance(
-        note="; ".join([f"it is {prototype}", *notes]), numbers=numbers_in(path)
+        note="; ".join([f"it is {prototype}", *notes]),
+        numbers=numbers_in(path),
+        takes_pointers=not launcher,
     )
     declared: Callable[..., Any] = kernel(device=device)(function)
     return attach(declared, provenance)
