@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from pytest_gemm.adapters import arrays
@@ -14,7 +14,13 @@ from pytest_gemm.adapters.arrays.interface import ArrayLibrary
 from pytest_gemm.adapters.autodiff import DIFFERENTIATING, has_its_own_backward
 from pytest_gemm.adapters.binding import Binding, bind
 from pytest_gemm.adapters.branches import files_with_branches
-from pytest_gemm.adapters.constants import constants_among, literals_among, reached_from
+from pytest_gemm.adapters.constants import (
+    constants_among,
+    literals_among,
+    mentions_fp8,
+    names_among,
+    reached_from,
+)
 from pytest_gemm.adapters.guesses import other_args
 from pytest_gemm.adapters.modules import as_function
 from pytest_gemm.adapters.provenance import Route, provenance_of
@@ -65,6 +71,7 @@ class Description:
     files_with_branches: tuple[str, ...] = ()
     takes_pointers: bool = False
     literals: tuple[str | float, ...] = ()  # the words and fractions in its code
+    mentions_fp8: bool = False
 
 
 # Makes a call, given its arguments by role, with whatever a device needs around it.
@@ -125,6 +132,7 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
         files_with_branches(reached),
         provenance.takes_pointers,
         literals_among(reached),
+        mentions_fp8(reached),
     )
     return Kernel(function, description)
 
@@ -175,10 +183,9 @@ def _libraries_used(reached: list[object]) -> set[str]:
     A torch kernel may well work on NumPy arrays at a small shape, and only there.
     """
     used = {value.__name__.partition(".")[0] for value in reached if isinstance(value, ModuleType)}
-    names = {name for code in reached if isinstance(code, CodeType) for name in code.co_names}
     if has_its_own_backward(reached):
         return used - {"numpy"} or set(DIFFERENTIATING)
-    return used | {"numpy"} if names & {"from_numpy", "numpy"} else used
+    return used | {"numpy"} if names_among(reached) & {"from_numpy", "numpy"} else used
 
 
 def _as_text(value: object) -> str:

@@ -25,7 +25,7 @@ from pytest_gemm.adapters.kernel import Description, Kernel
 from pytest_gemm.engine import float_modes, periodic
 from pytest_gemm.engine.attribution import attributing_errors
 from pytest_gemm.engine.call import Answer, Call
-from pytest_gemm.engine.exceptions import blame_for, is_out_of_memory
+from pytest_gemm.engine.exceptions import blame_for, is_an_accident, is_out_of_memory
 from pytest_gemm.engine.held_results import HeldResults
 from pytest_gemm.engine.opening import open_kernel
 from pytest_gemm.engine.slot import Slot
@@ -316,5 +316,5 @@ def _raised(sign: Sign, error: BaseException, dtype: Format | None = None) -> Sy
     summary = f"it raises {name}: {first_line}".rstrip(": ")
     lines = tuple(one.lineno or 0 for one in authors)
     sign = Sign.OUT_OF_MEMORY if is_out_of_memory(error) else sign
-    blame = blame_for(error, dtype)
-    return Symptom(sign, summary, output, name, absence_behind(error), lines, blame)
+    symptom = Symptom(sign, summary, output, name, absence_behind(error), lines)
+    return symptom._replace(blame=blame_for(error, dtype), is_an_accident=is_an_accident(error))

@@ -4,7 +4,12 @@ import errno
 import re
 from types import FrameType
 
-from pytest_gemm.adapters.tracebacks import frames_of, function_name
+from pytest_gemm.adapters.tracebacks import (
+    frames_of,
+    function_name,
+    was_raised_by_a_statement,
+    with_causes,
+)
 from pytest_gemm.model.formats import Format
 from pytest_gemm.model.symptom import Blame
 
@@ -17,7 +22,9 @@ _OUR_PACKAGE = __name__.partition(".")[0]
 
 def blame_for(error: BaseException, dtype: Format | None) -> Blame:
     """Classify an exception from a call whose first operand has this dtype."""
-    if isinstance(error, _ALWAYS_BUGS):
+    # Triton's compiler passes on an undefined name as the cause of an error of its own.
+    has_an_undefined_name = any(isinstance(cause, NameError) for cause in with_causes(error))
+    if has_an_undefined_name or isinstance(error, _ALWAYS_BUGS):
         return Blame.BUG
     if not isinstance(error, _USUALLY_BUGS):
         return Blame.REFUSAL
@@ -26,6 +33,15 @@ def blame_for(error: BaseException, dtype: Format | None) -> Blame:
     if (dtype and _is_a_failed_lookup_of(dtype, error)) or _arose_in_another_library(error):
         return Blame.BUG_OR_MISSING_DTYPE
     return Blame.BUG_OR_WRONG_GUESS
+
+
+def is_an_accident(error: BaseException) -> bool:
+    """Return whether an operation went wrong, where a `raise` or an `assert` would be a refusal.
+
+    A RuntimeError does not count, since TORCH_CHECK raises it on purpose with no Python statement.
+    """
+    is_deliberate = was_raised_by_a_statement(error) and not _arose_in_another_library(error)
+    return isinstance(error, TypeError | ValueError) and not is_deliberate
 
 
 def is_out_of_memory(error: BaseException) -> bool:

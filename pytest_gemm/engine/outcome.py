@@ -15,7 +15,7 @@ from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import MODES, OUTPUT, PERIODIC, Case
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.layouts import corner
-from pytest_gemm.model.symptom import Sign, Symptom
+from pytest_gemm.model.symptom import Blame, Sign, Symptom
 from pytest_gemm.model.variant import Varies
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.expectation import expect
@@ -164,7 +164,8 @@ def _refuses(plan: Plan, case: Case, symptom: Symptom) -> bool:
         has_no_result = symptom.sign is Sign.RAISED or (
             symptom.sign is Sign.BAD_RESULT and not symptom.is_reshaped
         )
-        return has_no_result and symptom.ended_by != NameError.__name__
+        is_unbound = symptom.ended_by == UnboundLocalError.__name__  # as after `if a.ndim == 2`
+        return has_no_result and (symptom.blame is not Blame.BUG or is_unbound)
     return symptom.is_a_refusal and plan.may_refuse(case)
 
 

@@ -48,6 +48,7 @@ class Symptom(NamedTuple):
     absent: Unavailable | None = None  # what the machine lacks, if that is why it raised
     lines: tuple[int, ...] = ()  # of the author's code at which it raised, the outermost first
     blame: Blame = Blame.REFUSAL  # of the exception, if there was one
+    is_an_accident: bool = False  # no `raise` of the kernel's own threw the exception
     is_reshaped: bool = False  # the result has the wrong shape, but the right number of elements
 
     @property

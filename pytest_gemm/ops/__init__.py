@@ -12,7 +12,7 @@ from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.conv.forms import PARAMETERS
 from pytest_gemm.ops.conv.gradients import OF_FORWARD, OF_TRANSPOSED
 from pytest_gemm.ops.conv.passes import PASSES, Forward, InputGradient, Transposed, WeightGradient
-from pytest_gemm.ops.gemm import Gemm
+from pytest_gemm.ops.gemm import BATCH_FORMS, Gemm
 from pytest_gemm.ops.gemm_gradients import ColumnSums, FactorGradient
 from pytest_gemm.ops.gemm_shape import BatchedShape
 from pytest_gemm.ops.gradient import BIAS, Gradient
@@ -99,6 +99,11 @@ def is_a_plain_product(operation: Operation) -> bool:
 def batch_form(shape: Shape) -> str:
     """Return the name of a shape's arrangement of batch axes, or "" if it has none."""
     return shape.form if isinstance(shape, BatchedShape) else ""
+
+
+def simplest_batch_form(form: str) -> str:
+    """Return the form with one batch axis, in A alone or in both operands, that a form extends."""
+    return "a" if BATCH_FORMS[form](2)[1] == () else "both"
 
 
 def flag_of_shape(text: str) -> str:

@@ -1,5 +1,6 @@
 """Finds out, by a few small calls, whether a kernel accepts an input that it has not declared."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -16,7 +17,7 @@ from pytest_gemm.model.symptom import REFUSALS, Sign
 from pytest_gemm.model.variant import Varies
 from pytest_gemm.numerics.data import ACTIVATION
 from pytest_gemm.numerics.rounding import widened
-from pytest_gemm.ops import batch_form
+from pytest_gemm.ops import batch_form, simplest_batch_form
 
 
 @dataclass
@@ -78,7 +79,9 @@ def _claims(session: Session, plan: Plan, outcome: Outcome) -> bool:
     symptom = outcome.symptom
     if symptom is None or symptom.sign in (Sign.WRONG_VALUE, Sign.OUT_OF_MEMORY):
         return True
-    is_excused = outcome.status is Status.REFUSED or symptom.is_a_refusal or symptom.absent
+    # The signature offers a flag, so only a deliberate exception rejects it altogether.
+    is_rejected = symptom.is_a_refusal and not symptom.is_an_accident
+    is_excused = outcome.status is Status.REFUSED or is_rejected or symptom.absent
     is_our_guess = plan.variant.is_a_guess and symptom.sign is not Sign.RAISED
     if not (is_excused or is_our_guess or symptom.sign is Sign.BAD_RESULT):
         return True
@@ -92,19 +95,27 @@ def _reason(outcome: Outcome) -> str:
 
 
 def _of_batches(session: Session) -> Acceptance:
-    """Each arrangement of batch axes is accepted or rejected on its own."""
-    plan, rejected, claims = session.plan, {}, []
+    """Each arrangement of batch axes is accepted or rejected on its own.
+
+    Code for matrices can return the expected shape for an unusual arrangement by chance, so such
+    an arrangement is tried only if the kernel accepts the simple one that it extends.
+    """
+    plan, rejected, claims = session.plan, dict[str, str](), []
     assert plan.variant
     for form, case in _one_of_each_form(plan):
-        outcome = session.run(case)
-        if _claims(session, plan, outcome) and _saw_the_batch(outcome):
+        if (simplest := simplest_batch_form(form)) in rejected:
+            rejected[form] = rejected[simplest]
+        elif _claims(session, plan, outcome := session.run(case)) and _saw_the_batch(outcome):
             claims.append(outcome)
         else:
             rejected[form] = _reason(outcome)
     if not claims:
         return Acceptance(rejected={_name_of(plan): next(iter(rejected.values()), "")})
     variant = replace(plan.variant, rejected_batch_forms=frozenset(rejected))
-    by_name = {f"{_name_of(plan)} as `{form}`": reason for form, reason in rejected.items()}
+    by_reason = defaultdict(list)
+    for form, reason in rejected.items():
+        by_reason[reason].append(form)
+    by_name = {f"batches of form {'/'.join(forms)}": reason for reason, forms in by_reason.items()}
     return Acceptance(Trial(plan.but(variant=variant), claims[0]), by_name)
 
 

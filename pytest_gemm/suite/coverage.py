@@ -27,7 +27,12 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
     elif described.takes_pointers:
         yield f"dtypes other than {plan.formats}", "it takes untyped pointers"
     else:
-        yield "integer dtypes" if plan.arithmetic.is_complex else "complex and integer dtypes", ""
+        kinds = {
+            "fp8": described.mentions_fp8,
+            "complex": plan.arithmetic.is_complex,
+            "integer": False,
+        }
+        yield f"{'/'.join(kind for kind, is_tried in kinds.items() if not is_tried)} dtypes", ""
     if plan.own_shapes is not None:
         yield "shapes that were not listed", ""
     if settings.layouts:

@@ -44,8 +44,8 @@ class ShortPass(Suite):
             result.tried = list(self.variant.parameters) if self._acceptance.trial else []
         if self._low_precision and not result.finding:
             result.notes.append(
-                f"low precision in {self.plan.name}: {self._low_precision}. That fails only in a"
-                f" dtype that is declared or asked for, as by --gemm-dtype={self.plan.formats}"
+                f"low precision in {self.plan.name}, which would fail if it were declared:"
+                f" {self._low_precision}"
             )
         return result
 

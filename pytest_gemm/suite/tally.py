@@ -4,6 +4,7 @@ import numpy as np
 
 from pytest_gemm.engine.outcome import Outcome, Status
 from pytest_gemm.engine.plan import Plan
+from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.formats import Array, Precision, format_of
 from pytest_gemm.model.layouts import ORDERS
 from pytest_gemm.model.results import MIXED_LAYOUTS, CheckResult, Sensitivity
@@ -16,7 +17,7 @@ from pytest_gemm.numerics.rounding import round_to
 
 _SPACINGS = {
     "padded": "padded rows",
-    "strided": "strided operands",
+    "strided": "steps of 2",
     "reversed": "negative strides",
     "broadcast": "strides of 0",
 }
@@ -43,12 +44,12 @@ def _refused_inputs(plan: Plan, outcome: Outcome) -> str:
     """Name a case's one unusual feature, which must be why it was refused."""
     case = outcome.case
     features = {"empty shapes"} if plan.operation.is_empty(case.shape) else set()
-    for role in plan.unusual_roles(case):
-        layout = case.layouts[role]
+    for role in (unusual := plan.unusual_roles(case)):
+        layout, where = case.layouts[role], " in the output" if unusual == [OUTPUT] else ""
         if layout.order != plan.base_layouts[role].order:
-            features.add(f"{ORDERS[layout.order]} operands")
+            features.add(f"{ORDERS[layout.order]} order{where}")
         if layout.spacing_family != "dense":
-            features.add(_SPACINGS[layout.spacing_family])
+            features.add(_SPACINGS[layout.spacing_family] + where)
     if not features:
         return f"some shapes in {plan.name}"
     return features.pop() if len(features) == 1 else MIXED_LAYOUTS

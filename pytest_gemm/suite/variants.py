@@ -13,7 +13,9 @@ from pytest_gemm.ops import is_a_plain_product
 from pytest_gemm.ops.operation import WEIGHTS
 from pytest_gemm.suite.flags import flag_variants
 
-_REAL_DTYPES = ("f32", "f64", "f16", "bf16", "e4m3", "e5m2")
+_REAL_DTYPES = ("f32", "f64", "f16", "bf16")
+# Generic code takes these by accident, and then overflows or rounds in its own bookkeeping.
+_FP8_DTYPES = ("e4m3", "e5m2")
 _COMPLEX_DTYPES = ("c64", "c128")
 _MOST_LISTED_SHAPES = 4
 LARGEST_WORK = 2**28  # multiply-adds; NumPy takes a second for that many in f16
@@ -46,7 +48,10 @@ def plan_for(plan: Plan, described: Description, variant: Variant, meaning: str)
 
 def _other_dtypes(plan: Plan, described: Description) -> Iterator[Variant]:
     if plan.dtype_was_found and not described.takes_pointers:
-        names = _REAL_DTYPES + _COMPLEX_DTYPES if plan.arithmetic.is_complex else _REAL_DTYPES
+        names: tuple[str, ...] = (
+            _REAL_DTYPES + _COMPLEX_DTYPES if plan.arithmetic.is_complex else _REAL_DTYPES
+        )
+        names += _FP8_DTYPES if described.mentions_fp8 else ()
         for name in (name for name in names if name != plan.formats.name):
             yield Variant(Varies.DTYPE, name, opt_out=f"dtypes={plan.formats}")
 

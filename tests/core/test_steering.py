@@ -5,7 +5,7 @@ import pytest
 
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.suite.opening import Suites
-from tests.faults.verdicts import NO_BUDGET, ROOT
+from tests.faults.verdicts import ROOT
 
 
 def narrow_band(a, b):
@@ -38,7 +38,7 @@ def right_on_each_path(a, b):
 
 def steered(name):
     spec = f"{__name__}:{name}"
-    suites = Suites(Target(spec, spec, directory=str(ROOT)), Settings(budget=NO_BUDGET))
+    suites = Suites(Target(spec, spec, directory=str(ROOT)), Settings())
     try:
         return [suites[0].run(one) for one in suites[0].requirements if one.on_paths]
     finally:

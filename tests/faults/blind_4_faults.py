@@ -899,7 +899,7 @@ def packed_b_is_patched_where_its_bits_changed(rng):
     return matmul
 
 
-@right(dtypes="f32")
+@right(dtypes="f32", batched=False)
 def repeated_rows_are_multiplied_once(rng):
     """Rows of A with the same bits share one row of the product, computed in sorted order."""
 

@@ -110,7 +110,7 @@ def test_the_exception_behind_each_refusal_is_shown():
     assert report.passed
     for refusal in (
         "calls without batched=only (IndexError: tuple index out of range)",
-        "f32, f16, bf16, e4m3, e5m2 (TypeError: doubles only)",
+        "f32, f16, bf16 (TypeError: doubles only)",
         "negative strides (ValueError: no flips)",
         "empty shapes (AssertionError: nothing to do",
     ):

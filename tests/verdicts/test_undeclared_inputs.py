@@ -19,6 +19,7 @@ BRIEFLY = {"level": "quick", "layouts": "row", "in_process": True}
     [
         ("zeros_in_f16", "f16", "dtypes=f32"),
         ("doubled_in_bf16", "bf16", "dtypes=f32"),
+        ("negated_in_fp8", "e5m2", "dtypes=f32"),
         ("last_product_lost_in_f64", "f64", "dtypes=f32"),
         ("misspelt_in_f64", "f64", "dtypes=f32"),
         ("sums_in_f16_and_loses_an_edge", "f16", "dtypes=f32"),
@@ -28,6 +29,7 @@ BRIEFLY = {"level": "quick", "layouts": "row", "in_process": True}
         ("ignores_trans_b", "f32-trans_b=True", "keywords=trans_b=False"),
         ("wrong_with_both_transposed", "f32-transa=T,transb=T", "keywords=transa=N,transb=N"),
         ("named_activation_before_bias", "f32-activation=relu", "keywords=activation=None"),
+        ("broken_activation", "f32-activation=relu", "keywords=activation=None"),
         ("function_before_bias", "f32-activation=function:relu", "keywords=activation=None"),
         ("switch_before_bias", "f32-fuse_relu=True", "keywords=fuse_relu=False"),
         ("overwrites_when_told_to_accumulate", "f32-accumulate=True", "keywords=accumulate=False"),
@@ -77,6 +79,12 @@ def test_a_correct_kernel_passes_and_the_report_says_in_what(name, words):
     assert report.passed, report
     assert words in str(report)
     assert not report.untried
+
+
+def test_a_flag_that_is_rejected_on_purpose_is_named():
+    report = check(kernels.rejects_its_flag, **BRIEFLY)
+    assert report.passed and report.untried == ["trans_b"]
+    assert "trans_b=True (ValueError: not yet)" in report.not_checked
 
 
 def test_a_bug_of_the_full_tests_is_reported_once():

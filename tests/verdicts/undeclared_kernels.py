@@ -28,6 +28,10 @@ def doubled_in_bf16(a, b):
     return a @ b * (2 if a.dtype.name == "bfloat16" else 1)
 
 
+def negated_in_fp8(a, b):
+    return a @ b * (-1 if a.dtype.name == "float8_e5m2" else 1)
+
+
 def last_product_lost_in_f64(a, b):
     kept = len(b) - (a.dtype == np.float64 and len(b) > 100)
     return a[..., :kept] @ b[:kept] if b.ndim == 2 else a @ b
@@ -104,6 +108,16 @@ def named_activation_before_bias(x, weight, bias=None, activation=None):
     y = _plain(x, weight.T)
     y = np.maximum(y, 0) if activation == "relu" else y
     return y if bias is None else y + bias
+
+
+def broken_activation(a, b, activation=None):
+    return np.maximum(_plain(a, b)) if activation == "relu" else _plain(a, b)
+
+
+def rejects_its_flag(a, b, trans_b=False):
+    if trans_b:
+        raise ValueError("not yet")
+    return _plain(a, b)
 
 
 def function_before_bias(x, weight, bias=None, activation=None):

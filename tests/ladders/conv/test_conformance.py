@@ -5,7 +5,7 @@ import pytest
 import pytest_gemm
 from pytest_gemm.model.settings import Level
 from tests.faults.collection import entries
-from tests.faults.verdicts import NO_BUDGET, first_finding
+from tests.faults.verdicts import first_finding
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 )
 def test_reference_kernels_pass(name):
     pytest.importorskip("numba")
-    report = pytest_gemm.check(name, level="quick", budget=NO_BUDGET, dtypes="f32")
+    report = pytest_gemm.check(name, level="quick", dtypes="f32")
     assert report.passed, report
 
 
@@ -35,7 +35,7 @@ def test_reference_kernels_pass(name):
 def test_every_rank_and_sparse_connections(rung, name, connections):
     pytest.importorskip("numba")
     target, keys = f"reference_kernels.conv.{rung}:{name}", {"connections": connections}
-    report = pytest_gemm.check(target, level="quick", budget=NO_BUDGET, dtypes="f32", **keys)
+    report = pytest_gemm.check(target, level="quick", dtypes="f32", **keys)
     assert report.passed, report
 
 
