@@ -58,7 +58,7 @@ def whole_product(a: Array, b: Array) -> Array:
         return np.ascontiguousarray(whole_product(*parts)).view(np.complex64)
     a, b = a.astype(np.float32, copy=False), b.astype(np.float32, copy=False)
     if a.size * b.shape[-1] < _SMALL_WORK:
-        return np.asarray(np.einsum("...ik,...kj->...ij", a, b, optimize=False))  # with no BLAS
+        return _without_blas("...ik,...kj->...ij", a, b)
     return _confirmed_product(a, b)
 
 
@@ -88,7 +88,18 @@ def count_product(a: Array, b: Array) -> Array:
 
 
 def _times(matrix: Array, vector: Array) -> Array:
-    return np.asarray(np.einsum("...ij,...j->...i", matrix, vector, optimize=False))
+    return _without_blas("...ij,...j->...i", matrix, vector)
+
+
+def _without_blas(subscripts: str, a: Array, b: Array) -> Array:
+    """Return `np.einsum` over the last axis of `a`, with zeros if that axis is empty.
+
+    Where the summed axis has a stride of 0, einsum reads one element of that operand and
+    multiplies it by the sum of the other. It does so even if the axis is empty, and then returns
+    0 times whatever the memory holds, which may be NaN. An empty array can have any strides.
+    """
+    result = np.asarray(np.einsum(subscripts, a, b, optimize=False))
+    return result if a.shape[-1] else np.zeros_like(result)
 
 
 def _largest_if_whole(values: Array) -> float:

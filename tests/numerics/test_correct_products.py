@@ -1,0 +1,69 @@
+"""A correct product passes in every dtype and at every shape, whatever freed memory holds."""
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from numpy.lib.stride_tricks import as_strided
+
+from pytest_gemm import assert_gemm_close
+from pytest_gemm.model.case import Case
+from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.model.formats import ALL_FORMATS
+from pytest_gemm.numerics import oracle
+from pytest_gemm.numerics.expectation import expect
+from pytest_gemm.numerics.problem import Problems
+from pytest_gemm.ops import operation_for
+from pytest_gemm.ops.gemm_shape import BatchedShape, GemmShape
+
+SIZES = st.sampled_from([0, 0, 1, 2, 3, 7, 32, 65])
+SHAPES = st.builds(GemmShape, SIZES, SIZES, SIZES) | st.builds(
+    BatchedShape, SIZES, SIZES, SIZES, st.integers(0, 3), st.just("both")
+)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
+@pytest.mark.parametrize(
+    "multiply", [oracle.whole_product, oracle.exact_product, oracle.checked_product]
+)
+def test_an_empty_sum_is_zero_whatever_the_strides_and_the_memory(multiply, dtype):
+    memory = np.full(64, np.nan, dtype)
+    steps = [np.array(step) * memory.itemsize for step in np.ndindex(3, 3)]
+    for a_strides in steps:
+        for b_strides in steps:
+            a, b = as_strided(memory, (3, 0), a_strides), as_strided(memory, (0, 4), b_strides)
+            assert multiply(a, b).tolist() == [[0] * 4] * 3, (a_strides, b_strides)
+
+
+def leave_nan_in_freed_memory():
+    """NumPy gives an empty array one byte, from its own cache of the blocks that it has freed."""
+    blocks = [np.empty(1, np.uint8) for _ in range(32)]
+    for block in blocks:
+        as_strided(block, (8,), (1,))[:] = 0xFF  # malloc's smallest block has at least 8 bytes
+
+
+def correct_product(a, b, formats):
+    """Multiply in the default accumulator, and round once to the output."""
+    floating = a.dtype if a.itemsize >= 4 else np.float32
+    accumulator = np.int64 if formats.a.is_integer else floating
+    with np.errstate(over="ignore"):
+        return (a.astype(accumulator) @ b.astype(accumulator)).astype(formats.output)
+
+
+@pytest.mark.parametrize("formats", ALL_FORMATS, ids=str)
+@settings(derandomize=True, deadline=None, database=None, max_examples=25)
+@given(SHAPES, st.sampled_from(["integers", "normal", "positive"]), st.integers(0, 99))
+@example(GemmShape(64, 32, 0), "integers", 0)
+def test_a_correct_product_passes(formats, shape, data, seed):
+    declaration = Declaration(batched=True)
+    operation, arithmetic = operation_for("gemm", declaration), declaration.arithmetic(formats)
+    problems = Problems(operation, arithmetic, seed)
+    leave_nan_in_freed_memory()
+    # Integer dtypes have no real data.
+    problem = problems.of(Case(shape, data=data)) or problems.of(Case(shape))
+    a, b = problem.factors
+    result = correct_product(a, b, formats)
+    leave_nan_in_freed_memory()
+    assert not expect(problem, formats.c).wrong(result).any()
+    leave_nan_in_freed_memory()
+    assert_gemm_close(result, a, b)
