@@ -90,4 +90,4 @@ def _shapes_named(name: str, folder: Path) -> list[Shape]:
         raise UsageError(f"there is no file {path}, and no such model: {', '.join(models.NAMES)}")
     from pytest_gemm.ops.shapes_file import read_shapes  # most runs read no file
 
-    return read_shapes(path)
+    return [listed.shape for listed in read_shapes(path)]

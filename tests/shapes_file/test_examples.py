@@ -18,7 +18,7 @@ def read(tmp_path_factory):
 
     def read_content(content):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_shapes(path)
+        return [listed.shape for listed in read_shapes(path)]
 
     return read_content
 

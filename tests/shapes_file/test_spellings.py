@@ -104,7 +104,7 @@ def test_a_file_is_read_rightly_or_refused_by_line(tmp_path, style):
         content, expected = write(random.Random(seed), style, with_a_typo=seed % 4 == 0)
         path.write_bytes(content)
         try:
-            shapes = read_shapes(path)
+            shapes = [listed.shape for listed in read_shapes(path)]
         except UsageError as error:
             assert re.search(r", line \d+: ", str(error)), content
             outcomes["refused" if expected else "mistyped"] += 1

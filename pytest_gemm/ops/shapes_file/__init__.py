@@ -7,9 +7,9 @@ from pathlib import Path
 from bs4.dammit import UnicodeDammit
 
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.shapes_file.lines import BadLine, Line
 from pytest_gemm.ops.shapes_file.lists import listed_above_a_table, listed_shapes
+from pytest_gemm.ops.shapes_file.modifiers import ListedShape
 from pytest_gemm.ops.shapes_file.tables import find_headings, table_shapes
 
 LARGEST_FILE = 2**20  # bytes
@@ -20,8 +20,11 @@ _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 _FILLER = " \t,;|-"  # all that an empty row holds
 
 
-def read_shapes(path: Path) -> list[Shape]:
-    """The shapes in order, each once. Raises `UsageError`, naming the line where there is one."""
+def read_shapes(path: Path) -> list[ListedShape]:
+    """Return the distinct rows in order. A shape comes once for each set of transposes it has.
+
+    Raises `UsageError`, naming the line where there is one.
+    """
     lines = _lines_of(_read_text(path))
     try:
         shapes = list(dict.fromkeys(_shapes_in(lines)))
@@ -55,7 +58,7 @@ def _lines_of(text: str) -> list[Line]:
     return [Line(number, one) for number, one in enumerate(lines, 1) if one.strip(_FILLER)]
 
 
-def _shapes_in(lines: list[Line]) -> list[Shape]:
+def _shapes_in(lines: list[Line]) -> list[ListedShape]:
     for line in lines:
         if "\0" in line.text:
             raise BadLine(line, "it holds a NUL byte, so this is not a text file; save it as CSV")

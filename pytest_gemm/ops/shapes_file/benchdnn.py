@@ -1,11 +1,14 @@
 """Reads the lines of benchdnn's input files: `10x30:30x20`, `m10n20k30` and convolutions."""
 
 import re
+from itertools import product
 
+from pytest_gemm.model.case import FIRST, SECOND
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
 from pytest_gemm.ops.gemm import BATCH_FORMS
 from pytest_gemm.ops.gemm_shape import BatchedShape, GemmShape
+from pytest_gemm.ops.shapes_file.modifiers import ListedShape
 from pytest_gemm.ops.shapes_file.sizes import read_sizes
 
 _MATRIX = r"[0-9]{1,12}(?:x[0-9]{1,12})+"
@@ -18,6 +21,41 @@ _LINE = re.compile(
     re.VERBOSE,
 )
 _CHANGES_THE_SHAPES = re.compile(r"--(?:mb|batch)=(?=\S)(?!0\b)")
+_ONLY_TAGS = re.compile(r"(?:--(?:reset|[swd]tag=\S*)\s*)+")
+_TAGGED_ROLES = {"--stag": FIRST, "--wtag": SECOND}
+
+
+class MemoryTags:
+    """The values of `--stag` and `--wtag`, which hold until they are set again or `--reset`."""
+
+    def __init__(self) -> None:
+        self._tags: dict[str, str] = {}
+
+    def read(self, text: str) -> bool:
+        """Take any tags from a line, and tell whether it holds nothing else."""
+        for option, _, value in (word.partition("=") for word in text.split()):
+            if option == "--reset":
+                self._tags.clear()
+            elif option in _TAGGED_ROLES:
+                self._tags[_TAGGED_ROLES[option]] = value
+        return bool(_ONLY_TAGS.fullmatch(text))
+
+    def applied_to(self, shape: Shape) -> list[ListedShape]:
+        """Return a product once for each combination, since an option may list several tags."""
+        if not isinstance(shape, GemmShape | BatchedShape):
+            return [ListedShape(shape)]
+        choices = [
+            {frozenset([role] if _is_column_major(tag) else []) for tag in tags.split(",")}
+            for role, tags in sorted(self._tags.items())
+        ]
+        combinations = product(*(sorted(choice, key=len) for choice in choices))
+        return [ListedShape(shape, frozenset().union(*roles)) for roles in combinations]
+
+
+def _is_column_major(tag: str) -> bool:
+    """A plain tag lists the axes from the outermost: `ba` and `acb` end with that of the rows."""
+    axes = "abcdefghijkl"[: len(tag)]
+    return len(tag) > 1 and sorted(tag) == list(axes) and tag[-1] == axes[-2]
 
 
 def is_benchdnn(text: str) -> bool:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pytest_gemm.model.shapes import Shape
-from pytest_gemm.ops.shapes_file.benchdnn import is_benchdnn
+from pytest_gemm.ops.shapes_file.benchdnn import MemoryTags, is_benchdnn
 from pytest_gemm.ops.shapes_file.lines import TOTAL, USUAL_ORDER, BadLine, Line, order_named_in
+from pytest_gemm.ops.shapes_file.modifiers import ListedShape
 from pytest_gemm.ops.shapes_file.spellings import shape_in
 
 _TOTALS = re.compile(rf"{TOTAL.pattern}[\s,;|]+[0-9]")
@@ -17,25 +17,26 @@ _THREE_SIZES = re.compile(r"(?=(0([^0]{1,10})0[^0]{1,10}0))")
 _STRAY_LETTER = r"(?:0[a-z]|(?<![a-z]{2})[a-z](?![a-z]{2}))0?"
 
 
-def listed_shapes(lines: list[Line]) -> Iterator[Shape]:
+def listed_shapes(lines: list[Line]) -> Iterator[ListedShape]:
     order, headings, titles, started = USUAL_ORDER, "", list[Line](), False
+    tags = MemoryTags()
     for line in lines:
         text, comment = line.split_comment()
         named = order_named_in(comment) or order_named_in(text)
         if named and (named.is_certain or named.axes != order.axes):
             order, headings = named, ""
-        if not text or line.is_rule or _TOTALS.match(text):
+        if not text or line.is_rule or _TOTALS.match(text) or tags.read(text):
             continue
         try:
-            shape = shape_in(text, order, headings)
+            listed = shape_in(text, order, headings)
         except ValueError as reason:
             raise BadLine(line, reason) from None
-        if shape:
+        if listed:
             for title in titles:
                 if _is_nearly_spelled_like(text, title.text):
                     raise _not_a_shape(title)
             titles, started = [], True
-            yield shape
+            yield from tags.applied_to(listed.shape) if is_benchdnn(text) else [listed]
         elif _is_nearly_a_product(text):
             raise _not_a_shape(line)
         elif not named:
@@ -45,7 +46,7 @@ def listed_shapes(lines: list[Line]) -> Iterator[Shape]:
             headings = text
 
 
-def listed_above_a_table(lines: list[Line]) -> Iterator[Shape]:
+def listed_above_a_table(lines: list[Line]) -> Iterator[ListedShape]:
     """Here a title may hold anything, as long as it is not plainly a shape."""
     return listed_shapes([line for line in lines if not _is_title_of_a_table(line)])
 

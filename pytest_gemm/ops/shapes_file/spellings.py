@@ -2,10 +2,10 @@
 
 import re
 
-from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.gemm_shape import GemmShape
 from pytest_gemm.ops.shapes_file.benchdnn import benchdnn_shape, is_benchdnn
 from pytest_gemm.ops.shapes_file.lines import DELIMITERS, Order, cells_of
+from pytest_gemm.ops.shapes_file.modifiers import BOTH, ListedShape, modified, modifiers_named
 from pytest_gemm.ops.shapes_file.sizes import looks_numeric, read_sizes
 
 _LABELLED = re.compile(
@@ -14,35 +14,79 @@ _LABELLED = re.compile(
     (?!\ [0-9]{3}\b|\ [x*]\ [0-9])  # neither the start of 1 024 nor of 2 * 64""",
     re.VERBOSE,
 )
+_ANY_LABEL = re.compile(
+    r"""(?<![\w-])(-*)([a-z][\w-]{0,30})["']?
+    (?=(\s*[=:]\s*|\s+|$)["']?([^\s;|"')}\]]*?),?(?:[\s;|"')}\]]|,["']?[a-z]|$))""",
+    re.VERBOSE,
+)
+_FLAG = re.compile(r"[nt]|true|false")
+_FLAG_PAIR = re.compile(r"[nt]{2}")
 _TUPLE = re.compile(r"[(\[] *([1-9][0-9]*), *([1-9][0-9]*), *([1-9][0-9]*) *[)\]]")
 _TIMES = re.compile(r"(?<=[0-9]) ?(?:[x*]|by) ?(?=[-+0-9])")
 _PRODUCT = re.compile(r"[-+]?[0-9][0-9.]*(x[-+]?[0-9.]*)+")
 _ADVICE = "put a row of headings M, N and K above it, or write MxNxK"
 
 
-def shape_in(text: str, order: Order, headings: str = "") -> Shape | None:
+def shape_in(text: str, order: Order, headings: str = "") -> ListedShape | None:
     """None if the text is no attempt at a shape. Raises `ValueError` if it is an unclear one."""
     if not re.search("[0-9]", text):
         return None
     if is_benchdnn(text):
-        return benchdnn_shape(text)
+        return ListedShape(benchdnn_shape(text))
     labelled = _LABELLED.findall(text)
     if sorted(axis for axis, _ in labelled) == ["k", "m", "n"]:
-        return GemmShape(**read_sizes(*zip(*labelled, strict=True)))
-    sizes = _unlabelled_sizes(text, headings)
+        shape = GemmShape(**read_sizes(*zip(*labelled, strict=True)))
+        return modified(shape, _labelled_modifiers(text))
+    joined = _TIMES.sub("x", _TUPLE.sub(r"\1x\2x\3", text)).strip("()[],")
+    delimiter = next((mark for mark in DELIMITERS if mark in joined), ",")
+    cells = _filled_cells(joined, delimiter)
+    sizes = _unlabelled_sizes(text, cells, delimiter, headings)
     if sizes and not order.is_certain:
         named = order.axes.upper()
         raise ValueError(
             f"{', '.join(named)} was mentioned, but may not be the order of the sizes;"
             f" put {'x'.join(named)} or MxNxK on a line of its own above this one"
         )
-    return GemmShape(**read_sizes(order.axes, sizes)) if sizes else None
+    if not sizes:
+        return None
+    values = _unlabelled_modifiers(cells_of(joined, delimiter), cells_of(headings, delimiter))
+    return modified(GemmShape(**read_sizes(order.axes, sizes)), values | _labelled_modifiers(text))
 
 
-def _unlabelled_sizes(text: str, headings: str) -> list[str]:
-    joined = _TIMES.sub("x", _TUPLE.sub(r"\1x\2x\3", text)).strip("()[],")
-    delimiter = next((one for one in DELIMITERS if one in joined), ",")
-    cells = _filled_cells(joined, delimiter)
+def _labelled_modifiers(text: str) -> dict[str, str]:
+    """Read `batch=8` or `--transposeA T`. In a name such as `batch norm`, there is no label."""
+    labels, values = [], []
+    for dashes, label, separator, value in _ANY_LABEL.findall(text):
+        is_a_value = looks_numeric(value) or _FLAG.fullmatch(value) or _FLAG_PAIR.fullmatch(value)
+        if (
+            dashes
+            or separator.strip()
+            or (is_a_value and len(label) > 2 and _LABELLED.search(text))
+        ):
+            labels.append(label)
+            is_a_bare_option = dashes and not separator.strip() and value[:1] in ("", "-")
+            values.append("true" if is_a_bare_option else value)
+    return {
+        name: value for name, value in zip(modifiers_named(labels), values, strict=True) if name
+    }
+
+
+def _unlabelled_modifiers(cells: list[str], headings: list[str]) -> dict[str, str]:
+    """Read the transposes beside a shape: under their headings, or else as `N,T` or `NT`."""
+    if len(headings) == len(cells) > 1 and any(modifiers := modifiers_named(headings)):
+        return dict(zip(modifiers, cells, strict=True))
+    words = [cell.strip("'") for cell in cells]
+    flags, pairs = (list(filter(kind.fullmatch, words)) for kind in (_FLAG, _FLAG_PAIR))
+    if (len(flags), len(pairs)) == (2, 0):
+        return {"transa": flags[0], "transb": flags[1]}
+    if (len(flags), len(pairs)) == (0, 1):
+        return {BOTH: pairs[0]}
+    if pairs or {"t", "true"} & set(flags):
+        raise ValueError("cannot tell which operand is transposed; write NN, NT, TN or TT")
+    return {}
+
+
+def _unlabelled_sizes(text: str, cells: list[str], delimiter: str, headings: str) -> list[str]:
     products = [cell.split("x") for cell in cells if _PRODUCT.fullmatch(cell)]
     places = [place for place, cell in enumerate(cells) if looks_numeric(cell)]
     if products:

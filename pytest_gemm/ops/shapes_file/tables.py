@@ -14,6 +14,7 @@ from pytest_gemm.ops.shapes_file.lines import (
     evenly_spaced,
     order_named_in,
 )
+from pytest_gemm.ops.shapes_file.modifiers import ListedShape, modified, modifiers_named
 from pytest_gemm.ops.shapes_file.sizes import looks_numeric, read_sizes
 
 _Row = tuple[Line, list[str]]
@@ -41,18 +42,18 @@ def find_headings(lines: list[Line]) -> tuple[int, str] | None:
     return None
 
 
-def table_shapes(lines: list[Line], delimiter: str) -> Iterator[GemmShape]:
+def table_shapes(lines: list[Line], delimiter: str) -> Iterator[ListedShape]:
     """The first line holds the headings. Later ones may too, as in files that were joined."""
-    axes, has_rows = list[str](), False
+    axes, modifiers, has_rows = list[str](), list[str](), False
     lines = [lines[0]._replace(text=lines[0].text.lstrip("# ")), *lines[1:]]
     for line, cells in _without_struck_rows(list(_rows(lines, delimiter))):
         try:
             if headings := _axes_of(cells):
                 _refuse_doubles(headings)
-                axes, has_rows = headings, False
+                axes, modifiers, has_rows = headings, modifiers_named(cells), False
             elif line.is_comment and has_rows:
                 _refuse_another_order(line.text, "".join(axes))
-            elif shape := _shape_under(axes, cells, delimiter):
+            elif shape := _shape_under(axes, modifiers, cells, delimiter):
                 has_rows = True
                 yield shape
         except ValueError as reason:
@@ -123,28 +124,33 @@ def _refuse_another_order(comment: str, order: str) -> None:
         raise ValueError("this comment and the headings give different orders; keep one of them")
 
 
-def _shape_under(axes: list[str], cells: list[str], delimiter: str) -> GemmShape | None:
+def _shape_under(
+    axes: list[str], modifiers: list[str], cells: list[str], delimiter: str
+) -> ListedShape | None:
     if not cells or TOTAL.fullmatch(cells[0]):
         return None
     columns = [axes.index(axis) for axis in "mnk"]
-    cells = _without_comment(cells, max(columns))
+    modifier_columns = [column for column, name in enumerate(modifiers[: len(cells)]) if name]
+    cells = _without_comment(cells, max(columns + modifier_columns))
     # A space within a name, or a cell left empty, shifts every cell after it.
     others = (cell for axis, cell in zip(axes[: max(columns)], cells, strict=False) if not axis)
-    may_be_shifted = delimiter == " " and len(cells) < len(axes) and any(map(looks_numeric, others))
+    is_sensitive = any(modifiers) or any(map(looks_numeric, others))
+    may_be_shifted = delimiter == " " and len(cells) < len(axes) and is_sensitive
     if may_be_shifted or any(cells[len(axes) :]):
         raise ValueError(f"it has {len(cells)} cells under {len(axes)} headings")
     sizes = [cells[column] if column < len(cells) else "" for column in columns]
     if any(sizes):
-        return GemmShape(**read_sizes("mnk", sizes))
+        values = dict(zip(modifiers, cells, strict=False))
+        return modified(GemmShape(**read_sizes("mnk", sizes)), values)
     if any(len(re.findall("[0-9]+", cell)) >= 3 for cell in cells):
         raise ValueError("its numbers are not under the headings M, N and K")
     return None
 
 
-def _without_comment(cells: list[str], last_size: int) -> list[str]:
-    """A comment starts after the last size. An earlier `#` is in a name, or in `#DIV/0!`."""
-    for column, cell in enumerate(cells[last_size:], last_size):
+def _without_comment(cells: list[str], last_read: int) -> list[str]:
+    """A comment starts after the last cell that is read. An earlier `#` is part of a cell."""
+    for column, cell in enumerate(cells[last_read:], last_read):
         content, mark, _ = cell.partition("#")
-        if mark and (content or column > last_size):
+        if mark and (content or column > last_read):
             return [*cells[:column], content.strip()]
     return cells
