@@ -11,7 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gemm.model.declaration import Declaration
-from pytest_gemm.model.declaration_syntax import parse_declaration
+from pytest_gemm.model.declaration_syntax import (
+    DEEPEST_NESTING,
+    is_nested_too_deeply,
+    parse_declaration,
+)
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.settings import Target
 
@@ -53,6 +57,12 @@ def _is_a_package(place: str, directory: str | Path) -> bool:
 
 def is_library(place: str) -> bool:
     return bool(_LIBRARY.search(place))
+
+
+def is_module(target: Target) -> bool:
+    """Tell whether the target is imported by a module's name, rather than loaded from a file."""
+    place = split_spec(target.spec)[0]
+    return not (place.endswith(".py") or is_library(place) or is_source(place, target.directory))
 
 
 def registered(start: Path) -> dict[str, Target]:
@@ -114,12 +124,21 @@ def _tables(project: Path) -> dict[str, Mapping[str, Any]]:
         settings = tomllib.loads(project.read_text("utf-8-sig")).get("tool", {})
     except (tomllib.TOMLDecodeError, UnicodeError, OSError) as error:
         raise UsageError(f"cannot read {project}: {error}") from None
+    except RecursionError:
+        raise UsageError(f"cannot read {project}: its tables or arrays nest too deeply") from None
+    if not isinstance(settings, dict):
+        raise UsageError(f"tool in {project} must be a table")
     for name in settings.keys() - {"pytest-gemm"}:
         if re.sub("[-_.]", "", name).lower() == "pytestgemm":
             raise UsageError(f"[tool.{name}] in {project} must be spelled [tool.pytest-gemm]")
     ours = settings.get("pytest-gemm", {})
     if not isinstance(ours, dict):
         raise UsageError(f"tool.pytest-gemm in {project} must be a table")
+    if is_nested_too_deeply(ours):
+        raise UsageError(
+            f"[tool.pytest-gemm] in {project} nests keys, tables or arrays"
+            f" more than {DEEPEST_NESTING} levels deep"
+        )
     for key in ours.keys() - {"kernels"}:
         raise unknown(f"key of [tool.pytest-gemm] in {project}", key, ["kernels"])
     return _flattened("", ours.get("kernels", {}), project)

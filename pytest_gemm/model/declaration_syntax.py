@@ -22,6 +22,8 @@ from pytest_gemm.model.layouts import DECLARABLE
 
 LARGEST_SIZE = 2**40
 LARGEST_MARGIN = 4096  # bytes of `alignment` and `overread`
+DEEPEST_NESTING = 16  # of tables and lists; `args` and `shapes` need three levels
+LONGEST_EXPRESSION = 500  # characters; a longer one may nest too deeply for Python's parser
 
 _OF_BLOCKS = ("a_scale", "b_scale", "a_zero", "b_zero", "b_offset")
 _OPERANDS = {
@@ -42,6 +44,11 @@ _NO_LIMIT = ("none", "inf", "*", "any")
 
 
 def parse_declaration(keys: Mapping[str, Any]) -> Declaration:
+    for key, value in keys.items():
+        if is_nested_too_deeply(value):
+            raise UsageError(
+                f"{key}: tables and lists nest more than {DEEPEST_NESTING} levels deep"
+            )
     values = {}
     for key, value in _with_square_lifted(keys).items():
         if key not in _READERS:
@@ -65,11 +72,21 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise UsageError(f"--gemm-declare takes KEY=VALUE, not {assignment!r}")
         key, dot, entry = key.strip().partition(".")
+        if entry.count(".") >= DEEPEST_NESTING:
+            raise UsageError(f"{key}: the key nests more than {DEEPEST_NESTING} levels deep")
         if key in keys and isinstance(keys[key], dict) != bool(dot):
             raise UsageError(f"{key} is declared both whole and by entry; give each {key}.ENTRY")
         keys[key] = {**keys.get(key, {}), entry: value} if dot else value
     parse_declaration(keys)
     return keys
+
+
+def is_nested_too_deeply(value: object, levels: int = DEEPEST_NESTING) -> bool:
+    """Tell whether tables and lists nest more than `levels` deep, as a cyclic one does too."""
+    if not isinstance(value, Mapping | list | tuple | set | frozenset):
+        return False
+    items = value.values() if isinstance(value, Mapping) else value
+    return levels == 0 or any(is_nested_too_deeply(item, levels - 1) for item in items)
 
 
 def items_of(value: object) -> list[Any]:
@@ -150,11 +167,17 @@ def _activation(value: object) -> str | None:
 
 def _args(value: object) -> tuple[str, ...]:
     entries = _ARGUMENT.findall(value) if isinstance(value, str) else items_of(value)
-    return _at_least_one(tuple(map(_argument, entries)))
+    return _at_least_one(tuple(_expression(_argument(entry)) for entry in entries))
 
 
 def _argument(entry: object) -> str:
     return f"({','.join(map(_argument, entry))})" if isinstance(entry, list | tuple) else str(entry)
+
+
+def _expression(text: str) -> str:
+    if len(text) > LONGEST_EXPRESSION:
+        raise UsageError(f"{text[:20]!r}… is longer than {LONGEST_EXPRESSION} characters")
+    return text
 
 
 def _count(value: object, least: int, most: int = LARGEST_SIZE) -> int:
@@ -227,7 +250,7 @@ def _paths(value: object) -> tuple[str, ...]:
 
 
 def _formulas(value: object) -> str:
-    return value if isinstance(value, str) else ",".join(map(str, items_of(value)))
+    return _expression(value if isinstance(value, str) else ",".join(map(str, items_of(value))))
 
 
 def _permutation_of(*leading: str) -> Callable[[object], str]:
