@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pytest_gemm.timing.asv_project import project_under_asv
 from pytest_gemm.timing.history import Entry, Request, entry_for
 from pytest_gemm.timing.workload import Workload
 
@@ -68,18 +69,13 @@ class KernelBenchmarks(ABC):
         if self._chosen == (kernel, shape):  # asv calls this again before every sample
             return
         vars(self).pop("_workload", None)
-        shapes, here = tuple(self.shapes), self._directory()
+        benchmark_file = getattr(sys.modules.get(type(self).__module__), "__file__", None)
+        shapes, project = tuple(self.shapes), project_under_asv(benchmark_file)
         request = Request(
-            kernel, shapes, self.dtype, self.declaration, self.skip_unregistered, here
+            kernel, shapes, self.dtype, self.declaration, self.skip_unregistered, project
         )
         self._entry = entry_for(request, shape, Path(folder))
         self._chosen = kernel, shape
-
-    def _directory(self) -> Path:
-        """asv runs in a scratch folder. Where it builds no commit, the working tree is meant."""
-        home = getattr(sys.modules.get(type(self).__module__), "__file__", None)
-        above = Path(home).parents if home and "ASV_ENV_DIR" not in os.environ else ()
-        return next((one for one in above if any(one.glob("asv.conf.json*"))), Path.cwd())
 
     def teardown(self, folder: str, kernel: str, shape: str) -> None:
         if "_workload" in vars(self):

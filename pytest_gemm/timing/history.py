@@ -6,6 +6,7 @@ needs no clock, and leaves them in a file for the rest.
 
 import hashlib
 import math
+import os
 import pickle
 import tracemalloc
 from collections.abc import Mapping
@@ -24,6 +25,7 @@ from pytest_gemm.report.text import finding_lines
 from pytest_gemm.suite.opening import Suites
 from pytest_gemm.suite.suite import Suite
 from pytest_gemm.timing import verification
+from pytest_gemm.timing.asv_project import Project
 from pytest_gemm.timing.shape_sets import parse_shape
 from pytest_gemm.timing.workload import Job, Workload, WrongWhenTimed, load
 
@@ -43,7 +45,7 @@ class Request:
     dtype: str | None
     declaration: Mapping[str, Any]
     skip_unregistered: bool
-    directory: Path  # where a relative target starts
+    project: Project
 
 
 @dataclass(frozen=True)
@@ -93,12 +95,15 @@ def _examine(request: Request) -> dict[str, Entry | Exception]:
 
 
 def _target(request: Request, flag: str) -> Target:
-    name, here = request.kernel, request.directory
+    name, here = request.kernel, request.project.directory
     if request.skip_unregistered and name not in registry.registered(here):
         raise Skipped(f"{name} is not registered at this commit")
     target, *_ = registry.resolve([(flag, name)], request.declaration, here)
     if target.by_pattern:
         raise UsageError(f"asv needs the same kernels at every commit, so {name!r} cannot be used")
+    if request.project.is_installed and registry.is_module(target):
+        # The checkout would shadow the installed package, and lacks what the build compiled.
+        target = replace(target, directory=os.getcwd())
     return replace(target, by_pattern=True)  # so that why it cannot run comes back as a reason
 
 

@@ -1,5 +1,6 @@
 """The base classes, driven by asv's own runner. `benchmarks/asv_gate.py` covers the commands."""
 
+import json
 import math
 import subprocess
 import sys
@@ -127,3 +128,51 @@ def test_asv_finds_the_benchmarks_without_pytest_or_torch(folder, expected):
     found = subprocess.check_output([sys.executable, "-P", "-c", script, ROOT / folder], text=True)
     assert f'"name": "{expected}"' in found
     assert "KernelBenchmarks." not in found and "SimulatorBenchmarks." not in found
+
+
+SQUARE_ONLY = """
+def matmul(a, b):
+    assert a.shape == b.shape and len(a) == len(a.T)
+    return a @ b
+"""
+DECLARED = """
+[tool.pytest-gemm.kernels.mine]
+target = "{target}"
+shapes = ["4x4x4"]
+"""
+
+
+def asv_environment(folder, monkeypatch, repo_subdir=None):
+    """Lay out what asv leaves once it has installed a commit, and return the package's checkout."""
+    environment, scratch = folder / ".asv/env/0123", folder.with_name(f"{folder.name}-scratch")
+    package = environment / "project" / (repo_subdir or "")
+    for path in (package, scratch):
+        path.mkdir(parents=True)
+    record = {"commit_hash": "0" * 40, "install_checksum": [repo_subdir, 600, "mine"]}
+    (environment / "asv-install-status.json").write_text(json.dumps(record))
+    monkeypatch.setenv("ASV_ENV_DIR", str(environment))
+    monkeypatch.chdir(scratch)
+    return package
+
+
+@pytest.mark.parametrize(
+    ("repo_subdir", "target"), [(None, "square_only:matmul"), ("python", "kernel.py:matmul")]
+)
+def test_a_built_commit_is_declared_by_its_own_pyproject(
+    tmp_path, monkeypatch, repo_subdir, target
+):
+    package = asv_environment(tmp_path, monkeypatch, repo_subdir)
+    (package / "pyproject.toml").write_text(DECLARED.format(target=target))
+    (package / "kernel.py").write_text(SQUARE_ONLY)
+    (package / "square_only.py").write_text("raise ImportError('this copy was never built')")
+    (tmp_path / "square_only.py").write_text(SQUARE_ONLY)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])  # as if it were installed
+    mine = benchmarks_of("mine", shapes=["4x4x4"], declaration={})
+    assert 0 < run(mine, "track_error", tmp_path) < 8
+
+
+def test_the_working_tree_does_not_declare_an_older_commit(tmp_path, monkeypatch):
+    asv_environment(tmp_path, monkeypatch)
+    (tmp_path / "pyproject.toml").write_text(DECLARED.format(target="numpy:matmul"))
+    with pytest.raises(UsageError, match="unknown kernel 'mine'"):
+        run(benchmarks_of("mine"), "track_error", tmp_path)
