@@ -51,6 +51,13 @@ class Expectation:
     def describe_first(self, result: Array, wrong: Array) -> str:
         """The first wrong element, as in "got 8, expected 9"."""
         index = tuple(map(int, np.argwhere(wrong)[0]))
+        text = self.describe_element(result, index)
+        if result.size == 1:
+            return text
+        return f"{text} at {list(index)} ({np.count_nonzero(wrong):,} of {result.size:,} wrong)"
+
+    def describe_element(self, result: Array, index: tuple[int | np.intp, ...]) -> str:
+        """Say what one element is and what it should be, with any tolerance."""
 
         def at(values: Array) -> Any:
             return np.broadcast_to(values, result.shape)[index]
@@ -60,9 +67,7 @@ class Expectation:
         text = f"got {_number(got, at(self.value))}, expected {expected}"
         if slack and not at(self.non_finite):
             text += f" ± {slack:.2g}"
-        if result.size == 1:
-            return text
-        return f"{text} at {list(index)} ({np.count_nonzero(wrong):,} of {result.size:,} wrong)"
+        return text
 
     @cached_property
     def could_fail(self) -> bool:

@@ -8,6 +8,7 @@ from pytest_gemm.adapters.arrays import to_numpy
 from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.formats import Array, Format, Formats, format_of
+from pytest_gemm.numerics.closeness import Verdict, judge
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.data.draw import Rule
 from pytest_gemm.numerics.expectation import expect
@@ -19,7 +20,8 @@ from pytest_gemm.ops import operation_for
 def assert_gemm_close(c: Any, a: Any, b: Any, **declaration: Any) -> None:
     """Assert that `c` is `a @ b`, to within what rounding can explain.
 
-    `multiply`, `accumulate`, `rounding` and `accuracy` may be declared as for a kernel.
+    `multiply`, `accumulate`, `rounding` and `accuracy` may be declared as for a kernel. It also
+    raises `AssertionError`, starting with "cannot tell", if an error may be rounding or a bug.
     """
     __tracebackhide__ = True
     c, a, b = map(to_numpy, (c, a, b))
@@ -32,7 +34,7 @@ def assert_gemm_close(c: Any, a: Any, b: Any, **declaration: Any) -> None:
     if batch:
         a, b = (_stacked(operand, batch) for operand in (a, b))
     c = c.reshape(*a.shape[:-1], b.shape[-1])
-    assert_solves(c, _problem("gemm", {"a": a, "b": b}, c, declaration, {}))
+    _assert_close(c, _problem("gemm", {"a": a, "b": b}, c, declaration, {}))
 
 
 def assert_conv_close(
@@ -59,25 +61,46 @@ def assert_conv_close(
     rank = operands[FIRST].ndim - 2
     name = declaration.get("op", f"conv{rank if rank in (1, 3) else 2}d")
     geometry["output_padding"] = output_padding
-    assert_solves(y, _problem(name, operands, to_numpy(y), declaration, geometry))
+    y = to_numpy(y)
+    _assert_close(y, _problem(name, operands, y, declaration, geometry))
 
 
 def assert_solves(result: Any, problem: Problem) -> None:
+    """Assert what the suite would, for data that was built so that its rule can fail."""
     __tracebackhide__ = True
-    result, shape = to_numpy(result), problem.case.shape
-    _assert_shape(result, problem.operation.operand_shapes(shape)[OUTPUT])
+    result = to_numpy(result)
+    _assert_shape(result, problem.operation.operand_shapes(problem.case.shape)[OUTPUT])
     output, wanted = _format(result), problem.arithmetic.formats.c
     if not output.holds(wanted):
         raise AssertionError(f"the result is in {output.name}, where {wanted.name} is required")
     expectation = expect(problem, output)
     wrong = expectation.wrong(result)
     if wrong.any():
-        where = f"{problem.operation.describe(shape)} in {problem.arithmetic.formats}"
-        raise AssertionError(f"wrong at {where}: {expectation.describe_first(result, wrong)}")
+        reason = expectation.describe_first(result, wrong)
+        raise AssertionError(f"wrong at {_described(problem)}: {reason}")
     if not expectation.could_fail and _has_a_sum(expectation):
         raise AssertionError(
             "these sums are too long, or too large, for their formats: any result would pass"
         )
+
+
+def _assert_close(result: Array, problem: Problem) -> None:
+    __tracebackhide__ = True
+    if problem.rule is Rule.EXACT or problem.arithmetic.is_integer:
+        assert_solves(result, problem)
+        return
+    _assert_shape(result, problem.operation.operand_shapes(problem.case.shape)[OUTPUT])
+    verdict, reason = judge(result, problem, _format(result))
+    if verdict is Verdict.WRONG:
+        raise AssertionError(f"wrong at {_described(problem)}: {reason}")
+    if verdict is Verdict.UNDECIDED:
+        raise AssertionError(
+            f"cannot tell whether the result is correct at {_described(problem)}: {reason}"
+        )
+
+
+def _described(problem: Problem) -> str:
+    return f"{problem.operation.describe(problem.case.shape)} in {problem.arithmetic.formats}"
 
 
 def _has_a_sum(expectation: Expectation) -> bool:

@@ -69,12 +69,18 @@ def test_integers_wrap():
         assert_gemm_close(np.full((2, 2), 127, np.int8), a, a.T)
 
 
-def test_a_bound_that_could_not_fail_is_no_pass():
+def test_a_bound_that_could_not_fail_accepts_only_an_accurate_result():
     a = normal(1, 4096)
-    for result in (a @ a.T, 0 * a @ a.T):
-        with pytest.raises(AssertionError, match="any result would pass"):
-            assert_gemm_close(result, a, a.T, accumulate="bf16")
+    assert_gemm_close(a @ a.T, a, a.T, accumulate="bf16")
+    with pytest.raises(AssertionError, match="cannot tell"):
+        assert_gemm_close(0 * a @ a.T, a, a.T, accumulate="bf16")
     assert_gemm_close(0 * a @ a.T, 0 * a, a.T, accumulate="bf16")
+
+
+def test_a_result_that_underflows_everywhere_is_no_pass():
+    a = normal(3, 8, dtype=np.float16) * np.float16(1e-4)
+    with pytest.raises(AssertionError, match=r"cannot tell.*any result would pass"):
+        assert_gemm_close(a @ a.T, a, a.T)
 
 
 def test_a_convolution_with_a_bias():
