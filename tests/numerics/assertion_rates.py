@@ -1,6 +1,6 @@
 """Counts the verdicts of `assert_gemm_close` on correct and on wrong results, for docs/numerics.md.
 
-Run it as `python -m tests.numerics.assertion_rates [SEEDS]`.
+Run it as `python -m tests.numerics.assertion_rates [SEEDS [ARITHMETIC ...]]`.
 """
 
 import sys
@@ -49,9 +49,9 @@ def wrong_results(a, b, output):
             yield f"{count} dropped", result
 
 
-def main(seeds):
+def main(seeds, names):
     counts = defaultdict(Counter)
-    for name, length, data, seed in product(ARITHMETICS, LENGTHS, DATA, range(seeds)):
+    for name, length, data, seed in product(names, LENGTHS, DATA, range(seeds)):
         dtype, output, declaration, changes = ARITHMETICS[name]
         a, b = operands(data, length, dtype, seed)
         results = [("correct", *entry) for entry in correct_results(a, b, output, changes)]
@@ -67,4 +67,4 @@ def main(seeds):
 
 if __name__ == "__main__":
     with np.errstate(over="ignore"):
-        main(int(sys.argv[1]) if sys.argv[1:] else 3)
+        main(int(sys.argv[1]) if sys.argv[1:] else 3, sys.argv[2:] or ARITHMETICS)

@@ -43,8 +43,9 @@ def test_one_wrong_output_is_found_among_outputs_that_need_a_replay():
     assert verdict(c, a, b) == "cannot tell"
 
 
-def test_an_error_that_may_be_rounding_is_not_accepted():
-    a, b = operands("uniform", 65_536)
+@pytest.mark.parametrize("data", ["uniform", "constant"])
+def test_an_error_that_may_be_rounding_is_not_accepted(data):
+    a, b = operands(data, 65_536)
     with pytest.raises(AssertionError, match=r"cannot tell .* use small integers or a shorter sum"):
         assert_gemm_close(a[:, 32:] @ b[32:], a, b)
 
@@ -129,3 +130,17 @@ def test_a_convolution_with_many_channels(data):
     assert_conv_close(convolution(0), x, w, bias, groups=2)
     with pytest.raises(AssertionError):
         assert_conv_close(convolution(128), x, w, bias, groups=2)
+
+
+@pytest.mark.parametrize("op", ["conv2d", "conv_transpose2d"])
+def test_torchs_strided_convolutions_of_constant_channels(op):
+    """The sums differ from pixel to pixel, so each replay must find its own output's products."""
+    torch = pytest.importorskip("torch")
+    x = torch.linspace(0.1, 0.9, 30).reshape(1, 1, 5, 6).repeat(1, 2048, 1, 1)
+    w = torch.full((2, 2048, 3, 3) if op == "conv2d" else (2048, 2, 3, 3), 0.3)
+    keywords = {"stride": 2, "padding": 1}
+    rounded_x, rounded_w = (values.bfloat16().double() for values in (x, w))
+    y = getattr(torch, op)(rounded_x, rounded_w, **keywords).float()
+    assert_conv_close(y, x, w, op=op, multiply="bf16", **keywords)
+    with pytest.raises(AssertionError, match="cannot tell"):
+        assert_conv_close(y * 0.997, x, w, op=op, multiply="bf16", **keywords)

@@ -56,22 +56,26 @@ class Prediction(NamedTuple):
     margin: float
 
 
-def usual_orders(length: int) -> list[Order]:
-    """List the orders for a sum of this many products, with the sequential ones first."""
+def usual_orders(length: int, fits_a_tensor_core: bool) -> list[Order]:
+    """List the orders for a sum of this many products, with the sequential ones first.
+
+    Each order that is listed may hide a bug. So truncating adders are combined with split-K only
+    for operands that a tensor core can take whole.
+    """
     splits = [ceil(length / (count * _TILE)) * _TILE for count in _SPLITS]
     consecutive = [size for size in dict.fromkeys([*splits, *_BLOCKS]) if size < length]
     orders = [
         Order(adder, size)
         for size in (length, *consecutive)
         for adder in (*_ROUNDING_ADDERS, *_TRUNCATING_ADDERS)
-        if size == length or not adder.truncates or size >= _TILE
+        if size == length or not adder.truncates or (fits_a_tensor_core and size >= _TILE)
     ]
     lanes = [ceil(length / count) for count in _LANES if count < length]
     return orders + [Order(adder, size, True) for size in lanes for adder in _ROUNDING_ADDERS]
 
 
 def with_two_accumulators(products: Array) -> Array:
-    """Regroup as MKL does in edge tiles: of every eight products, the last four are summed first."""
+    """Regroup as MKL does in edge tiles, where the last four of every eight are summed first."""
     runs = _in_runs(products, 8)
     regrouped = np.concatenate([runs[..., :4], runs[..., 4:].sum(axis=-1, keepdims=True)], axis=-1)
     return regrouped.reshape(len(products), -1)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pytest_gemm.model.arithmetic import Arithmetic
-from pytest_gemm.model.formats import Array, Format
+from pytest_gemm.model.formats import INNER_PRECISIONS, Array, Format
 from pytest_gemm.numerics import bounds
 from pytest_gemm.numerics.closeness import orders
 from pytest_gemm.numerics.closeness.tolerance import Tolerances
@@ -87,6 +87,7 @@ class Replayer:
 
     def __init__(self, arithmetic: Arithmetic) -> None:
         self._accumulator = arithmetic.accumulate
+        self._fits_a_tensor_core = arithmetic.multiply.bits <= INNER_PRECISIONS["tf32"].bits
         self._latest: tuple[int, orders.Order] | None = None
 
     def predictions(
@@ -102,7 +103,7 @@ class Replayer:
         candidates = [
             (number, order)
             for number, (_, products) in enumerate(replay.sequences)
-            for order in orders.usual_orders(products.shape[-1])
+            for order in orders.usual_orders(products.shape[-1], self._fits_a_tensor_core)
         ]
         # A caller stops at the first prediction that fits, so the latest one tried is that one.
         latest = self._latest
