@@ -18,6 +18,7 @@ def _plain_calls(plan: Plan, shapes: list[Shape]) -> Iterator[Case]:
 def test_listed_shapes(plan: Plan) -> Iterator[Case]:
     """The user's own shapes are right, or else the only ones that the kernel takes."""
     yield from _plain_calls(plan, list(plan.own_shapes or ()))
+    yield from plan.listed_transposes
 
 
 @required

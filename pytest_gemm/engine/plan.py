@@ -324,6 +324,20 @@ class Plan:
         )
         return [layouts for layouts in every if layouts != plain.layouts]
 
+    @cached_property
+    def listed_transposes(self) -> list[Case]:
+        """The calls that the transposed rows of a shapes file ask for.
+
+        A kernel that takes an operand with its axes exchanged gets a transposed one row-major.
+        """
+        exchanged, cases = self.declaration.transposed or (), []
+        for text, roles in self.settings.transposed if self.operation.flag == "gemm" else ():
+            case = self.case(self.operation.parse_shape(text))
+            for role in roles:
+                case = case.with_one(role, order="row" if role in exchanged else "col")
+            cases += [case] if self.is_listed(case.shape) else []
+        return cases
+
     def with_extras(self, case: Case) -> list[Case]:
         """With each extra that the kernel takes in use, alone."""
         return [case.but(given=frozenset([role])) for role in sorted(self.extras)]
@@ -385,6 +399,10 @@ class Plan:
             return opposite and shapes[role] == (*batch, columns, rows_in)
         return True
 
+    @cached_property
+    def _required(self) -> frozenset[Case]:
+        return frozenset(case.with_all(placement="inside") for case in self.listed_transposes)
+
     def may_refuse(self, case: Case) -> bool:
         """Empty shapes and unusual layouts may be refused, unless declared or asked for."""
         if self.variant and (self.variant.may_refuse_any_case or self.suffix):
@@ -393,6 +411,8 @@ class Plan:
             zeros = {axis for axis, size in self.operation.lengths(case.shape).items() if not size}
             if zeros - self.declaration.min_shape.keys():
                 return True
+        if self.settings.transposed and case.with_all(placement="inside") in self._required:
+            return False
         if self.operation.may_refuse(case.shape, case.route):
             return True
         return any(not self._layout_lists(role) for role in self.unusual_roles(case))

@@ -53,6 +53,8 @@ class Settings:
     layouts: frozenset[str] = frozenset()
     device: str | None = None
     shapes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by an operation's flag
+    # A shapes file's rows with transposes: each shape, and the operands that are column-major.
+    transposed: tuple[tuple[str, tuple[str, ...]], ...] = ()
     case: str | None = None
     declared: tuple[str, ...] = ()  # `--gemm-declare`, as typed, for rerun commands
 

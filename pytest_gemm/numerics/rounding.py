@@ -36,7 +36,8 @@ def round_to(values: Array, precision: Precision, mode: str = "nearest_even") ->
 def widened(values: Array) -> Array:
     """The same numbers as float64, complex128 or int64."""
     wide = {"i": np.int64, "u": np.int64, "c": np.complex128}.get(values.dtype.kind, np.float64)
-    return values.astype(wide, copy=False)
+    with np.errstate(invalid="ignore"):  # A wrong result may hold signalling NaN.
+        return values.astype(wide, copy=False)
 
 
 def magnitude(values: Array) -> Array:

@@ -78,5 +78,8 @@ class _Controller:
     def pytest_configure_node(self, node: Any) -> None:
         settings = self._kernels.settings
         node.workerinput["gemm_seed"] = settings.seed
-        node.workerinput["gemm_shapes"] = dict(settings.shapes)
+        node.workerinput["gemm_shapes"] = {
+            "shapes": dict(settings.shapes),
+            "transposed": settings.transposed,
+        }
         node.workerinput["gemm_words"] = list(map(str, node.config.invocation_params.args))

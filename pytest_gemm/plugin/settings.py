@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -62,32 +64,35 @@ def _read(config: pytest.Config) -> Settings:
         all_dtypes="all" in dtypes,
         layouts=frozenset(layouts),
         device=device,
-        shapes=sent.get("gemm_shapes") or _shapes(config),
         case=config.getoption("gemm_case"),
         declared=tuple(config.getoption("gemm_declare") or ()),
+        **(sent.get("gemm_shapes") or _shapes(config)),
     )
 
 
-def _shapes(config: pytest.Config) -> dict[str, tuple[str, ...]]:
-    """By flag, each written in one way and once."""
+def _shapes(config: pytest.Config) -> dict[str, Any]:
+    """Return the settings `shapes` and `transposed`, with each shape spelt in one way, and once."""
     texts = {flag: list(config.getoption(f"{flag}_shape") or ()) for flag in USUAL}
+    transposed = []
     for name in config.getoption("gemm_shapes") or ():
-        for text in map(str, _shapes_named(name, start_directory(config))):
-            texts[flag_of_shape(text)].append(text)
+        for shape, roles in _rows_named(name, start_directory(config)):
+            texts[flag_of_shape(str(shape))].append(str(shape))
+            transposed += [(str(shape), tuple(sorted(roles)))] if roles else []
     parsers = {flag: operation(Declaration()).parse_shape for flag, operation in USUAL.items()}
-    return {
+    shapes = {
         flag: tuple(dict.fromkeys(str(parsers[flag](text)) for text in texts[flag]))
         for flag in texts
     }
+    return {"shapes": shapes, "transposed": tuple(dict.fromkeys(transposed))}
 
 
-def _shapes_named(name: str, folder: Path) -> list[Shape]:
-    """A file wins over a model of its name."""
+def _rows_named(name: str, folder: Path) -> Sequence[tuple[Shape, frozenset[str]]]:
+    """Return shapes with their transposed operands. A file wins over a model of its name."""
     path = folder / Path(name).expanduser()
     if not os.path.isfile(path) and name.lower() in models.NAMES:
-        return models.layers_of(name.lower())
+        return [(shape, frozenset()) for shape in models.layers_of(name.lower())]
     if not os.path.lexists(path) and re.fullmatch(r"[\w-]+(\.[0-9][\w-]*)?", name):
         raise UsageError(f"there is no file {path}, and no such model: {', '.join(models.NAMES)}")
     from pytest_gemm.ops.shapes_file import read_shapes  # most runs read no file
 
-    return [listed.shape for listed in read_shapes(path)]
+    return read_shapes(path)

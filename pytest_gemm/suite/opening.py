@@ -164,6 +164,8 @@ class Suites(list[Suite]):
         if left:
             more = f" and {len(left) - 5} more" if len(left) > 5 else ""
             reasons[", ".join(map(str, left[:5])) + more] = "outside its declaration"
+        if not all(map(plan.admits, plan.listed_transposes)):
+            reasons["some of the listed transposes"] = "outside its declaration"
         if any(self.settings.shapes.values()) and not plan.asked_shapes:
             reasons["the given shapes"] = f"it takes those of --{plan.operation.flag}-shape"
         return reasons

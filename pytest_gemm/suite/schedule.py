@@ -111,7 +111,9 @@ def _always(requirement: Requirement, plan: Plan, cases: list[Case]) -> Iterable
     # One large shape of the user's would make even the quick cases take hours.
     first_at_each = {case.shape: case for case in reversed(cases)}.values()
     cheapest_first = sorted(first_at_each, key=lambda case: plan.operation.cost(case.shape))
-    sweeps_shapes = len(cases) <= len(plan.own_shapes) * len(plan.outputs)
+    sweeps_shapes = len(cases) <= len(plan.own_shapes) * len(plan.outputs) + len(
+        plan.listed_transposes
+    )
     return cheapest_first if sweeps_shapes else cheapest_first[:1]
 
 

@@ -22,7 +22,7 @@ def test_the_device_is_found_and_waited_for():
     assert report.passed, report
     assert report.cases["refused"] == 0
     assert "called with cupy arrays on cuda" in report.notes
-    assert any("no protected pages" in note for note in report.notes)
+    assert "no protected pages" in report.not_checked
 
 
 def test_canaries_go_to_the_device_and_come_back():

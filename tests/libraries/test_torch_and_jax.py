@@ -51,7 +51,8 @@ def test_torch_matmul_passes_and_what_it_cannot_express_is_not_counted():
         "torch:matmul", "test_interface", "test_empty", "test_layouts", "test_batches", batched=True
     )
     assert report.passed, report
-    assert {name for result in report.results for name in result.refusals} == {"reversed"}
+    reasons = {reason for result in report.results for reason in result.refusals.values()}
+    assert reasons == {"torch has no negative strides"}
     assert "called with torch arrays on cpu" in report.notes
 
 
@@ -93,5 +94,5 @@ def test_jax_is_called_with_its_own_arrays(tmp_path, own_arrays_only):
     report = run(target, "test_first_call", "test_each_operand", "test_state")
     assert report.passed, report
     assert "called with jax arrays on cpu" in report.notes
-    assert any("stray reads and writes are not checked" in note for note in report.notes)
+    assert "stray accesses (JAX copies its operands)" in report.not_checked
     assert any("col" in result.refusals for result in report.results)

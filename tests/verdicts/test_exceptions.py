@@ -140,3 +140,25 @@ def test_check_raises_when_torch_runs_out_of_memory():
     torch = pytest.importorskip("torch")
     with pytest.raises(MachineError, match="memory ran out"):
         check(lambda a, b: torch.empty(2**58) if len(b) == 9 else a @ b, **BRIEFLY)
+
+
+@pytest.mark.parametrize(
+    ("table", "code"),
+    [
+        ("M,N,K,transB\n8,9,10,N\n", 0),
+        ("M,N,K,transB\n8,9,10,T\n", 1),
+        ("M,N,K,batch\n8,9,10,1\n", 0),
+        ("M,N,K,batch\n8,9,10,4\n", 1),
+    ],
+)
+def test_the_transposes_and_batches_of_a_shapes_file_may_not_be_refused(project, table, code):
+    project.pytester.makepyfile(
+        plain="""
+        def matmul(a, b):
+            assert a.ndim == 2 and b.flags.c_contiguous
+            return a @ b
+        """
+    )
+    (project.path / "shapes.csv").write_text(table)
+    options = ("--gemm-impl=plain:matmul", "--gemm-shapes=shapes.csv", "-k", "listed_shapes")
+    assert project.quick(*options).ret == code
