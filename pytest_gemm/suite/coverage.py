@@ -39,6 +39,8 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
         yield "layouts that were not named", ""
     if plan.binding.guessed:
         yield "any other parameter", "its signature cannot be read"
+    if plan.dialect.device == "emulated":
+        yield "code for other GPUs than the emulated one", ""
     if settings.in_process:
         yield "stray reads, crashes and hangs", "it ran in process"
     if blind_spot := described.blind_spots.get(plan.dialect._replace(pairs=True)):

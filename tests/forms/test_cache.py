@@ -9,6 +9,7 @@ import pytest
 
 from pytest_gemm import Unavailable
 from pytest_gemm.adapters.native.cache import cached
+from pytest_gemm.adapters.native.eviction import evict_old_files
 
 HOUR = 3600
 
@@ -84,7 +85,7 @@ def test_the_least_recently_used_files_are_evicted(folder):
         paths[key] = entry(key)
         grow_older(folder, 2 * HOUR)
     entry("a")
-    (folder / "killed build").mkdir()
+    (folder / "tmp_killed_build").mkdir()
     grow_older(folder, 2 * HOUR)
     for path in paths.values():
         used = path.stat().st_mtime
@@ -92,14 +93,25 @@ def test_the_least_recently_used_files_are_evicted(folder):
         os.utime(path, (used, used))
     entry("e")
     assert [key for key, path in paths.items() if path.exists()] == ["a", "d"]
-    assert not (folder / "killed build").exists()
+    assert not (folder / "tmp_killed_build").exists()
 
 
 def test_eviction_spares_what_another_run_may_be_using(folder):
     idle, in_use = entry("a"), entry("b")
-    (folder / "running build").mkdir()
+    (folder / "tmp_running_build").mkdir()
     os.truncate(in_use, 2**31)
     grow_older(folder, HOUR / 2)
     os.utime(idle, (0, time.time() - 2 * HOUR))
     entry("c")
-    assert in_use.exists() and (folder / "running build").exists() and not idle.exists()
+    assert in_use.exists() and (folder / "tmp_running_build").exists() and not idle.exists()
+
+
+def test_a_kernel_of_tritons_is_evicted_as_a_whole_folder(folder):
+    for name in ("older", "newer"):
+        (folder / name).mkdir(parents=True)
+        with (folder / name / "kernel.ptx").open("w") as file:
+            file.truncate(600 * 2**20)
+        folder.with_suffix(".lock").touch()
+        grow_older(folder, 2 * HOUR)
+    evict_old_files(folder)
+    assert [path.name for path in folder.iterdir()] == ["newer"]

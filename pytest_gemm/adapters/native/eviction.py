@@ -1,7 +1,7 @@
 """Bounds the size of the cache, by deleting the files that were used least recently."""
 
-import os
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,23 +27,31 @@ def evict_old_files(folder: Path) -> None:
         if abs(now - lock.stat().st_mtime) < _SECONDS_BETWEEN_SCANS:
             return
         lock.touch()
-        statuses = {}
+        entries = []
         for path in folder.iterdir():
             with suppress(FileNotFoundError):  # A build removes its scratch folder at any time.
-                statuses[path] = path.lstat()
-        excess = sum(map(_size_on_disk, statuses.values())) - SIZE_LIMIT
-        for path, status in sorted(statuses.items(), key=lambda entry: entry[1].st_mtime):
-            if now - status.st_mtime < _IN_USE_SECONDS:
+                entries.append((path.lstat().st_mtime, _size_on_disk(path), path))
+        excess = sum(size for _, size, _ in entries) - SIZE_LIMIT
+        for last_use, size, path in sorted(entries):
+            if now - last_use < _IN_USE_SECONDS:
                 break
-            if path.is_dir():  # It is the scratch folder of a build that was killed.
-                shutil.rmtree(path, ignore_errors=True)
-            elif excess > 0:
-                path.unlink(missing_ok=True)
-                excess -= _size_on_disk(status)
+            is_of_a_killed_build = path.name.startswith(tempfile.gettempprefix()) and path.is_dir()
+            if excess > 0 or is_of_a_killed_build:
+                _remove(path)
+                excess -= size
 
 
-def _size_on_disk(status: os.stat_result) -> int:
-    return max(status.st_size, 512 * status.st_blocks)
+def _size_on_disk(path: Path) -> int:
+    """Triton keeps each kernel as a folder of files."""
+    statuses = (file.lstat() for file in (path.iterdir() if path.is_dir() else [path]))
+    return sum(max(status.st_size, 512 * status.st_blocks) for status in statuses)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager

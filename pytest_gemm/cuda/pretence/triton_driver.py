@@ -6,7 +6,9 @@ import operator
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes
@@ -19,6 +21,7 @@ from triton.backends.nvidia import driver as nvidia_driver
 from triton.runtime import JITFunction
 
 from pytest_gemm.adapters.native.cache import cache_folder
+from pytest_gemm.adapters.native.eviction import evict_old_files
 from pytest_gemm.adapters.shim_boundary import forward, recorded
 from pytest_gemm.cuda.emulator.gpu import gpu
 from pytest_gemm.cuda.emulator.ptx_code import PtxKernel, ptx_module
@@ -149,11 +152,19 @@ def install(undoing: ExitStack) -> None:
     replace(undoing, JITFunction, run=_launch)
     # The PTX stands for the binary, so these kernels are kept apart from those for a GPU.
     replace(undoing, backends["nvidia"].compiler, make_cubin=lambda self, ptx, *rest: ptx.encode())
-    _use_cache_folder(undoing, str(cache_folder() / "triton"))
+    _use_cache_folder(undoing, _bounded_cache_folder(cache_folder() / "triton"))
     # A file may time its kernels against cuBLAS as it is imported, for hours at this speed.
     replace(undoing, triton.testing.Mark, run=lambda *args, **kwargs: None)
     replace(undoing, triton.testing, do_bench=_time)
     replace(undoing, nvidia.cublas, CublasLt=lambda workspace: None)
+
+
+@cache
+def _bounded_cache_folder(folder: Path) -> str:
+    """Triton never deletes a kernel, so the oldest are evicted once in each process."""
+    if folder.is_dir():
+        evict_old_files(folder)
+    return str(folder)
 
 
 def _use_cache_folder(undoing: ExitStack, folder: str) -> None:
