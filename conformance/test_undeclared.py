@@ -28,11 +28,9 @@ def test_short_pass(plan: Plan) -> Iterator[Case]:
 
 
 def _quick_cases(plan: Plan, is_batched: bool) -> Iterator[Case]:
-    assert plan.variant
     operation = plan.operation
     for test in all_requirements():
-        is_a_sweep = test is not test_short_pass and not (test.reading or test.promise)
-        if is_a_sweep and test.name not in plan.variant.xfailed_tests:
+        if test is not test_short_pass and not (test.reading or test.promise):
             cases = [
                 case
                 for case in test.cases_for(plan.quick)
@@ -44,12 +42,11 @@ def _quick_cases(plan: Plan, is_batched: bool) -> Iterator[Case]:
 
 def _larger_cases(plan: Plan, is_batched: bool) -> Iterator[Case]:
     """These are plain calls, at the sizes where kernels switch to other code."""
-    assert plan.variant
     if is_batched:
         larger = sorted(plan.catalogue("middle-batches"), key=plan.operation.work)
         shapes = plan.catalogue("batches") + larger[:LARGER_BATCHES]
     else:
         shapes = plan.shapes("mixed", "round", "paths", "large-paths")
-    for shape in () if plan.variant.xfailed_tests else shapes:
+    for shape in shapes:
         if plan.operation.work(shape) <= LARGEST_WORK:
             yield plan.case(shape, given=plan.extras)

@@ -1,5 +1,6 @@
 """Calls a kernel for one of its gradients, through torch's or JAX's autodiff."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_gemm.adapters.binding import Argument, Binding
+from pytest_gemm.adapters.code_reading import unread_parameters
 from pytest_gemm.adapters.tracebacks import frames_of, was_raised_by_a_statement
 from pytest_gemm.model.case import FACTORS, OUTPUT
 from pytest_gemm.model.errors import KernelFault, NoBackward, Unavailable, UsageError
@@ -59,12 +61,12 @@ class GradientBinding(Binding):
         grad = sys.modules["torch"].autograd.grad
         if self.is_declared:
             return grad(result, operand, upstream)[0]
-        if not any(map(self._is_custom, _nodes_behind(result))):
+        if not (custom := list(filter(self._is_custom, _nodes_behind(result)))):
             raise NoBackward(_NONE_OF_ITS_OWN)
         try:
             (gradient,) = grad(result, operand, upstream, allow_unused=True)
-        except RuntimeError as error:
-            if _says_there_is_no_backward(error):
+        except Exception as error:
+            if _says_there_is_no_backward(error) or any(map(_is_a_stub, custom)):
                 raise NoBackward(f"{type(error).__name__}: {error}") from None
             raise
         if gradient is None:
@@ -134,11 +136,19 @@ def _nodes_behind(result: Any) -> list[Any]:
     return nodes
 
 
-def _says_there_is_no_backward(error: RuntimeError) -> bool:
-    """Recognise NotImplementedError, and a `raise` statement in the backward itself."""
+def _says_there_is_no_backward(error: Exception) -> bool:
+    """Recognise NotImplementedError, and a `raise RuntimeError` in the backward itself."""
     is_in_the_backward = frames_of(error)[-1].f_code.co_name == "backward"
     is_deliberate = is_in_the_backward and was_raised_by_a_statement(error)
-    return isinstance(error, NotImplementedError) or is_deliberate
+    return isinstance(error, NotImplementedError) or (type(error) is RuntimeError and is_deliberate)
+
+
+def _is_a_stub(node: Any) -> bool:
+    """Return whether a node's backward never reads the upstream gradient, as `pass` does not."""
+    backward = getattr(getattr(node, "_forward_cls", None), "backward", None)
+    if not inspect.isfunction(backward := backward and inspect.unwrap(backward)):
+        return False
+    return set(list(inspect.signature(backward).parameters)[1:]) <= set(unread_parameters(backward))
 
 
 def has_its_own_backward(reached: list[object]) -> bool:

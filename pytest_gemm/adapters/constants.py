@@ -30,25 +30,6 @@ def constants_among(reached: list[object]) -> Constants:
     return Constants(tuple(sorted(sizes)), tuple(sorted(rows)[-_MOST_ENTRIES:]))
 
 
-def literals_among(reached: list[object]) -> tuple[str | float, ...]:
-    """Return the short words and the fractions, among which are the values of a kernel's flags."""
-    words = {text for text in reached if type(text) is str and re.fullmatch(r"[\w-]{1,30}", text)}
-    fractions = {number for number in reached if type(number) is float and 0 < number < 1}
-    return *sorted(words), *sorted(fractions)
-
-
-def names_among(reached: list[object]) -> set[str]:
-    """Return the globals and attributes that a kernel's code uses."""
-    return {name for code in reached if type(code) is CodeType for name in code.co_names}
-
-
-def mentions_fp8(reached: list[object]) -> bool:
-    dtypes = (str(value) for value in reached if "dtype" in type(value).__name__.lower())
-    types = (value.__name__ for value in reached if type(value) is type)
-    words = (*names_among(reached), *map(str, literals_among(reached)), *dtypes, *types)
-    return any(re.search("float8|fp8|e4m3|e5m2", word, re.IGNORECASE) for word in words)
-
-
 def numbers_in(*files: Path) -> tuple[int, ...]:
     """Of C or CUDA source, with the values of such pairs as `1 << 12` and `48 * 1024`."""
     code = b"\n".join(_C_COMMENT.sub(b" ", file.read_bytes()) for file in files)

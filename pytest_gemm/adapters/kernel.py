@@ -2,11 +2,10 @@
 
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from pytest_gemm.adapters import arrays
@@ -14,13 +13,8 @@ from pytest_gemm.adapters.arrays.interface import ArrayLibrary
 from pytest_gemm.adapters.autodiff import DIFFERENTIATING, has_its_own_backward
 from pytest_gemm.adapters.binding import Binding, bind
 from pytest_gemm.adapters.branches import files_with_branches
-from pytest_gemm.adapters.constants import (
-    constants_among,
-    literals_among,
-    mentions_fp8,
-    names_among,
-    reached_from,
-)
+from pytest_gemm.adapters.code_reading import Hints, hints_in
+from pytest_gemm.adapters.constants import constants_among, reached_from
 from pytest_gemm.adapters.guesses import other_args
 from pytest_gemm.adapters.modules import as_function
 from pytest_gemm.adapters.provenance import Route, provenance_of
@@ -70,8 +64,7 @@ class Description:
     wrapping: str | None = None  # Python text that makes `kernel` of what its name imports
     files_with_branches: tuple[str, ...] = ()
     takes_pointers: bool = False
-    literals: tuple[str | float, ...] = ()  # the words and fractions in its code
-    mentions_fp8: bool = False
+    hints: Hints = Hints()
 
 
 # Makes a call, given its arguments by role, with whatever a device needs around it.
@@ -113,7 +106,9 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
         except (ImportError, AttributeError) as error:
             raise UsageError(f"prepare: {error}") from None
     provenance, reached = provenance_of(function), reached_from(function)
-    candidates = _dialects(declaration, parameters, reached, device or declaration.device)
+    hints, has_a_backward = hints_in(function, reached), has_its_own_backward(reached)
+    used = _libraries_used(hints, has_a_backward)
+    candidates = _dialects(declaration, parameters, used, device or declaration.device)
     dialects = tuple(one._replace(routes=provenance.routes) for one in candidates)
     description = Description(
         operation,
@@ -127,12 +122,11 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
         None if parameters is None else tuple(parameters),
         constants_among([*reached, *provenance.numbers]),
         () if declaration.args else tuple(other_args(parameters, operation)),
-        has_its_own_backward(reached),
+        has_a_backward,
         provenance.wrapping,
         files_with_branches(reached),
         provenance.takes_pointers,
-        literals_among(reached),
-        mentions_fp8(reached),
+        hints,
     )
     return Kernel(function, description)
 
@@ -140,15 +134,13 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
 def _dialects(
     declaration: Declaration,
     parameters: list[Parameter] | None,
-    reached: list[object],
+    used: Set[str],
     device: str | None,
 ) -> list[Dialect]:
     """Those that this machine can provide, most likely first."""
     if device == "emulated" and declaration.device != "emulated":
         raise Unavailable("only CUDA and Triton kernels run on device emulated")
-    names = (
-        [declaration.arrays] if declaration.arrays else _likely_arrays(parameters, reached, device)
-    )
+    names = [declaration.arrays] if declaration.arrays else _likely_arrays(parameters, used, device)
     if declaration.gradients:
         names = [name for name in names if name in DIFFERENTIATING] or names
     dialects, reasons = [], []
@@ -165,7 +157,7 @@ def _dialects(
 
 
 def _likely_arrays(
-    parameters: list[Parameter] | None, reached: list[object], device: str | None
+    parameters: list[Parameter] | None, used: Set[str], device: str | None
 ) -> list[str]:
     """A library that the kernel has not imported is not one that it wants."""
     imported = [name for name in arrays.NAMES if name in sys.modules]
@@ -173,19 +165,17 @@ def _likely_arrays(
         return ["cupy"]
     annotations = " ".join(one.annotation for one in parameters or ()).lower()
     annotations = annotations.replace("tensor", "torch").replace("ndarray", "numpy")
-    used = _libraries_used(reached)
     return sorted(imported, key=lambda name: (name not in annotations, name not in used))
 
 
-def _libraries_used(reached: list[object]) -> set[str]:
+def _libraries_used(hints: Hints, has_a_backward: bool) -> Set[str]:
     """Return the packages that a kernel's code calls, which are likely to be those of its arrays.
 
     A torch kernel may well work on NumPy arrays at a small shape, and only there.
     """
-    used = {value.__name__.partition(".")[0] for value in reached if isinstance(value, ModuleType)}
-    if has_its_own_backward(reached):
-        return used - {"numpy"} or set(DIFFERENTIATING)
-    return used | {"numpy"} if names_among(reached) & {"from_numpy", "numpy"} else used
+    if has_a_backward:
+        return hints.libraries.intersection(DIFFERENTIATING) or set(DIFFERENTIATING)
+    return hints.libraries
 
 
 def _as_text(value: object) -> str:

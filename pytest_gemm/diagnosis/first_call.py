@@ -15,7 +15,7 @@ from pytest_gemm.engine.session import Session
 from pytest_gemm.engine.trials import settle
 from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.model.case import OUTPUT
-from pytest_gemm.model.errors import UsageError
+from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import parse_format, parse_formats
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.symptom import Blame, Sign
@@ -237,6 +237,10 @@ def _refuse_if_miscalled(
     """Raise `UsageError` where the failure comes from our reading of the kernel's signature."""
     symptom, plan = first.symptom, session.plan
     assert symptom
+    if symptom.ended_by == TypeError.__name__ and not plan.binding.guessed:
+        known = [parameter.name for parameter in session.worker.description.parameters or ()]
+        for name in (name for name in plan.declaration.keywords if name not in known):
+            raise UsageError(f"keywords: {unknown('parameter', name, known)}")
     if plan.declaration.args or plan.suffix or plan.variant or symptom.blame is Blame.BUG:
         return
     is_unreadable = plan.binding.guessed and symptom.ended_by == TypeError.__name__

@@ -66,10 +66,6 @@ class Batch(NamedTuple):
 class _Unusable(Exception):
     """What came back is not a result."""
 
-    def __init__(self, summary: str, is_reshaped: bool = False) -> None:
-        super().__init__(summary)
-        self.symptom = Symptom(Sign.BAD_RESULT, summary, is_reshaped=is_reshaped)
-
 
 @contextmanager
 def quietly() -> Iterator[None]:
@@ -168,7 +164,7 @@ class Caller:
         except Unsupported:
             raise
         except _Unusable as reason:
-            return Answer(symptom=reason.symptom)
+            return Answer(symptom=Symptom(Sign.BAD_RESULT, str(reason)))
         except KernelFault as fault:
             sign = Sign.RACE if fault.kind == "state" else Sign.STRAY_ACCESS
             return Answer(symptom=Symptom(sign, fault.message))
@@ -274,8 +270,7 @@ def _as_result(call: Call, returned: object) -> Array:
         raise _Unusable("it returns None")
     shape = getattr(returned, "shape", call.result_shape)
     if tuple(shape) != call.result_shape:
-        summary = f"it returns shape {tuple(shape)} instead of {call.result_shape}"
-        raise _Unusable(summary, is_reshaped=prod(shape) == prod(call.result_shape))
+        raise _Unusable(f"it returns shape {tuple(shape)} instead of {call.result_shape}")
     kind = type(returned).__name__
     if not (isinstance(returned, list | tuple | memoryview) or hasattr(returned, "__array__")):
         raise _Unusable(f"it returns a {kind}, not an array")

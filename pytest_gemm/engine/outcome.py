@@ -161,9 +161,7 @@ def _refuses(plan: Plan, case: Case, symptom: Symptom) -> bool:
         return symptom.may_refuse_the_dtype
     if plan.variant and plan.variant.is_a_guess:
         # Code for matrices may work on a small batch by chance, and claims no more than that.
-        has_no_result = symptom.sign is Sign.RAISED or (
-            symptom.sign is Sign.BAD_RESULT and not symptom.is_reshaped
-        )
+        has_no_result = symptom.sign in (Sign.RAISED, Sign.BAD_RESULT)
         is_unbound = symptom.ended_by == UnboundLocalError.__name__  # as after `if a.ndim == 2`
         return has_no_result and (symptom.blame is not Blame.BUG or is_unbound)
     return symptom.is_a_refusal and plan.may_refuse(case)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from pytest_gemm.adapters.code_reading import Hints
 from pytest_gemm.adapters.kernel import Dialect
 from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.engine.plan import Plan
@@ -150,11 +151,11 @@ def _is_more_telling(other: Trial, usual: Trial) -> bool:
 
 def settle(session: Session, dialects: Sequence[Dialect], may_need_tiles: bool = True) -> Trial:
     """Find the form of call that works in one format, or else the failure that got furthest."""
-    trials: list[Trial] = []
+    trials, hints = list[Trial](), session.worker.description.hints
     for plan in _forms(session.plan, dialects):
         if plan.usual_order != "row" and not all(trial.refused for trial in trials):
             break  # column-major is the base only for a kernel that refuses row-major
-        if any(_would_step_around_a_bug(failed, plan) for failed in trials):
+        if any(_would_step_around_a_bug(failed, plan, hints) for failed in trials):
             continue
         if case := plan.first_case:
             trial = _try(session, plan, case)
@@ -169,14 +170,19 @@ def settle(session: Session, dialects: Sequence[Dialect], may_need_tiles: bool =
     return _furthest(trials)
 
 
-def _would_step_around_a_bug(failed: Trial, plan: Plan) -> bool:
-    """Return whether a plan changes the array library after a failure that no library explains."""
-    symptom, library = failed.outcome.symptom, failed.plan.dialect.arrays
-    is_a_bug = library == "numpy" and symptom and symptom.blame is Blame.BUG_OR_WRONG_GUESS
-    has_claimed_them = (
-        failed.outcome.result is not None and failed.outcome.sign is not Sign.BAD_RESULT
-    )
-    return library != plan.dialect.arrays and bool(is_a_bug or has_claimed_them)
+def _would_step_around_a_bug(failed: Trial, plan: Plan, hints: Hints) -> bool:
+    """Return whether a plan changes the array library after a failure that no library explains.
+
+    The same method can give other values in another library, as `transpose(0, 1)` does. So wrong
+    values count only in a library that the kernel's code names.
+    """
+    outcome, library = failed.outcome, failed.plan.dialect.arrays
+    if library == plan.dialect.arrays or outcome.symptom is None:
+        return False
+    if outcome.sign is Sign.WRONG_VALUE:
+        return library in hints.libraries
+    is_a_bug = library == "numpy" and outcome.symptom.blame is Blame.BUG_OR_WRONG_GUESS
+    return is_a_bug or (outcome.sign is Sign.STRAY_ACCESS and outcome.result is not None)
 
 
 def _furthest(trials: Sequence[Trial]) -> Trial:

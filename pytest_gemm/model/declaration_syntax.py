@@ -76,6 +76,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             raise UsageError(f"{key}: the key nests more than {DEEPEST_NESTING} levels deep")
         if key in keys and isinstance(keys[key], dict) != bool(dot):
             raise UsageError(f"{key} is declared both whole and by entry; give each {key}.ENTRY")
+        if key == "keywords" and key in keys and not dot:  # Each finding offers one more.
+            value = f"{keys[key]},{value}"
         keys[key] = {**keys.get(key, {}), entry: value} if dot else value
     parse_declaration(keys)
     return keys

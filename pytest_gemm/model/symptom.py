@@ -49,7 +49,6 @@ class Symptom(NamedTuple):
     lines: tuple[int, ...] = ()  # of the author's code at which it raised, the outermost first
     blame: Blame = Blame.REFUSAL  # of the exception, if there was one
     is_an_accident: bool = False  # no `raise` of the kernel's own threw the exception
-    is_reshaped: bool = False  # the result has the wrong shape, but the right number of elements
 
     @property
     def is_a_refusal(self) -> bool:
@@ -71,5 +70,5 @@ class Symptom(NamedTuple):
             return UsageError(f"{where} cannot run here: {self.absent}")
         return MachineError(
             f"{where}: memory ran out ({self.summary}). Use a machine with more, or keep the shapes"
-            " smaller with --gemm-declare max_shape=M,N,K"
+            " smaller by declaring max_shape"
         )

@@ -26,4 +26,3 @@ class Variant:
     is_a_guess: bool = False  # nothing says that the kernel knows this input, so it may even crash
     may_refuse_any_case: bool = True  # False where the signature offers it for every shape
     rejected_batch_forms: frozenset[str] = frozenset()
-    xfailed_tests: frozenset[str] = frozenset()  # whose cases the short pass leaves out

@@ -11,6 +11,8 @@ from pytest_gemm.model.errors import MachineError, OracleError, UsageError
 INCOMPLETE = pytest.ExitCode.INTERNAL_ERROR
 # The exit code that an xdist worker asks its controller for.
 WANTED_EXIT_CODE = pytest.StashKey[int]()
+# The message that the summary ends with.
+CLOSING_ERROR = pytest.StashKey[str]()
 
 
 @contextmanager
@@ -30,13 +32,11 @@ def ending_the_run(session: pytest.Session | None = None) -> Iterator[None]:
     except (OracleError, MachineError, MemoryError, UsageError) as error:
         code = INCOMPLETE if isinstance(error, OracleError) else pytest.ExitCode.USAGE_ERROR
         message = f"memory ran out: {error}" if isinstance(error, MemoryError) else str(error)
-        if session is None:
-            pytest.exit(message, code)
-        if hasattr(session.config, "workerinput"):
+        if session and hasattr(session.config, "workerinput"):
             session.shouldstop = message  # xdist takes an exit inside a test for a crash
             session.stash[WANTED_EXIT_CODE] = int(code)
             raise pytest.fail.Exception(message, pytrace=False) from None
-        # pytest would frame the message with "!", and so spoil any command in it.
-        if terminal := session.config.pluginmanager.get_plugin("terminalreporter"):
-            terminal.write_line(f"\nERROR: {message}", red=True)
-        pytest.exit("no verdict is possible", code)
+        if session and code == pytest.ExitCode.USAGE_ERROR:
+            # pytest would frame the message with "!", and so spoil any command in it.
+            session.stash[CLOSING_ERROR], message = message, "the run cannot go on"
+        pytest.exit(message, code)

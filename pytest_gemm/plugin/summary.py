@@ -9,7 +9,7 @@ import pytest
 from pytest_gemm.engine.wording import SUITE_PATH
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.plugin import options
-from pytest_gemm.plugin.exits import INCOMPLETE
+from pytest_gemm.plugin.exits import CLOSING_ERROR, INCOMPLETE
 from pytest_gemm.plugin.kernels import Kernels
 from pytest_gemm.plugin.settings import start_directory
 from pytest_gemm.report import files
@@ -82,6 +82,8 @@ class Summary:
         if self._has_started:
             self._have_undecided_tests_rerun()
             self._write_reports(session)
+        if error := session.stash.get(CLOSING_ERROR, None):
+            self._closing_lines.append(f"ERROR: {error}")
 
     def _conclude(self, session: pytest.Session) -> None:
         """Settle each kernel's verdict, and the exit code."""
@@ -90,6 +92,9 @@ class Summary:
         if session.shouldfail or session.exitstatus not in (_ExitCode.OK, _ExitCode.TESTS_FAILED):
             for report in self.reports.values():
                 report.finished = False
+            has_a_bug = any(report.findings for report in self.reports.values())
+            if has_a_bug and session.exitstatus != _ExitCode.INTERRUPTED:
+                session.exitstatus = _ExitCode.TESTS_FAILED
             return
         if session.exitstatus == _ExitCode.OK:
             self._fail_if_unchecked(session)

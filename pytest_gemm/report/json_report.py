@@ -6,7 +6,6 @@ from dataclasses import asdict
 from typing import Any
 
 from pytest_gemm.report.report import KernelReport
-from pytest_gemm.report.text import options_to_finish
 
 FORMAT = 1
 
@@ -24,7 +23,7 @@ def _kernel(report: KernelReport) -> dict[str, Any]:
         "level": report.level,
         "partial": report.partial,
         "finished": report.finished,
-        "to_finish": options_to_finish(report.results),
+        "to_finish": report.to_finish,
         "untried_parameters": report.untried,
         "cases": report.cases,
         "findings": [asdict(finding) for finding in report.findings],

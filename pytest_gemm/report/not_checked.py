@@ -32,8 +32,15 @@ def not_checked(
 
 def _grouped_by_reason(results: Sequence[CheckResult]) -> Iterator[str]:
     reasons: dict[str, str] = {}
+    in_full = {
+        inputs for result in results if not result.is_short_pass for inputs in result.refusals
+    }
     for result in results:
-        for inputs, reason in (result.refusals | result.unchecked).items():
+        refusals = result.refusals
+        if result.is_short_pass:
+            own = [reason for inputs, reason in refusals.items() if inputs not in in_full]
+            refusals = {f"some cases in {result.dtype}": own[0]} if own else {}
+        for inputs, reason in (refusals | result.unchecked).items():
             reasons.setdefault(inputs, reason)
     # Mixed layouts add nothing if one of their features is refused with the same exception.
     mixed = reasons.pop(MIXED_LAYOUTS, None)

@@ -108,6 +108,12 @@ class KernelReport:
         return not_checked(self.results, self.level, self.untried, self.tests_not_run)
 
     @property
+    def to_finish(self) -> str:
+        """Options under which no case would have been left out."""
+        options = options_to_finish(self.results)
+        return f"{options} --gemm-complete" if options and not self.has_a_budget else options
+
+    @property
     def notes(self) -> list[str]:
         return list(dict.fromkeys(note for result in self.results for note in result.notes))
 
@@ -184,8 +190,8 @@ class KernelReport:
         for fingerprint in self.fingerprint.values():
             yield from fingerprint_rows(fingerprint)
         yield from accuracy_rows(self.rounding_errors, self.sensitivity if self.passed else None)
-        if options := options_to_finish(self.results):
-            yield "to finish", options
+        if self.to_finish:
+            yield "to finish", self.to_finish
 
     def verdict_in_words(self) -> tuple[str, str]:
         """The verdict, and what it rests on."""

@@ -13,11 +13,13 @@ from pytest_gemm.engine.session import Session
 from pytest_gemm.engine.trials import Trial
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.errors import MissingDependency, Unsupported
+from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.symptom import REFUSALS, Sign
 from pytest_gemm.model.variant import Varies
 from pytest_gemm.numerics.data import ACTIVATION
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops import batch_form, simplest_batch_form
+from pytest_gemm.report.text import declare_options
 
 
 @dataclass
@@ -40,8 +42,11 @@ def find_acceptance(session: Session, meanings: Sequence[Plan]) -> Acceptance:
     """Of the plans that a variant may mean, take the first under which the kernel is correct."""
     try:
         return _by_probes(session, meanings)
-    except MissingDependency:
-        raise
+    except MissingDependency as missing:  # It may be misspelt, which only the user can tell.
+        variant = meanings[0].variant
+        assert variant
+        advice = f"To leave {variant.name} out, add {declare_options(variant.opt_out)}"
+        raise MissingDependency(f"with {variant.name}, {missing}. {advice}") from None
     except Unsupported as limit:  # nothing says that a real GPU would have taken this input
         return Acceptance(rejected={_name_of(meanings[0]): str(limit)})
 
@@ -75,14 +80,16 @@ def _is_correct(session: Session) -> bool:
 
 def _claims(session: Session, plan: Plan, outcome: Outcome) -> bool:
     """A result of the expected shape and dtype is a claim. So is a bug, unless we were guessing."""
-    assert plan.variant
-    symptom = outcome.symptom
-    if symptom is None or symptom.sign in (Sign.WRONG_VALUE, Sign.OUT_OF_MEMORY):
+    variant, symptom = plan.variant, outcome.symptom
+    assert variant
+    if symptom is None or symptom.sign is Sign.OUT_OF_MEMORY:
         return True
+    if symptom.sign is Sign.WRONG_VALUE:  # A kernel may ignore a flag's value that we made up.
+        return not (variant.is_a_guess and variant.varies is Varies.FLAG)
     # The signature offers a flag, so only a deliberate exception rejects it altogether.
     is_rejected = symptom.is_a_refusal and not symptom.is_an_accident
     is_excused = outcome.status is Status.REFUSED or is_rejected or symptom.absent
-    is_our_guess = plan.variant.is_a_guess and symptom.sign is not Sign.RAISED
+    is_our_guess = variant.is_a_guess and symptom.sign is not Sign.RAISED
     if not (is_excused or is_our_guess or symptom.sign is Sign.BAD_RESULT):
         return True
     if symptom.sign not in REFUSALS:
@@ -91,6 +98,8 @@ def _claims(session: Session, plan: Plan, outcome: Outcome) -> bool:
 
 
 def _reason(outcome: Outcome) -> str:
+    if outcome.sign is Sign.WRONG_VALUE:
+        return "it does not seem to know this input"
     return outcome.symptom.reason if outcome.symptom else ""
 
 
@@ -111,7 +120,10 @@ def _of_batches(session: Session) -> Acceptance:
             rejected[form] = _reason(outcome)
     if not claims:
         return Acceptance(rejected={_name_of(plan): next(iter(rejected.values()), "")})
-    variant = replace(plan.variant, rejected_batch_forms=frozenset(rejected))
+    is_by_chance = not session.worker.description.hints.mentions_batches
+    variant = replace(
+        plan.variant, rejected_batch_forms=frozenset(rejected), is_a_guess=is_by_chance
+    )
     by_reason = defaultdict(list)
     for form, reason in rejected.items():
         by_reason[reason].append(form)
@@ -120,24 +132,31 @@ def _of_batches(session: Session) -> Acceptance:
 
 
 def _one_of_each_form(plan: Plan) -> Iterator[tuple[str, Case]]:
-    """The batch differs from every other size, so that no result has its shape by chance."""
-    operation, by_form = plan.operation, dict[str, Case]()
-    for shape in filter(operation.batch_size, plan.quick.catalogue("batches")):
+    """The sizes differ if the limits allow it, so that no result has its shape by chance."""
+    by_form: dict[str, Case] = {}
+    for shape in filter(plan.operation.batch_size, plan.quick.catalogue("batches")):
+        if _has_equal_sizes(shape):
+            shape = plan.limits.fit(shape._replace(n=2 * shape.n, k=3 * shape.k))
         batch = next(size for size in count(3) if size not in (shape.m, shape.n, shape.k))
         for fitted in plan.fitted([shape._replace(batch=batch)]):
             by_form.setdefault(batch_form(shape), plan.case(fitted).with_all(placement="inside"))
     yield from by_form.items()
 
 
-def _saw_the_batch(outcome: Outcome) -> bool:
-    """An output that we passed has the expected shape even if the kernel took it for a matrix.
+def _has_equal_sizes(shape: Shape) -> bool:
+    return len({shape.m, shape.n, shape.k}) < 3
 
-    So such a kernel claims the batch only by getting one matrix right, or by filling the last.
+
+def _saw_the_batch(outcome: Outcome) -> bool:
+    """Return whether the expected shape shows that the kernel took the operands for a batch.
+
+    It does not if sizes are equal, or if we passed the output. Then the kernel must get one matrix
+    right, or, where sizes differ, fill the last one.
     """
-    result, wrong = outcome.result, outcome.wrong
-    if outcome.case.output == "absent" or result is None or wrong is None or outcome.passed:
+    case, result, wrong = outcome.case, outcome.result, outcome.wrong
+    if result is None or wrong is None or outcome.passed or not wrong.any(axis=(-2, -1)).all():
         return True
     last = widened(result).reshape(-1, *result.shape[-2:])[-1]
     is_filled = np.isfinite(last).all() and np.count_nonzero(last) > last.size / 2
-    is_overwritten = outcome.case.output == "poison" and not outcome.case.beta
-    return bool((is_filled and is_overwritten) or not wrong.any(axis=(-2, -1)).all())
+    is_written = case.output == "absent" or (is_filled and not case.beta)
+    return bool(is_written) and not _has_equal_sizes(case.shape)

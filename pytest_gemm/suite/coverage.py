@@ -28,7 +28,7 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
         yield f"dtypes other than {plan.formats}", "it takes untyped pointers"
     else:
         kinds = {
-            "fp8": described.mentions_fp8,
+            "fp8": described.hints.mentions_fp8,
             "complex": plan.arithmetic.is_complex,
             "integer": False,
         }

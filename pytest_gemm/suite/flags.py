@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from pytest_gemm.adapters.code_reading import Hints
 from pytest_gemm.adapters.kernel import Description
 from pytest_gemm.adapters.signatures import Parameter
 from pytest_gemm.engine.plan import Plan
@@ -45,7 +46,7 @@ def flag_variants(plan: Plan, described: Description) -> Iterator[Variant]:
     if is_a_plain_product(plan.operation):
         yield from _transpositions(plan, idle)
     for parameter in idle:
-        yield from _activations(plan, parameter, described.literals)
+        yield from _activations(plan, parameter, described.hints)
         yield from _accumulation(plan, parameter)
         yield from _tunings(plan, parameter)
 
@@ -84,16 +85,23 @@ def _switched(default: object) -> object | None:
     return None if isinstance(default, float) else others.get(default)
 
 
+def _is_a_transpose_switch(parameter: Parameter, operand_names: str) -> bool:
+    if parameter.default is None:  # `bt=None` and `b_transposed=None` may well be arrays
+        pattern = f"trans(?:pose)?(?:{operand_names})"
+    else:
+        pattern = (
+            f"(?:is)?(?:{_TRANSPOSE}(?:{operand_names})|(?:{operand_names})(?:is)?{_TRANSPOSE})"
+        )
+    has_two_values = _switched(parameter.default) is not None
+    return has_two_values and bool(re.fullmatch(pattern, _bare(parameter.name)))
+
+
 def _transpositions(plan: Plan, idle: Sequence[Parameter]) -> Iterator[Variant]:
     switches = {
         role: parameter
         for role, names in _OPERANDS.items()
         for parameter in idle
-        if _switched(parameter.default) is not None
-        and re.fullmatch(
-            f"(?:is)?(?:{_TRANSPOSE}(?:{names})|(?:{names})(?:is)?{_TRANSPOSE})",
-            _bare(parameter.name),
-        )
+        if _is_a_transpose_switch(parameter, names)
     }
     both = [set(switches)] if len(switches) > 1 else []
     for roles in [*({role} for role in switches), *both]:
@@ -102,12 +110,13 @@ def _transpositions(plan: Plan, idle: Sequence[Parameter]) -> Iterator[Variant]:
         yield _variant(plan, values, [f"transposed={','.join(transposed) or 'none'}"])
 
 
-def _activations(
-    plan: Plan, parameter: Parameter, literals: Sequence[str | float]
-) -> Iterator[Variant]:
+def _activations(plan: Plan, parameter: Parameter, hints: Hints) -> Iterator[Variant]:
     name, default = _bare(parameter.name), parameter.default
-    slopes = [*(number for number in literals if isinstance(number, float)), *_USUAL_SLOPES]
-    switched_on = re.fullmatch(_SWITCHED_ON, name)
+    slopes = [*hints.fractions, *_USUAL_SLOPES]
+    switched_on, is_read = (
+        re.fullmatch(_SWITCHED_ON, name),
+        parameter.name not in hints.unread_parameters,
+    )
     if isinstance(default, bool) and switched_on and switched_on[1] in _NAMES:
         meanings = ["activation=none"] if default else _meanings(switched_on[1], slopes)
         yield _variant(plan, {parameter: not default}, meanings)
@@ -116,17 +125,16 @@ def _activations(
     elif isinstance(default, bool):
         every = [meaning for known in ACTIVATIONS for meaning in _meanings(known, slopes)]
         meanings = ["activation=none"] if default else list(dict.fromkeys(every))
-        yield _variant(plan, {parameter: not default}, meanings)
+        yield _variant(plan, {parameter: not default}, meanings, is_a_guess=is_read)
     elif default is None or isinstance(default, str):
-        yield from _named_activations(plan, parameter, literals, slopes)
+        yield from _named_activations(plan, parameter, hints, slopes)
 
 
 def _named_activations(
-    plan: Plan, parameter: Parameter, literals: Sequence[str | float], slopes: Sequence[float]
+    plan: Plan, parameter: Parameter, hints: Hints, slopes: Sequence[float]
 ) -> Iterator[Variant]:
     """Try the names that the kernel's code has, since many kernels ignore any other name."""
-    words = [word for word in literals if isinstance(word, str)]
-    words += re.findall(r"'(\w+)'", parameter.annotation)
+    words = [*hints.words, *re.findall(r"'(\w+)'", parameter.annotation)]
     others = [word for word in dict.fromkeys(words) if word != parameter.default]
     names = [word for word in others if _bare(word) in _NAMES]
     for word in names:
@@ -134,6 +142,8 @@ def _named_activations(
     if _bare(str(parameter.default)) in _NAMES:
         for word in (word for word in others if word.lower() in _NO_ACTIVATION):
             yield _variant(plan, {parameter: word}, ["activation=none"])
+    elif not names and parameter.name in hints.unread_parameters:
+        yield _variant(plan, {parameter: RELU}, [f"activation={RELU}"])
     elif not names:
         for value in (RELU, ReluFunction()):
             yield _variant(plan, {parameter: value}, [f"activation={RELU}"], is_a_guess=True)

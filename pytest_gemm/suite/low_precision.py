@@ -1,20 +1,25 @@
 """Tells low precision from wrong values, in a dtype that was not declared.
 
-A kernel may compute such a dtype in anything down to bf16. So a failure that bf16 arithmetic could
-explain is only reported, and the short pass starts again on data that is exact even in bf16.
+A kernel may compute such a dtype with as few bits as bf16 has, and in a range as small as that of
+f16. An error that this could explain is only reported. Since that tolerance would hide a lost
+product, the short pass is then repeated on data that is exact even in bf16.
 """
 
 from dataclasses import replace
+from math import prod
+
+import numpy as np
 
 from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.formats import INNER_PRECISIONS, format_of
+from pytest_gemm.model.formats import INNER_PRECISIONS, Array, Precision, format_of
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.data import PLAIN
 from pytest_gemm.numerics.data.draw import Rule
 from pytest_gemm.numerics.expectation import expect
+from pytest_gemm.numerics.rounding import magnitude, widened
 
 # The other data families probe precision or range.
 _DATA = {*PLAIN, "normal", "positive", "nan-a", "nan-b"}
@@ -22,7 +27,7 @@ _DATA = {*PLAIN, "normal", "positive", "nan-a", "nan-b"}
 
 def lowered(plan: Plan) -> Plan:
     """Return the plan under the lowest precision that passes."""
-    bits = min(INNER_PRECISIONS["bf16"].bits, plan.formats.a.bits)
+    bits = _lowest_bits(plan)
     return plan.assigning(f"multiply={bits} accumulate={bits}")
 
 
@@ -35,12 +40,26 @@ def could_explain(plan: Plan, failure: Outcome) -> bool:
     problem, result = failure.problem, failure.result
     if failure.sign is not Sign.WRONG_VALUE or problem is None or result is None:
         return False
-    if not applies_to(failure.case):
-        return True
-    output = format_of(result.dtype)
+    f16, output = INNER_PRECISIONS["f16"], format_of(result.dtype)
     assert output
-    bounded = replace(problem, arithmetic=lowered(plan).arithmetic, rule=Rule.BOUNDED)
-    return not expect(bounded, output).wrong(result).any()
+    lowest = Precision(_lowest_bits(plan), min_exponent=f16.min_exponent)
+    arithmetic = replace(plan.arithmetic, declared_multiply=lowest, declared_accumulate=lowest)
+    wrong = expect(replace(problem, arithmetic=arithmetic, rule=Rule.SPARSE), output).wrong(result)
+    largest = [_largest_finite(operand) for operand in problem.operands.values()]
+    largest_sum = prod(map(_largest_finite, problem.factors)) * plan.operation.length(
+        problem.case.shape
+    )
+    may_overflow = max(*largest, largest_sum) > 2.0**f16.max_exponent
+    return not (wrong & np.isfinite(widened(result)) if may_overflow else wrong).any()
+
+
+def _largest_finite(values: Array) -> float:
+    sizes = magnitude(values)
+    return float(sizes.max(initial=0, where=np.isfinite(sizes)))
+
+
+def _lowest_bits(plan: Plan) -> int:
+    return min(INNER_PRECISIONS["bf16"].bits, plan.formats.a.bits)
 
 
 def describe(session: Session, failure: Outcome) -> str:

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pytest_gemm.engine.clock import Limit
@@ -14,7 +13,7 @@ from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.report.text import declare_options
 from pytest_gemm.suite import low_precision
-from pytest_gemm.suite.acceptance import Acceptance, find_acceptance
+from pytest_gemm.suite.acceptance import Acceptance, find_acceptance, probes
 from pytest_gemm.suite.gradients import is_differentiable
 from pytest_gemm.suite.requirement import Requirement
 from pytest_gemm.suite.suite import Suite
@@ -34,7 +33,8 @@ class ShortPass(Suite):
         self._full, self._meanings = full, meanings
         self._is_settled = True
         self._acceptance: Acceptance | None = None
-        self._low_precision: str | None = None  # what was seen, once the standard has been lowered
+        self._low_precision = ""  # what was seen of it
+        self._is_lowered = False  # whether the pass is being repeated at the lowest precision
 
     def run(self, requirement: Requirement) -> CheckResult:
         result = super().run(requirement)
@@ -81,19 +81,59 @@ class ShortPass(Suite):
         if trial := self._acceptance.trial:
             self._trial, self._session = trial, self._session.under(trial.plan)
 
+    def _search(
+        self, requirement: Requirement, result: CheckResult, limit: Limit
+    ) -> "Diagnosis | None":
+        diagnosis = super()._search(requirement, result, limit)
+        if diagnosis or not self._low_precision:
+            return diagnosis
+        self._is_lowered, self._trial = True, None
+        self._session = self.session.under(low_precision.lowered(self.plan))
+        return super()._search(requirement, result, limit)
+
     def _sweep(
         self, queue: deque[Case], limit: Limit | None, result: CheckResult, earlier: list[Case]
     ) -> Outcome | None:
-        """Start again at the lowest precision, if low precision could explain a failure."""
-        failure = super()._sweep(queue, limit, result, earlier)
-        may_lower = self.variant.varies is Varies.DTYPE and self._low_precision is None
-        if not (failure and may_lower and low_precision.could_explain(self.plan, failure)):
-            return failure
-        self._low_precision = low_precision.describe(self.session, failure)
-        self._trial, self._session = None, self.session.under(low_precision.lowered(self.plan))
-        queue.clear()
-        queue.extend(filter(low_precision.applies_to, self.requirements[0].cases_for(self.plan)))
-        return super()._sweep(queue, limit, result, earlier)
+        """Go on past failures that are due to low precision, or to a bug that is xfailed."""
+        if self._is_lowered:
+            kept = list(filter(low_precision.applies_to, queue))
+            queue.clear()
+            queue.extend(kept)
+        may_be_low = self.variant.varies is Varies.DTYPE and not self._is_lowered
+        while failure := super()._sweep(queue, limit, result, earlier):
+            if may_be_low and low_precision.could_explain(self.plan, failure):
+                self._low_precision = self._low_precision or low_precision.describe(
+                    self.session, failure
+                )
+            elif not self._is_xfailed(failure.case):
+                return failure
+        return None
+
+    def _is_xfailed(self, case: Case) -> bool:
+        """Return whether a pattern expects tests to fail, and the plain form of a case does."""
+        if not self._full.has_xfailed_tests():
+            return False
+        plan = self._full.session.plan
+        if role := self.plan.operation.differentiates:
+            plan = plan.differentiating(role)
+        shape = next(iter(plan.operation.plainer(case.shape)), case.shape)
+        plain = case.but(shape=shape)
+        return plan.admits(plain) and self.session.under(plan).run(plain).failed
+
+    def _is_ignored(self) -> bool:
+        """Return whether a square call is wrong, and gives just what it does without the flag."""
+        if (
+            self.variant.varies is not Varies.FLAG
+            or self.variant.may_refuse_any_case
+            or self.forward
+        ):
+            return False
+        flagged = self.session.run(probes(self.plan)[-1])
+        if flagged.passed or flagged.problem is None or flagged.result is None:
+            return False
+        unflagged = self.session.under(self.plan.but(binding=self._full.plan.binding))
+        result = unflagged.call(flagged.problem).result
+        return result is not None and result.tobytes() == flagged.result.tobytes()
 
     def _reported(
         self, requirement: Requirement, result: CheckResult, diagnosis: "Diagnosis"
@@ -101,6 +141,8 @@ class ShortPass(Suite):
         """Any other declaration would be about the variant, which the user never asked for."""
         finding = diagnosis.finding
         finding.declaration, finding.command = self.variant.opt_out, ""
+        if self._is_ignored():
+            finding.message = f"{self.variant.name} makes no difference to the result"
         finding.notes.append(
             f"{self.variant.name} was tried because the kernel does not reject it. If it is not"
             f" supported, raise ValueError for it, or add {declare_options(self.variant.opt_out)}"
@@ -112,7 +154,6 @@ def short_passes(full: Suite, gradient_roles: Sequence[str]) -> Iterator[ShortPa
     """Yield a short pass for each variant of a kernel, followed by those of its gradients."""
     described = full.worker.description
     for variant in variants_of(full.plan, described):
-        variant = replace(variant, xfailed_tests=full.xfailed_tests())
         plans = [plan_for(full.plan, described, variant, meaning) for meaning in variant.meanings]
         if not (meanings := list(filter(None, plans))):
             full.unchecked[variant.name] = "no short pass fits these shapes and this dtype"

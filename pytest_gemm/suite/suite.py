@@ -89,14 +89,10 @@ class Suite:
         """Whether a test has reported a bug, or no call can get past one that is expected."""
         return any(known.finding.tests or known.ends_the_run for known in self._known)
 
-    def xfailed_tests(self) -> frozenset[str]:
-        """Return the names of the tests that a declared pattern expects to fail."""
-        patterns = [key for key in self.plan.declaration.xfail if not _is_a_cause(key)]
-        return frozenset(
-            test.name
-            for test in self.requirements
-            if any(_matches(pattern, self.test_id(test)) for pattern in patterns)
-        )
+    def has_xfailed_tests(self) -> bool:
+        """Return whether a declared pattern expects any of its tests to fail."""
+        patterns = {key for key in self.plan.declaration.xfail if not _is_a_cause(key)}
+        return bool(patterns - self.unmatched_xfails())
 
     def absence(self) -> Unavailable | None:
         """What the first call shows the machine to lack. Ask before any test has run."""

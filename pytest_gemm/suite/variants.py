@@ -51,7 +51,7 @@ def _other_dtypes(plan: Plan, described: Description) -> Iterator[Variant]:
         names: tuple[str, ...] = (
             _REAL_DTYPES + _COMPLEX_DTYPES if plan.arithmetic.is_complex else _REAL_DTYPES
         )
-        names += _FP8_DTYPES if described.mentions_fp8 else ()
+        names += _FP8_DTYPES if described.hints.mentions_fp8 else ()
         for name in (name for name in names if name != plan.formats.name):
             yield Variant(Varies.DTYPE, name, opt_out=f"dtypes={plan.formats}")
 

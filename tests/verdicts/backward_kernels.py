@@ -28,6 +28,16 @@ frozen_weight = _with_backward(lambda a, b, upstream: (upstream @ b.T, None))
 inference_only = _with_backward(None)
 
 
+class EmptyBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a, b):
+        return a @ b
+
+    @staticmethod
+    def backward(ctx, upstream):
+        pass
+
+
 @torch.library.custom_op("verdicts::product", mutates_args=())
 def _operator(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return a @ b

@@ -136,6 +136,18 @@ def test_our_own_trouble_is_no_finding(project, name, options, words):
     assert (kernel["verdict"], kernel["findings"]) == ("incomplete", [])
 
 
+def test_a_bug_that_was_found_outranks_later_trouble(project):
+    project.pytester.makepyfile(
+        theirs="""
+        import numpy as np
+
+        def matmul(a, b):
+            return np.empty(2**58) if a.dtype == np.float16 else a @ b * (a.itemsize < 8)
+        """
+    )
+    assert project.quick("--gemm-impl=theirs:matmul", "-k", "short_pass").ret == 1
+
+
 def test_check_raises_when_torch_runs_out_of_memory():
     torch = pytest.importorskip("torch")
     with pytest.raises(MachineError, match="memory ran out"):

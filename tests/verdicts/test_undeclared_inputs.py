@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_gemm import check
+from pytest_gemm import UsageError, check
+from pytest_gemm.model.declaration_syntax import parse_assignments, parse_declaration
 from tests.verdicts import undeclared_kernels as kernels
 
 # Fewer layouts make the full tests, which are not the subject here, short.
@@ -21,6 +22,8 @@ BRIEFLY = {"level": "quick", "layouts": "row", "in_process": True}
         ("doubled_in_bf16", "bf16", "dtypes=f32"),
         ("negated_in_fp8", "e5m2", "dtypes=f32"),
         ("last_product_lost_in_f64", "f64", "dtypes=f32"),
+        ("clamped_in_f64", "f64", "dtypes=f32"),
+        ("never_reads_its_activation", "f32-activation=relu", "keywords=activation=None"),
         ("misspelt_in_f64", "f64", "dtypes=f32"),
         ("sums_in_f16_and_loses_an_edge", "f16", "dtypes=f32"),
         ("first_b_for_the_whole_batch", "f32-batched", "batched=false"),
@@ -42,10 +45,51 @@ def test_a_wrong_result_fails_until_a_declaration_leaves_the_input_out(name, var
     assert check(getattr(kernels, name), **BRIEFLY, **dict([opt_out.split("=", 1)]))
 
 
-def test_a_batch_in_the_wrong_shape_fails():
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("squeezes_a_batch_of_one", "it returns shape"),
+        ("has_room_for_eight_matrices", "IndexError"),
+    ],
+)
+def test_code_for_batches_may_not_break_on_some_of_them(name, words):
     options = BRIEFLY | {"level": "standard", "max_shape": 8, "dtypes": "f32"}
-    (finding,) = check(kernels.squeezes_a_batch_of_one, **options).findings
-    assert finding.dtype == "f32-batched" and "it returns shape" in finding.message
+    (finding,) = check(getattr(kernels, name), **options).findings
+    assert finding.dtype == "f32-batched" and words in finding.message
+
+
+@pytest.mark.parametrize("limit", [{"multiple_of": 4}, {"square": True}])
+def test_code_for_matrices_claims_no_batch_by_chance(limit):
+    report = check(kernels.indexes_matrices, dtypes="f32", max_shape=20, **limit, **BRIEFLY)
+    assert report.passed, report
+
+
+def test_a_value_that_we_made_up_may_be_ignored():
+    report = check(kernels.numbers_its_activations, **BRIEFLY)
+    assert report.passed and report.untried == ["activation", "bt"]
+
+
+def test_an_ignored_flag_is_named():
+    (finding,) = check(kernels.ignores_trans_b, **BRIEFLY).findings
+    assert finding.message == "trans_b=True makes no difference to the result"
+
+
+def test_a_misspelt_keyword_is_a_usage_error():
+    with pytest.raises(UsageError, match="did you mean 'trans_b'"):
+        check(kernels.ignores_trans_b, keywords={"trans_c": True}, **BRIEFLY)
+
+
+def test_keywords_add_up_on_the_command_line():
+    keys = parse_assignments(["keywords=trans_b=True", "keywords=act=relu,order='a\\x20b'"])
+    assert parse_declaration(keys).keywords == {"trans_b": True, "act": "relu", "order": "a b"}
+
+
+def test_an_xfail_pattern_hides_no_other_bug_of_a_short_pass():
+    def kernel(a, b):
+        return kernels.zeros_in_f16(a, b) + (b.shape[-2] == 0)
+
+    report = check(kernel, xfail={"test_empty_axes": "known"}, **BRIEFLY)
+    assert [finding.dtype for finding in report.findings] == ["f16"]
 
 
 def test_a_crash_in_another_dtype_fails():
@@ -132,6 +176,7 @@ class TestBackward:
             ("correct", "[f32-grad_b]  passed"),
             ("frozen_weight", "the gradient of B (its backward returns None for it)"),
             ("inference_only", "gradients (RuntimeError: it is for inference only)"),
+            ("EmptyBackward", "gradients (RuntimeError: function EmptyBackwardBackward returned"),
             ("partly_outside_autograd", "gradients (it has no backward of its own)"),
         ],
     )
@@ -148,6 +193,10 @@ class TestBackward:
         report = check(getattr(kernels, name), dtypes="f32", **BRIEFLY)
         assert report.passed, report
         assert "called with torch arrays on cpu" in report.notes
+
+    def test_a_method_that_means_something_else_in_numpy_is_no_bug(self, kernels):
+        options = {"dtypes": "f32", "transposed": "b", "shapes": "16x16x16"}
+        assert check(lambda x, w: x @ w.transpose(0, 1), **options, **BRIEFLY)
 
     def test_a_wrong_one_fails_in_jax(self):
         jax = pytest.importorskip("jax")

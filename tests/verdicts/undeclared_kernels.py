@@ -150,3 +150,30 @@ def overwrites_when_told_to_accumulate(a, b, out, accumulate=False):
 def split_k_loses_the_remainder(a, b, split_k=1):
     step = len(b) // split_k
     return _plain(a[:, : step * split_k], b[: step * split_k])
+
+
+def clamped_in_f64(a, b):
+    """It also computes in f32, which must not excuse the clamp."""
+    c = f64_through_f32(a, b)
+    return c.clip(-1000, 1000, where=np.isfinite(c), out=c) if a.dtype == np.float64 else c
+
+
+def never_reads_its_activation(a, b, activation=None):
+    return _plain(a, b)
+
+
+def numbers_its_activations(a, b, activation=None, bt=None):
+    c = _plain(a, b if bt is None else bt.T)
+    return np.maximum(c, 0) if activation == 1 else c
+
+
+def indexes_matrices(a, b, c):
+    """On a batch of equal sizes, this broadcasts by chance and fills the output."""
+    for row in range(a.shape[0]):
+        c[row] = np.dot(a[row], b)
+
+
+def has_room_for_eight_matrices(a, b):
+    if a.ndim == 3:
+        a = np.stack([list(a[:8])[index] for index in range(len(a))])
+    return a @ b

@@ -1,0 +1,49 @@
+"""What a kernel's Python code shows about the inputs that its author had in mind."""
+
+import dis
+import inspect
+import re
+from dataclasses import dataclass
+from types import CodeType, ModuleType
+
+_BATCH_NAMES = {"ndim", "dim", "ndimension", "bmm", "baddbmm"}
+
+
+@dataclass(frozen=True)
+class Hints:
+    libraries: frozenset[str] = frozenset()  # the packages that it calls
+    words: tuple[str, ...] = ()  # its short strings, among which are the values of its flags
+    fractions: tuple[float, ...] = ()
+    unread_parameters: frozenset[str] = frozenset()
+    mentions_fp8: bool = False
+    mentions_batches: bool = False  # it asks for an operand's rank, or counts axes from the end
+
+
+def hints_in(function: object, reached: list[object]) -> Hints:
+    """Read the code and the values that can be reached from a kernel."""
+    names = {name for code in reached if type(code) is CodeType for name in code.co_names}
+    words = {text for text in reached if type(text) is str and re.fullmatch(r"[\w-]{1,30}", text)}
+    libraries = {item.__name__.partition(".")[0] for item in reached if type(item) is ModuleType}
+    dtypes = {str(item) for item in reached if "dtype" in type(item).__name__.lower()}
+    dtypes |= {item.__name__ for item in reached if type(item) is type}
+    return Hints(
+        frozenset(libraries | {"numpy"} if names & {"from_numpy", "numpy"} else libraries),
+        tuple(sorted(words)),
+        tuple(sorted({number for number in reached if type(number) is float and 0 < number < 1})),
+        frozenset(unread_parameters(function)),
+        any(re.search("float8|fp8|e4m3|e5m2", word.lower()) for word in names | words | dtypes),
+        bool(names & _BATCH_NAMES) or any(type(item) is int and item == -2 for item in reached),
+    )
+
+
+def unread_parameters(function: object) -> list[str]:
+    """Return the parameters that a plain Python function never reads."""
+    if not inspect.isfunction(function) or "locals" in function.__code__.co_names:
+        return []
+    code, read = function.__code__, set(function.__code__.co_cellvars)
+    for instruction in dis.get_instructions(code):
+        if "LOAD_FAST" in instruction.opname:  # From Python 3.13, one may load two variables.
+            names = instruction.argval
+            read.update(names if isinstance(names, tuple) else [names])
+    arguments = inspect.getargs(code)
+    return [name for name in (*arguments.args, arguments.varargs) if name and name not in read]
