@@ -20,7 +20,8 @@ def test_short_pass(plan: Plan) -> Iterator[Case]:
     """The dtypes, batches and optional flags that the kernel accepts undeclared are right too."""
     if plan.variant is None:
         return
-    is_batched = plan.variant.varies is Varies.BATCH
+    is_batched, is_a_pair = Varies.BATCH in plan.variant.varies, plan.variant.is_a_pair
+    plan = plan.quick if is_a_pair else plan
     yield from () if is_batched else probes(plan)
     for case in (*_quick_cases(plan, is_batched), *_larger_cases(plan, is_batched)):
         if plan.operation.batch_size(case.shape) <= LARGEST_BATCH:
@@ -37,7 +38,8 @@ def _quick_cases(plan: Plan, is_batched: bool) -> Iterator[Case]:
                 if operation.work(case.shape) <= LARGEST_REPEATED_WORK
                 and (operation.batch_size(case.shape) or not is_batched)
             ]
-            yield from cases[::SAMPLED_AT_QUICK] if plan.is_quick else cases
+            is_sampled = plan.is_quick and len(cases) > SAMPLED_AT_QUICK
+            yield from cases[::SAMPLED_AT_QUICK] if is_sampled else cases
 
 
 def _larger_cases(plan: Plan, is_batched: bool) -> Iterator[Case]:

@@ -10,7 +10,7 @@ from typing import Any
 from pytest_gemm.adapters.binding import Argument, Binding
 from pytest_gemm.adapters.code_reading import unread_parameters
 from pytest_gemm.adapters.tracebacks import frames_of, was_raised_by_a_statement
-from pytest_gemm.model.case import FACTORS, OUTPUT
+from pytest_gemm.model.case import FACTORS, LONE_GRADIENT, OUTPUT, SECOND_FORWARD
 from pytest_gemm.model.errors import KernelFault, NoBackward, Unavailable, UsageError
 from pytest_gemm.ops.gradient import BIAS, Gradient
 
@@ -41,12 +41,21 @@ class GradientBinding(Binding):
                 given[self.of],
                 upstream,
             )
-        # All require it, as in training.
-        given |= {role: given[role].requires_grad_() for role in _DIFFERENTIABLE if role in given}
+        # Usually all require it, as in training.
+        is_lone = values["mode"] == LONE_GRADIENT
+        for role in [self.of] if is_lone else given.keys() & _DIFFERENTIABLE:
+            given[role].requires_grad_()
         with self._unless_forward_only():
             returned = self.forward.call(function, given)
+        if values["mode"] == SECOND_FORWARD:
+            operands = given.keys() & {*_DIFFERENTIABLE, OUTPUT}
+            self.forward.call(function, given | {role: -given[role] for role in operands})
         is_in_output = self.forward.leaves_result_in(given.get(OUTPUT), returned)
-        return self._by_torch(given[OUTPUT] if is_in_output else returned, given[self.of], upstream)
+        result = given[OUTPUT] if is_in_output else returned
+        gradient = self._by_torch(result, given[self.of], upstream)
+        if gradient is None and not (is_lone or self.of == BIAS):
+            raise NoBackward("its backward returns None for it")  # as for a frozen weight
+        return gradient
 
     def _by_jax(self, forward: Callable[[Any], Any], operand: Any, upstream: Any) -> Any:
         jax = sys.modules["jax"]
@@ -69,8 +78,6 @@ class GradientBinding(Binding):
             if _says_there_is_no_backward(error) or any(map(_is_a_stub, custom)):
                 raise NoBackward(f"{type(error).__name__}: {error}") from None
             raise
-        if gradient is None:
-            raise NoBackward("its backward returns None for it")
         return gradient
 
     def _is_custom(self, node: Any) -> bool:

@@ -6,6 +6,11 @@ import re
 from dataclasses import dataclass
 from types import CodeType, ModuleType
 
+_DTYPE_SIGNS = {
+    **dict.fromkeys(("e4m3", "e5m2"), "float8|fp8|e4m3|e5m2"),
+    **dict.fromkeys(("c64", "c128"), r"complex|\bconj|\bimag\b"),
+    "i8": r"\bint8|\binteger\b",
+}
 _BATCH_NAMES = {"ndim", "dim", "ndimension", "bmm", "baddbmm"}
 
 
@@ -15,7 +20,8 @@ class Hints:
     words: tuple[str, ...] = ()  # its short strings, among which are the values of its flags
     fractions: tuple[float, ...] = ()
     unread_parameters: frozenset[str] = frozenset()
-    mentions_fp8: bool = False
+    takes_kwargs: bool = False
+    mentioned_dtypes: tuple[str, ...] = ()  # among those that generic code would take by accident
     mentions_batches: bool = False  # it asks for an operand's rank, or counts axes from the end
 
 
@@ -26,12 +32,14 @@ def hints_in(function: object, reached: list[object]) -> Hints:
     libraries = {item.__name__.partition(".")[0] for item in reached if type(item) is ModuleType}
     dtypes = {str(item) for item in reached if "dtype" in type(item).__name__.lower()}
     dtypes |= {item.__name__ for item in reached if type(item) is type}
+    mentioned = " ".join(names | words | dtypes).lower()
     return Hints(
         frozenset(libraries | {"numpy"} if names & {"from_numpy", "numpy"} else libraries),
         tuple(sorted(words)),
         tuple(sorted({number for number in reached if type(number) is float and 0 < number < 1})),
         frozenset(unread_parameters(function)),
-        any(re.search("float8|fp8|e4m3|e5m2", word.lower()) for word in names | words | dtypes),
+        inspect.isfunction(function) and bool(function.__code__.co_flags & inspect.CO_VARKEYWORDS),
+        tuple(name for name, signs in _DTYPE_SIGNS.items() if re.search(signs, mentioned)),
         bool(names & _BATCH_NAMES) or any(type(item) is int and item == -2 for item in reached),
     )
 

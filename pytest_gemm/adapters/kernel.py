@@ -65,6 +65,7 @@ class Description:
     files_with_branches: tuple[str, ...] = ()
     takes_pointers: bool = False
     hints: Hints = Hints()
+    unvaried: tuple[str, ...] = ()  # parameters of a constructor that keep their defaults
 
 
 # Makes a call, given its arguments by role, with whatever a device needs around it.
@@ -127,6 +128,7 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
         files_with_branches(reached),
         provenance.takes_pointers,
         hints,
+        provenance.unvaried,
     )
     return Kernel(function, description)
 

@@ -14,9 +14,16 @@ def knob_values(knobs: Mapping[str, Any], sizes: Mapping[str, Any]) -> dict[str,
 
 
 def with_weights(
-    make: Callable[..., Any], knobs: Mapping[str, Any], names: Mapping[str, str], is_turned: bool
+    make: Callable[..., Any],
+    knobs: Mapping[str, Any],
+    names: Mapping[str, str],
+    is_turned: bool,
+    may_train: bool,
 ) -> Callable[..., Any]:
-    """`names` are the module's own for its weight and bias. `is_turned` puts the inputs first."""
+    """`names` are the module's own for its weight and bias. `is_turned` puts the inputs first.
+
+    A module that `may_train` is in training mode whenever its weight requires grad.
+    """
     import torch
 
     last = threading.local()
@@ -27,12 +34,13 @@ def with_weights(
         sizes |= {"taps": tuple(weight.shape[2:]), "bias": bias is not None, **geometry}
         values = knob_values(knobs, sizes)
         if getattr(last, "values", None) != values:
-            last.module, last.values = make(**values).eval().to(input.device), values
+            last.module, last.values = make(**values).to(input.device), values
         ours = {
             names[role]: one
             for role, one in (("weight", weight), ("bias", bias))
-            if one is not None
+            if one is not None and role in names
         }
+        last.module.train(may_train and weight.requires_grad)
         return torch.func.functional_call(last.module, ours, (input,))
 
     return layer

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from types import CodeType
 from typing import Any
 
 from pytest_gemm.adapters import module_call
+from pytest_gemm.adapters.constants import reached_from
 from pytest_gemm.adapters.provenance import Provenance, attach, quoted
 from pytest_gemm.adapters.signatures import Parameter, parameters_of
 from pytest_gemm.model.declaration import declared_keys, kernel
@@ -24,6 +26,7 @@ _SIZES = {
     "bias": r"(use_|has_|with_)?bias",
     **{name: name for name in DEFAULTS},
 }
+_RANDOM = re.compile("drop|rand|noise|bernoulli|normal_?$|uniform|rrelu")
 _DIRECTIONS = {"_d": -3, "_h": -2, "_w": -1}
 _BY_DIRECTION = ("taps", "stride", "padding", "dilation", "output_padding")
 # Two builds in which every size differs. Each count of outputs suits a depthwise layer.
@@ -45,8 +48,9 @@ def as_function(target: Callable[..., Any]) -> Callable[..., Any]:
             return target
         if unknown := [one.name for one in layer.constructor if not one.optional]:
             raise UsageError(f"it has no weight, so no value is known for {unknown[0]!r}")
-        return attach(make(), Provenance(wrapping="kernel = kernel()"))
-    arguments = layer.knobs, layer.names, layer.is_turned
+        unvaried = tuple(parameter.name for parameter in layer.constructor)
+        return attach(make(), Provenance(wrapping="kernel = kernel()", unvaried=unvaried))
+    arguments = layer.knobs, layer.names, layer.is_turned, layer.may_train
     function = module_call.with_weights(make, *arguments)
     vars(function).update(__signature__=layer.signature, forward=type(first).forward)
     maker = "kernel" if is_a_class else "lambda module=kernel: module"
@@ -54,7 +58,7 @@ def as_function(target: Callable[..., Any]) -> Callable[..., Any]:
     note = f"its parameter {layer.names['weight']} is given as the weight"
     script = "\n".join(["import threading", *quoted(module_call), wrapping])
     declared = kernel(**(layer.keys | dict(declared_keys(target))))(function)
-    return attach(declared, Provenance(note=note, wrapping=script))
+    return attach(declared, Provenance(note=note, wrapping=script, unvaried=layer.unvaried))
 
 
 def _of_another_class(kind: Any) -> Callable[..., Any] | None:
@@ -68,7 +72,8 @@ def _of_another_class(kind: Any) -> Callable[..., Any] | None:
     else:
         return None
     declared = kernel(**declared_keys(kind))(partial(function))
-    return attach(declared, Provenance(wrapping=f"kernel = {text}"))
+    unvaried = tuple(parameter.name for parameter in constructor or ())
+    return attach(declared, Provenance(wrapping=f"kernel = {text}", unvaried=unvaried))
 
 
 @dataclass
@@ -133,6 +138,21 @@ class _Layer:
             )
         return dict(zip(("weight", "bias"), weights + others, strict=False))
 
+    @property
+    def may_train(self) -> bool:
+        """Whether training mode should give the same result, which it does not if it is random."""
+        kinds = [type(module) for module in self.builds[0].modules()]
+        reached = [item for kind in kinds for item in reached_from(kind.forward)]
+        names = (name for code in reached if isinstance(code, CodeType) for name in code.co_names)
+        return not any(map(_RANDOM.search, names))
+
+    @property
+    def unvaried(self) -> tuple[str, ...]:
+        """The optional parameters of its constructor and of `forward` that keep their defaults."""
+        parameters = [*self.constructor, *(parameters_of(self.builds[0].forward) or ())]
+        names = (parameter.name for parameter in parameters if parameter.optional)
+        return tuple(name for name in names if name not in (*self._roles, "device", "dtype"))
+
     def _weight_of(self, module: Any) -> tuple[int, ...]:
         return tuple(module.get_parameter(self.names["weight"]).shape)
 
@@ -188,7 +208,7 @@ class _Layer:
     def signature(self) -> inspect.Signature:
         usual = inspect.Parameter.POSITIONAL_OR_KEYWORD
         parameters = [inspect.Parameter(name, usual) for name in ("input", "weight")]
-        if "bias" in self.names:
+        if "bias" in self.names or self._has("bias"):
             default = None if self._has("bias") else inspect.Parameter.empty
             parameters.append(inspect.Parameter("bias", usual, default=default))
         geometry = [name for name in DEFAULTS if self._has(name)] if self._form.rank else []

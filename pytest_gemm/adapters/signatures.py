@@ -42,6 +42,7 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
         _of_autograd_function,
         _of_f2py_routine,
         _of_python,
+        _of_decorated_function,
         _of_docstring,
     ):
         if (parameters := read(function)) is not None:
@@ -91,6 +92,17 @@ def _of_python(function: Callable[..., Any]) -> list[Parameter] | None:
         return parameters_in(signature_of(function))
     except (TypeError, ValueError):
         return None
+
+
+def _of_decorated_function(function: Callable[..., Any]) -> list[Parameter] | None:
+    """See through a decorator that lacks `functools.wraps`, unless it may supply an argument."""
+    if not inspect.isfunction(function):
+        return None
+    inner = list(filter(inspect.isfunction, inspect.getclosurevars(function).nonlocals.values()))
+    parameters = _of_python(inner[0]) if len(inner) == 1 else None
+    takes_keywords = function.__code__.co_flags & inspect.CO_VARKEYWORDS
+    required = [parameter for parameter in parameters or () if not parameter.optional]
+    return parameters if takes_keywords and len(required) == 2 else None
 
 
 def parameters_in(signature: inspect.Signature) -> list[Parameter] | None:

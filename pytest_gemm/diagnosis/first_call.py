@@ -127,6 +127,8 @@ def _other_product(session: Session, first: Outcome) -> Explanation | None:
         seen = mismatch_in(session.run(first.case.but(shape=square)))
         if not (seen and (matrices := plan.operation.as_matrices(square, *seen.problem.factors))):
             return None
+        if np.array_equal(widened(seen.result), np.matmul(*map(widened, matrices))):
+            return None  # The product is right, so the bug is in what is added to it.
         for name, other in plan.operation.other_products.items():
             if np.array_equal(widened(seen.result), other(*map(widened, matrices))):
                 note = "if that is meant, test a function that gives the whole product by it"

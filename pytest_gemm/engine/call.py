@@ -142,7 +142,7 @@ def call_for(plan: Plan, problem: Problem, strides: Mapping[str, tuple[int, ...]
     number: Any = int if arithmetic.is_integer else complex if arithmetic.is_complex else float
     others = operation.parameters(case.shape, plan.dialect.pairs, case.route)
     others |= {"alpha": number(case.alpha), "beta": number(case.beta), "route": case.route}
-    others["stream"] = 0  # the default one
+    others |= {"stream": 0, "mode": case.mode}  # the default stream
     threads = _THREADS if case.mode == "threads" else 1
     keeps_arrays = MODES[case.mode].keeps_arrays
     return Call(operands, others, shapes[OUTPUT], plan.dialect, plan.binding, threads, keeps_arrays)

@@ -19,12 +19,14 @@ import numpy as np
 from pytest_gemm.adapters import arrays
 from pytest_gemm.adapters.absence import absence_behind, missing_dependency
 from pytest_gemm.adapters.arrays.interface import View
+from pytest_gemm.adapters.autodiff import GradientBinding
 from pytest_gemm.adapters.branches import Watcher
 from pytest_gemm.adapters.compiling import compilations
 from pytest_gemm.adapters.kernel import Description, Kernel
 from pytest_gemm.engine import float_modes, periodic
 from pytest_gemm.engine.attribution import attributing_errors
 from pytest_gemm.engine.call import Answer, Call
+from pytest_gemm.engine.call_modes import entered_mode
 from pytest_gemm.engine.exceptions import blame_for, is_an_accident, is_out_of_memory
 from pytest_gemm.engine.held_results import HeldResults
 from pytest_gemm.engine.opening import open_kernel
@@ -185,11 +187,9 @@ class Caller:
         arguments = self._arguments(call, uploaded, views)
         self._pass_again(call, arguments, memories, views)
         _spoil_free_memory(call)
-        if call.threads == 1:
+        is_alone = call.threads == 1
+        with entered_mode(arguments) if is_alone else self._rivals(call, memories, views):
             returned = self._kernel.call(binding, arguments)
-        else:
-            with self._rivals(call, memories, views):
-                returned = self._kernel.call(binding, arguments)
         for role, memory in memories.items():
             library.download(uploaded[role], memory)
 
@@ -267,7 +267,8 @@ class Caller:
 
 def _as_result(call: Call, returned: object) -> Array:
     if returned is None:
-        raise _Unusable("it returns None")
+        is_a_gradient = isinstance(call.binding, GradientBinding)
+        raise _Unusable("its backward returns None" if is_a_gradient else "it returns None")
     shape = getattr(returned, "shape", call.result_shape)
     if tuple(shape) != call.result_shape:
         raise _Unusable(f"it returns shape {tuple(shape)} instead of {call.result_shape}")

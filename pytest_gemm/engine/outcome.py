@@ -157,13 +157,14 @@ def _refuses(plan: Plan, case: Case, symptom: Symptom) -> bool:
         is_undeclared = plan.variant or (plan.suffix and not plan.declaration.gradients)
         is_unusual = plan.unusual_roles(case) or plan.operation.is_empty(case.shape)
         return bool(is_tuned or is_undeclared or is_unusual)
-    if plan.variant and plan.variant.varies is Varies.DTYPE:
-        return symptom.may_refuse_the_dtype
     if plan.variant and plan.variant.is_a_guess:
         # Code for matrices may work on a small batch by chance, and claims no more than that.
-        has_no_result = symptom.sign in (Sign.RAISED, Sign.BAD_RESULT)
+        is_misshapen = symptom.sign is Sign.BAD_RESULT and Varies.BATCH in plan.variant.varies
         is_unbound = symptom.ended_by == UnboundLocalError.__name__  # as after `if a.ndim == 2`
-        return has_no_result and (symptom.blame is not Blame.BUG or is_unbound)
+        is_excused = symptom.blame is not Blame.BUG or is_unbound
+        return is_misshapen or (symptom.sign is Sign.RAISED and is_excused)
+    if plan.variant and plan.variant.dtype:
+        return symptom.may_refuse_the_dtype
     return symptom.is_a_refusal and plan.may_refuse(case)
 
 

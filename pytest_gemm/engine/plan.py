@@ -12,7 +12,16 @@ from pytest_gemm.adapters.autodiff import bind_gradient
 from pytest_gemm.adapters.binding import Binding
 from pytest_gemm.adapters.kernel import Description, Dialect
 from pytest_gemm.model.arithmetic import Arithmetic
-from pytest_gemm.model.case import FACTORS, FIRST, MODES, OUTPUT, PERIODIC, SECOND, Case
+from pytest_gemm.model.case import (
+    FACTORS,
+    FIRST,
+    MODES,
+    OUTPUT,
+    PERIODIC,
+    REQUIRING_GRAD,
+    SECOND,
+    Case,
+)
 from pytest_gemm.model.declaration import Declaration, includes
 from pytest_gemm.model.declaration_syntax import parse_assignments, parse_declaration
 from pytest_gemm.model.errors import UsageError
@@ -20,7 +29,7 @@ from pytest_gemm.model.formats import ALL_FORMATS, Formats
 from pytest_gemm.model.layouts import SPACINGS, Layout, Layouts
 from pytest_gemm.model.settings import Level, Settings
 from pytest_gemm.model.shapes import Constants, Limits, Shape, sizes_of
-from pytest_gemm.model.variant import Variant, Varies
+from pytest_gemm.model.variant import Variant
 from pytest_gemm.ops import batch_form, gradient_of
 from pytest_gemm.ops.operation import Operation
 
@@ -40,6 +49,7 @@ class Plan:
     usual_output: str = "poison"  # what C holds when it is to be ignored
     constants: Constants = Constants()
     has_branches: bool = False  # in Python code of its own
+    takes_pointers: bool = False
     has_a_backward: bool = False  # in sight in its code
     variant: Variant | None = None  # the undeclared input that this plan is a short pass of
     _known: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
@@ -53,6 +63,7 @@ class Plan:
             constants=kernel.constants,
             has_branches=bool(kernel.files_with_branches),
             has_a_backward=kernel.has_a_backward,
+            takes_pointers=kernel.takes_pointers,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -74,8 +85,8 @@ class Plan:
     @property
     def name(self) -> str:
         """Its dtype, with any variant and gradient: what tells a kernel's suites apart."""
-        if self.variant and self.variant.varies is not Varies.DTYPE:
-            return f"{self.formats}-{self.variant.name}{self.suffix}"
+        if self.variant and self.variant.label:
+            return f"{self.formats}-{self.variant.label}{self.suffix}"
         return self.formats.name + self.suffix
 
     @property
@@ -406,6 +417,8 @@ class Plan:
     def may_refuse(self, case: Case) -> bool:
         """Empty shapes and unusual layouts may be refused, unless declared or asked for."""
         if self.variant and (self.variant.may_refuse_any_case or self.suffix):
+            return True
+        if case.mode == REQUIRING_GRAD:  # a kernel may be forward-only
             return True
         if self.operation.is_empty(case.shape) and case.shape not in (self.own_shapes or ()):
             zeros = {axis for axis, size in self.operation.lengths(case.shape).items() if not size}

@@ -137,7 +137,7 @@ def _unless_it_hides_a_bug(session: Session, adopted: Trial, usual: Trial) -> Tr
     is_explained = symptom.ended_by == IndexError.__name__ or adopted.convention.changes_types
     if usual.shows_a_bug or (usual.refused and not (usual.refuses_the_dtype or is_explained)):
         return usual
-    return replace(adopted, usual_failure=symptom.reason)
+    return replace(adopted, usual_failure=symptom.reason if usual.outcome.result is None else "")
 
 
 def _is_more_telling(other: Trial, usual: Trial) -> bool:
@@ -208,9 +208,9 @@ def _in_whole_tiles(session: Session, refused: Sequence[Trial]) -> Iterator[Tria
 
 
 def _forms(plan: Plan, dialects: Sequence[Dialect]) -> Iterator[Plan]:
-    takes_pairs = bool(plan.operation.parameter_axes)
+    scalar_geometry = plan.declaration.scalar_geometry if plan.operation.parameter_axes else False
     for order in ("row", "col") if "col" in plan.operation.orders else ("row",):
-        for pairs in (True, False) if takes_pairs else (True,):
+        for pairs in (True, False) if scalar_geometry is None else (not scalar_geometry,):
             for dialect in dialects:
                 yield plan.but(dialect=dialect._replace(pairs=pairs), usual_order=order)
 

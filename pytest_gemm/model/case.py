@@ -31,6 +31,11 @@ class Mode(NamedTuple):
     sets_a_scene: bool = False  # they are on changed operands, so their values are not judged
     changes_shape: bool = False  # they are at another shape
     keeps_arrays: bool = False  # and pass the same array objects as the last call
+    has_a_script: bool = True
+
+
+def _only(when: str) -> Mode:
+    return Mode(when, f"it is wrong {when}", has_a_script=False)
 
 
 def _after(calls: str, count: int = 1, **traits: Any) -> Mode:
@@ -42,6 +47,8 @@ _after_a_shape = partial(_after, changes_shape=True)
 
 
 PERIODIC = "periodic"
+NO_GRAD, REQUIRING_GRAD, MORE_THREADS = "under-no-grad", "requiring-grad", "seven-openmp-threads"
+SECOND_FORWARD, LONE_GRADIENT = "with-a-second-forward", "lone-gradient"
 _ONE_BUFFER = "it is wrong only when A and B lie on one buffer"
 MODES = {
     "once": Mode(""),
@@ -75,8 +82,17 @@ MODES = {
         "called again with the same data", "a second call with the same data is wrong"
     ),
     PERIODIC: Mode("with values that repeat along one axis", "it is wrong on a huge operand"),
-    "smaller-batch": Mode("compared with a call on its first rows alone"),
-    "threads": Mode("while other threads call it too", "it is wrong while other threads call it"),
+    "smaller-batch": Mode("compared with a call on its first rows alone", has_a_script=False),
+    "threads": Mode(
+        "while other threads call it too",
+        "it is wrong while other threads call it",
+        has_a_script=False,
+    ),
+    MORE_THREADS: _only("with 7 OpenMP threads"),
+    NO_GRAD: _only("under torch.no_grad()"),
+    REQUIRING_GRAD: _only("when its operands require grad, as in training"),
+    SECOND_FORWARD: _only("when another forward pass comes before the backward pass"),
+    LONE_GRADIENT: _only("when no other operand requires grad"),
     "a-times-a": Mode("with A and B the same array", _ONE_BUFFER, {SECOND: FIRST}),
     "a-times-a-transposed": Mode(
         "with B the transpose of A, on one buffer", _ONE_BUFFER, {SECOND: FIRST}, transposed=True

@@ -114,6 +114,9 @@ class Declaration:
     paddings: tuple[str, ...] = ("symmetric",)
     """The forms of padding that a convolution takes or, with no such parameter, the one that it
     always applies."""
+    scalar_geometry: bool | None = None
+    """A convolution takes its stride, padding and dilation as single numbers, and not as tuples. By
+    default both are tried."""
     connections: bool = False
     """A convolution takes the input channels that each group of filters reads."""
     gradients: bool | None = None

@@ -329,6 +329,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "filter_order": _permutation_of("OI", "O", ""),
     "flip": _flag,
     "paddings": _paddings,
+    "scalar_geometry": _flag,
     "connections": _flag,
     "gradients": _flag,
     **dict.fromkeys(("a_scale", "b_scale", "quantises"), parse_blocks),

@@ -10,6 +10,8 @@ from pytest_gemm.report.fingerprint_text import accuracy_rows, fingerprint_rows
 from pytest_gemm.report.not_checked import not_checked
 from pytest_gemm.report.text import finding_lines, options_to_finish, printable
 
+_MOST_LISTED = 6  # short passes in the summary
+
 
 @dataclass
 class KernelReport:
@@ -181,7 +183,9 @@ class KernelReport:
             yield from ((f"  {label:<11} {words}", None) for label, words in part.rows())
         if short:
             calls = f"{sum(short.values()):,} calls in short passes"
-            yield f"  also passed {', '.join(short)}: {calls}", None
+            names, others = list(short)[:_MOST_LISTED], len(short) - _MOST_LISTED
+            more = f" and {others} more" if others > 0 else ""
+            yield f"  also passed {', '.join(names)}{more}: {calls}", None
         yield from ((f"  {'note':<11} {note}", None) for note in self.notes)
         yield f"  not checked {self.not_checked}", None
 

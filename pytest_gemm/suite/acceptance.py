@@ -54,7 +54,7 @@ def find_acceptance(session: Session, meanings: Sequence[Plan]) -> Acceptance:
 def _by_probes(session: Session, meanings: Sequence[Plan]) -> Acceptance:
     plan = meanings[0]
     assert plan.variant
-    if plan.variant.varies is Varies.BATCH:
+    if Varies.BATCH in plan.variant.varies:
         return _of_batches(session.under(plan))
     if len(meanings) > 1:
         plan = next((other for other in meanings if _is_correct(session.under(other))), plan)
@@ -84,8 +84,13 @@ def _claims(session: Session, plan: Plan, outcome: Outcome) -> bool:
     assert variant
     if symptom is None or symptom.sign is Sign.OUT_OF_MEMORY:
         return True
-    if symptom.sign is Sign.WRONG_VALUE:  # A kernel may ignore a flag's value that we made up.
-        return not (variant.is_a_guess and variant.varies is Varies.FLAG)
+    if symptom.sign is Sign.WRONG_VALUE:
+        # Given a value that we made up, a kernel may ignore it, or take none of its branches.
+        did_nothing = outcome.result is not None and not outcome.result.any()
+        is_unknown = variant.varies is Varies.FLAG or (
+            variant.varies is Varies.TUNING and did_nothing
+        )
+        return not (variant.is_a_guess and is_unknown)
     # The signature offers a flag, so only a deliberate exception rejects it altogether.
     is_rejected = symptom.is_a_refusal and not symptom.is_an_accident
     is_excused = outcome.status is Status.REFUSED or is_rejected or symptom.absent

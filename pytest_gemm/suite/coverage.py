@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pytest_gemm.adapters.kernel import Description
 from pytest_gemm.engine.memory import fits_in_memory
 from pytest_gemm.engine.plan import Plan
+from pytest_gemm.ops import is_a_plain_product
+from pytest_gemm.suite.variants import dtypes_to_try
 
 
 def notes_on(plan: Plan, described: Description) -> Iterator[str]:
@@ -27,12 +29,14 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
     elif described.takes_pointers:
         yield f"dtypes other than {plan.formats}", "it takes untyped pointers"
     else:
-        kinds = {
-            "fp8": described.hints.mentions_fp8,
-            "complex": plan.arithmetic.is_complex,
-            "integer": False,
-        }
-        yield f"{'/'.join(kind for kind, is_tried in kinds.items() if not is_tried)} dtypes", ""
+        tried = dtypes_to_try(plan, described)
+        kinds = {"fp8": "e4m3", "complex": "c64", "integer": "i32"}
+        yield f"{'/'.join(kind for kind, name in kinds.items() if name not in tried)} dtypes", ""
+    if not (described.takes_pointers or plan.operation.parameter_axes):
+        has_no_batches = not (is_a_plain_product(plan.operation) or plan.declaration.batched)
+        yield "1-D and batched operands" if has_no_batches else "1-D operands", ""
+    if described.hints.takes_kwargs:
+        yield "**kwargs", ""
     if plan.own_shapes is not None:
         yield "shapes that were not listed", ""
     if settings.layouts:
@@ -40,7 +44,7 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
     if plan.binding.guessed:
         yield "any other parameter", "its signature cannot be read"
     if plan.dialect.device == "emulated":
-        yield "code for other GPUs than the emulated one", ""
+        yield "code for other GPUs, races between streams", "it was emulated"
     if settings.in_process:
         yield "stray reads, crashes and hangs", "it ran in process"
     if blind_spot := described.blind_spots.get(plan.dialect._replace(pairs=True)):

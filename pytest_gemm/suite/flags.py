@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from pytest_gemm.adapters.code_reading import Hints
 from pytest_gemm.adapters.kernel import Description
@@ -22,6 +23,9 @@ _ACCUMULATE = "accumulate|accum|addto(?:c|out|output)?"
 _SPLITS = "splitk|k?splits|n(?:um)?k?splits"
 _THREADS = "(?:num|n)?(?:threads|workers|jobs)"
 _BLOCK = "(?:block|tile|chunk)(?:size)?[mnk]?(?:size)?|b[mnks]"
+_ALGORITHM = "method|algo|algorithm|impl|implementation|strategy|variant"
+_NORMWISE = "strassen|winograd|fft"
+_MOST_ALGORITHMS = 8
 
 _GELUS = ("gelu", "gelu_tanh", "gelu_sigmoid")
 _OTHER_NAMES = {
@@ -48,7 +52,7 @@ def flag_variants(plan: Plan, described: Description) -> Iterator[Variant]:
     for parameter in idle:
         yield from _activations(plan, parameter, described.hints)
         yield from _accumulation(plan, parameter)
-        yield from _tunings(plan, parameter)
+        yield from _tunings(plan, parameter, described.hints)
 
 
 def _variant(
@@ -57,19 +61,17 @@ def _variant(
     meanings: Sequence[str] = ("",),
     *,
     is_a_guess: bool = False,
-    may_refuse_any_case: bool = False,
+    varies: Varies = Varies.FLAG,
 ) -> Variant:
-    declared = plan.declaration.keywords
     changed = {parameter.name: value for parameter, value in values.items()}
     defaults = {parameter.name: parameter.default for parameter in values}
     return Variant(
-        Varies.FLAG,
-        spell_keywords(changed).partition("=")[2],
-        opt_out=spell_keywords({**declared, **defaults}),
-        meanings=tuple(f"{spell_keywords({**declared, **changed})} {keys}" for keys in meanings),
-        parameters=tuple(changed),
+        varies,
+        spell_keywords({**plan.declaration.keywords, **defaults}),
+        label=spell_keywords(changed).partition("=")[2],
+        keywords=tuple(changed.items()),
+        meanings=tuple(meanings),
         is_a_guess=is_a_guess,
-        may_refuse_any_case=may_refuse_any_case,
     )
 
 
@@ -167,13 +169,16 @@ def _accumulation(plan: Plan, parameter: Parameter) -> Iterator[Variant]:
         yield _variant(plan, {parameter: not parameter.default}, [f"result={result}"])
 
 
-def _tunings(plan: Plan, parameter: Parameter) -> Iterator[Variant]:
-    """These change how the result is computed, and must leave the result as it is."""
+def _tunings(plan: Plan, parameter: Parameter, hints: Hints) -> Iterator[Variant]:
     name, default = _bare(parameter.name), parameter.default
-    if type(default) is not int or default < 1:
-        return
-    if re.fullmatch(f"{_SPLITS}|{_THREADS}", name):
-        yield _variant(plan, {parameter: 2 * default}, may_refuse_any_case=True)
-    elif re.fullmatch(_BLOCK, name):
-        other = default // 2 if default >= 32 else 2 * default
-        yield _variant(plan, {parameter: other}, may_refuse_any_case=True)
+    size = default if type(default) is int and default > 0 else 0
+    tuning = partial(_variant, plan, varies=Varies.TUNING)
+    if re.fullmatch(f"{_SPLITS}|{_THREADS}", name) and (size or default is None):
+        yield tuning({parameter: 2 * size or 2}, is_a_guess=not size)
+    elif re.fullmatch(_BLOCK, name) and (size or default is None):
+        yield tuning({parameter: size // 2 if size >= 32 else 2 * size or 16}, is_a_guess=not size)
+    elif re.fullmatch(_ALGORITHM, name) and isinstance(default, str):
+        words = [word for word in hints.words if word != default and len(word) > 2]
+        for word in words[:_MOST_ALGORITHMS]:
+            meaning = "accuracy=normwise" if re.search(_NORMWISE, word.lower()) else ""
+            yield tuning({parameter: word}, [meaning], is_a_guess=True)

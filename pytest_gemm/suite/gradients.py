@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from pytest_gemm.adapters.autodiff import DIFFERENTIATING
 from pytest_gemm.engine.outcome import Status
 from pytest_gemm.engine.session import Session
-from pytest_gemm.model.case import FACTORS, GRADIENT
+from pytest_gemm.model.case import FACTORS, GRADIENT, SECOND
 from pytest_gemm.model.errors import Unsupported, UsageError, unknown
 from pytest_gemm.model.formats import Formats
 from pytest_gemm.ops import has_gradients
+from pytest_gemm.ops.gradient import BIAS
 from pytest_gemm.suite.acceptance import probes
 from pytest_gemm.suite.suite import Suite
 
@@ -29,6 +30,8 @@ def gradient_roles(forward: Suite) -> list[str]:
         forward.unchecked["gradients"] = ""
         return []
     reasons = {role: _why_it_has_none(forward.session, role) for role in roles}
+    if BIAS in reasons and reasons[SECOND]:  # The bias may be frozen along with the weight.
+        reasons[BIAS] = reasons[SECOND]
     if all(reasons.values()):
         forward.unchecked["gradients"] = reasons[roles[0]]
     else:

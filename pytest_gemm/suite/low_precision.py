@@ -38,7 +38,8 @@ def applies_to(case: Case) -> bool:
 def could_explain(plan: Plan, failure: Outcome) -> bool:
     """Return whether the wrong values are within the error bound of the lowest precision."""
     problem, result = failure.problem, failure.result
-    if failure.sign is not Sign.WRONG_VALUE or problem is None or result is None:
+    is_inexact = failure.sign is Sign.WRONG_VALUE and not plan.arithmetic.is_integer
+    if not is_inexact or problem is None or result is None:
         return False
     f16, output = INNER_PRECISIONS["f16"], format_of(result.dtype)
     assert output

@@ -2,6 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 from pytest_gemm.engine.clock import Limit
@@ -17,7 +19,7 @@ from pytest_gemm.suite.acceptance import Acceptance, find_acceptance, probes
 from pytest_gemm.suite.gradients import is_differentiable
 from pytest_gemm.suite.requirement import Requirement
 from pytest_gemm.suite.suite import Suite
-from pytest_gemm.suite.variants import plan_for, variants_of
+from pytest_gemm.suite.variants import plans_for, variants_of
 
 if TYPE_CHECKING:
     from pytest_gemm.diagnosis.investigation import Diagnosis
@@ -26,60 +28,65 @@ if TYPE_CHECKING:
 class ShortPass(Suite):
     """It runs after the kernel's full tests, and only if those have found no bug."""
 
-    def __init__(self, full: Suite, meanings: Sequence[Plan]) -> None:
-        super().__init__(Session(full.worker, meanings[0]))
-        assert meanings[0].variant
-        self.variant: Variant = meanings[0].variant
-        self._full, self._meanings = full, meanings
+    def __init__(
+        self, full: Suite, variant: Variant, plan: Plan, parts: Sequence["ShortPass"] = ()
+    ) -> None:
+        """`parts` are the two passes that a pair combines, or the forward pass of a gradient."""
+        super().__init__(Session(full.worker, plan))
+        self.variant = variant
+        self._full, self._parts = full, parts
         self._is_settled = True
-        self._acceptance: Acceptance | None = None
         self._low_precision = ""  # what was seen of it
         self._is_lowered = False  # whether the pass is being repeated at the lowest precision
 
     def run(self, requirement: Requirement) -> CheckResult:
         result = super().run(requirement)
         result.is_short_pass = True
-        if self._acceptance:
+        if not self._why_it_is_not_tried():
             result.unchecked |= self._acceptance.rejected
-            result.tried = list(self.variant.parameters) if self._acceptance.trial else []
-        if self._low_precision and not result.finding:
+            result.tried = [name for name, _ in self.variant.keywords if self._acceptance.trial]
+        if self._low_precision and not (result.finding or self.variant.is_a_pair):
             result.notes.append(
                 f"low precision in {self.plan.name}, which would fail if it were declared:"
                 f" {self._low_precision}"
             )
         return result
 
-    def _why_it_has_ended(self, requirement: Requirement) -> str | None:
+    def _why_it_is_not_tried(self) -> str | None:
         if self._full.has_failed:
             return f"the {self._full.plan.name} tests have failed"
-        if isinstance(self.forward, ShortPass) and not self.forward.is_sound:
-            return "its forward pass is rejected or wrong"
-        if self._acceptance is None:
-            self._accept()
-        assert self._acceptance
+        for part in self._parts:
+            if part.has_failed or not part._acceptance.trial:
+                return f"{part.plan.name} is rejected or wrong"
+        return None
+
+    def _why_it_has_ended(self, requirement: Requirement) -> str | None:
+        if reason := self._why_it_is_not_tried():
+            return reason
         if not self._acceptance.trial:
             inputs, reason = next(iter(self._acceptance.rejected.items()))
             return f"the kernel does not accept {inputs} ({reason})"
         return None
 
-    @property
-    def is_sound(self) -> bool:
-        """Whether the kernel accepts the input, and has not been found wrong on it."""
-        if self._acceptance is None:
-            self._accept()
-        return bool(self._acceptance and self._acceptance.trial) and not self.has_failed
-
-    def _accept(self) -> None:
-        """Make the first calls, with the arrays and memory order that the full tests settled on."""
-        full = self._full.session.plan
-        meanings = [
-            plan.but(dialect=full.dialect, usual_order=full.usual_order) for plan in self._meanings
-        ]
-        if self.forward:  # it has settled what the variant means
-            meanings = [self.forward.plan.differentiating(self.plan.operation.differentiates)]
-        self._acceptance = find_acceptance(self._session, meanings)
-        if trial := self._acceptance.trial:
+    @cached_property
+    def _acceptance(self) -> Acceptance:
+        """Make the first calls, in the form of call that the full tests have settled on."""
+        acceptance = find_acceptance(self._session, self._possible_plans())
+        if trial := acceptance.trial:
             self._trial, self._session = trial, self._session.under(trial.plan)
+        return acceptance
+
+    def _possible_plans(self) -> list[Plan]:
+        """Return a plan for each meaning of the variant. Its parts have each settled on one."""
+        settled = [trial.plan for part in self._parts if (trial := part._acceptance.trial)]
+        if role := self.plan.operation.differentiates:
+            return [settled[0].differentiating(role)]
+        variant = self.variant
+        if variant.is_a_pair:
+            first, second = (plan.variant for plan in settled)
+            assert first and second
+            variant = first.paired_with(second)
+        return plans_for(self._full.session.plan, self.worker.description, variant) or [self.plan]
 
     def _search(
         self, requirement: Requirement, result: CheckResult, limit: Limit
@@ -99,7 +106,7 @@ class ShortPass(Suite):
             kept = list(filter(low_precision.applies_to, queue))
             queue.clear()
             queue.extend(kept)
-        may_be_low = self.variant.varies is Varies.DTYPE and not self._is_lowered
+        may_be_low = self.variant.varies & (Varies.DTYPE | Varies.TUNING) and not self._is_lowered
         while failure := super()._sweep(queue, limit, result, earlier):
             if may_be_low and low_precision.could_explain(self.plan, failure):
                 self._low_precision = self._low_precision or low_precision.describe(
@@ -122,11 +129,7 @@ class ShortPass(Suite):
 
     def _is_ignored(self) -> bool:
         """Return whether a square call is wrong, and gives just what it does without the flag."""
-        if (
-            self.variant.varies is not Varies.FLAG
-            or self.variant.may_refuse_any_case
-            or self.forward
-        ):
+        if self.variant.may_refuse_any_case or self.plan.suffix:
             return False
         flagged = self.session.run(probes(self.plan)[-1])
         if flagged.passed or flagged.problem is None or flagged.result is None:
@@ -151,15 +154,19 @@ class ShortPass(Suite):
 
 
 def short_passes(full: Suite, gradient_roles: Sequence[str]) -> Iterator[ShortPass]:
-    """Yield a short pass for each variant of a kernel, followed by those of its gradients."""
-    described = full.worker.description
+    """Yield a short pass for each variant of a kernel, then for its gradients and for each pair."""
+    described, singles = full.worker.description, []
     for variant in variants_of(full.plan, described):
-        plans = [plan_for(full.plan, described, variant, meaning) for meaning in variant.meanings]
-        if not (meanings := list(filter(None, plans))):
+        if plans := plans_for(full.plan, described, variant):
+            singles.append(ShortPass(full, variant, plans[0]))
+        else:
             full.unchecked[variant.name] = "no short pass fits these shapes and this dtype"
-            continue
-        yield (forward := ShortPass(full, meanings))
-        for role in gradient_roles if is_differentiable(meanings[0].formats) else ():
-            gradient = ShortPass(full, [meanings[0].differentiating(role)])
-            gradient.forward = forward
-            yield gradient
+    yield from singles
+    for forward in singles:
+        for role in gradient_roles if is_differentiable(forward.plan.formats) else ():
+            yield ShortPass(full, forward.variant, forward.plan.differentiating(role), [forward])
+    for first, second in combinations(singles, 2):
+        if first.variant.can_pair_with(second.variant):
+            pair = first.variant.paired_with(second.variant)
+            for plan in plans_for(full.plan, described, pair):
+                yield ShortPass(full, pair, plan, [first, second])

@@ -155,7 +155,7 @@ class Suite:
         if not plan.variant:
             result.notes = [*notes_on(plan, described), *self.notes]
             result.unchecked = self.unchecked | dict(unchecked_by(plan, described))
-            result.untried = list(plan.binding.untried)
+            result.untried = [*plan.binding.untried, *described.unvaried]
         return result
 
     @cached_property
@@ -225,7 +225,7 @@ class Suite:
         limit.until(1)
         result.left_out += limit.cut
         if lines := steering.unreached():
-            result.unchecked[lines] = "the search for its paths found no call that runs there"
+            result.unchecked[lines] = f"no call in {plan.name} was found that runs there"
         return list(dict.fromkeys(filter(plan.admits, cases(plan, paths, forms))))
 
     def _sweep(

@@ -8,14 +8,13 @@ from pytest_gemm.adapters.kernel import Description
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import SECOND
 from pytest_gemm.model.formats import parse_formats
+from pytest_gemm.model.keywords import spell_keywords
 from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.ops import is_a_plain_product
 from pytest_gemm.ops.operation import WEIGHTS
 from pytest_gemm.suite.flags import flag_variants
 
 _REAL_DTYPES = ("f32", "f64", "f16", "bf16")
-# Generic code takes these by accident, and then overflows or rounds in its own bookkeeping.
-_FP8_DTYPES = ("e4m3", "e5m2")
 _COMPLEX_DTYPES = ("c64", "c128")
 _MOST_LISTED_SHAPES = 4
 LARGEST_WORK = 2**28  # multiply-adds; NumPy takes a second for that many in f16
@@ -26,15 +25,26 @@ def variants_of(plan: Plan, described: Description) -> Iterator[Variant]:
         yield from _other_dtypes(plan, described)
         yield from _batches(plan, described)
         yield from flag_variants(plan, described)
+        yield from _other_convolutions(plan, described)
 
 
-def plan_for(plan: Plan, described: Description, variant: Variant, meaning: str) -> Plan | None:
-    """Return the plan of a variant's short pass, or None if no shape is small enough for one."""
-    plan = plan.assigning(meaning).but(variant=variant)
-    if variant.varies is Varies.DTYPE:
-        plan = plan.but(formats=parse_formats(variant.name))
-    elif variant.varies is Varies.FLAG:
+def plans_for(plan: Plan, described: Description, variant: Variant) -> list[Plan]:
+    """Return a plan for each meaning of a variant, or none if no shape is small enough for one."""
+    settled = (replace(variant, meanings=(meaning,)) for meaning in variant.meanings)
+    return list(filter(None, (_plan_for(plan, described, meant) for meant in settled)))
+
+
+def _plan_for(plan: Plan, described: Description, variant: Variant) -> Plan | None:
+    plan = plan.assigning(variant.meanings[0]).but(variant=variant)
+    if variant.dtype:
+        plan = plan.but(formats=parse_formats(variant.dtype))
+    if variant.keywords:
+        plan = plan.assigning(
+            spell_keywords({**plan.declaration.keywords, **dict(variant.keywords)})
+        )
         plan = plan.but(binding=bind(described.parameters, plan.operation))
+    if plan.declaration.scalar_geometry:
+        plan = plan.but(dialect=plan.dialect._replace(pairs=False))
     if plan.own_shapes is not None:
         smallest = sorted(plan.own_shapes, key=plan.operation.work)[:_MOST_LISTED_SHAPES]
         texts = tuple(
@@ -48,12 +58,15 @@ def plan_for(plan: Plan, described: Description, variant: Variant, meaning: str)
 
 def _other_dtypes(plan: Plan, described: Description) -> Iterator[Variant]:
     if plan.dtype_was_found and not described.takes_pointers:
-        names: tuple[str, ...] = (
-            _REAL_DTYPES + _COMPLEX_DTYPES if plan.arithmetic.is_complex else _REAL_DTYPES
-        )
-        names += _FP8_DTYPES if described.hints.mentions_fp8 else ()
-        for name in (name for name in names if name != plan.formats.name):
-            yield Variant(Varies.DTYPE, name, opt_out=f"dtypes={plan.formats}")
+        for name in dtypes_to_try(plan, described):
+            if name != plan.formats.name:
+                yield Variant(Varies.DTYPE, f"dtypes={plan.formats}", dtype=name)
+
+
+def dtypes_to_try(plan: Plan, described: Description) -> list[str]:
+    """Generic code takes fp8, complex and integer arrays by accident, so they need a mention."""
+    siblings = _COMPLEX_DTYPES if plan.arithmetic.is_complex else ()
+    return list(dict.fromkeys((*_REAL_DTYPES, *siblings, *described.hints.mentioned_dtypes)))
 
 
 def _batches(plan: Plan, described: Description) -> Iterator[Variant]:
@@ -61,7 +74,35 @@ def _batches(plan: Plan, described: Description) -> Iterator[Variant]:
     is_told_the_sizes = described.takes_pointers or not plan.roles.isdisjoint("mnk")
     is_open = plan.declaration.batched is None and plan.own_shapes is None
     if is_a_plain_product(plan.operation) and is_open and not is_told_the_sizes:
-        forms = "a" if plan.binding.name_of(SECOND) in WEIGHTS else "true"
+        meaning = "batched=a" if plan.binding.name_of(SECOND) in WEIGHTS else "batched=true"
         yield Variant(
-            Varies.BATCH, "batched", "batched=false", (f"batched={forms}",), is_a_guess=True
+            Varies.BATCH, "batched=false", "batched", meanings=(meaning,), is_a_guess=True
         )
+
+
+def _other_convolutions(plan: Plan, described: Description) -> Iterator[Variant]:
+    """Yield the other ways in which PyTorch's convolution may be called."""
+
+    def variant(label: str, opt_out: str, more_keys: str = "") -> Variant:
+        meanings = (f"{label} {more_keys}",)
+        return Variant(Varies.CONVENTION, opt_out, label, meanings=meanings, is_a_guess=True)
+
+    operation, declared, hints = plan.operation, described.keys, described.hints
+    if not operation.parameter_axes or described.takes_pointers or plan.own_shapes is not None:
+        return
+    has_geometry = not plan.roles.isdisjoint(("stride", "padding", "dilation"))
+    if has_geometry and plan.dialect.pairs and "scalar_geometry" not in declared:
+        yield variant("scalar_geometry=true", "scalar_geometry=false")
+    words = [word for word in hints.words if word in ("same", "valid", "SAME", "VALID")]
+    if words and "padding" in plan.roles and plan.declaration.paddings == ("symmetric",):
+        # Libraries disagree about "same" with a stride.
+        limits = {**plan.declaration.max_shape, "stride": 1}
+        max_shape = "max_shape=" + ",".join(f"{axis}:{size}" for axis, size in limits.items())
+        if "paddings" not in declared:
+            yield variant(f"paddings=symmetric,{','.join(words)}", "paddings=symmetric", max_shape)
+    if hints.mentions_batches:  # it looks at the rank of its operands
+        if "order" not in declared:
+            yield variant("order=CHW", "order=NCHW")
+        for other in operation.other_conventions():
+            if other.is_adopted and "op" in other.keys:
+                yield variant(other.declaration, f"op={operation.name}")

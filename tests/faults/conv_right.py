@@ -97,8 +97,8 @@ def _with_zeros_inserted(dy, stride):
     return spread
 
 
-# With larger strides, the inserted zeros of a real model's layer take tens of gigabytes.
-@right(op="conv2d_grad_input", max_shape={"stride": 4})
+# On a real model's layer with many large filters, it would take tens of gigabytes.
+@right(op="conv2d_grad_input", max_shape={"k": 256, "r": 7, "s": 7})
 def conv_grad_input_multiplies_inserted_zeros(rng):
     def conv(input_size, w, dy, stride, padding):
         spread = _with_zeros_inserted(dy, stride)

@@ -24,6 +24,8 @@ BRIEFLY = {"level": "quick", "layouts": "row", "in_process": True}
         ("last_product_lost_in_f64", "f64", "dtypes=f32"),
         ("clamped_in_f64", "f64", "dtypes=f32"),
         ("never_reads_its_activation", "f32-activation=relu", "keywords=activation=None"),
+        ("forgets_to_transpose_a_batch", "f32-batched,trans_a=True", "keywords=trans_a=False"),
+        ("has_a_wrong_method", "f32-method=blocked", "keywords=method=direct"),
         ("misspelt_in_f64", "f64", "dtypes=f32"),
         ("sums_in_f16_and_loses_an_edge", "f16", "dtypes=f32"),
         ("first_b_for_the_whole_batch", "f32-batched", "batched=false"),
@@ -92,6 +94,34 @@ def test_an_xfail_pattern_hides_no_other_bug_of_a_short_pass():
     assert [finding.dtype for finding in report.findings] == ["f16"]
 
 
+def test_complex_operands_are_tried_if_the_code_mentions_them():
+    assert check(kernels.conjugates_complex_operands, **BRIEFLY).findings[0].dtype == "c64"
+
+
+def test_a_decorator_hides_no_parameter():
+    (finding,) = check(kernels.subtracts_its_bias, dtypes="f32", shapes="3x4x5", **BRIEFLY).findings
+    assert finding.message == "the bias is subtracted"
+
+
+def test_a_c_kernel_gets_more_threads_than_two_cores_would_give_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    (source := tmp_path / "rows.c").write_text(
+        """
+        #include <omp.h>
+        void matmul(const float *a, const float *b, float *c, int m, int n, int k) {
+        #pragma omp parallel
+            for (int rows = m / omp_get_num_threads(), i = 0; i < rows * n; i++) {
+                int at = omp_get_thread_num() * rows * n + i;
+                c[at] = 0;
+                for (int p = 0; p < k; p++) c[at] += a[at / n * k + p] * b[p * n + at % n];
+            }
+        }
+        """
+    )
+    (finding,) = check(f"{source}:matmul", level="quick", shapes="8x3x4").findings
+    assert finding.message == "it is wrong with 7 OpenMP threads"
+
+
 def test_a_crash_in_another_dtype_fails():
     (finding,) = check(kernels.segfault_in_f16, level="quick", layouts="row").findings
     assert (finding.kind, finding.dtype) == ("crash", "f16")
@@ -154,19 +184,19 @@ def test_the_rerun_command_and_the_script_repeat_the_failure(project, name):
     assert b"AssertionError" in script.stderr
 
 
-class TestBackward:
+class TestTorch:
     @pytest.fixture
     def kernels(self):
         pytest.importorskip("torch")
-        from tests.verdicts import backward_kernels
+        from tests.verdicts import torch_kernels
 
-        return backward_kernels
+        return torch_kernels
 
     @pytest.mark.parametrize(
         ("name", "gradient"),
         [("doubled", "b"), ("misshapen", "b"), ("through_the_dispatcher", "a")],
     )
-    def test_a_wrong_one_fails(self, kernels, name, gradient):
+    def test_a_wrong_backward_fails(self, kernels, name, gradient):
         report = check(getattr(kernels, name), dtypes="f32", batched=False, **BRIEFLY)
         assert report.findings[0].dtype == f"f32-grad_{gradient}"
 
@@ -180,13 +210,49 @@ class TestBackward:
             ("partly_outside_autograd", "gradients (it has no backward of its own)"),
         ],
     )
-    def test_only_what_it_offers_is_judged(self, kernels, name, words):
+    def test_only_the_gradients_that_it_offers_are_judged(self, kernels, name, words):
         report = check(getattr(kernels, name), dtypes="f32", **BRIEFLY)
         assert report.passed, report
         assert words in str(report)
 
-    def test_a_declaration_leaves_it_out(self, kernels):
+    def test_a_declaration_leaves_gradients_out(self, kernels):
         assert check(kernels.doubled, gradients=False, **BRIEFLY)
+
+    @pytest.mark.parametrize(
+        ("name", "words"),
+        [
+            ("SavesOnTheClass", "when another forward pass comes before the backward pass"),
+            ("AsksAboutTheWrongOperand", "when no other operand requires grad"),
+            ("GivesTheBiasNoGradient", "its backward returns None"),
+            ("doubled_under_no_grad", "under torch.no_grad()"),
+            ("NoBiasInTraining", "as in training"),
+            ("BuildsNoBias", "the bias is left out"),
+        ],
+    )
+    def test_a_bug_that_training_or_inference_would_meet_fails(self, kernels, name, words):
+        report = check(
+            getattr(kernels, name), dtypes="f32", shapes="3x4x5", level="quick", in_process=True
+        )
+        assert words in f"{report.findings[0].message} {report.findings[0].case}"
+
+    def test_dropout_in_training_is_no_bug(self, kernels):
+        report = check(kernels.Linear, dtypes="f32", shapes="3x4x5", level="quick", in_process=True)
+        assert report.passed and report.untried == ["p"]
+
+    @pytest.mark.parametrize(
+        ("name", "variant"),
+        [
+            ("scalar_stride_of_one_axis", "scalar_geometry=true"),
+            ("same_without_dilation", "paddings=symmetric,same"),
+            ("unbatched_is_negated", "order=CHW"),
+            ("sequences_are_flipped", "op=conv1d"),
+        ],
+    )
+    def test_each_way_to_call_a_convolution_is_checked(self, project, kernels, name, variant):
+        project.pytester.makepyfile(theirs=Path(kernels.__file__).read_text())
+        options = (f"--conv-impl=theirs:{name}", "--gemm-dtype=f32", "-k", "short_pass")
+        assert project.quick(*options).ret == 1
+        assert project.kernels[f"theirs:{name}"]["findings"][0]["dtype"] == f"f32-{variant}"
 
     @pytest.mark.parametrize("name", ["AddmmAtLongK", "addmm_at_long_k"])
     def test_torch_code_gets_tensors(self, kernels, name):
@@ -198,7 +264,7 @@ class TestBackward:
         options = {"dtypes": "f32", "transposed": "b", "shapes": "16x16x16"}
         assert check(lambda x, w: x @ w.transpose(0, 1), **options, **BRIEFLY)
 
-    def test_a_wrong_one_fails_in_jax(self):
+    def test_a_wrong_backward_fails_in_jax(self):
         jax = pytest.importorskip("jax")
         product = jax.custom_vjp(lambda a, b: a @ b)
         product.defvjp(

@@ -177,3 +177,27 @@ def has_room_for_eight_matrices(a, b):
     if a.ndim == 3:
         a = np.stack([list(a[:8])[index] for index in range(len(a))])
     return a @ b
+
+
+def conjugates_complex_operands(a, b):
+    return a.conj() @ b
+
+
+def forgets_to_transpose_a_batch(a, b, trans_a=False):
+    if trans_a:
+        a = a.T if a.ndim == 2 else a.reshape(*a.shape[:-2], a.shape[-1], a.shape[-2])
+    _matrices_of(["float32"], np.empty(0, a.dtype))
+    return a @ b
+
+
+def has_a_wrong_method(a, b, method="direct"):
+    return _plain(a[:, -64:], b[-64:]) if method == "blocked" else _plain(a, b)
+
+
+def _logged(function):
+    return lambda *args, **kwargs: function(*args, **kwargs)
+
+
+@_logged
+def subtracts_its_bias(a, b, bias=None):
+    return _plain(a, b) - (0 if bias is None else bias)

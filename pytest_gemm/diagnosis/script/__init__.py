@@ -33,7 +33,7 @@ def script(
 ) -> str:
     """Empty where none can be written. It may need `earlier` calls, or some `repeats`, to fail."""
     case = failure.case
-    if case.mode in ("threads", "smaller-batch") or len(earlier) > _MOST_EARLIER_CALLS:
+    if not MODES[case.mode].has_a_script or len(earlier) > _MOST_EARLIER_CALLS:
         return ""
     if not (earlier or repeats):
         failure = with_short_data(session, failure)

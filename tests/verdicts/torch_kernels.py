@@ -1,0 +1,156 @@
+"""torch kernels that are correct in a plain forward call, and may be wrong in other calls."""
+
+import torch
+
+
+def _with_backward(gradients):
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, a, b):
+            if a.dtype != torch.float32 or a.ndim != 2 or b.ndim != 2:
+                raise ValueError("it takes f32 matrices")
+            ctx.save_for_backward(a, b)
+            return a @ b
+
+        @staticmethod
+        def backward(ctx, upstream):
+            if gradients is None:
+                raise RuntimeError("it is for inference only")
+            return gradients(*ctx.saved_tensors, upstream)
+
+    return Product
+
+
+correct = _with_backward(lambda a, b, upstream: (upstream @ b.T, a.T @ upstream))
+doubled = _with_backward(lambda a, b, upstream: (upstream @ b.T, 2 * a.T @ upstream))
+misshapen = _with_backward(lambda a, b, upstream: (upstream @ b.T, upstream.T @ a))
+frozen_weight = _with_backward(lambda a, b, upstream: (upstream @ b.T, None))
+inference_only = _with_backward(None)
+
+
+class EmptyBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a, b):
+        return a @ b
+
+    @staticmethod
+    def backward(ctx, upstream):
+        pass
+
+
+@torch.library.custom_op("verdicts::product", mutates_args=())
+def _operator(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return a @ b
+
+
+def _save(ctx, inputs, output):
+    ctx.save_for_backward(*inputs)
+
+
+def _negated(ctx, upstream):
+    a, b = ctx.saved_tensors
+    return -upstream @ b.T, a.T @ upstream
+
+
+_operator.register_autograd(_negated, setup_context=_save)
+
+
+def through_the_dispatcher(a, b):
+    return torch.ops.verdicts.product(a, b)
+
+
+def partly_outside_autograd(a, b):
+    with torch.no_grad():
+        most = a[..., 1:] @ b[..., 1:, :]
+    return most + a[..., :1] @ b[..., :1, :]
+
+
+class AddmmAtLongK(torch.nn.Module):
+    def forward(self, a, b):
+        return addmm_at_long_k(a, b)
+
+
+def addmm_at_long_k(a, b):
+    if a.shape[-1] < 1000:
+        return a @ b
+    return torch.addmm(torch.zeros(len(a), b.shape[1], dtype=a.dtype), a, b)
+
+
+class SavesOnTheClass(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a, b):
+        SavesOnTheClass.saved = a, b
+        return a @ b
+
+    @staticmethod
+    def backward(ctx, upstream):
+        a, b = SavesOnTheClass.saved
+        return upstream @ b.T, a.T @ upstream
+
+
+class AsksAboutTheWrongOperand(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a, b):
+        ctx.save_for_backward(a, b)
+        return a @ b
+
+    @staticmethod
+    def backward(ctx, upstream):
+        a, b = ctx.saved_tensors
+        return upstream @ b.T, a.T @ upstream if ctx.needs_input_grad[0] else None
+
+
+class GivesTheBiasNoGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a, b, bias):
+        ctx.save_for_backward(a, b)
+        return a @ b + bias
+
+    @staticmethod
+    def backward(ctx, upstream):
+        a, b = ctx.saved_tensors
+        return upstream @ b.T, a.T @ upstream, None
+
+
+def doubled_under_no_grad(a, b):
+    return a @ b * (1 if torch.is_grad_enabled() else 2)
+
+
+class Linear(torch.nn.Module):
+    def __init__(self, in_features, out_features, bias=True, p=0.5):
+        super().__init__()
+        self.linear, self.dropout = (
+            torch.nn.Linear(in_features, out_features, bias),
+            torch.nn.Dropout(p),
+        )
+
+    def forward(self, x):
+        return self.dropout(self.linear(x))
+
+
+class NoBiasInTraining(torch.nn.Linear):
+    def forward(self, x):
+        return torch.nn.functional.linear(x, self.weight, None if self.training else self.bias)
+
+
+class BuildsNoBias(torch.nn.Linear):
+    def __init__(self, in_features, out_features, bias=True):
+        super().__init__(in_features, out_features, bias=False)
+
+
+def scalar_stride_of_one_axis(x, weight, stride=1):
+    return torch.conv2d(x, weight, stride=(stride, 1) if isinstance(stride, int) else stride)
+
+
+def same_without_dilation(x, weight, padding=0, dilation=1):
+    if padding == "same":
+        padding = weight.shape[2] // 2, weight.shape[3] // 2
+    return torch.conv2d(x, weight, padding=padding, dilation=dilation)
+
+
+def unbatched_is_negated(x, weight):
+    return torch.conv2d(x, weight) * (-1 if x.dim() == 3 else 1)
+
+
+def sequences_are_flipped(x, weight):
+    return torch.conv1d(x, weight.flip(-1)) if weight.dim() == 3 else torch.conv2d(x, weight)
