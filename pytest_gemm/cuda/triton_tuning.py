@@ -19,6 +19,7 @@ from pytest_gemm.adapters.constants import reached_from
 from pytest_gemm.adapters.kernel import Dialect, Kernel
 from pytest_gemm.adapters.provenance import Route
 from pytest_gemm.adapters.shim_boundary import forward
+from pytest_gemm.adapters.triton_search import can_launch_triton
 from pytest_gemm.cuda.pretence.replacing import replace
 from pytest_gemm.model.errors import Inexpressible
 
@@ -44,8 +45,10 @@ def with_each_configuration(kernel: Kernel) -> Kernel:
     if routes:
         notes.append(f"a case that names no configuration gets the first that runs: {names[0]}")
 
+    specialises = bool(routes) or can_launch_triton(kernel.function)  # torch imports Triton too
+
     def tuned(dialect: Dialect) -> Dialect:
-        return dialect._replace(routes=routes or dialect.routes, specialises=True)
+        return dialect._replace(routes=routes or dialect.routes, specialises=specialises)
 
     description = changed(
         described,

@@ -1,6 +1,5 @@
 """A pass names what it did not try."""
 
-import sys
 import time
 from xml.etree import ElementTree
 
@@ -76,7 +75,6 @@ def test_a_slow_kernel_meets_every_kind_of_shape(monkeypatch):
         return a @ b + (len(a) >= 8 and b.shape[1] > 4096)
 
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    monkeypatch.delitem(sys.modules, "triton", raising=False)  # which would reorder the cases
     report = check(slow, budget=20, in_process=True, dtypes="f32")
     assert report.partial
     assert [finding.shape[:2] for finding in report.findings] == [[8, 4097]]
