@@ -12,6 +12,7 @@ from pytest_gemm.ops import has_gradients
 from pytest_gemm.ops.gradient import BIAS
 from pytest_gemm.suite.acceptance import probes
 from pytest_gemm.suite.suite import Suite
+from pytest_gemm.suite.variants import REAL_DTYPES
 
 
 def gradient_roles(forward: Suite) -> list[str]:
@@ -64,8 +65,7 @@ def with_gradients(forward: Sequence[Suite], roles: Sequence[str]) -> Iterator[S
 
 def is_differentiable(formats: Formats) -> bool:
     dtype = formats.a
-    is_real = not (dtype.is_integer or dtype.is_complex) and dtype.dtype.itemsize > 1
-    return is_real and dtype == formats.b == formats.c
+    return dtype.name in REAL_DTYPES and dtype == formats.b == formats.c
 
 
 def _why_it_has_none(session: Session, role: str) -> str:

@@ -14,7 +14,7 @@ from pytest_gemm.ops import is_a_plain_product
 from pytest_gemm.ops.operation import WEIGHTS
 from pytest_gemm.suite.flags import flag_variants
 
-_REAL_DTYPES = ("f32", "f64", "f16", "bf16")
+REAL_DTYPES = ("f32", "f64", "f16", "bf16")
 _COMPLEX_DTYPES = ("c64", "c128")
 _MOST_LISTED_SHAPES = 4
 LARGEST_WORK = 2**28  # multiply-adds; NumPy takes a second for that many in f16
@@ -66,7 +66,7 @@ def _other_dtypes(plan: Plan, described: Description) -> Iterator[Variant]:
 def dtypes_to_try(plan: Plan, described: Description) -> list[str]:
     """Generic code takes fp8, complex and integer arrays by accident, so they need a mention."""
     siblings = _COMPLEX_DTYPES if plan.arithmetic.is_complex else ()
-    return list(dict.fromkeys((*_REAL_DTYPES, *siblings, *described.hints.mentioned_dtypes)))
+    return list(dict.fromkeys((*REAL_DTYPES, *siblings, *described.hints.mentioned_dtypes)))
 
 
 def _batches(plan: Plan, described: Description) -> Iterator[Variant]:

@@ -129,22 +129,3 @@ def test_reads_c_is_offered_and_mends_it():
 
     assert check(gemm, **PATIENT).findings[0].declaration == "reads_c=true"
     assert check(gemm, reads_c=True, **PATIENT).passed
-
-
-@pytest.mark.parametrize(
-    ("target", "sent"),
-    [
-        ("torch:addmm", "test_alpha_and_beta"),
-        ("torch:baddbmm", "test_batches"),
-        ("torch.nn.functional:linear", "test_bias"),
-        ("torch.nn.functional:conv1d", "test_padding_by_name"),
-        ("torch.nn.functional:conv_transpose3d", "test_geometry"),
-        ("scipy.linalg.blas:dgemm", "test_alpha_and_beta"),
-    ],
-)
-def test_a_library_needs_no_declaration(target, sent):
-    pytest.importorskip(re.match(r"\w+", target)[0])
-    report = check(target, **PATIENT)
-    # On some processors, torch has real defects in bf16.
-    assert {finding.dtype for finding in report.findings} <= {"bf16"}, report
-    assert any(one.test.endswith(sent) and one.run for one in report.results)

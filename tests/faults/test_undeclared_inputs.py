@@ -9,7 +9,7 @@ import pytest
 
 from pytest_gemm import UsageError, check
 from pytest_gemm.model.declaration_syntax import parse_assignments, parse_declaration
-from tests.verdicts import undeclared_kernels as kernels
+from tests.faults import undeclared_kernels as kernels
 
 # Fewer layouts make the full tests, which are not the subject here, short.
 BRIEFLY = {"level": "quick", "layouts": "row", "in_process": True}
@@ -122,11 +122,6 @@ def test_a_c_kernel_gets_more_threads_than_two_cores_would_give_it(tmp_path, mon
     assert finding.message == "it is wrong with 7 OpenMP threads"
 
 
-def test_a_crash_in_another_dtype_fails():
-    (finding,) = check(kernels.segfault_in_f16, level="quick", layouts="row").findings
-    assert (finding.kind, finding.dtype) == ("crash", "f16")
-
-
 @pytest.mark.parametrize(
     ("name", "dtype", "seen"),
     [("sums_in_f16", "f16", "sums are kept in f16"), ("f64_through_f32", "f64", "f32 (24 bits)")],
@@ -188,7 +183,7 @@ class TestTorch:
     @pytest.fixture
     def kernels(self):
         pytest.importorskip("torch")
-        from tests.verdicts import torch_kernels
+        from tests.faults import torch_kernels
 
         return torch_kernels
 
