@@ -25,9 +25,7 @@ from pytest_gemm.report.text import declare_options
 @dataclass
 class Acceptance:
     trial: Trial | None = None  # a call that shows the input to be accepted
-    rejected: dict[str, str] = field(
-        default_factory=dict
-    )  # each input that is not, with the reason
+    rejected: dict[str, str] = field(default_factory=dict)  # the reason, for each that is not
 
 
 def probes(plan: Plan) -> list[Case]:
@@ -95,7 +93,8 @@ def _claims(session: Session, plan: Plan, outcome: Outcome) -> bool:
     is_rejected = symptom.is_a_refusal and not symptom.is_an_accident
     is_excused = outcome.status is Status.REFUSED or is_rejected or symptom.absent
     is_our_guess = variant.is_a_guess and symptom.sign is not Sign.RAISED
-    if not (is_excused or is_our_guess or symptom.sign is Sign.BAD_RESULT):
+    has_no_result = symptom.sign is Sign.BAD_RESULT and variant.may_refuse_any_case
+    if not (is_excused or is_our_guess or has_no_result):
         return True
     if symptom.sign not in REFUSALS:
         session.worker.restart()  # misread operands may have damaged the process

@@ -34,6 +34,7 @@ BRIEFLY = {"level": "quick", "layouts": "row", "in_process": True}
         ("ignores_trans_b", "f32-trans_b=True", "keywords=trans_b=False"),
         ("wrong_with_both_transposed", "f32-transa=T,transb=T", "keywords=transa=N,transb=N"),
         ("named_activation_before_bias", "f32-activation=relu", "keywords=activation=None"),
+        ("forgets_to_return", "f32-relu=True", "keywords=relu=False"),
         ("broken_activation", "f32-activation=relu", "keywords=activation=None"),
         ("function_before_bias", "f32-activation=function:relu", "keywords=activation=None"),
         ("switch_before_bias", "f32-fuse_relu=True", "keywords=fuse_relu=False"),

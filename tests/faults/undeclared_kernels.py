@@ -114,6 +114,14 @@ def broken_activation(a, b, activation=None):
     return np.maximum(_plain(a, b)) if activation == "relu" else _plain(a, b)
 
 
+def forgets_to_return(a, b, relu=False):
+    c = _plain(a, b)
+    if not relu:
+        return c
+    np.maximum(c, 0, out=c)
+    return None
+
+
 def rejects_its_flag(a, b, trans_b=False):
     if trans_b:
         raise ValueError("not yet")

@@ -95,4 +95,4 @@ def test_jax_is_called_with_its_own_arrays(tmp_path, own_arrays_only):
     assert report.passed, report
     assert "called with jax arrays on cpu" in report.notes
     assert "stray accesses (JAX copies its operands)" in report.not_checked
-    assert any("col" in result.refusals for result in report.results)
+    assert any("column-major order" in result.refusals for result in report.results)
