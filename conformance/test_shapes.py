@@ -58,7 +58,7 @@ def test_batches(plan: Plan) -> Iterator[Case]:
         for role, spacing in (("a", "broadcast"), ("b", "broadcast"), ("a", "reversed-outer")):
             yield plan.case(shape).with_one(role, spacing=spacing)
         # As activations lie: with the sequence before the batch, or cut from a longer one.
-        for role, spacing in product(FACTORS, ("strided-outer", "padded-outer")):
+        for role, spacing in product(FACTORS, ("strided-outer", "strided-heads", "padded-outer")):
             yield plan.case(shape).with_one(role, spacing=spacing)
         yield plan.case(shape, output=plan.outputs[-1]).with_all(spacing="padded")
 

@@ -8,15 +8,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from pytest_gemm.engine.plan import Plan
-from pytest_gemm.model.case import (
-    FACTORS,
-    LONE_GRADIENT,
-    MORE_THREADS,
-    NO_GRAD,
-    REQUIRING_GRAD,
-    SECOND_FORWARD,
-    Case,
-)
+from pytest_gemm.model.case import FACTORS, LONE_GRADIENT, OPENMP_THREADS, SECOND_FORWARD, Case
 from pytest_gemm.model.shapes import sizes_of
 from pytest_gemm.suite.requirement import required
 
@@ -66,19 +58,16 @@ def test_after_a_loop(plan: Plan) -> Iterator[Case]:
 
 @required
 def test_autograd_modes(plan: Plan) -> Iterator[Case]:
-    """A torch kernel is right whichever operands require grad, and with two forward passes open."""
-    if plan.dialect.arrays != "torch":
-        return
-    modes = [SECOND_FORWARD, LONE_GRADIENT] if plan.suffix else [NO_GRAD]
-    if not (plan.suffix or plan.operation.is_quantised or plan.arithmetic.is_integer):
-        modes.append(REQUIRING_GRAD)
-    for mode, shape in product(modes, plan.shapes("mixed")[:1] + plan.shapes("round")[:1]):
-        yield plan.case(shape, mode=mode, given=plan.extras)
+    """A torch gradient is right when it alone is needed, and with two forward passes open."""
+    if plan.dialect.arrays == "torch" and plan.suffix:
+        shapes = plan.shapes("mixed")[:1] + plan.shapes("round")[:1]
+        for mode, shape in product((SECOND_FORWARD, LONE_GRADIENT), shapes):
+            yield plan.case(shape, mode=mode, given=plan.extras)
 
 
 @required
 def test_more_threads_than_cores(plan: Plan) -> Iterator[Case]:
     """A compiled kernel is right with more OpenMP threads than this machine would give it."""
     if plan.takes_pointers and plan.dialect.device == "cpu":
-        for shape in plan.shapes("mixed", "deep", "round"):
-            yield plan.case(shape, mode=MORE_THREADS)
+        for mode, shape in product(OPENMP_THREADS, plan.shapes("mixed", "deep", "round")):
+            yield plan.case(shape, mode=mode)

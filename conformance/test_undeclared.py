@@ -9,6 +9,8 @@ from pytest_gemm.suite.acceptance import probes
 from pytest_gemm.suite.requirement import all_requirements, required
 from pytest_gemm.suite.variants import LARGEST_WORK
 
+from . import test_state
+
 LARGEST_REPEATED_WORK = 2**23  # multiply-adds; a larger shape gets only a plain call
 LARGEST_BATCH = 512
 LARGER_BATCHES = 12
@@ -20,12 +22,14 @@ def test_short_pass(plan: Plan) -> Iterator[Case]:
     """The dtypes, batches and optional flags that the kernel accepts undeclared are right too."""
     if plan.variant is None:
         return
-    is_batched, is_a_pair = Varies.BATCH in plan.variant.varies, plan.variant.is_a_pair
-    plan = plan.quick if is_a_pair else plan
+    is_batched = Varies.BATCH in plan.variant.varies
+    may_cache = Varies.GRAD_MODE in plan.variant.varies  # as code for inference often does
+    plan = plan.quick if plan.variant.is_sampled else plan
     yield from () if is_batched else probes(plan)
     for case in (*_quick_cases(plan, is_batched), *_larger_cases(plan, is_batched)):
         if plan.operation.batch_size(case.shape) <= LARGEST_BATCH:
             yield case
+    yield from test_state.test_after_a_related_call.cases_for(plan) if may_cache else ()
 
 
 def _quick_cases(plan: Plan, is_batched: bool) -> Iterator[Case]:

@@ -28,6 +28,7 @@ class GradientBinding(Binding):
     library: str
     is_declared: bool  # if not, only a backward of the kernel's own is judged
     is_in_sight: bool  # such a backward was found by reading the kernel's code
+    may_be_frozen: bool = False  # while it is not yet known whether the backward has this gradient
 
     def _forward_values(self, values: Mapping[str, Any]) -> dict[str, Any]:
         others = {role: value for role, value in values.items() if role not in _DIFFERENTIABLE}
@@ -53,8 +54,8 @@ class GradientBinding(Binding):
         is_in_output = self.forward.leaves_result_in(given.get(OUTPUT), returned)
         result = given[OUTPUT] if is_in_output else returned
         gradient = self._by_torch(result, given[self.of], upstream)
-        if gradient is None and not (is_lone or self.of == BIAS):
-            raise NoBackward("its backward returns None for it")  # as for a frozen weight
+        if gradient is None and self.may_be_frozen:
+            raise NoBackward("its backward returns None for it")
         return gradient
 
     def _by_jax(self, forward: Callable[[Any], Any], operand: Any, upstream: Any) -> Any:

@@ -1,10 +1,13 @@
-"""What a kernel's Python code shows about the inputs that its author had in mind."""
+"""What a kernel's code shows about the inputs that its author had in mind."""
 
 import dis
 import inspect
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from types import CodeType, ModuleType
+
+from pytest_gemm.adapters.constants import c_code_of
 
 _DTYPE_SIGNS = {
     **dict.fromkeys(("e4m3", "e5m2"), "float8|fp8|e4m3|e5m2"),
@@ -12,6 +15,17 @@ _DTYPE_SIGNS = {
     "i8": r"\bint8|\binteger\b",
 }
 _BATCH_NAMES = {"ndim", "dim", "ndimension", "bmm", "baddbmm"}
+_AUTOGRAD_NAMES = {"training", "requires_grad", "is_grad_enabled", "is_inference_mode_enabled"}
+# A torch tensor has these attributes, and a NumPy array has not.
+_TENSOR_NAMES = {
+    *("dim", "numel", "stride", "contiguous", "is_contiguous", "unsqueeze", "permute", "expand"),
+    *("t", "mm", "bmm", "addmm", "to", "float", "half", "double", "detach", "clone", "is_cuda"),
+    *("new_zeros", "new_empty", "add_", "mul_", "addmm_", "copy_", "zero_", "requires_grad"),
+}
+# `if (bias)`, `bias ? x : 0` and `bias != NULL`. `if (!bias)` may well be a check for misuse.
+_NOT_NULL = re.compile(
+    rb"(?:if\s*\(|&&)\s*(\w+)\s*(?:\)|&&)|\b(\w+)\s*(?:\?|!=\s*(?:NULL|nullptr|0)\b)"
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +37,8 @@ class Hints:
     takes_kwargs: bool = False
     mentioned_dtypes: tuple[str, ...] = ()  # among those that generic code would take by accident
     mentions_batches: bool = False  # it asks for an operand's rank, or counts axes from the end
+    asks_about_autograd: bool = False
+    uses_tensor_methods: bool = False
 
 
 def hints_in(function: object, reached: list[object]) -> Hints:
@@ -38,10 +54,25 @@ def hints_in(function: object, reached: list[object]) -> Hints:
         tuple(sorted(words)),
         tuple(sorted({number for number in reached if type(number) is float and 0 < number < 1})),
         frozenset(unread_parameters(function)),
-        inspect.isfunction(function) and bool(function.__code__.co_flags & inspect.CO_VARKEYWORDS),
+        _takes_kwargs(function),
         tuple(name for name, signs in _DTYPE_SIGNS.items() if re.search(signs, mentioned)),
         bool(names & _BATCH_NAMES) or any(type(item) is int and item == -2 for item in reached),
+        bool(names & _AUTOGRAD_NAMES),
+        bool(names & _TENSOR_NAMES),
     )
+
+
+def names_tested_for_null(*files: Path) -> frozenset[str]:
+    """Return the names that C or CUDA source uses only after testing that they are not null."""
+    return frozenset(b"".join(groups).decode() for groups in _NOT_NULL.findall(c_code_of(*files)))
+
+
+def _takes_kwargs(function: object) -> bool:
+    """An adapter's own `**kwargs` do not count, so this follows any signature that it states."""
+    if not inspect.isfunction(function):
+        return False
+    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
 def unread_parameters(function: object) -> list[str]:

@@ -30,11 +30,15 @@ def constants_among(reached: list[object]) -> Constants:
     return Constants(tuple(sorted(sizes)), tuple(sorted(rows)[-_MOST_ENTRIES:]))
 
 
+def c_code_of(*files: Path) -> bytes:
+    """Return the text of C or CUDA files without their comments."""
+    return b"\n".join(_C_COMMENT.sub(b" ", file.read_bytes()) for file in files)
+
+
 def numbers_in(*files: Path) -> tuple[int, ...]:
     """Of C or CUDA source, with the values of such pairs as `1 << 12` and `48 * 1024`."""
-    code = b"\n".join(_C_COMMENT.sub(b" ", file.read_bytes()) for file in files)
     numbers = []
-    for left, operator, right in _C_CONSTANT.findall(code):
+    for left, operator, right in _C_CONSTANT.findall(c_code_of(*files)):
         first, second = (int(one.replace(b"'", b"") or b"1", 0) for one in (left, right))
         numbers += [
             first,
@@ -79,7 +83,7 @@ def _held_by(holder: Any, is_kernel: bool) -> Iterator[object]:
 
 
 def _held_by_function(function: FunctionType) -> Iterator[object]:
-    yield vars(function).get("forward")  # of the module that it calls
+    yield vars(function).get("module_methods")  # of the torch module that it calls
     if _package(function) == __package__.partition(".")[0]:
         yield vars(function).get("__wrapped__")
         return

@@ -13,10 +13,10 @@ from pytest_gemm.adapters.arrays.interface import ArrayLibrary
 from pytest_gemm.adapters.autodiff import DIFFERENTIATING, has_its_own_backward
 from pytest_gemm.adapters.binding import Binding, bind
 from pytest_gemm.adapters.branches import files_with_branches
+from pytest_gemm.adapters.classes import as_function
 from pytest_gemm.adapters.code_reading import Hints, hints_in
 from pytest_gemm.adapters.constants import constants_among, reached_from
 from pytest_gemm.adapters.guesses import other_args
-from pytest_gemm.adapters.modules import as_function
 from pytest_gemm.adapters.provenance import Route, provenance_of
 from pytest_gemm.adapters.signatures import Parameter, implied_keys, parameters_of
 from pytest_gemm.model.declaration import Declaration, declared_keys
@@ -66,6 +66,7 @@ class Description:
     takes_pointers: bool = False
     hints: Hints = Hints()
     unvaried: tuple[str, ...] = ()  # parameters of a constructor that keep their defaults
+    tested_for_null: frozenset[str] = frozenset()  # names in its C or CUDA source
 
 
 # Makes a call, given its arguments by role, with whatever a device needs around it.
@@ -129,6 +130,7 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
         provenance.takes_pointers,
         hints,
         provenance.unvaried,
+        provenance.tested_for_null,
     )
     return Kernel(function, description)
 
@@ -177,6 +179,8 @@ def _libraries_used(hints: Hints, has_a_backward: bool) -> Set[str]:
     """
     if has_a_backward:
         return hints.libraries.intersection(DIFFERENTIATING) or set(DIFFERENTIATING)
+    if hints.uses_tensor_methods and hints.libraries.isdisjoint(arrays.NAMES):
+        return {"torch"}
     return hints.libraries
 
 

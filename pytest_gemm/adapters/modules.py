@@ -1,20 +1,16 @@
-"""A torch module as a function of its operands. Building it tells what it is."""
+"""Finds out which layer a torch module is, by building it at two sizes."""
 
 import inspect
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from types import CodeType
 from typing import Any
 
-from pytest_gemm.adapters import module_call
 from pytest_gemm.adapters.constants import reached_from
-from pytest_gemm.adapters.provenance import Provenance, attach, quoted
-from pytest_gemm.adapters.signatures import Parameter, parameters_of
-from pytest_gemm.model.declaration import declared_keys, kernel
+from pytest_gemm.adapters.signatures import Parameter
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.ops.conv.forms import DEFAULTS, Form
 
@@ -31,53 +27,11 @@ _DIRECTIONS = {"_d": -3, "_h": -2, "_w": -1}
 _BY_DIRECTION = ("taps", "stride", "padding", "dilation", "output_padding")
 # Two builds in which every size differs. Each count of outputs suits a depthwise layer.
 _PROBES = ({"inputs": 6, "outputs": 12, "taps": 3}, {"inputs": 10, "outputs": 30, "taps": 5})
-
-
-def as_function(target: Callable[..., Any]) -> Callable[..., Any]:
-    """Anything but a class, or a torch module, is returned as it is."""
-    torch, is_a_class = sys.modules.get("torch"), isinstance(target, type)
-    kind = target if isinstance(target, type) else type(target)
-    if torch is None or not issubclass(kind, torch.nn.Module):
-        return (_of_another_class(target) if is_a_class else None) or target
-    make = target if is_a_class else lambda: target
-    layer = _Layer(make, parameters_of(target) or [] if is_a_class else [])
-    first = layer.builds[0]
-    takes = [one for one in parameters_of(first.forward) or () if not one.optional]
-    if len(takes) != 1 or not list(first.parameters()):
-        if not is_a_class:
-            return target
-        if unknown := [one.name for one in layer.constructor if not one.optional]:
-            raise UsageError(f"it has no weight, so no value is known for {unknown[0]!r}")
-        unvaried = tuple(parameter.name for parameter in layer.constructor)
-        return attach(make(), Provenance(wrapping="kernel = kernel()", unvaried=unvaried))
-    arguments = layer.knobs, layer.names, layer.is_turned, layer.may_train
-    function = module_call.with_weights(make, *arguments)
-    vars(function).update(__signature__=layer.signature, forward=type(first).forward)
-    maker = "kernel" if is_a_class else "lambda module=kernel: module"
-    wrapping = f"kernel = with_weights({maker}, {', '.join(map(repr, arguments))})"
-    note = f"its parameter {layer.names['weight']} is given as the weight"
-    script = "\n".join(["import threading", *quoted(module_call), wrapping])
-    declared = kernel(**(layer.keys | dict(declared_keys(target))))(function)
-    return attach(declared, Provenance(note=note, wrapping=script, unvaried=layer.unvaried))
-
-
-def _of_another_class(kind: Any) -> Callable[..., Any] | None:
-    """An autograd function, or a class whose instances can be made and called."""
-    torch, constructor = sys.modules.get("torch"), parameters_of(kind)
-    method = next((name for name in ("__call__", "forward") if name in dir(kind)), None)
-    if torch and issubclass(kind, torch.autograd.Function):
-        function, text = kind.apply, "kernel.apply"
-    elif method and constructor is not None and all(one.optional for one in constructor):
-        function, text = getattr(kind(), method), f"kernel().{method}"
-    else:
-        return None
-    declared = kernel(**declared_keys(kind))(partial(function))
-    unvaried = tuple(parameter.name for parameter in constructor or ())
-    return attach(declared, Provenance(wrapping=f"kernel = {text}", unvaried=unvaried))
+_ODD_NUMBER = 7  # It is in neither build, so it can be recognised among a module's attributes.
 
 
 @dataclass
-class _Layer:
+class Layer:
     make: Callable[..., Any]
     constructor: list[Parameter]
 
@@ -141,17 +95,18 @@ class _Layer:
     @property
     def may_train(self) -> bool:
         """Whether training mode should give the same result, which it does not if it is random."""
-        kinds = [type(module) for module in self.builds[0].modules()]
-        reached = [item for kind in kinds for item in reached_from(kind.forward)]
-        names = (name for code in reached if isinstance(code, CodeType) for name in code.co_names)
-        return not any(map(_RANDOM.search, names))
+        for module in self.builds[0].modules():
+            reached = reached_from(type(module).forward)
+            names = {name for code in reached if type(code) is CodeType for name in code.co_names}
+            names -= dict(module.named_children()).keys()
+            if getattr(module, "p", None) != 0 and any(map(_RANDOM.search, names)):
+                return False
+        return True
 
     @property
-    def unvaried(self) -> tuple[str, ...]:
-        """The optional parameters of its constructor and of `forward` that keep their defaults."""
-        parameters = [*self.constructor, *(parameters_of(self.builds[0].forward) or ())]
-        names = (parameter.name for parameter in parameters if parameter.optional)
-        return tuple(name for name in names if name not in (*self._roles, "device", "dtype"))
+    def unsized(self) -> list[Parameter]:
+        """The parameters of its constructor that take no size, and so keep their defaults."""
+        return [parameter for parameter in self.constructor if parameter.name not in self._roles]
 
     def _weight_of(self, module: Any) -> tuple[int, ...]:
         return tuple(module.get_parameter(self.names["weight"]).shape)
@@ -175,34 +130,54 @@ class _Layer:
     def _form(self) -> Form:
         return Form(len(self._weights[0]) - 2, self.is_turned)
 
-    def _takes_a_tuple(self, parameter: Parameter, size: str) -> bool:
-        words = parameter.annotation.lower()
+    def _takes_a_tuple(self, parameter: Parameter) -> bool:
+        """Return whether its annotation or its default says so."""
         has_one_by_default = parameter.optional and parameter.default is ...
-        if words or has_one_by_default:
-            return has_one_by_default or any(
-                one in words for one in ("tuple", "list", "size_", "sequence")
-            )
+        words = ("tuple", "list", "size_", "sequence")
+        return has_one_by_default or any(word in parameter.annotation.lower() for word in words)
+
+    def _builds_with_a_tuple(self, size: str) -> bool:
         taps = (4, 2, 3)[: self._form.rank]
         with suppress(Exception):
-            return (
-                size == "taps"
-                and self._weight_of(self._built(_PROBES[0] | {size: taps}))[2:] == taps
-            )
+            if size == "taps":
+                return self._weight_of(self._built(_PROBES[0] | {size: taps}))[2:] == taps
+            return self._expands_to_a_tuple(size)
         return False
 
+    def _builds_with_a_number(self) -> bool:
+        with suppress(Exception):
+            return self._weight_of(self._built(_PROBES[0])) == self._weights[0]
+        return False
+
+    def _expands_to_a_tuple(self, size: str) -> bool:
+        """Return whether the constructor keeps a number only as a tuple, and keeps a tuple too."""
+
+        def kept(value: object) -> list[object]:
+            modules = self._built(_PROBES[0] | {size: value}).modules()
+            attributes = (held for module in modules for held in vars(module).values())
+            return [held for held in attributes if isinstance(held, int | tuple)]
+
+        unequal = (_ODD_NUMBER, 2, 1)[: self._form.rank]
+        of_a_number = kept(_ODD_NUMBER)
+        is_expanded = (_ODD_NUMBER,) * len(unequal) in of_a_number
+        return is_expanded and _ODD_NUMBER not in of_a_number and unequal in kept(unequal)
+
     @cached_property
-    def knobs(self) -> dict[str, tuple[str, int | None]]:
-        knobs = dict(self._roles)
-        for one in self.constructor:
-            size, index = knobs.get(one.name, ("", None))
-            if size in _BY_DIRECTION and not (index or self._takes_a_tuple(one, size)):
-                varying = [
-                    axis
-                    for axis, (ours, theirs) in enumerate(zip(*self._weights, strict=True))
-                    if axis > 1 and ours != theirs
-                ]
-                knobs[one.name] = size, varying[0] - 2 if size == "taps" and varying else 0
+    def knobs(self) -> dict[str, tuple[str, int | str | None]]:
+        """The size that each parameter of the constructor takes, as `knob_values` reads it."""
+        knobs: dict[str, tuple[str, int | str | None]] = dict(self._roles)
+        for parameter in self.constructor:
+            size, index = self._roles.get(parameter.name, ("", None))
+            if size in _BY_DIRECTION and not (index or self._takes_a_tuple(parameter)):
+                knobs[parameter.name] = size, self._entry_taken(parameter, size)
         return knobs
+
+    def _entry_taken(self, parameter: Parameter, size: str) -> int | str | None:
+        if not parameter.annotation and self._builds_with_a_tuple(size):
+            return "either" if self._builds_with_a_number() else None
+        by_axis = enumerate(zip(*(shape[2:] for shape in self._weights), strict=True))
+        varying = [axis for axis, (first, second) in by_axis if first != second]
+        return varying[0] if size == "taps" and varying else 0
 
     @property
     def signature(self) -> inspect.Signature:
@@ -226,6 +201,7 @@ class _Layer:
         keys["op"] = f"conv{'_transpose' * self.is_turned}{self._form.rank}d"
         most = fixed | ({"c_per_group": 1} if self._is_depthwise else {})
         return keys | {
+            "scalar_geometry": False,  # `knobs` says which entries the constructor gets
             "min_shape": fixed or None,
             "max_shape": most or None,
             "equal": list(self._ties()),
@@ -273,7 +249,7 @@ class _Layer:
         if self._has("inputs") and self._weights[1][self.is_turned] == _PROBES[1]["inputs"]:
             yield "c+k"
         for name, (size, index) in self.knobs.items():
-            if size == "taps" and index is not None and self._roles[name][1] is None:
+            if size == "taps" and isinstance(index, int) and self._roles[name][1] is None:
                 yield "+".join(axis for axis in self._form.each("taps") if axis not in fixed)
-            elif index is not None and self._roles[name][1] is None:
+            elif isinstance(index, int) and self._roles[name][1] is None:
                 yield size

@@ -16,16 +16,23 @@ from pytest_gemm.adapters.kernel import Dialect
 from pytest_gemm.adapters.strides import storage
 from pytest_gemm.engine.periodic import Whole
 from pytest_gemm.engine.plan import Plan
-from pytest_gemm.model.case import MODES, OUTPUT, Case
+from pytest_gemm.model.case import FIRST, MODES, OUTPUT, SECOND, Case
+from pytest_gemm.model.declaration import NO_GRAD, TRAINING
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.layouts import reach
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.model.symptom import Symptom
 from pytest_gemm.model.trace import Trace
 from pytest_gemm.numerics.problem import Problem
+from pytest_gemm.ops.gradient import BIAS
 
 _THREADS = 4
 _PAGE = 4096
+# A layer's parameters require grad under `no_grad` too.
+_REQUIRING_GRAD: dict[str | None, tuple[str, ...]] = {
+    TRAINING: (FIRST, SECOND, BIAS),
+    NO_GRAD: (SECOND, BIAS),
+}
 
 
 class Placed(NamedTuple):
@@ -87,8 +94,15 @@ class Call(NamedTuple):
     binding: Binding
     threads: int = 1
     keeps_arrays: bool = False  # those of the last call are passed again, where they are alike
+    grad_mode: str | None = None
     wholes: Mapping[str, Whole] = {}  # by role, if its operands are each one period
     is_watched: bool = False  # for its branches, in a process that must then be ended
+
+    @property
+    def requiring_grad(self) -> list[str]:
+        """The roles of the tensors that require grad."""
+        roles = (role for role in _REQUIRING_GRAD.get(self.grad_mode, ()) if role in self.operands)
+        return [role for role in roles if self.operands[role].values.dtype.kind not in "iu"]
 
     def arguments(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         """By role, given what stands for each operand. Raises `Inexpressible`."""
@@ -144,8 +158,17 @@ def call_for(plan: Plan, problem: Problem, strides: Mapping[str, tuple[int, ...]
     others |= {"alpha": number(case.alpha), "beta": number(case.beta), "route": case.route}
     others |= {"stream": 0, "mode": case.mode}  # the default stream
     threads = _THREADS if case.mode == "threads" else 1
-    keeps_arrays = MODES[case.mode].keeps_arrays
-    return Call(operands, others, shapes[OUTPUT], plan.dialect, plan.binding, threads, keeps_arrays)
+    has_a_grad_mode = plan.dialect.arrays == "torch" and not operation.differentiates
+    return Call(
+        operands,
+        others,
+        shapes[OUTPUT],
+        plan.dialect,
+        plan.binding,
+        threads,
+        MODES[case.mode].keeps_arrays,
+        declared.grad_mode if has_a_grad_mode else None,
+    )
 
 
 def periodic_call(plan: Plan, period: Problem, case: Case) -> Call:

@@ -1,26 +1,24 @@
-"""Sets up the modes in which a call is made under another global setting."""
+"""Sets the global state that a call is made under: torch's grad mode, and OpenMP's threads."""
 
 import sys
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from pytest_gemm.model.case import FACTORS, MORE_THREADS, NO_GRAD, REQUIRING_GRAD
-from pytest_gemm.ops.gradient import BIAS
+from pytest_gemm.engine.call import Call
+from pytest_gemm.model.case import OPENMP_THREADS
+from pytest_gemm.model.declaration import INFERENCE_MODE, NO_GRAD
 
-_OPENMP_THREADS = 7  # It divides few sizes, and leaves remainders that two cores would not.
 
-
-def entered_mode(arguments: Mapping[str, Any]) -> AbstractContextManager[object]:
-    """Return the context in which to make the call that has these arguments."""
-    mode, context = arguments["mode"], nullcontext()
-    if mode == REQUIRING_GRAD:
-        for role in arguments.keys() & {*FACTORS, BIAS}:
-            arguments[role].requires_grad_()
-    elif mode == NO_GRAD:
-        context = sys.modules["torch"].no_grad()
-    elif mode == MORE_THREADS:
-        context = threadpool_limits(_OPENMP_THREADS, "openmp")
-    return context
+@contextmanager
+def entered_modes(call: Call, arguments: Mapping[str, Any]) -> Iterator[None]:
+    for role in call.requiring_grad:
+        arguments[role].requires_grad_()
+    with ExitStack() as stack:
+        if call.grad_mode in (NO_GRAD, INFERENCE_MODE):
+            stack.enter_context(getattr(sys.modules["torch"], call.grad_mode)())
+        if threads := OPENMP_THREADS.get(arguments["mode"]):
+            stack.enter_context(threadpool_limits(threads, "openmp"))
+        yield

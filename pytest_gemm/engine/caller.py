@@ -26,7 +26,7 @@ from pytest_gemm.adapters.kernel import Description, Kernel
 from pytest_gemm.engine import float_modes, periodic
 from pytest_gemm.engine.attribution import attributing_errors
 from pytest_gemm.engine.call import Answer, Call
-from pytest_gemm.engine.call_modes import entered_mode
+from pytest_gemm.engine.call_modes import entered_modes
 from pytest_gemm.engine.exceptions import blame_for, is_an_accident, is_out_of_memory
 from pytest_gemm.engine.held_results import HeldResults
 from pytest_gemm.engine.opening import open_kernel
@@ -188,7 +188,7 @@ class Caller:
         self._pass_again(call, arguments, memories, views)
         _spoil_free_memory(call)
         is_alone = call.threads == 1
-        with entered_mode(arguments) if is_alone else self._rivals(call, memories, views):
+        with entered_modes(call, arguments) if is_alone else self._rivals(call, memories, views):
             returned = self._kernel.call(binding, arguments)
         for role, memory in memories.items():
             library.download(uploaded[role], memory)
@@ -213,7 +213,7 @@ class Caller:
         """The last call's own objects, as after an update in place."""
         earlier, self._passed = self._passed, {}
         for role in memories if call.keeps_arrays else ():
-            place = call.dialect, memories[role].ctypes.data, views[role]
+            place = call.dialect, call.grad_mode, memories[role].ctypes.data, views[role]
             if place in earlier and call.dialect.library.may_pass_again(earlier[place]):
                 arguments[role] = earlier[place]
             self._passed[place] = arguments[role]

@@ -8,6 +8,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from heapq import nlargest
 from itertools import takewhile
 from statistics import median_low
 from typing import TypeVar
@@ -21,6 +22,7 @@ _KEPT_TIMES = 5  # the first, for each shape
 _TILE = 8
 _SAFE_SHARE_OF_TIMEOUT = 1 / 3
 _SHORTEST_FOR_A_RATE = 0.01  # seconds
+_CALLS_FOR_A_RATE = 3
 _LEAST_STAGE = 0.05  # of a limit, for a stage whose share an earlier one has used up
 T = TypeVar("T")
 
@@ -78,16 +80,18 @@ class Clock:
     def forecast(self, calls: int, work: int) -> float:
         """Estimate the kernel's own seconds for so many calls, with so many multiply-adds in all.
 
-        A typical call gives the cost of calling, and the largest one so far gives the rate. A
-        largest call that is hardly slower than a typical one says nothing about the rate.
+        A typical call gives the cost of calling, and the largest ones so far give the rate. One
+        that is hardly slower than a typical call says nothing about the rate, and the machine may
+        have stalled in any one of them.
         """
         if not self._usual:
             return 0.0
-        typical, largest = median_low(self._usual.values()), max(self._usual, key=self._work)
-        beyond_typical = self._usual[largest] - typical
-        has_a_rate = beyond_typical > max(typical, _SHORTEST_FOR_A_RATE)
-        rate = beyond_typical / max(self._work(largest), 1) if has_a_rate else 0
-        return calls * typical + work * rate
+        typical, rates = median_low(self._usual.values()), []
+        for shape in nlargest(_CALLS_FOR_A_RATE, self._usual, key=self._work):
+            beyond_typical = self._usual[shape] - typical
+            has_a_rate = beyond_typical > max(typical, _SHORTEST_FOR_A_RATE)
+            rates.append(beyond_typical / max(self._work(shape), 1) if has_a_rate else 0)
+        return calls * typical + work * median_low(rates)
 
     def at_most(self, shape: Shape) -> float:
         """Seconds, or 0 when nothing is known yet."""

@@ -18,7 +18,6 @@ from pytest_gemm.model.case import (
     MODES,
     OUTPUT,
     PERIODIC,
-    REQUIRING_GRAD,
     SECOND,
     Case,
 )
@@ -417,8 +416,6 @@ class Plan:
     def may_refuse(self, case: Case) -> bool:
         """Empty shapes and unusual layouts may be refused, unless declared or asked for."""
         if self.variant and (self.variant.may_refuse_any_case or self.suffix):
-            return True
-        if case.mode == REQUIRING_GRAD:  # a kernel may be forward-only
             return True
         if self.operation.is_empty(case.shape) and case.shape not in (self.own_shapes or ()):
             zeros = {axis for axis, size in self.operation.lengths(case.shape).items() if not size}

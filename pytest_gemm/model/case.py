@@ -47,7 +47,8 @@ _after_a_shape = partial(_after, changes_shape=True)
 
 
 PERIODIC = "periodic"
-NO_GRAD, REQUIRING_GRAD, MORE_THREADS = "under-no-grad", "requiring-grad", "seven-openmp-threads"
+# 7 divides few sizes, and 67 is past the usual lengths of an array with one entry for each thread.
+OPENMP_THREADS = {f"{count}-openmp-threads": count for count in (7, 67)}
 SECOND_FORWARD, LONE_GRADIENT = "with-a-second-forward", "lone-gradient"
 _ONE_BUFFER = "it is wrong only when A and B lie on one buffer"
 MODES = {
@@ -88,9 +89,7 @@ MODES = {
         "it is wrong while other threads call it",
         has_a_script=False,
     ),
-    MORE_THREADS: _only("with 7 OpenMP threads"),
-    NO_GRAD: _only("under torch.no_grad()"),
-    REQUIRING_GRAD: _only("when its operands require grad, as in training"),
+    **{mode: _only(f"with {count} OpenMP threads") for mode, count in OPENMP_THREADS.items()},
     SECOND_FORWARD: _only("when another forward pass comes before the backward pass"),
     LONE_GRADIENT: _only("when no other operand requires grad"),
     "a-times-a": Mode("with A and B the same array", _ONE_BUFFER, {SECOND: FIRST}),

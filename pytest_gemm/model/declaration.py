@@ -14,6 +14,7 @@ from pytest_gemm.model.layouts import ORDERS, Layout
 
 EVERY_OPERAND = "*"
 DEVICES = ("cpu", "cuda", "emulated")
+GRAD_MODES = TRAINING, NO_GRAD, INFERENCE_MODE = "training", "no_grad", "inference_mode"
 PADDING_WORDS = ("valid", "same", "half", "full", "causal")
 PROMISES = (
     "deterministic",
@@ -122,6 +123,9 @@ class Declaration:
     gradients: bool | None = None
     """Each operand's gradient is checked too, through torch's or JAX's autodiff. By default it is,
     if the kernel has a backward of its own."""
+    grad_mode: str | None = None
+    """How a torch kernel is called: `plain`, where nothing requires grad; `training`; `no_grad`; or
+    `inference_mode`. By default it is `plain`, and each of the others gets a short pass."""
     a_scale: Blocks | None = None
     b_scale: Blocks | None = None
     """`FORMAT:BLOCK`, where `e8m0` is a format too. BLOCK is `tensor`; `row`, for each row of A or

@@ -11,6 +11,7 @@ from pytest_gemm.model.case import FACTORS, OUTPUT
 from pytest_gemm.model.declaration import (
     DEVICES,
     EVERY_OPERAND,
+    GRAD_MODES,
     PADDING_WORDS,
     PROMISES,
     Declaration,
@@ -332,6 +333,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "scalar_geometry": _flag,
     "connections": _flag,
     "gradients": _flag,
+    "grad_mode": _one_of("plain", *GRAD_MODES),
     **dict.fromkeys(("a_scale", "b_scale", "quantises"), parse_blocks),
     **dict.fromkeys(("a_zero", "b_zero"), parse_zero),
     "b_offset": lambda value: parse_blocks(value, needs_a_block=False),

@@ -18,6 +18,7 @@ SPACINGS = {
     "padded-outer": "with a gap after each step of its outermost axis",
     "strided": "with a step of 2",
     "strided-outer": "with its two outer axes exchanged in memory",
+    "strided-heads": "with its rows outside its heads in memory, as in attention",
     "reversed": "with all strides negative",
     "reversed-inner": "with a negative inner stride",
     "reversed-outer": "with a negative outer stride",
@@ -59,7 +60,7 @@ class Layout(NamedTuple):
 
     def of_a_vector(self, order: str) -> "Layout":
         """Under one name for all the layouts that give a single axis the same stride."""
-        has_no_effect = self.spacing_family == "padded" or self.spacing == "strided-outer"
+        has_no_effect = self.spacing_family == "padded" or self.spacing.startswith("strided-")
         return Layout(order, "dense" if has_no_effect else self.spacing_family, self.placement)
 
     def axes_outward(self, rank: int) -> list[int]:
@@ -71,6 +72,8 @@ class Layout(NamedTuple):
             axes = [1, *axes[:-2], 0]
         if self.spacing == "strided-outer" and rank > 2:
             axes[-2:] = axes[-1], axes[-2]
+        elif self.spacing == "strided-heads" and rank > 3:
+            axes[1:3] = axes[2], axes[1]
         return axes
 
     def repeated_axis(self, rank: int) -> int | None:

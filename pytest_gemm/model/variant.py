@@ -9,7 +9,8 @@ class Varies(Flag):
     BATCH = auto()
     FLAG = auto()  # one that changes the result, such as `trans_b`
     TUNING = auto()  # a flag that must leave the result as it is, such as `split_k`
-    CONVENTION = auto()  # another way to state a convolution
+    CONVENTION = auto()  # another way to state the same call, such as a null bias
+    GRAD_MODE = auto()
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Variant:
     meanings: tuple[str, ...] = ("",)
     is_a_guess: bool = False  # nothing says that the kernel knows this input, so it may even crash
     is_a_pair: bool = False
+    is_sampled: bool = False  # it is unlikely to run other code, so a sample of the cases will do
     rejected_batch_forms: frozenset[str] = frozenset()
 
     @property
@@ -41,7 +43,7 @@ class Variant:
 
     def can_pair_with(self, other: "Variant") -> bool:
         """Return whether the two can change one call at once, and that is worth a pass."""
-        is_minor = (self.varies | other.varies) & (Varies.TUNING | Varies.CONVENTION)
+        is_minor = (self.varies | other.varies) & ~(Varies.DTYPE | Varies.BATCH | Varies.FLAG)
         return not is_minor and self._changed_keys.isdisjoint(other._changed_keys)
 
     def paired_with(self, other: "Variant") -> "Variant":
@@ -55,6 +57,7 @@ class Variant:
             (f"{self.meanings[0]} {other.meanings[0]}",),
             is_a_guess=Varies.BATCH in varies,
             is_a_pair=True,
+            is_sampled=True,
         )
 
     @property

@@ -23,9 +23,15 @@ _ACCUMULATE = "accumulate|accum|addto(?:c|out|output)?"
 _SPLITS = "splitk|k?splits|n(?:um)?k?splits"
 _THREADS = "(?:num|n)?(?:threads|workers|jobs)"
 _BLOCK = "(?:block|tile|chunk)(?:size)?[mnk]?(?:size)?|b[mnks]"
+_STEPS = "unroll(?:factor)?|n(?:um)?(?:stages|warps)|group(?:size)?m"
+_SPEED = (
+    "(?:use|enable|allow)?(?:parallel|(?:multi)?threaded|fast(?:path)?|vectori[sz]ed?|simd|tiled"
+    "|blocked|persistent|deterministic|swizzle|autotune|cached?|blas|numba|triton|tensorcores?|tma)"
+)
 _ALGORITHM = "method|algo|algorithm|impl|implementation|strategy|variant"
 _NORMWISE = "strassen|winograd|fft"
 _MOST_ALGORITHMS = 8
+_ODD_SPLITS = 3
 
 _GELUS = ("gelu", "gelu_tanh", "gelu_sigmoid")
 _OTHER_NAMES = {
@@ -173,10 +179,14 @@ def _tunings(plan: Plan, parameter: Parameter, hints: Hints) -> Iterator[Variant
     name, default = _bare(parameter.name), parameter.default
     size = default if type(default) is int and default > 0 else 0
     tuning = partial(_variant, plan, varies=Varies.TUNING)
-    if re.fullmatch(f"{_SPLITS}|{_THREADS}", name) and (size or default is None):
+    if re.fullmatch(f"{_SPLITS}|{_THREADS}|{_STEPS}", name) and (size or default is None):
         yield tuning({parameter: 2 * size or 2}, is_a_guess=not size)
+        if re.fullmatch(_SPLITS, name) and size != _ODD_SPLITS:
+            yield tuning({parameter: _ODD_SPLITS}, is_a_guess=not size)
     elif re.fullmatch(_BLOCK, name) and (size or default is None):
         yield tuning({parameter: size // 2 if size >= 32 else 2 * size or 16}, is_a_guess=not size)
+    elif re.fullmatch(_SPEED, name) and isinstance(default, bool):
+        yield tuning({parameter: not default})
     elif re.fullmatch(_ALGORITHM, name) and isinstance(default, str):
         words = [word for word in hints.words if word != default and len(word) > 2]
         for word in words[:_MOST_ALGORITHMS]:

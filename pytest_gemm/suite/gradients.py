@@ -1,11 +1,12 @@
 """The suites of a kernel's gradients."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from pytest_gemm.adapters.autodiff import DIFFERENTIATING
+from pytest_gemm.adapters.autodiff import DIFFERENTIATING, GradientBinding
 from pytest_gemm.engine.outcome import Status
 from pytest_gemm.engine.session import Session
-from pytest_gemm.model.case import FACTORS, GRADIENT, SECOND
+from pytest_gemm.model.case import FACTORS, GRADIENT, LONE_GRADIENT, SECOND
 from pytest_gemm.model.errors import Unsupported, UsageError, unknown
 from pytest_gemm.model.formats import Formats
 from pytest_gemm.ops import has_gradients
@@ -71,8 +72,12 @@ def is_differentiable(formats: Formats) -> bool:
 def _why_it_has_none(session: Session, role: str) -> str:
     """Return why the kernel offers no gradient of its own for an operand, or "" if it does."""
     plan = session.plan.differentiating(role)
-    # A backward that is in sight may serve only whole tiles.
+    assert isinstance(plan.binding, GradientBinding)
+    plan = plan.but(binding=replace(plan.binding, may_be_frozen=role != BIAS))
+    # A backward that is in sight may serve only whole tiles, or only one gradient at a time.
     cases = probes(plan)
+    if plan.has_a_backward:
+        cases += [case.but(mode=LONE_GRADIENT) for case in cases]
     reasons = []
     for case in cases if plan.has_a_backward else cases[:1]:
         try:

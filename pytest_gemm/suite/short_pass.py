@@ -12,6 +12,7 @@ from pytest_gemm.engine.plan import Plan
 from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.results import CheckResult
+from pytest_gemm.model.symptom import Sign
 from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.report.text import declare_options
 from pytest_gemm.suite import low_precision
@@ -127,16 +128,21 @@ class ShortPass(Suite):
         plain = case.but(shape=shape)
         return plan.admits(plain) and self.session.under(plan).run(plain).failed
 
-    def _is_ignored(self) -> bool:
-        """Return whether a square call is wrong, and gives just what it does without the flag."""
+    def _where_it_is_ignored(self) -> str | None:
+        """Return on which probes a wrong result is just what the kernel gives without the flag."""
         if self.variant.may_refuse_any_case or self.plan.suffix:
-            return False
-        flagged = self.session.run(probes(self.plan)[-1])
-        if flagged.passed or flagged.problem is None or flagged.result is None:
-            return False
+            return None
         unflagged = self.session.under(self.plan.but(binding=self._full.plan.binding))
-        result = unflagged.call(flagged.problem).result
-        return result is not None and result.tobytes() == flagged.result.tobytes()
+        are_ignored = []
+        for flagged in map(self.session.run, probes(self.plan)):
+            if flagged.sign is Sign.WRONG_VALUE and flagged.problem and flagged.result is not None:
+                result = unflagged.call(flagged.problem).result
+                are_ignored.append(
+                    result is not None and result.tobytes() == flagged.result.tobytes()
+                )
+        if not (are_ignored and are_ignored[-1]):  # the last probe is a square
+            return None
+        return "" if all(are_ignored) else " for square operands"
 
     def _reported(
         self, requirement: Requirement, result: CheckResult, diagnosis: "Diagnosis"
@@ -144,8 +150,8 @@ class ShortPass(Suite):
         """Any other declaration would be about the variant, which the user never asked for."""
         finding = diagnosis.finding
         finding.declaration, finding.command = self.variant.opt_out, ""
-        if self._is_ignored():
-            finding.message = f"{self.variant.name} makes no difference to the result"
+        if (where := self._where_it_is_ignored()) is not None:
+            finding.message = f"{self.variant.name} makes no difference to the result{where}"
         finding.notes.append(
             f"{self.variant.name} was tried because the kernel does not reject it. If it is not"
             f" supported, raise ValueError for it, or add {declare_options(self.variant.opt_out)}"
@@ -163,8 +169,10 @@ def short_passes(full: Suite, gradient_roles: Sequence[str]) -> Iterator[ShortPa
             full.unchecked[variant.name] = "no short pass fits these shapes and this dtype"
     yield from singles
     for forward in singles:
-        for role in gradient_roles if is_differentiable(forward.plan.formats) else ():
-            yield ShortPass(full, forward.variant, forward.plan.differentiating(role), [forward])
+        plan, variant = forward.plan, forward.variant
+        if is_differentiable(plan.formats) and Varies.GRAD_MODE not in variant.varies:
+            for role in gradient_roles:
+                yield ShortPass(full, variant, plan.differentiating(role), [forward])
     for first, second in combinations(singles, 2):
         if first.variant.can_pair_with(second.variant):
             pair = first.variant.paired_with(second.variant)

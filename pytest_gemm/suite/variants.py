@@ -7,10 +7,12 @@ from pytest_gemm.adapters.binding import bind
 from pytest_gemm.adapters.kernel import Description
 from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import SECOND
+from pytest_gemm.model.declaration import GRAD_MODES
 from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.model.keywords import spell_keywords
 from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.ops import is_a_plain_product
+from pytest_gemm.ops.gradient import BIAS
 from pytest_gemm.ops.operation import WEIGHTS
 from pytest_gemm.suite.flags import flag_variants
 
@@ -26,6 +28,8 @@ def variants_of(plan: Plan, described: Description) -> Iterator[Variant]:
         yield from _batches(plan, described)
         yield from flag_variants(plan, described)
         yield from _other_convolutions(plan, described)
+        yield from _grad_modes(plan, described)
+        yield from _null_bias(plan, described)
 
 
 def plans_for(plan: Plan, described: Description, variant: Variant) -> list[Plan]:
@@ -77,6 +81,30 @@ def _batches(plan: Plan, described: Description) -> Iterator[Variant]:
         meaning = "batched=a" if plan.binding.name_of(SECOND) in WEIGHTS else "batched=true"
         yield Variant(
             Varies.BATCH, "batched=false", "batched", meanings=(meaning,), is_a_guess=True
+        )
+
+
+def _grad_modes(plan: Plan, described: Description) -> Iterator[Variant]:
+    if plan.dialect.arrays == "torch" and plan.declaration.grad_mode is None:
+        is_sampled = not described.hints.asks_about_autograd
+        for mode in GRAD_MODES:
+            meanings = (f"grad_mode={mode}",)
+            yield Variant(
+                Varies.GRAD_MODE, "grad_mode=plain", mode, meanings=meanings, is_sampled=is_sampled
+            )
+
+
+def _null_bias(plan: Plan, described: Description) -> Iterator[Variant]:
+    """The test for null may be in another function of the file, so a crash only rejects it."""
+    name = dict(plan.binding.names).get(BIAS, "")
+    if name in described.tested_for_null and not plan.declaration.args:
+        in_order = ",".join(argument.role for argument in plan.binding.arguments)
+        yield Variant(
+            Varies.CONVENTION,
+            f"args={in_order}",
+            f"{name}=NULL",
+            keywords=((name, None),),
+            is_a_guess=True,
         )
 
 

@@ -39,12 +39,16 @@ BRIEFLY = {"level": "quick", "layouts": "row", "in_process": True}
         ("function_before_bias", "f32-activation=function:relu", "keywords=activation=None"),
         ("switch_before_bias", "f32-fuse_relu=True", "keywords=fuse_relu=False"),
         ("overwrites_when_told_to_accumulate", "f32-accumulate=True", "keywords=accumulate=False"),
+        ("parallel_loses_the_remainder", "f32-parallel=True", "keywords=parallel=False"),
+        ("ReshapesForTransB", "f32-trans_b=True", "keywords=trans_b=False"),
         ("split_k_loses_the_remainder", "f32-split_k=2", "keywords=split_k=1"),
     ],
 )
 def test_a_wrong_result_fails_until_a_declaration_leaves_the_input_out(name, variant, opt_out):
     report = check(getattr(kernels, name), **BRIEFLY)
-    assert {(found.dtype, found.declaration) for found in report.findings} == {(variant, opt_out)}
+    expected = {variant, "f32-split_k=3"} if "split_k" in variant else {variant}
+    assert {finding.dtype for finding in report.findings} == expected
+    assert {finding.declaration for finding in report.findings} == {opt_out}
     assert check(getattr(kernels, name), **BRIEFLY, **dict([opt_out.split("=", 1)]))
 
 
@@ -72,9 +76,18 @@ def test_a_value_that_we_made_up_may_be_ignored():
     assert report.passed and report.untried == ["activation", "bt"]
 
 
-def test_an_ignored_flag_is_named():
-    (finding,) = check(kernels.ignores_trans_b, **BRIEFLY).findings
-    assert finding.message == "trans_b=True makes no difference to the result"
+@pytest.mark.parametrize(
+    ("name", "where"), [("ignores_trans_b", ""), ("reshapes_for_trans_b", " for square operands")]
+)
+def test_an_ignored_flag_is_named(name, where):
+    (finding,) = check(getattr(kernels, name), **BRIEFLY).findings
+    assert finding.message == f"trans_b=True makes no difference to the result{where}"
+
+
+@pytest.mark.parametrize("name", ["forgets_the_diagonal", "takes_heads_for_dense"])
+def test_a_shortcut_for_special_operands_must_be_right(name):
+    report = check(getattr(kernels, name), dtypes="f32", max_shape=64, in_process=True)
+    assert {finding.kind for finding in report.findings} in ({"data"}, {"layout"})
 
 
 def test_a_misspelt_keyword_is_a_usage_error():
@@ -121,6 +134,43 @@ def test_a_c_kernel_gets_more_threads_than_two_cores_would_give_it(tmp_path, mon
     )
     (finding,) = check(f"{source}:matmul", level="quick", shapes="8x3x4").findings
     assert finding.message == "it is wrong with 7 OpenMP threads"
+
+
+C_KERNEL = """
+#include <omp.h>
+#include <stdlib.h>
+%s
+void matmul(const float *a, const float *b, const float *bias, float *c, int m, int n, int k) {
+#pragma omp parallel for
+    for (int i = 0; i < m * n; i++) {
+        %s
+        for (int p = 0; p < k; p++) c[i] += a[i / n * k + p] * b[p * n + i %% n];
+    }
+}
+"""
+USE_A_BLOCK = "((volatile float *)block)[%s] = 0; c[i] = bias[i %% n];"
+
+
+@pytest.mark.parametrize(
+    ("suffix", "start", "wrong", "correct", "words"),
+    [
+        (".c", "c[i] = omp_get_thread_num() < %s ? bias[i %% n] : 1e9;", "16", "999", "67 OpenMP"),
+        (".c", "if (bias) c[i] = bias[i %% n]; %s", "", "else c[i] = 0;", "bias=NULL"),
+        (".c", f"void *block = malloc(4 * k); {USE_A_BLOCK} free(block);", "k", "0", "of 4 bytes"),
+        (".cpp", f"auto block = new float[k]; {USE_A_BLOCK} delete[] block;", "k", "0", "heap"),
+        (".cpp", f"std::vector<float> v(k); auto block = &v[0]; {USE_A_BLOCK}", "k", "0", "heap"),
+    ],
+)
+def test_c_code_with_a_latent_bug_fails(tmp_path, suffix, start, wrong, correct, words):
+    reports = []
+    for name, text in (("wrong", wrong), ("correct", correct)):
+        source = tmp_path / f"{name}{suffix}"
+        source.write_text(
+            C_KERNEL % ("#include <vector>" if "vector" in start else "", start % text)
+        )
+        reports.append(check(f"{source}:matmul", level="quick", min_shape=1, max_shape=(21, 21, 1)))
+    assert reports[0].findings and reports[1].passed, reports[1]
+    assert words in str(reports[0]) + reports[0].findings[0].output
 
 
 @pytest.mark.parametrize(
@@ -220,8 +270,7 @@ class TestTorch:
             ("SavesOnTheClass", "when another forward pass comes before the backward pass"),
             ("AsksAboutTheWrongOperand", "when no other operand requires grad"),
             ("GivesTheBiasNoGradient", "its backward returns None"),
-            ("doubled_under_no_grad", "under torch.no_grad()"),
-            ("NoBiasInTraining", "as in training"),
+            ("GivesOneGradientAtATime", "its backward returns None"),
             ("BuildsNoBias", "the bias is left out"),
         ],
     )
@@ -230,6 +279,34 @@ class TestTorch:
             getattr(kernels, name), dtypes="f32", shapes="3x4x5", level="quick", in_process=True
         )
         assert words in f"{report.findings[0].message} {report.findings[0].case}"
+
+    @pytest.mark.parametrize(
+        ("name", "variant", "opt_out"),
+        [
+            ("doubled_under_no_grad", "no_grad", {"grad_mode": "plain"}),
+            ("NoBiasInTraining", "training", {"grad_mode": "plain"}),
+            ("CachesItsWeightForInference", "no_grad", {"grad_mode": "plain"}),
+            ("ActivatesBeforeTheBias", "activation=relu", {"keywords": "activation=None"}),
+        ],
+    )
+    def test_each_way_to_use_a_layer_is_checked(self, kernels, name, variant, opt_out):
+        options = {"dtypes": "f32", "shapes": "3x4x5", "level": "quick", "in_process": True}
+        assert check(getattr(kernels, name), **options).findings[0].dtype == f"f32-{variant}"
+        assert check(getattr(kernels, name), **options, **opt_out)
+
+    @pytest.mark.parametrize("name", ["doubled_under_no_grad", "ActivatesBeforeTheBias"])
+    def test_the_script_sets_the_mode_and_the_flags(self, kernels, name):
+        target = f"{kernels.__file__}:{name}"
+        finding = check(target, dtypes="f32", shapes="3x4x5", level="quick").findings[0]
+        script = subprocess.run([sys.executable, "-c", finding.script], capture_output=True)
+        assert b"AssertionError" in script.stderr
+
+    @pytest.mark.parametrize("name", ["PadsTheWrongAxes", "SameWithoutDilation"])
+    def test_a_constructor_gets_tuples_numbers_and_words(self, kernels, name):
+        assert check(getattr(kernels, name), dtypes="f32", level="quick").findings
+
+    def test_tensor_methods_show_that_a_kernel_takes_tensors(self, kernels):
+        assert check(kernels.names_no_library, dtypes="f32", **BRIEFLY)
 
     def test_dropout_in_training_is_no_bug(self, kernels):
         report = check(kernels.Linear, dtypes="f32", shapes="3x4x5", level="quick", in_process=True)

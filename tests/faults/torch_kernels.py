@@ -154,3 +154,60 @@ def unbatched_is_negated(x, weight):
 
 def sequences_are_flipped(x, weight):
     return torch.conv1d(x, weight.flip(-1)) if weight.dim() == 3 else torch.conv2d(x, weight)
+
+
+class GivesOneGradientAtATime(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a, b):
+        ctx.save_for_backward(a, b)
+        return a @ b
+
+    @staticmethod
+    def backward(ctx, upstream):
+        a, b = ctx.saved_tensors
+        return (upstream @ b.T, None) if ctx.needs_input_grad[0] else (None, a.T @ upstream)
+
+
+class CachesItsWeightForInference(torch.nn.Module):
+    def __init__(self, in_features, out_features):
+        super().__init__()
+        self.weight, self.address = torch.nn.Parameter(torch.ones(out_features, in_features)), 0
+
+    def forward(self, x):
+        if torch.is_grad_enabled() or self.address != self.weight.data_ptr():
+            self.address, self.packed = self.weight.data_ptr(), self.weight.detach().T.clone()
+        return x @ self.packed
+
+
+class ActivatesBeforeTheBias(torch.nn.Linear):
+    def __init__(self, in_features, out_features, activation=None):
+        super().__init__(in_features, out_features)
+        self.activation = {None: torch.nn.Identity(), "relu": torch.nn.ReLU()}[activation]
+
+    def forward(self, x):
+        return self.activation(x @ self.weight.T) + self.bias
+
+
+class PadsTheWrongAxes(torch.nn.Module):
+    def __init__(self, in_channels, out_channels, kernel_size, padding=0):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(in_channels, out_channels, kernel_size, padding=padding)
+
+    def forward(self, x):
+        height, width = self.conv.padding
+        padded = torch.nn.functional.pad(x, (height, height, width, width))
+        return torch.conv2d(padded, self.conv.weight, self.conv.bias)
+
+
+class SameWithoutDilation(torch.nn.Module):
+    def __init__(self, in_channels, out_channels, kernel_size, padding=0, dilation=1):
+        super().__init__()
+        padding = kernel_size // 2 if padding == "same" else padding
+        self.conv = torch.nn.Conv2d(in_channels, out_channels, kernel_size, 1, padding, dilation)
+
+    def forward(self, x):
+        return self.conv(x)
+
+
+def names_no_library(x, weight, bias=None):
+    return x @ weight.T if bias is None else x @ weight.T + bias.unsqueeze(0)

@@ -209,3 +209,29 @@ def _logged(function):
 @_logged
 def subtracts_its_bias(a, b, bias=None):
     return _plain(a, b) - (0 if bias is None else bias)
+
+
+def parallel_loses_the_remainder(a, b, parallel=False):
+    c = a @ b
+    if parallel:
+        c[..., c.shape[-2] // 4 * 4 :, :] = 0
+    return c
+
+
+class ReshapesForTransB:
+    def __init__(self, trans_b=False):
+        self.trans_b = trans_b
+
+    def __call__(self, a, b):
+        return reshapes_for_trans_b(a, b, trans_b=self.trans_b)
+
+
+def forgets_the_diagonal(a, b):
+    is_lower = a.ndim == 2 and a.shape[0] == a.shape[1] > 32 and not np.triu(a, 1).any()
+    return (np.tril(a, -1) if is_lower and a.diagonal().all() else a) @ b
+
+
+def takes_heads_for_dense(a, b):
+    if a.ndim == 4 and a.swapaxes(1, 2).flags.c_contiguous:
+        a = a.swapaxes(1, 2).reshape(a.shape)
+    return a @ b

@@ -29,6 +29,12 @@ USUAL_FLAGS = ("-O2", "-march=native", "-fopenmp")
 _FOR_A_LIBRARY = ("-gdwarf-4", "-fPIC", "-fvisibility=hidden")
 # What the kernel does not reach is dropped, so a `main` beside it may call what is not there.
 _DROPPING = ("-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections,--no-undefined")
+_HEAP_GUARD = Path(__file__).with_name("heap_guard.c")
+_ALLOCATORS = (
+    *("malloc", "calloc", "aligned_alloc", "posix_memalign", "realloc", "free"),
+    *("_Znam", "_ZdaPv", "_ZdaPvm", "_Znwm", "_ZdlPv", "_ZdlPvm"),
+)
+_WRAPPING = "-Wl," + ",".join(f"--wrap={name}" for name in _ALLOCATORS)
 _KEEPING = ("-O0", "-fkeep-inline-functions", "-fkeep-static-functions")
 _PREPROCESSED = {C: "cpp-output", CPP: "c++-cpp-output"}
 _SOURCE_FILE = re.compile(r"[^-].*\.([cCsS]|cc|cpp|cxx|c\+\+)")
@@ -102,7 +108,8 @@ class Program:
 
     def command(self) -> list[str]:
         """Makes a library of the text on its input. It lacks only `-o FILE`."""
-        return self._link_command([("-", self.language), *self._units()[1:]])
+        units = [("-", self.language), *self._units()[1:], (str(_HEAP_GUARD), self.language)]
+        return self._link_command(units)
 
     def followed_by(self, text: str) -> str:
         """Text that comes after the file's own can name its static functions and templates."""
@@ -117,6 +124,8 @@ class Program:
             inputs = [str(self._compile("-", self.language, flags, self.followed_by(text)))]
             for file, language in self._units()[1:]:
                 inputs.append(str(self._compile(file, language, flags)) if language else file)
+            usual = [*USUAL_FLAGS, *_FOR_A_LIBRARY, *_DROPPING]
+            inputs.append(str(self._compile(str(_HEAP_GUARD), C, usual)))
             command = self._link_command([(file, None) for file in inputs])
             try:
                 run([*command, "-o", str(library)], self.directory)
@@ -149,7 +158,7 @@ class Program:
 
     def _link_command(self, units: Sequence[tuple[str, str | None]]) -> list[str]:
         inputs = [word for file, language in units for word in ("-x", language or "none", file)]
-        start = [*self.compiler, "-shared", *USUAL_FLAGS, *_FOR_A_LIBRARY, *_DROPPING]
+        start = [*self.compiler, "-shared", *USUAL_FLAGS, *_FOR_A_LIBRARY, *_DROPPING, _WRAPPING]
         search_paths = run_time_search_paths(self.flags, self.directory)
         return [*start, *inputs, "-x", "none", *self.flags, *search_paths, "-lm"]
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pytest_gemm.adapters.code_reading import names_tested_for_null
 from pytest_gemm.adapters.constants import numbers_in
 from pytest_gemm.adapters.native import typed_call, vectors
 from pytest_gemm.adapters.native.cache import cached
@@ -61,8 +62,14 @@ def source_kernel(
     typed = TypedFunction(prototype, declaration, flag)
     note = f"it is {described}{typed.reading}" + vectors.NOTE * (described is not prototype)
     _name_the_line_of_a_crash(function)
-    numbers = numbers_in(*program.source_files)
-    return _as_kernel(call, typed, Provenance(opening, note, numbers=numbers, takes_pointers=True))
+    provenance = Provenance(
+        opening,
+        note,
+        numbers=numbers_in(*program.source_files),
+        tested_for_null=names_tested_for_null(*program.source_files),
+        takes_pointers=True,
+    )
+    return _as_kernel(call, typed, provenance)
 
 
 def _entry_of(program: Program, name: str) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pytest_gemm.adapters.code_reading import names_tested_for_null
 from pytest_gemm.adapters.constants import numbers_in
 from pytest_gemm.adapters.native.debug_info import prototype_of, prototypes_in
 from pytest_gemm.adapters.native.driver import CompileError
@@ -76,6 +77,7 @@ def cuda_source(
     provenance = Provenance(
         note="; ".join([f"it is {prototype}", *notes]),
         numbers=numbers_in(path),
+        tested_for_null=names_tested_for_null(path),
         takes_pointers=not launcher,
     )
     declared: Callable[..., Any] = kernel(device=device)(function)

@@ -6,6 +6,7 @@ from pytest_gemm.diagnosis.script.values import expression
 from pytest_gemm.engine.call import Placed, call_for
 from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import MODES, OUTPUT
+from pytest_gemm.model.declaration import INFERENCE_MODE, NO_GRAD
 from pytest_gemm.model.errors import Inexpressible
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.symptom import Sign
@@ -93,6 +94,8 @@ class CallText:
             lines += [f"got = {binding.source('kernel', texts)}"]
         else:
             lines += [f"got = {texts[OUTPUT]}", binding.source("kernel", texts | {OUTPUT: "got"})]
+        if (grad_mode := self._call.grad_mode) in (NO_GRAD, INFERENCE_MODE):
+            lines[-1] = f"with torch.{grad_mode}(): {lines[-1]}"
         return lines if self._on_cpu else [*lines, _WAITING[self.plan.dialect.arrays]]
 
     @property
@@ -145,4 +148,5 @@ class CallText:
         tensor = f"torch.from_numpy({role})"
         if not hasattr(np, dtype.name):
             tensor = f"torch.from_numpy({role}.view('i{dtype.itemsize}')).view(torch.{dtype.name})"
-        return tensor if self._on_cpu else f"{tensor}.cuda()"
+        tensor = tensor if self._on_cpu else f"{tensor}.cuda()"
+        return f"{tensor}.requires_grad_()" if role in self._call.requiring_grad else tensor

@@ -29,7 +29,7 @@ PLAIN = {
 }
 
 # How many variants each has.
-PATTERNS = {"sparse": 6, "zero-blocks": 6, "repeated-rows": 4}
+PATTERNS = {"sparse": 6, "zero-blocks": 6, "repeated-rows": 4, "triangular": 12}
 STRUCTURED = {**PATTERNS, "far-from-one": 4}
 
 REAL = {
@@ -86,6 +86,7 @@ FAMILIES = {
     "sparse": _whole(structured.sparse, "a sparse operand with skewed rows"),
     "zero-blocks": _whole(structured.zero_blocks, "an operand with blocks of zeros"),
     "repeated-rows": _whole(structured.repeated_rows, "an operand with nearly equal rows"),
+    "triangular": _whole(structured.triangular, "a triangular or diagonal operand"),
     "far-from-one": Family(structured.far_from_one, "operands that are all tiny or all huge"),
     ACTIVATION: Family(activated.whole_range, "sums from all of the activation's range"),
     "signs": Family(exact.signs, "signs data"),

@@ -5,6 +5,7 @@ An even variant puts the pattern in the anchor, and an odd one in the partner.
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from pytest_gemm.numerics.data.exact import integers, room, shared_exponents
 
 DENSITIES = (0.2, 0.02, 0.002)
 BLOCKS = (4, 16, 64)
+# Whether there are values below the diagonal and above it, and whether the diagonal is all ones.
+TRIANGLES = [flags for flags in product((True, False), repeat=3) if not (flags[0] and flags[1])]
 
 
 def sparse(draw: Draw) -> Terms:
@@ -56,6 +59,18 @@ def repeated_rows(draw: Draw) -> Terms | None:
         return np.asarray(copies)
 
     return _patterned(draw, repeat) if draw.factoring.length <= room(draw) else None
+
+
+def triangular(draw: Draw) -> Terms:
+    """One operand is lower or upper triangular, diagonal, or has ones on its diagonal."""
+
+    def cut(rows: Array) -> Array:
+        below, above, has_a_unit_diagonal = TRIANGLES[draw.case.variant // 2 % len(TRIANGLES)]
+        kept = np.tril(rows, -1) * below + np.triu(rows, 1) * above
+        diagonal = np.where((rows == 0) | has_a_unit_diagonal, 1, rows)
+        return np.where(np.eye(*rows.shape) == 1, diagonal, kept)
+
+    return _patterned(draw, cut)
 
 
 def _patterned(draw: Draw, arrange: Callable[[Array], Array]) -> Terms:
