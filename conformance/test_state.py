@@ -8,7 +8,14 @@ from collections.abc import Iterator
 from itertools import product
 
 from pytest_gemm.engine.plan import Plan
-from pytest_gemm.model.case import FACTORS, LONE_GRADIENT, OPENMP_THREADS, SECOND_FORWARD, Case
+from pytest_gemm.model.case import (
+    FACTORS,
+    LONE_GRADIENT,
+    OPENMP_THREADS,
+    SECOND_FORWARD,
+    UNOPTIMISED,
+    Case,
+)
 from pytest_gemm.model.shapes import sizes_of
 from pytest_gemm.suite.requirement import required
 
@@ -67,7 +74,9 @@ def test_autograd_modes(plan: Plan) -> Iterator[Case]:
 
 @required
 def test_more_threads_than_cores(plan: Plan) -> Iterator[Case]:
-    """A compiled kernel is right with more OpenMP threads than this machine would give it."""
+    """A compiled kernel is right with more OpenMP threads than cores, and without optimisation."""
     if plan.takes_pointers and plan.dialect.device == "cpu":
-        for mode, shape in product(OPENMP_THREADS, plan.shapes("mixed", "deep", "round")):
+        for mode, shape in product(
+            (*OPENMP_THREADS, UNOPTIMISED), plan.shapes("mixed", "deep", "round")
+        ):
             yield plan.case(shape, mode=mode)

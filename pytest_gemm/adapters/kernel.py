@@ -19,6 +19,7 @@ from pytest_gemm.adapters.constants import constants_among, reached_from
 from pytest_gemm.adapters.guesses import other_args
 from pytest_gemm.adapters.provenance import Route, provenance_of
 from pytest_gemm.adapters.signatures import Parameter, implied_keys, parameters_of
+from pytest_gemm.model.case import UNOPTIMISED
 from pytest_gemm.model.declaration import Declaration, declared_keys
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import Unavailable, UsageError
@@ -81,7 +82,9 @@ class Kernel:
 
     def call(self, binding: Binding, values: Mapping[str, Any]) -> Any:
         values = binding.prepared(values)
-        call: Callable[[], Any] = partial(binding.call, self.function, values)
+        is_unoptimised = values.get("mode") == UNOPTIMISED
+        other_build = provenance_of(self.function).unoptimised if is_unoptimised else None
+        call: Callable[[], Any] = partial(binding.call, other_build or self.function, values)
         for setting in self.settings:
             call = partial(setting, call, values)
         return call()

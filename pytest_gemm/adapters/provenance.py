@@ -28,6 +28,7 @@ class Provenance:
     wrapping: str | None = None  # Python text that makes `kernel` of what its name imports
     numbers: tuple[int, ...] = ()  # in its source, where that is not Python
     tested_for_null: frozenset[str] = frozenset()  # names in such a source
+    unoptimised: Callable[..., Any] | None = None  # the same function, compiled with -O0
     unvaried: tuple[str, ...] = ()  # parameters that its adapter leaves at their defaults
     takes_pointers: bool = False  # so it cannot see its operands' dtype or rank, to reject them
 

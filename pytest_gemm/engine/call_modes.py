@@ -8,8 +8,10 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from pytest_gemm.engine.call import Call
-from pytest_gemm.model.case import OPENMP_THREADS
+from pytest_gemm.model.case import OPENMP_THREADS, UNOPTIMISED
 from pytest_gemm.model.declaration import INFERENCE_MODE, NO_GRAD
+
+_THREADS = OPENMP_THREADS | {UNOPTIMISED: min(OPENMP_THREADS.values())}
 
 
 @contextmanager
@@ -19,6 +21,6 @@ def entered_modes(call: Call, arguments: Mapping[str, Any]) -> Iterator[None]:
     with ExitStack() as stack:
         if call.grad_mode in (NO_GRAD, INFERENCE_MODE):
             stack.enter_context(getattr(sys.modules["torch"], call.grad_mode)())
-        if threads := OPENMP_THREADS.get(arguments["mode"]):
+        if threads := _THREADS.get(arguments["mode"]):
             stack.enter_context(threadpool_limits(threads, "openmp"))
         yield

@@ -49,6 +49,7 @@ _after_a_shape = partial(_after, changes_shape=True)
 PERIODIC = "periodic"
 # 7 divides few sizes, and 67 is past the usual lengths of an array with one entry for each thread.
 OPENMP_THREADS = {f"{count}-openmp-threads": count for count in (7, 67)}
+UNOPTIMISED = "unoptimised"  # An optimiser keeps shared variables in registers, which hides races.
 SECOND_FORWARD, LONE_GRADIENT = "with-a-second-forward", "lone-gradient"
 _ONE_BUFFER = "it is wrong only when A and B lie on one buffer"
 MODES = {
@@ -90,6 +91,7 @@ MODES = {
         has_a_script=False,
     ),
     **{mode: _only(f"with {count} OpenMP threads") for mode, count in OPENMP_THREADS.items()},
+    UNOPTIMISED: _only("when it is compiled with -O0, where OpenMP's shared variables race"),
     SECOND_FORWARD: _only("when another forward pass comes before the backward pass"),
     LONE_GRADIENT: _only("when no other operand requires grad"),
     "a-times-a": Mode("with A and B the same array", _ONE_BUFFER, {SECOND: FIRST}),

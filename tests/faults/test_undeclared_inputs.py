@@ -136,6 +136,23 @@ def test_a_c_kernel_gets_more_threads_than_two_cores_would_give_it(tmp_path, mon
     assert finding.message == "it is wrong with 7 OpenMP threads"
 
 
+def test_a_race_that_the_optimiser_removes_fails(tmp_path):
+    (source := tmp_path / "shared.c").write_text(
+        """
+        void matmul(const float *a, const float *b, float *c, int m, int n, int k) {
+            float sum;
+        #pragma omp parallel for
+            for (int i = 0; i < m * n; i++) {
+                sum = 0;
+                for (int p = 0; p < k; p++) sum += a[i / n * k + p] * b[p * n + i % n];
+                c[i] = sum;
+            }
+        }
+        """
+    )
+    assert check(f"{source}:matmul", level="quick", shapes="300x300x200").findings
+
+
 C_KERNEL = """
 #include <omp.h>
 #include <stdlib.h>
@@ -156,7 +173,7 @@ USE_A_BLOCK = "((volatile float *)block)[%s] = 0; c[i] = bias[i %% n];"
     [
         (".c", "c[i] = omp_get_thread_num() < %s ? bias[i %% n] : 1e9;", "16", "999", "67 OpenMP"),
         (".c", "if (bias) c[i] = bias[i %% n]; %s", "", "else c[i] = 0;", "bias=NULL"),
-        (".c", f"void *block = malloc(4 * k); {USE_A_BLOCK} free(block);", "k", "0", "of 4 bytes"),
+        (".c", f"void *block = malloc(4 * k); {USE_A_BLOCK} free(block);", "k", "0", "heap"),
         (".cpp", f"auto block = new float[k]; {USE_A_BLOCK} delete[] block;", "k", "0", "heap"),
         (".cpp", f"std::vector<float> v(k); auto block = &v[0]; {USE_A_BLOCK}", "k", "0", "heap"),
     ],
@@ -170,7 +187,7 @@ def test_c_code_with_a_latent_bug_fails(tmp_path, suffix, start, wrong, correct,
         )
         reports.append(check(f"{source}:matmul", level="quick", min_shape=1, max_shape=(21, 21, 1)))
     assert reports[0].findings and reports[1].passed, reports[1]
-    assert words in str(reports[0]) + reports[0].findings[0].output
+    assert words in str(reports[0])
 
 
 @pytest.mark.parametrize(

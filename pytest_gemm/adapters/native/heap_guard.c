@@ -20,6 +20,11 @@ static struct {
 static int block_count;
 static char lock;
 
+// The suite sets this to 0 before a call, and reads it afterwards. In a standalone script it stays
+// negative, and an overflow ends the program.
+extern int heap_overflows;
+__attribute__((visibility("default"))) int heap_overflows = -1;
+
 // Forgets a block, and returns its size, or 0 if it has no canary. The caller holds the lock.
 static size_t forget(void *start) {
     for (int at = block_count - 1; at >= 0; at--) {
@@ -58,7 +63,11 @@ static void check(void *start, size_t stated_size) {
     if (!size || (stated_size && stated_size != size)) return;
     for (int past = 0; past < CANARY_BYTES; past++) {
         if (((unsigned char *)start)[size + past] == CANARY) continue;
-        fprintf(stderr, "heap overflow: it wrote past the end of its own block of %zu bytes\n", size);
+        if (heap_overflows >= 0) {
+            heap_overflows = 1;
+            return;
+        }
+        fprintf(stderr, "it writes past the end of its own heap block of %zu bytes\n", size);
         abort();
     }
 }

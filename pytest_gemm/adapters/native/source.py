@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gemm.adapters.code_reading import names_tested_for_null
-from pytest_gemm.adapters.constants import numbers_in
+from pytest_gemm.adapters.constants import c_code_of, numbers_in
 from pytest_gemm.adapters.native import typed_call, vectors
 from pytest_gemm.adapters.native.cache import cached
 from pytest_gemm.adapters.native.compiler import C, Program, compiler_for
@@ -21,10 +21,11 @@ from pytest_gemm.adapters.native.prototype import Pointer, Prototype, Record
 from pytest_gemm.adapters.native.typed import TypedFunction
 from pytest_gemm.adapters.provenance import Provenance, attach, quoted
 from pytest_gemm.model.declaration import Declaration
-from pytest_gemm.model.errors import Unavailable, UsageError, unknown
+from pytest_gemm.model.errors import KernelFault, Unavailable, UsageError, unknown
 
 _ENTRY = "kernel_under_test"
 _NAME = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>, *+-]*>)?")
+_OPENMP = re.compile(rb"\bomp\s+parallel")
 _COMPILING = """\
 import ctypes, subprocess, tempfile
 
@@ -53,6 +54,7 @@ def source_kernel(
         function, prototype = _built(program, vectors.ADAPTER, text)
         prototype = replace(prototype, name=described.name)
         call = vectors.checking_sizes(function, program.library(text))
+    call = _checking_the_heap(call, program.library(text))
     opening = _COMPILING.format(
         command=program.command(),
         text=program.followed_by(text),
@@ -67,9 +69,40 @@ def source_kernel(
         note,
         numbers=numbers_in(*program.source_files),
         tested_for_null=names_tested_for_null(*program.source_files),
+        unoptimised=_without_optimisation(program, text, typed),
         takes_pointers=True,
     )
     return _as_kernel(call, typed, provenance)
+
+
+def _without_optimisation(
+    program: Program, text: str, typed: TypedFunction
+) -> Callable[..., None] | None:
+    """Return a second build of OpenMP code. Some intrinsics compile only with optimisation."""
+    if not _OPENMP.search(c_code_of(*program.source_files)):
+        return None
+    other = Program(program.file, program.directory, program.sources, (*program.flags, "-O0"))
+    with suppress(CompileError):
+        library = other.library(text)
+        return typed.around(_checking_the_heap(_entry_in(library), library))
+    return None
+
+
+def _checking_the_heap(function: Callable[..., None], library: Path) -> Callable[..., None]:
+    """Raise `KernelFault` after a call in which heap_guard.c has seen an overflow."""
+    overflows = ctypes.c_int.in_dll(ctypes.CDLL(str(library)), "heap_overflows")
+
+    def call(*values: object) -> None:
+        overflows.value = 0
+        function(*values)
+        if overflows.value:
+            raise KernelFault("memory", "it writes past the end of a heap block that it allocated")
+
+    return call
+
+
+def _entry_in(library: Path) -> Any:
+    return ctypes.CFUNCTYPE(None).in_dll(ctypes.CDLL(str(library)), _ENTRY)
 
 
 def _entry_of(program: Program, name: str) -> tuple[str, str]:
@@ -90,7 +123,7 @@ def _entry_of(program: Program, name: str) -> tuple[str, str]:
 
 def _built(program: Program, name: str, text: str) -> tuple[Any, Prototype]:
     library = program.library(text)
-    function = ctypes.CFUNCTYPE(None).in_dll(ctypes.CDLL(str(library)), _ENTRY)
+    function = _entry_in(library)
     if (prototype := prototype_of(library, name, offset_of(function))) is None:
         raise UsageError(
             f"{name} is not defined in {program.file}; add the file that has it to `sources`"
