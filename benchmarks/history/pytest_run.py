@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 _POLL_SECONDS = 0.02
+_SECONDS_TO_REPORT = 5  # what it has found so far, after SIGTERM
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class PytestRun:
     peak_bytes: int  # of pytest and its worker together; 0 where there is no /proc
     kernels: list[dict[str, Any]]  # as in the JSON report
     output: str
+    timed_out: bool = False
 
     def expecting(self, verdict: str) -> "PytestRun":
         """A time means nothing if the run ended some other way."""
@@ -39,11 +41,12 @@ def subject(name: str) -> str:
 
 def run_pytest(*options: str, timeout: float = 600, first_on_path: Path | None = None) -> PytestRun:
     """`first_on_path` may hold another install of the package, which then hides this one."""
-    environment = os.environ | ({"PYTHONPATH": str(first_on_path)} if first_on_path else {})
+    path = (first_on_path and str(first_on_path), os.environ.get("PYTHONPATH"))
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
     with tempfile.TemporaryDirectory() as folder:
         report, log = Path(folder, "report.json"), Path(folder, "log")
         command = [sys.executable, "-m", "pytest", "-q", f"--gemm-report={report}", *options]
-        started, peak = time.perf_counter(), 0
+        started, peak, timed_out = time.perf_counter(), 0, False
         with (
             log.open("wb") as output,
             subprocess.Popen(
@@ -52,14 +55,17 @@ def run_pytest(*options: str, timeout: float = 600, first_on_path: Path | None =
         ):
             while process.poll() is None:
                 peak = max(peak, _peak_bytes(process.pid))
-                if time.perf_counter() > started + timeout:
+                overtime = time.perf_counter() - started - timeout
+                if overtime > _SECONDS_TO_REPORT:
                     process.kill()
+                elif overtime > 0 and not timed_out:
+                    timed_out = True
+                    process.terminate()
                 time.sleep(_POLL_SECONDS)
         seconds = time.perf_counter() - started
         kernels = json.loads(report.read_text("utf-8"))["kernels"] if report.exists() else []
-        return PytestRun(
-            process.returncode, seconds, peak, kernels, log.read_text("utf-8", "replace")
-        )
+        printed = log.read_text("utf-8", "replace")
+        return PytestRun(process.returncode, seconds, peak, kernels, printed, timed_out)
 
 
 def _peak_bytes(pid: int) -> int:

@@ -16,6 +16,7 @@ from pytest_gemm.adapters.branches import files_with_branches
 from pytest_gemm.adapters.classes import as_function
 from pytest_gemm.adapters.code_reading import Hints, hints_in
 from pytest_gemm.adapters.constants import constants_among, reached_from
+from pytest_gemm.adapters.gpu_code import has_code_for_a_gpu
 from pytest_gemm.adapters.guesses import other_args
 from pytest_gemm.adapters.provenance import Route, provenance_of
 from pytest_gemm.adapters.signatures import Parameter, implied_keys, parameters_of
@@ -114,6 +115,9 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
     hints, has_a_backward = hints_in(function, reached), has_its_own_backward(reached)
     used = _libraries_used(hints, has_a_backward)
     candidates = _dialects(declaration, parameters, used, device or declaration.device)
+    has_both_devices = len({candidate.device for candidate in candidates}) > 1
+    if has_both_devices and has_code_for_a_gpu(function, reached):
+        candidates.sort(key=lambda candidate: candidate.device != "cuda")
     dialects = tuple(one._replace(routes=provenance.routes) for one in candidates)
     description = Description(
         operation,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pytest_gemm.adapters.code_reading import Hints
 from pytest_gemm.adapters.kernel import Dialect
@@ -88,7 +89,7 @@ def on_fixed_shapes(search: Search, session: Session, dialects: Sequence[Dialect
 
     At a shape of the user's, a bug could be taken for the sign of another calling convention.
     """
-    plan, worker = session.plan, session.worker
+    plan, worker, search = session.plan, session.worker, partial(_gpu_first, search)
     if plan.asked_shapes and plan.with_any_shape.first_case:
         with worker.without_extra_time():  # a kernel may loop on a shape that the user left out
             trial = search(session.under(plan.with_any_shape), dialects)
@@ -97,6 +98,25 @@ def on_fixed_shapes(search: Search, session: Session, dialects: Sequence[Dialect
             return replace(trial, plan=found)
         worker.restart()  # the failure may have damaged the process
     return search(session, dialects)
+
+
+def _gpu_first(search: Search, session: Session, dialects: Sequence[Dialect]) -> Trial:
+    """If the GPU is the likelier device, try the CPU only when every call there is refused."""
+    on_the_cpu = [dialect for dialect in dialects if dialect.device != "cuda"]
+    if dialects[0] in on_the_cpu or not on_the_cpu:
+        return search(session, dialects)
+    on_the_gpu = search(session, [dialect for dialect in dialects if dialect.device == "cuda"])
+    if not on_the_gpu.refused:
+        return on_the_gpu
+    trial = search(session, on_the_cpu)
+    return trial if trial.outcome.passed else max(on_the_gpu, trial, key=_how_far_it_ran)
+
+
+def _how_far_it_ran(trial: Trial) -> tuple[object, ...]:
+    """A device error on CPU arrays is our wrong guess, so it ranks below any refusal."""
+    return (
+        (False, *trial.progress) if trial.outcome.sign is Sign.CRASHED else (True, *trial.progress)
+    )
 
 
 def discover(session: Session, dialects: Sequence[Dialect]) -> Trial:

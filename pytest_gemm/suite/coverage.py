@@ -45,6 +45,8 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
         yield "any other parameter", "its signature cannot be read"
     if plan.dialect.device == "emulated":
         yield "code for other GPUs, races between streams", "it was emulated"
+    if plan.dialect.device == "cpu" and described.dialects[0].device == "cuda":
+        yield "the GPU", "it refuses arrays there"
     if settings.in_process:
         yield "stray reads, crashes and hangs", "it ran in process"
     if blind_spot := described.blind_spots.get(plan.dialect._replace(pairs=True)):

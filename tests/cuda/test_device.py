@@ -26,8 +26,9 @@ def device(monkeypatch, source):
         compile_for_gpu(source("__global__ void one() {}"), "one", "sm_80")
     except Unavailable as reason:
         pytest.skip(str(reason))
-    path = [str(HERE / "stand_in")] * bool(gpu.why_absent()) + [str(HERE.parents[1])]
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(path))
+    stand_in = str(HERE / "stand_in") if gpu.why_absent() else None
+    path = (stand_in, os.environ.get("PYTHONPATH"), str(HERE.parents[1]))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, path)))
 
 
 @pytest.fixture
@@ -125,3 +126,36 @@ def test_a_jax_array_is_read_without_asking_for_the_cpu():
 
 def test_tf32_has_no_peak_in_f32():
     assert roofline(Dialect("cupy", "cuda"), parse_formats("f32"), multiplied_bits=11) is None
+
+
+# It falls back to NumPy for host arrays, and its own code names no array library.
+WITH_A_FALLBACK = """
+import ctypes, sys
+import cupy
+from reference_kernels.gpu import coalesced
+
+ctypes.CDLL("./extension.so")
+
+def matmul(a, b):
+    if a.ndim != 2 or a.dtype != "float32":
+        raise ValueError("it takes f32 matrices")
+    if type(a).__module__ == "numpy":
+        return a @ b
+    %s
+"""
+
+
+@pytest.mark.parametrize(
+    ("on_the_gpu", "exit_code", "words"),
+    [
+        ("return coalesced.matmul(a, b)", 0, "called with cupy arrays on cuda"),
+        ("return sys.modules['cupy'].zeros((a.shape[0], b.shape[1]), a.dtype)", 1, "on cuda"),
+        ("raise TypeError('it takes host arrays')", 0, "the GPU (it refuses arrays there)"),
+    ],
+)
+def test_a_kernel_with_device_code_is_judged_on_the_gpu(pytester, on_the_gpu, exit_code, words):
+    pytester.makefile(".c", extension='[[gnu::section(".nv_fatbin")]] char device_code = 1;')
+    subprocess.run(["cc", "-std=c2x", "-shared", "extension.c", "-o", "extension.so"], check=True)
+    pytester.makepyfile(theirs=WITH_A_FALLBACK % on_the_gpu)
+    result = pytester.runpytest_subprocess("--gemm-impl=theirs:matmul", "-k", "first_call")
+    assert result.ret == exit_code and words in result.stdout.str()

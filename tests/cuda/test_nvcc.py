@@ -1,7 +1,10 @@
 """Builds by nvcc: they are never stale, they are for the named architecture, and any path works."""
 
+import ctypes
+import os
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -249,3 +252,40 @@ def test_nvrtc_compiles_only_an_architecture_that_was_named(tmp_path):
     assert ".target sm_80" in compiled.ptx
     with pytest.raises(UsageError, match="sm_100a, which an sm_90 GPU cannot run"):
         compile_for_gpu(tmp_path / "kernel.cu", "probe", "sm_90", ["-arch=sm_100a"])
+
+
+# As on a GPU, this runtime has one error code for an empty grid and for a block that is too large.
+MOCK_RUNTIME = """
+#include <cuda_runtime_api.h>
+static cudaError_t last_error;
+extern "C" {
+cudaError_t cudaLaunchKernel(const void*, dim3 grid, dim3 block, void**, size_t, cudaStream_t) {
+  return grid.x && block.x <= 1024 ? cudaSuccess : last_error = cudaErrorInvalidConfiguration;
+}
+cudaError_t cudaGetLastError() { auto error = last_error; return last_error = cudaSuccess, error; }
+const char* cudaGetErrorString(cudaError_t) { return "invalid configuration argument"; }
+}
+"""
+TWO_LAUNCHES = """
+#include <cuda_runtime_api.h>
+extern "C" [[gnu::visibility("default")]] void launch(int blocks, int threads) {
+  pytest_gemm::guard([&] {
+    cudaLaunchKernel(nullptr, blocks, threads, nullptr, 0, nullptr);
+    cudaLaunchKernel(nullptr, 0, 32, nullptr, 0, nullptr);
+  });
+}
+"""
+
+
+def test_a_refused_launch_is_not_taken_for_an_empty_grid(tmp_path):
+    (tmp_path / "runtime.cpp").write_text(MOCK_RUNTIME)
+    (tmp_path / "launcher.cpp").write_text(TWO_LAUNCHES)
+    files = tmp_path / "runtime.cpp", tmp_path / "launcher.cpp", nvcc_module.HOST / "guard.cpp"
+    objects = [Nvcc(tmp_path).compiled(file, "-c") for file in files]
+    unused = "-Wl,--unresolved-symbols=ignore-all"
+    subprocess.run(["c++", *program.LINK_FLAGS, unused, *objects, "-o", "mock.so"], check=True)
+    loaded = program.Loaded(ctypes.CDLL(str(tmp_path / "mock.so"), os.RTLD_LAZY), None)
+    loaded.call(loaded.handle.launch, 1, 32)
+    with pytest.raises(RuntimeError, match=r"block \(2048, 1, 1\).*invalid configuration"):
+        loaded.call(loaded.handle.launch, 1, 2048)
+    loaded.call(loaded.handle.launch, 0, 32)

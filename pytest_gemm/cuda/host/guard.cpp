@@ -12,11 +12,52 @@ extern "C" unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t sh
 namespace {
 thread_local std::string refusal;
 thread_local std::jmp_buf* start;
+
+// CUDA gives one error code for an empty grid, which has nothing to compute, and for a grid or a
+// block that is too large. So the launches are watched, through the linker's --wrap option.
+thread_local std::string refused_launch;
+thread_local cudaError_t empty_grid_error;
+
+std::string text_of(dim3 size) {
+  using std::to_string;
+  return "(" + to_string(size.x) + ", " + to_string(size.y) + ", " + to_string(size.z) + ")";
+}
+
+cudaError_t watch_launch(cudaError_t error, dim3 grid, dim3 block, size_t shared) {
+  if (error == cudaSuccess) return error;
+  if (!grid.x || !grid.y || !grid.z) return empty_grid_error = error;
+  refused_launch = "CUDA refused a launch with grid " + text_of(grid) + ", block " + text_of(block) +
+                   " and " + std::to_string(shared) + " bytes of dynamic shared memory: " +
+                   cudaGetErrorString(error);
+  return error;
+}
 }  // namespace
+
+// The real functions are weak, because older toolkits lack some.
+#define WATCH_LAUNCHES_BY(name)                                                                   \
+  extern "C" [[gnu::weak]] cudaError_t __real_##name(const void*, dim3, dim3, void**, size_t,     \
+                                                     cudaStream_t);                               \
+  extern "C" cudaError_t __wrap_##name(const void* kernel, dim3 grid, dim3 block, void** values,  \
+                                       size_t shared, cudaStream_t stream) {                      \
+    const cudaError_t error = __real_##name(kernel, grid, block, values, shared, stream);         \
+    return watch_launch(error, grid, block, shared);                                              \
+  }
+WATCH_LAUNCHES_BY(cudaLaunchKernel)
+WATCH_LAUNCHES_BY(__cudaLaunchKernel)
+
+extern "C" decltype(cudaLaunchKernelExC) __real_cudaLaunchKernelExC;
+
+extern "C" cudaError_t __wrap_cudaLaunchKernelExC(const cudaLaunchConfig_t* how, const void* kernel,
+                                                  void** values) {
+  const cudaError_t error = __real_cudaLaunchKernelExC(how, kernel, values);
+  return watch_launch(error, how->gridDim, how->blockDim, how->dynamicSmemBytes);
+}
 
 void pytest_gemm::guard(void (*call)(void*), void* closure) {
   std::jmp_buf here;
   refusal.clear();
+  refused_launch.clear();
+  empty_grid_error = cudaSuccess;
   start = &here;
   try {
     if (!setjmp(here)) call(closure);
@@ -40,7 +81,9 @@ extern "C" void __wrap___assert_fail(const char* claim, const char* file, unsign
 // Why the last call was refused, or why its last launch did not start. Empty if all is well.
 EXPORTED const char* launcher_refusal() {
   const cudaError_t error = cudaGetLastError();
-  if (refusal.empty() && error != cudaSuccess) refusal = cudaGetErrorString(error);
+  if (refusal.empty() && error != cudaSuccess) refusal = refused_launch;
+  if (refusal.empty() && error != cudaSuccess && error != empty_grid_error)
+    refusal = cudaGetErrorString(error);
   return refusal.c_str();
 }
 

@@ -21,13 +21,17 @@ from pytest_gemm.cuda.nvcc_flags import is_linker_input
 from pytest_gemm.model.errors import Unavailable
 
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections")
-_LINK_FLAGS = ("-shared", "-Wl,--gc-sections,--no-undefined,--wrap=__assert_fail")
+_GUARDED = ("__assert_fail", "cudaLaunchKernel", "__cudaLaunchKernel", "cudaLaunchKernelExC")
+LINK_FLAGS = (
+    "-shared",
+    "-Wl,--gc-sections,--no-undefined",
+    *(f"-Wl,--wrap={name}" for name in _GUARDED),
+)
 _NVIDIAS = re.compile(r"undefined reference to .((?:__)?(?:cu|nv)\w+)'")
 _NVIDIA_LIBRARY = re.compile(
     r"-l(cu(da|blas|dnn|fft|file|libos|pti|rand|solver|sparse|tensor)"
     r"|nv(rtc|Jit|Tools|tx|idia|ptx|vm|shmem|blas|jpeg|fatbin)).*"
 )
-_EMPTY_GRID = b"invalid configuration argument"
 
 
 class Program:
@@ -77,7 +81,7 @@ class Program:
         else:
             folders = [f"-L{folder}" for folder in self._nvcc.library_folders()]
             libraries += [*folders, "-lcudart_static", "-ldl", "-lrt"]
-        command = [*self._compiler, *_LINK_FLAGS, *map(str, objects), *libraries, "-fopenmp"]
+        command = [*self._compiler, *LINK_FLAGS, *map(str, objects), *libraries, "-fopenmp"]
 
         def build(library: Path) -> None:
             try:
@@ -113,5 +117,5 @@ class Loaded:
         refusal = self.handle.launcher_refusal()
         if self._runtime:
             self._runtime.raise_any_fault()
-        if refusal and refusal != _EMPTY_GRID:  # with nothing to compute, that is no fault
+        if refusal:
             raise RuntimeError(refusal.decode(errors="replace"))
