@@ -39,7 +39,8 @@ class Run:
 
     def __init__(self, output: Path, seconds: float, pattern: str, is_emulated: bool) -> None:
         self._output, self._deadline = output, time.monotonic() + seconds
-        self._kernels, self._is_emulated, self._step = rungs(pattern), is_emulated, ""
+        self._is_emulated, self._step = is_emulated, ""
+        self._kernels = rungs(pattern, but=("gpu.cublas",) if is_emulated else ())
         if not self._kernels:
             raise NotReady(f"no kernel of the ladder matches {pattern!r}")
         if not is_emulated and (reason := why_absent()):

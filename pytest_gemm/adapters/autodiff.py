@@ -16,6 +16,7 @@ from pytest_gemm.ops.gradient import BIAS, Gradient
 
 DIFFERENTIATING = ("torch", "jax")
 _DIFFERENTIABLE = (*FACTORS, BIAS)
+_IRRELEVANT_ALPHA = 0.25
 _NONE_OF_ITS_OWN = "it has no backward of its own"
 
 
@@ -30,8 +31,12 @@ class GradientBinding(Binding):
     is_in_sight: bool  # such a backward was found by reading the kernel's code
     may_be_frozen: bool = False  # while it is not yet known whether the backward has this gradient
 
-    def _forward_values(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def _forward_values(
+        self, values: Mapping[str, Any], constant: Callable[[float], Any] = float
+    ) -> dict[str, Any]:
         others = {role: value for role, value in values.items() if role not in _DIFFERENTIABLE}
+        if self.of == OUTPUT:  # Beta scales this gradient, and alpha must make no difference.
+            others |= {"beta": values["alpha"], "alpha": constant(_IRRELEVANT_ALPHA)}
         return others | {theirs: values[ours] for ours, theirs in self.passed_as if ours in values}
 
     def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
@@ -44,7 +49,7 @@ class GradientBinding(Binding):
             )
         # Usually all require it, as in training.
         is_lone = values["mode"] == LONE_GRADIENT
-        for role in [self.of] if is_lone else given.keys() & _DIFFERENTIABLE:
+        for role in [self.of] if is_lone else given.keys() & {*_DIFFERENTIABLE, self.of}:
             given[role].requires_grad_()
         with self._unless_forward_only():
             returned = self.forward.call(function, given)
@@ -102,11 +107,12 @@ class GradientBinding(Binding):
             raise NoBackward(f"{type(error).__name__}: {error}") from None
 
     def source(self, name: str, texts: Mapping[str, str]) -> str:
-        given, upstream = self._forward_values(texts), texts[self.upstream]
+        given, upstream = self._forward_values(texts, repr), texts[self.upstream]
         if self.library == "jax":
             call = self.forward.source(name, given | {self.of: "one"})
             return f"jax.vjp(lambda one: {call}, {given[self.of]})[1]({upstream})[0]"
-        given |= {one: f"{given[one]}.requires_grad_()" for one in _DIFFERENTIABLE if one in given}
+        roles = given.keys() & {*_DIFFERENTIABLE, self.of}
+        given |= {role: f"{given[role]}.requires_grad_()" for role in roles}
         call = self.forward.source(name, given | {self.of: f"(one := {given[self.of]})"})
         return f"torch.autograd.grad({call}, one, {upstream})[0]"
 
@@ -116,19 +122,23 @@ def bind_gradient(
 ) -> GradientBinding:
     """Beta stays at 0. So does alpha at 1, where an activation's slope would depend on it."""
     fixed = {*gradient.forward.operands, "beta", *["alpha"] * gradient.has_doubts}
-    arguments = [Argument(role) for role in (*FACTORS, *gradient.derived, *forward.roles - fixed)]
+    varied, is_of_c = forward.roles - fixed, gradient.differentiates == OUTPUT
+    if is_of_c:
+        varied = varied | {"alpha"} if "beta" in forward.roles else varied - {"alpha"}
+    arguments = [Argument(role) for role in (*FACTORS, *gradient.derived, *varied)]
     for role in forward.roles.intersection(gradient.extras):
         arguments.append(Argument(role, optional=forward.guessed or role not in forward.required))
     return GradientBinding(
         tuple(arguments),
         "returns",
         untried=forward.untried,
+        names=(("alpha", "beta"),) if is_of_c else (),
         forward=forward,
         passed_as=tuple(gradient.passed_as.items()),
         upstream=gradient.upstream,
         of=gradient.differentiates,
         library=library,
-        is_declared=bool(gradient.declaration.gradients),
+        is_declared=bool(gradient.declaration.gradients) and not is_of_c,
         is_in_sight=is_in_sight,
     )
 

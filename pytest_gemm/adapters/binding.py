@@ -153,7 +153,8 @@ def bind(parameters: Sequence[Parameter] | None, operation: Operation) -> Bindin
             raise UsageError(f"result={declaration.result} needs an output parameter; see `args`")
         result = "returns"
     elif "beta" in roles or "alpha" in roles:
-        accumulates = declaration.result == "accumulates" and "beta" not in roles
+        is_said = declaration.result == "accumulates" or (is_added and not declaration.result)
+        accumulates = is_said and "beta" not in roles
         result = "accumulates" if accumulates else "blas"
     else:
         result = declaration.result or ("accumulates" if is_added else "overwrites")

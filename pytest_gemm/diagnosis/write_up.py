@@ -1,5 +1,8 @@
 """Puts what an inquiry has learned into a finding, with a picture of where the errors lie."""
 
+import re
+from functools import partial
+
 import numpy as np
 
 from pytest_gemm.diagnosis.conditions import Survey
@@ -30,13 +33,15 @@ def write_up(inquiry: Inquiry, kind: str, explanation: Explanation, cause: str) 
 def bare_facts(inquiry: Inquiry, kind: str, explanation: Explanation, cause: str) -> Finding:
     plan, case, symptom = inquiry.plan, inquiry.case, inquiry.symptom
     seen = "" if symptom.summary == explanation.message else f": {symptom.summary}"
+    scalar = plan.binding.name_of("alpha") if plan.suffix else ""  # beta, in the gradient of C
+    in_its_words = partial(re.compile(r"\balpha\b").sub, scalar or "alpha")
     return Finding(
         kind,
-        explanation.message,
+        in_its_words(explanation.message),
         dtype=plan.name,
         shape=list(sizes_of(case.shape).values()),
         rerun=rerun_case(inquiry.session.worker.target, plan, case),
-        case=describe_case(plan, case) + seen,
+        case=in_its_words(describe_case(plan, case)) + seen,
         declaration=explanation.declaration,
         notes=explanation.notes,
         output=symptom.output,

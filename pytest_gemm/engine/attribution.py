@@ -129,6 +129,8 @@ def _missing_shim(error: BaseException, frames: list[FrameType]) -> str | None:
         if not name.startswith(_CODE_FOR_A_REAL_GPU):
             break
         entry = name
+    if entry is None and type(error).__name__ == "AcceleratorError":
+        return "shim for a call into CUDA"  # which only torch's CUDA build can make
     return entry and f"shim for {entry}"
 
 

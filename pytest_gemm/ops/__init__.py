@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from pytest_gemm.model.case import FACTORS, FIRST, SECOND
+from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.settings import Target
@@ -13,7 +13,7 @@ from pytest_gemm.ops.conv.forms import PARAMETERS
 from pytest_gemm.ops.conv.gradients import OF_FORWARD, OF_TRANSPOSED
 from pytest_gemm.ops.conv.passes import PASSES, Forward, InputGradient, Transposed, WeightGradient
 from pytest_gemm.ops.gemm import BATCH_FORMS, Gemm
-from pytest_gemm.ops.gemm_gradients import ColumnSums, FactorGradient
+from pytest_gemm.ops.gemm_gradients import AddendGradient, ColumnSums, FactorGradient
 from pytest_gemm.ops.gemm_shape import BatchedShape
 from pytest_gemm.ops.gradient import BIAS, Gradient
 from pytest_gemm.ops.grouped import Grouped
@@ -24,7 +24,7 @@ OPERATIONS: dict[str, type[Operation]] = {Gemm.name: Gemm, **PASSES}
 # What each family of options, `--gemm-…` and `--conv-…`, means when nothing else is said.
 USUAL: dict[str, type[Operation]] = {one.flag: one for one in (Gemm, Forward)}
 _GRADIENTS: dict[type[Operation], Mapping[str, type[Gradient]]] = {
-    Gemm: {FIRST: FactorGradient, SECOND: FactorGradient, BIAS: ColumnSums},
+    Gemm: {FIRST: FactorGradient, SECOND: FactorGradient, BIAS: ColumnSums, OUTPUT: AddendGradient},
     Forward: OF_FORWARD,
     Transposed: OF_TRANSPOSED,
 }

@@ -11,9 +11,9 @@ from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import ArrayShape, Shape
 from pytest_gemm.ops.gemm import Gemm, batch_axes, factorings_of
 from pytest_gemm.ops.gradient import BiasGradient, Gradient
-from pytest_gemm.ops.operation import Factoring, MatrixProduct, Operation
+from pytest_gemm.ops.operation import Factoring, MatrixProduct, Operand, Operation
 
-_SHORT = 5  # the K of a bias gradient, which no sum runs over
+_SHORT = 5  # the K of the gradient of a bias or of C, which no sum runs over
 
 
 class FactorGradient(Gradient, Gemm):
@@ -102,6 +102,42 @@ class FactorGradient(Gradient, Gemm):
 
     def probe_shape(self, lanes: int, length: int, rest: int) -> Shape:
         return self._with_k_summed(super().probe_shape(lanes, length, rest))
+
+
+class AddendGradient(Gradient, Gemm):
+    """dC is beta times the upstream gradient. C itself is the other factor, and holds ones."""
+
+    data_families = ("integers", "ones")
+    tile_axes = ()
+
+    def table(self) -> list[Operand]:
+        return [
+            row._replace(strided=False) if row.role == SECOND else row for row in super().table()
+        ]
+
+    def contract(self, shape: Shape, a: Array, b: Array, multiply: MatrixProduct) -> Array:
+        return multiply(a.reshape(-1, 1), np.ones((1, 1), b.dtype)).reshape(a.shape)
+
+    def as_matrices(self, shape: Shape, a: Array, b: Array) -> None:
+        """No sum has more than one product."""
+
+    def may_be_touched(self, shape: Shape, a: Array, b: Array) -> bool:
+        return False
+
+    def sum_axes(self, shape: Shape) -> dict[str, int]:
+        return {"outputs": 1}
+
+    def factorings(self, shape: Shape) -> list[Factoring]:
+        sizes = self.operand_shapes(shape)[FIRST]
+
+        def to_operands(anchor: Array, partner: Array) -> tuple[Array, Array]:
+            return anchor.reshape(sizes), np.ones(sizes, np.int8)
+
+        return [Factoring(prod(sizes), 1, 1, 1, FIRST, to_operands, lambda c: c.reshape(-1, 1))]
+
+    def catalogue(self, name: str, level: Level) -> list[Shape]:
+        shapes = super().catalogue(name, level)
+        return list(dict.fromkeys(shape._replace(k=min(shape.k, _SHORT)) for shape in shapes))
 
 
 class ColumnSums(BiasGradient, Gemm):

@@ -29,7 +29,7 @@ class Gradient(Operation):
     def __init__(self, forward: Operation, of: str, passes_output: bool = False) -> None:
         self._forward, self.differentiates, self._passes_output = forward, of, passes_output
         (self._kept,) = set(FACTORS) - {self.upstream}
-        kept = BIAS if of == BIAS else SECOND if of == FIRST else FIRST
+        kept = {FIRST: SECOND, SECOND: FIRST}.get(of, of)
         others = [role for role in (*FACTORS, *[OUTPUT] * passes_output) if role != kept]
         # For each operand of the call, its role in the forward operation.
         self.passed_as = {self._kept: kept, **{f"forward_{role}": role for role in others}}

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pytest_gemm.adapters.autodiff import DIFFERENTIATING, GradientBinding
 from pytest_gemm.engine.outcome import Status
 from pytest_gemm.engine.session import Session
-from pytest_gemm.model.case import FACTORS, GRADIENT, LONE_GRADIENT, SECOND
+from pytest_gemm.model.case import FACTORS, GRADIENT, LONE_GRADIENT, OUTPUT, SECOND
 from pytest_gemm.model.errors import Unsupported, UsageError, unknown
 from pytest_gemm.model.formats import Formats
-from pytest_gemm.ops import has_gradients
+from pytest_gemm.ops import has_gradients, is_a_plain_product
 from pytest_gemm.ops.gradient import BIAS
 from pytest_gemm.suite.acceptance import probes
 from pytest_gemm.suite.suite import Suite
@@ -17,7 +17,21 @@ from pytest_gemm.suite.variants import REAL_DTYPES
 
 
 def gradient_roles(forward: Suite) -> list[str]:
-    """Return the operands whose gradients are checked: all if declared, else those it offers."""
+    """Return the operands whose gradients are checked."""
+    roles, plan = _roles_of_inputs(forward), forward.session.plan
+    if not (roles and OUTPUT in plan.roles and plan.binding.may_return):
+        return roles
+    if plan.declaration.activation or not is_a_plain_product(plan.operation):
+        forward.unchecked["the gradient of C"] = ""
+    elif reason := is_differentiable(plan.formats) and _why_it_has_none(forward.session, OUTPUT):
+        forward.unchecked["the gradient of C"] = reason
+    else:
+        roles.append(OUTPUT)
+    return roles
+
+
+def _roles_of_inputs(forward: Suite) -> list[str]:
+    """Return the factors and the bias if gradients are declared, and else those that it offers."""
     plan = forward.session.plan
     roles, declared = [*FACTORS, *sorted(plan.extras)], plan.declaration.gradients
     if plan.dialect.arrays not in DIFFERENTIATING:
@@ -56,8 +70,6 @@ def with_gradients(forward: Sequence[Suite], roles: Sequence[str]) -> Iterator[S
         if roles and not is_differentiable(formats):
             suite.unchecked[f"gradients in {formats}"] = "they need one real, floating dtype"
             continue
-        if roles and plan.binding.needs_output and plan.binding.may_return:
-            suite.unchecked["the gradient of C"] = ""
         for role in [asked] if asked else [] if case else roles:
             gradient = Suite(Session(worker, plan.but(formats=formats).differentiating(role)))
             gradient.forward = suite

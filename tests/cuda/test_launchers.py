@@ -129,7 +129,8 @@ def test_triton_and_its_gradients():
     keys = {**IN_TRITON, "dtypes": "bf16", "shapes": "5x9x11", "gradients": True}
     report = pytest_gemm.check(f"{KERNELS}/tuned.py:differentiable", **keys)
     assert report.passed
-    assert {one.dtype for one in report.results} == {"bf16", "bf16-grad_a", "bf16-grad_b"}
+    full_tests = (result for result in report.results if not result.is_short_pass)
+    assert {result.dtype for result in full_tests} == {"bf16", "bf16-grad_a", "bf16-grad_b"}
 
 
 def test_the_configuration_that_fails_is_named_and_its_script_fails(tmp_path):

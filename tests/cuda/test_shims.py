@@ -156,7 +156,7 @@ def test_an_interpreter_that_is_too_old_for_numpy(checked, monkeypatch):
     ("line", "message"),
     [
         ("torch.cuda.mem_get_info()", "no shim for torch.cuda.memory.mem_get_info"),
-        ("torch.cuda.CUDAGraph()", "no shim for torch.cuda.graphs.CUDAGraph"),
+        ("torch.cuda.CUDAGraph()", "no shim for (torch.cuda.graphs.CUDAGraph|a call into CUDA)"),
         ("torch.cuda.get_device_properties(0).uuid", "no shim for the attribute uuid"),
         ("triton.runtime.driver.active.clear_cache(a)", "no shim for the attribute clear_cache"),
         ("torch.cudnn_grid_sampler(a, b)", "cannot run aten::cudnn_grid_sampler"),

@@ -257,7 +257,13 @@ class TestTorch:
 
     @pytest.mark.parametrize(
         ("name", "gradient"),
-        [("doubled", "b"), ("misshapen", "b"), ("through_the_dispatcher", "a")],
+        [
+            ("doubled", "b"),
+            ("misshapen", "b"),
+            ("through_the_dispatcher", "a"),
+            ("addmm_without_beta_in_dc", "c"),
+            ("addmm_with_alpha_in_dc", "c"),
+        ],
     )
     def test_a_wrong_backward_fails(self, kernels, name, gradient):
         report = check(getattr(kernels, name), dtypes="f32", batched=False, **BRIEFLY)
@@ -267,6 +273,7 @@ class TestTorch:
         ("name", "words"),
         [
             ("correct", "[f32-grad_b]  passed"),
+            ("addmm", "[f32-grad_c]  passed"),
             ("frozen_weight", "the gradient of B (its backward returns None for it)"),
             ("inference_only", "gradients (RuntimeError: it is for inference only)"),
             ("EmptyBackward", "gradients (RuntimeError: function EmptyBackwardBackward returned"),
@@ -277,6 +284,10 @@ class TestTorch:
         report = check(getattr(kernels, name), dtypes="f32", **BRIEFLY)
         assert report.passed, report
         assert words in str(report)
+
+    def test_the_gradient_of_c_is_explained_in_terms_of_beta(self, kernels):
+        report = check(kernels.addmm_without_beta_in_dc, dtypes="f32", shapes="3x4x5", **BRIEFLY)
+        assert report.findings[0].message == "beta is ignored"
 
     def test_a_declaration_leaves_gradients_out(self, kernels):
         assert check(kernels.doubled, gradients=False, **BRIEFLY)

@@ -211,3 +211,28 @@ class SameWithoutDilation(torch.nn.Module):
 
 def names_no_library(x, weight, bias=None):
     return x @ weight.T if bias is None else x @ weight.T + bias.unsqueeze(0)
+
+
+class _Addmm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, c, a, b, beta, alpha, scale_of_dc):
+        ctx.save_for_backward(a, b)
+        ctx.alpha, ctx.scale_of_dc = alpha, scale_of_dc
+        return torch.addmm(c, a, b, beta=beta, alpha=alpha)
+
+    @staticmethod
+    def backward(ctx, upstream):
+        (a, b), scaled = ctx.saved_tensors, ctx.alpha * upstream
+        return ctx.scale_of_dc * upstream, scaled @ b.T, a.T @ scaled, None, None, None
+
+
+def addmm(input, mat1, mat2, beta=1.0, alpha=1.0):
+    return _Addmm.apply(input, mat1, mat2, beta, alpha, beta)
+
+
+def addmm_without_beta_in_dc(input, mat1, mat2, beta=1.0, alpha=1.0):
+    return _Addmm.apply(input, mat1, mat2, beta, alpha, 1)
+
+
+def addmm_with_alpha_in_dc(input, mat1, mat2, alpha=1.0):
+    return _Addmm.apply(input, mat1, mat2, 1, alpha, alpha)

@@ -61,10 +61,13 @@ class _OnTheGpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 f"the emulator cannot dispatch {name} to its CUDA implementation; name the"
                 " function that implements it as the target"
             )
-        if not hasattr(torch.overrides, "redispatch_function"):
-            return forward(operator, *args, **kwargs)
         with self:
-            return forward(torch.overrides.redispatch_function, operator, types, args, kwargs)
+            if hasattr(torch.overrides, "redispatch_function"):
+                return forward(torch.overrides.redispatch_function, operator, types, args, kwargs)
+            # In older releases, only a call of the dispatcher itself skips this mode once.
+            if isinstance(operator, torch._ops.OpOverloadPacket):
+                operator = getattr(operator, torch._C._jit_resolve_packet(name, *args, **kwargs))
+            return forward(torch._C._dispatch_call_boxed, operator._handle, *args, **kwargs)
 
 
 def _operator_name(operator: Any) -> str:
