@@ -23,11 +23,17 @@ _SIZES = {
     **{name: name for name in DEFAULTS},
 }
 _RANDOM = re.compile("drop|rand|noise|bernoulli|normal_?$|uniform|rrelu")
+_TO_A_TUPLE = re.compile(r"_?(to_|as_|make_)?(pair|triple|[n23]?tuple)|isinstance")
 _DIRECTIONS = {"_d": -3, "_h": -2, "_w": -1}
 _BY_DIRECTION = ("taps", "stride", "padding", "dilation", "output_padding")
 # Two builds in which every size differs. Each count of outputs suits a depthwise layer.
 _PROBES = ({"inputs": 6, "outputs": 12, "taps": 3}, {"inputs": 10, "outputs": 30, "taps": 5})
 _ODD_NUMBER = 7  # It is in neither build, so it can be recognised among a module's attributes.
+
+
+def _names_in(method: object) -> set[str]:
+    reached = reached_from(method)
+    return {name for code in reached if type(code) is CodeType for name in code.co_names}
 
 
 @dataclass
@@ -96,9 +102,7 @@ class Layer:
     def may_train(self) -> bool:
         """Whether training mode should give the same result, which it does not if it is random."""
         for module in self.builds[0].modules():
-            reached = reached_from(type(module).forward)
-            names = {name for code in reached if type(code) is CodeType for name in code.co_names}
-            names -= dict(module.named_children()).keys()
+            names = _names_in(type(module).forward) - dict(module.named_children()).keys()
             if getattr(module, "p", None) != 0 and any(map(_RANDOM.search, names)):
                 return False
         return True
@@ -173,7 +177,10 @@ class Layer:
         return knobs
 
     def _entry_taken(self, parameter: Parameter, size: str) -> int | str | None:
-        if not parameter.annotation and self._builds_with_a_tuple(size):
+        # One of torch's layers would take any tuple, though `forward` may read only one entry.
+        expands_them = any(map(_TO_A_TUPLE.fullmatch, _names_in(type(self.builds[0]).__init__)))
+        is_open = expands_them or (size == "taps" and not parameter.annotation)
+        if is_open and self._builds_with_a_tuple(size):
             return "either" if self._builds_with_a_number() else None
         by_axis = enumerate(zip(*(shape[2:] for shape in self._weights), strict=True))
         varying = [axis for axis, (first, second) in by_axis if first != second]

@@ -123,9 +123,10 @@ def _other_convolutions(plan: Plan, described: Description) -> Iterator[Variant]
         yield variant("scalar_geometry=true", "scalar_geometry=false")
     words = [word for word in hints.words if word in ("same", "valid", "SAME", "VALID")]
     if words and "padding" in plan.roles and plan.declaration.paddings == ("symmetric",):
-        # Libraries disagree about "same" with a stride.
-        limits = {**plan.declaration.max_shape, "stride": 1}
-        max_shape = "max_shape=" + ",".join(f"{axis}:{size}" for axis, size in limits.items())
+        # Libraries disagree about "same" with a stride, but "SAME" is always TensorFlow's.
+        limits = {**plan.declaration.max_shape, "stride": 1}.items() if "same" in words else ()
+        max_shape = ",".join(f"{axis}:{size}" for axis, size in limits)
+        max_shape = max_shape and f"max_shape={max_shape}"
         if "paddings" not in declared:
             yield variant(f"paddings=symmetric,{','.join(words)}", "paddings=symmetric", max_shape)
     if hints.mentions_batches:  # it looks at the rank of its operands

@@ -331,7 +331,10 @@ class TestTorch:
 
     @pytest.mark.parametrize("name", ["PadsTheWrongAxes", "SameWithoutDilation"])
     def test_a_constructor_gets_tuples_numbers_and_words(self, kernels, name):
-        assert check(getattr(kernels, name), dtypes="f32", level="quick").findings
+        assert check(getattr(kernels, name), dtypes="f32", layouts="row").findings
+
+    def test_a_number_that_only_torch_expands_stays_a_number(self, kernels):
+        assert check(kernels.TakesOneStride, dtypes="f32", **BRIEFLY)
 
     def test_tensor_methods_show_that_a_kernel_takes_tensors(self, kernels):
         assert check(kernels.names_no_library, dtypes="f32", **BRIEFLY)
@@ -345,6 +348,7 @@ class TestTorch:
         [
             ("scalar_stride_of_one_axis", "scalar_geometry=true"),
             ("same_without_dilation", "paddings=symmetric,same"),
+            ("tensorflow_same_without_stride", "paddings=symmetric,SAME"),
             ("unbatched_is_negated", "order=CHW"),
             ("sequences_are_flipped", "op=conv1d"),
         ],

@@ -191,12 +191,30 @@ class ActivatesBeforeTheBias(torch.nn.Linear):
 class PadsTheWrongAxes(torch.nn.Module):
     def __init__(self, in_channels, out_channels, kernel_size, padding=0):
         super().__init__()
-        self.conv = torch.nn.Conv2d(in_channels, out_channels, kernel_size, padding=padding)
+        self.conv = torch.nn.Conv2d(in_channels, out_channels, kernel_size)
+        self.padding = torch.nn.modules.utils._pair(padding)
 
     def forward(self, x):
-        height, width = self.conv.padding
+        height, width = self.padding
         padded = torch.nn.functional.pad(x, (height, height, width, width))
         return torch.conv2d(padded, self.conv.weight, self.conv.bias)
+
+
+class TakesOneStride(torch.nn.Module):
+    def __init__(self, in_channels, out_channels, kernel_size, stride=1):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(in_channels, out_channels, kernel_size, stride)
+
+    def forward(self, x):
+        return torch.conv2d(x, self.conv.weight, self.conv.bias, self.conv.stride[0])
+
+
+def tensorflow_same_without_stride(x, weight, stride=1, padding=0):
+    if padding == "SAME":
+        height, width = (size - 1 for size in weight.shape[2:])
+        sides = width // 2, width - width // 2, height // 2, height - height // 2
+        x, padding = torch.nn.functional.pad(x, sides), 0
+    return torch.conv2d(x, weight, stride=stride, padding=padding)
 
 
 class SameWithoutDilation(torch.nn.Module):
