@@ -91,7 +91,7 @@ def test_an_unchanged_file_is_compiled_once(kernel, tmp_path, monkeypatch):
     monkeypatch.setenv("CC", str(write_script(tmp_path / "mycc", script)))
     file = kernel(1)
     assert [value_written(file), value_written(file)] == [1, 1]
-    assert Path("log").read_text() == "compiled\n"
+    assert Path("log").read_text() == "compiled\n" * 2  # the file, and the heap guard
 
 
 @needs_cc
