@@ -14,8 +14,8 @@ from pytest_gemm.adapters.triton_search import can_launch_triton
 _CUDA_SOURCE = re.compile(r"__global__|\.cu$")
 # Their device code serves any kernel, or none, so it says nothing about this one.
 _FRAMEWORKS = re.compile(
-    r"/(torch|torchvision|torchaudio|nvidia|cupy|cupyx|cupy_backends|jaxlib|jax_\w+|triton|numba\w*)/"
-    r"|/lib(cu|nv|nccl)[^/]*$"
+    r"-packages/(torch(vision|audio)?|nvidia|cupy(x|_backends)?|jax(lib|_\w+)|triton|numba\w*)/"
+    r"|/lib(cu(blas|da|dnn|fft|file|pti|rand|solver|sparse)|nccl|nv(idia|rtc|JitLink|shmem))[^/]*$"
 )
 
 
