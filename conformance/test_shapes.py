@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from pytest_gemm.engine.plan import Plan
-from pytest_gemm.model.case import FACTORS, Case
+from pytest_gemm.model.case import FACTORS, OUTPUT, Case
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.suite.requirement import required
 
@@ -58,8 +58,11 @@ def test_batches(plan: Plan) -> Iterator[Case]:
         for role, spacing in (("a", "broadcast"), ("b", "broadcast"), ("a", "reversed-outer")):
             yield plan.case(shape).with_one(role, spacing=spacing)
         # As activations lie: with the sequence before the batch, or cut from a longer one.
-        for role, spacing in product(FACTORS, ("strided-outer", "strided-heads", "padded-outer")):
+        spacings = ("strided-outer", "strided-heads", "padded-outer")
+        for role, spacing in product(FACTORS, spacings):
             yield plan.case(shape).with_one(role, spacing=spacing)
+        for spacing in spacings:
+            yield plan.case(shape, output="poison").with_one(OUTPUT, spacing=spacing)
         yield plan.case(shape, output=plan.outputs[-1]).with_all(spacing="padded")
 
 

@@ -68,13 +68,18 @@ def _held_by(holder: Any, is_kernel: bool) -> Iterator[object]:
     elif kind is partial:
         yield from (holder.func, holder.args, holder.keywords)
     elif kind is MethodType:
-        yield from (holder.__func__, getattr(holder.__self__, "__dict__", None))
+        owner = holder.__self__
+        yield holder.__func__
+        yield owner if isinstance(owner, type) else getattr(owner, "__dict__", None)
+    elif isinstance(holder, type):  # such as an autograd function, which is called by `apply`
+        methods = (vars(holder).get(name) for name in ("forward", "setup_context", "backward"))
+        yield from (getattr(method, "__func__", method) for method in methods)
     elif kind in (tuple, list, dict):
         yield from islice(holder, _MOST_ENTRIES)
         yield from islice(holder.values(), _MOST_ENTRIES) if kind is dict else ()
     elif kind in (set, frozenset) and len(holder) <= _MOST_ENTRIES:
         yield from holder
-    elif callable(holder) and not isinstance(holder, type):
+    elif callable(holder):
         attributes = getattr(holder, "__dict__", {})
         if inner := [attributes[name] for name in _WRAPPED if name in attributes]:
             yield inner[0]

@@ -89,7 +89,7 @@ class Clock:
         typical, rates = median_low(self._usual.values()), []
         for shape in nlargest(_CALLS_FOR_A_RATE, self._usual, key=self._work):
             beyond_typical = self._usual[shape] - typical
-            has_a_rate = beyond_typical > max(typical, _SHORTEST_FOR_A_RATE)
+            has_a_rate = beyond_typical > max(4 * typical, _SHORTEST_FOR_A_RATE)
             rates.append(beyond_typical / max(self._work(shape), 1) if has_a_rate else 0)
         return calls * typical + work * median_low(rates)
 

@@ -37,6 +37,7 @@ BATCH_FORMS: dict[str, Callable[[int], tuple[tuple[int, ...], tuple[int, ...]]]]
     "nested": lambda n: ((2, n), (2, n)),
     "a-nested": lambda n: ((2, n), ()),
     "heads": lambda n: ((2, n), (2, 1)),
+    "uneven": lambda n: ((min(n, 8), n), (n,)),  # The wrong axis of A fits B too.
     "crossed": lambda n: ((2, 1), (1, n)),
 }
 _TILES = sorted(

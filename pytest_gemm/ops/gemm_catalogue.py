@@ -75,6 +75,8 @@ def large(level: Level) -> Iterator[Shape]:
     if level > Level.QUICK:
         yield from on_each_axis(3, 1031, 1061)
         yield from _listed(level, "301x283x317 512x512x512 523x541x677 37x41x10243")
+        # A kernel for matrix × vector may keep the whole vector in 48 KiB of shared memory.
+        yield from _listed(level, "257x1x12301 1x257x12301")
     if level == Level.THOROUGH:
         yield from on_each_axis(5, 4099, 2053)
         yield from _listed(level, "1024x1024x1024 1153x1097x1301 2051x2063x2069")
@@ -94,7 +96,7 @@ def batches(level: Level) -> Iterator[Shape]:
                 yield BatchedShape(*sizes, batch, form)
     # Heads that share their keys, in decoding too.
     yield from (BatchedShape(rows, 18, 21, 3, "heads") for rows in (1, 5))
-    yield BatchedShape(3, 5, 7, 3, "a-nested")
+    yield from (BatchedShape(3, 5, 7, 3, form) for form in ("a-nested", "uneven"))
     yield BatchedShape(2, 3, 2, 0)
     yield BatchedShape(2, 3, 2, 2**16 + 1)
 

@@ -31,7 +31,8 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
     else:
         tried = dtypes_to_try(plan, described)
         kinds = {"fp8": "e4m3", "complex": "c64", "integer": "i32"}
-        yield f"{'/'.join(kind for kind, name in kinds.items() if name not in tried)} dtypes", ""
+        untried = (kind for kind, name in kinds.items() if name not in tried)
+        yield f"{'/'.join((*untried, 'mixed'))} dtypes", ""
     if not (described.takes_pointers or plan.operation.parameter_axes or plan.suffix):
         has_no_batches = not (is_a_plain_product(plan.operation) or plan.declaration.batched)
         yield "1-D and batched operands" if has_no_batches else "1-D operands", ""

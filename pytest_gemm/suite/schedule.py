@@ -96,8 +96,8 @@ class Schedule:
         self._has_warned = True
         minutes = (self._seconds - self._left + to_come) / 60
         return (
-            f"at the speed measured so far, this run needs about {minutes:,.0f} minutes. It will"
-            f" stop after {self._seconds / 60:g} as incomplete. To accept a partial run, give"
+            f"at the speed measured so far, these tests need about {minutes:,.0f} minutes. They"
+            f" will stop after {self._seconds / 60:g} as incomplete. To accept a partial run, give"
             " --gemm-budget=SECONDS; --gemm-level=quick or a declared max_shape makes it shorter."
         )
 

@@ -225,7 +225,9 @@ class Suite:
         limit.until(1)
         result.left_out += limit.cut
         if lines := steering.unreached():
-            result.unchecked[lines] = f"no call in {plan.name} was found that runs there"
+            result.unchecked[lines] = (
+                f"no {plan.name} call was found that runs there; short passes are not traced"
+            )
         return list(dict.fromkeys(filter(plan.admits, cases(plan, paths, forms))))
 
     def _sweep(

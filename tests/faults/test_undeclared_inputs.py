@@ -56,11 +56,18 @@ def test_a_wrong_result_fails_until_a_declaration_leaves_the_input_out(name, var
     ("name", "words"),
     [
         ("squeezes_a_batch_of_one", "it returns shape"),
+        ("flattens_a_copy_of_its_output", "C"),
+        ("aligns_batch_axes_on_the_left", "wrong"),
         ("has_room_for_eight_matrices", "IndexError"),
     ],
 )
 def test_code_for_batches_may_not_break_on_some_of_them(name, words):
-    options = BRIEFLY | {"level": "standard", "max_shape": 8, "dtypes": "f32"}
+    options = BRIEFLY | {
+        "layouts": "row,padded",
+        "level": "standard",
+        "max_shape": 8,
+        "dtypes": "f32",
+    }
     (finding,) = check(getattr(kernels, name), **options).findings
     assert finding.dtype == "f32-batched" and words in finding.message
 
@@ -315,6 +322,11 @@ class TestTorch:
             ("NoBiasInTraining", "training", {"grad_mode": "plain"}),
             ("CachesItsWeightForInference", "no_grad", {"grad_mode": "plain"}),
             ("ActivatesBeforeTheBias", "activation=relu", {"keywords": "activation=None"}),
+            (
+                "names_an_activation_in_its_function",
+                "activation=silu",
+                {"keywords": "activation=None"},
+            ),
         ],
     )
     def test_each_way_to_use_a_layer_is_checked(self, kernels, name, variant, opt_out):

@@ -254,3 +254,13 @@ def addmm_without_beta_in_dc(input, mat1, mat2, beta=1.0, alpha=1.0):
 
 def addmm_with_alpha_in_dc(input, mat1, mat2, alpha=1.0):
     return _Addmm.apply(input, mat1, mat2, 1, alpha, alpha)
+
+
+class _SigmoidForSilu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a, b, activation):
+        return (a @ b).sigmoid() if activation == "silu" else a @ b
+
+
+def names_an_activation_in_its_function(a, b, activation=None):
+    return _SigmoidForSilu.apply(a, b, activation)

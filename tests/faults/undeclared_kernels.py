@@ -1,6 +1,7 @@
 """Kernels that accept more than they declare. Each is correct for plain f32 matrices."""
 
 import ctypes
+from math import prod
 
 import numpy as np
 
@@ -235,3 +236,15 @@ def takes_heads_for_dense(a, b):
     if a.ndim == 4 and a.swapaxes(1, 2).flags.c_contiguous:
         a = a.swapaxes(1, 2).reshape(a.shape)
     return a @ b
+
+
+def flattens_a_copy_of_its_output(a, b, out=None):
+    if out is None or a.ndim == 2 or b.ndim != 2:
+        return np.matmul(a, b, out=out)
+    rows = prod(a.shape[:-1])
+    np.matmul(a.reshape(rows, a.shape[-1]), b, out=out.reshape(rows, b.shape[1]))
+    return out
+
+
+def aligns_batch_axes_on_the_left(a, b):
+    return a @ (b[:, None] if (a.ndim, b.ndim) == (4, 3) else b)

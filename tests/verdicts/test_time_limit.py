@@ -80,7 +80,7 @@ def test_only_a_budget_accepts_a_partial_run(project, options, code):
     )
     assert result.ret == code
     assert project.kernels["slow:matmul"]["verdict"] == ("incomplete" if code else "passed")
-    assert ("It will stop after 10 as incomplete" in result.stdout.str()) == bool(code)
+    assert ("They will stop after 10 as incomplete" in result.stdout.str()) == bool(code)
     reasons = [skip.get("message") for skip in ElementTree.parse("junit.xml").iter("skipped")]
     assert any(reason.startswith("incomplete") for reason in reasons) == bool(code)
 
