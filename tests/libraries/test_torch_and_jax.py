@@ -52,7 +52,10 @@ def test_torch_matmul_passes_and_what_it_cannot_express_is_not_counted():
     )
     assert report.passed, report
     reasons = {reason for result in report.results for reason in result.refusals.values()}
-    assert reasons == {"torch has no negative strides"}
+    # torch cannot fold the batch axes of an output that is not contiguous, and raises.
+    assert {reason for reason in reasons if "must match the size" not in reason} == {
+        "torch has no negative strides"
+    }
     assert "called with torch arrays on cpu" in report.notes
 
 
