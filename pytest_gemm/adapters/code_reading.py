@@ -43,7 +43,7 @@ class Hints:
 
 def hints_in(function: object, reached: list[object]) -> Hints:
     """Read the code and the values that can be reached from a kernel."""
-    names = {name for code in reached if type(code) is CodeType for name in code.co_names}
+    names = names_among(reached)
     words = {text for text in reached if type(text) is str and re.fullmatch(r"[\w-]{1,30}", text)}
     libraries = {item.__name__.partition(".")[0] for item in reached if type(item) is ModuleType}
     dtypes = {str(item) for item in reached if "dtype" in type(item).__name__.lower()}
@@ -60,6 +60,11 @@ def hints_in(function: object, reached: list[object]) -> Hints:
         bool(names & _AUTOGRAD_NAMES),
         bool(names & _TENSOR_NAMES),
     )
+
+
+def names_among(reached: list[object]) -> set[str]:
+    """Return the globals and attributes that the reached code names."""
+    return {name for code in reached if type(code) is CodeType for name in code.co_names}
 
 
 def names_tested_for_null(*files: Path) -> frozenset[str]:

@@ -7,8 +7,8 @@ wrapper may fall back to other code for CPU tensors.
 import re
 import sys
 from pathlib import Path
-from types import CodeType
 
+from pytest_gemm.adapters.code_reading import names_among
 from pytest_gemm.adapters.triton_search import can_launch_triton
 
 _CUDA_SOURCE = re.compile(r"__global__|\.cu$")
@@ -21,12 +21,9 @@ _FRAMEWORKS = re.compile(
 
 def has_code_for_a_gpu(function: object, reached: list[object]) -> bool:
     """`reached` is what `reached_from` has found in the function."""
-    asks_for_the_device = any(
-        "is_cuda" in item.co_names for item in reached if type(item) is CodeType
-    )
     has_cuda_source = any(_CUDA_SOURCE.search(item) for item in reached if type(item) is str)
     return (
-        asks_for_the_device
+        "is_cuda" in names_among(reached)
         or has_cuda_source
         or can_launch_triton(function)
         or any(map(_has_device_code, _loaded_libraries()))

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from types import CodeType
 from typing import Any
 
+from pytest_gemm.adapters.code_reading import names_among
 from pytest_gemm.adapters.constants import reached_from
 from pytest_gemm.adapters.signatures import Parameter
 from pytest_gemm.model.errors import UsageError
@@ -29,11 +29,6 @@ _BY_DIRECTION = ("taps", "stride", "padding", "dilation", "output_padding")
 # Two builds in which every size differs. Each count of outputs suits a depthwise layer.
 _PROBES = ({"inputs": 6, "outputs": 12, "taps": 3}, {"inputs": 10, "outputs": 30, "taps": 5})
 _ODD_NUMBER = 7  # It is in neither build, so it can be recognised among a module's attributes.
-
-
-def _names_in(method: object) -> set[str]:
-    reached = reached_from(method)
-    return {name for code in reached if type(code) is CodeType for name in code.co_names}
 
 
 @dataclass
@@ -102,7 +97,8 @@ class Layer:
     def may_train(self) -> bool:
         """Whether training mode should give the same result, which it does not if it is random."""
         for module in self.builds[0].modules():
-            names = _names_in(type(module).forward) - dict(module.named_children()).keys()
+            names = names_among(reached_from(type(module).forward))
+            names -= dict(module.named_children()).keys()
             if getattr(module, "p", None) != 0 and any(map(_RANDOM.search, names)):
                 return False
         return True
@@ -178,7 +174,8 @@ class Layer:
 
     def _entry_taken(self, parameter: Parameter, size: str) -> int | str | None:
         # One of torch's layers would take any tuple, though `forward` may read only one entry.
-        expands_them = any(map(_TO_A_TUPLE.fullmatch, _names_in(type(self.builds[0]).__init__)))
+        names = names_among(reached_from(type(self.builds[0]).__init__))
+        expands_them = any(map(_TO_A_TUPLE.fullmatch, names))
         is_open = expands_them or (size == "taps" and not parameter.annotation)
         if is_open and self._builds_with_a_tuple(size):
             return "either" if self._builds_with_a_number() else None

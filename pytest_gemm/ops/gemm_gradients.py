@@ -11,7 +11,7 @@ from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import ArrayShape, Shape
 from pytest_gemm.ops.gemm import Gemm, batch_axes, factorings_of
 from pytest_gemm.ops.gradient import BiasGradient, Gradient
-from pytest_gemm.ops.operation import Factoring, MatrixProduct, Operand, Operation
+from pytest_gemm.ops.operation import Factoring, MatrixProduct, Operation
 
 _SHORT = 5  # the K of the gradient of a bias or of C, which no sum runs over
 
@@ -104,25 +104,14 @@ class FactorGradient(Gradient, Gemm):
         return self._with_k_summed(super().probe_shape(lanes, length, rest))
 
 
-class AddendGradient(Gradient, Gemm):
-    """dC is beta times the upstream gradient. C itself is the other factor, and holds ones."""
+class AddendGradient(BiasGradient, Gemm):
+    """dC is beta times the upstream gradient. C is like a bias with a value for each output."""
 
     data_families = ("integers", "ones")
     tile_axes = ()
 
-    def table(self) -> list[Operand]:
-        return [
-            row._replace(strided=False) if row.role == SECOND else row for row in super().table()
-        ]
-
     def contract(self, shape: Shape, a: Array, b: Array, multiply: MatrixProduct) -> Array:
         return multiply(a.reshape(-1, 1), np.ones((1, 1), b.dtype)).reshape(a.shape)
-
-    def as_matrices(self, shape: Shape, a: Array, b: Array) -> None:
-        """No sum has more than one product."""
-
-    def may_be_touched(self, shape: Shape, a: Array, b: Array) -> bool:
-        return False
 
     def sum_axes(self, shape: Shape) -> dict[str, int]:
         return {"outputs": 1}

@@ -129,7 +129,7 @@ class Gradient(Operation):
 class BiasGradient(Gradient):
     """Sums of the upstream gradient. The bias itself is the other factor, and holds ones."""
 
-    data_families = (
+    data_families: tuple[str, ...] = (
         *(*_WHOLE, "wide", "signs", "halves", "normal", "positive", "constant"),
         *("cancelling", "cancelling-control", "nan-a", "inf-a"),
     )

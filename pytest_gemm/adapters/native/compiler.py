@@ -120,11 +120,11 @@ class Program:
         """Return a shared library of the files, with `text` after the first one."""
 
         def build(library: Path) -> None:
-            flags = [*USUAL_FLAGS, *_FOR_A_LIBRARY, *_DROPPING, *self._compile_flags]
+            usual = [*USUAL_FLAGS, *_FOR_A_LIBRARY, *_DROPPING]
+            flags = [*usual, *self._compile_flags]
             inputs = [str(self._compile("-", self.language, flags, self.followed_by(text)))]
             for file, language in self._units()[1:]:
                 inputs.append(str(self._compile(file, language, flags)) if language else file)
-            usual = [*USUAL_FLAGS, *_FOR_A_LIBRARY, *_DROPPING]
             inputs.append(str(self._compile(str(_HEAP_GUARD), C, usual)))
             command = self._link_command([(file, None) for file in inputs])
             try:
