@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.history.pytest_run import PytestRun, run_pytest
-from pytest_gemm.adapters.kernel import Dialect
+from pytest_gemm.kernels.kernel import Dialect
 from pytest_gemm.timing.machine import hardware
 
 FIRST_RELEASE = "6af431f"

@@ -20,7 +20,7 @@ from reference_kernels.gpu import conflict_free
 EXAMPLE = Path(__file__).parents[1] / "examples" / "triton_kernel.py"
 _IN_TRITON = f"""
 import timeit, torch
-from pytest_gemm.engine.opening import open_kernel
+from pytest_gemm.runner.opening import open_kernel
 from pytest_gemm.model.settings import Target
 kernel = open_kernel(Target("", {f"{EXAMPLE}:matmul"!r}))
 operands = dict.fromkeys("ab", torch.ones(512, 512, dtype=torch.float16))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from pytest_gemm.adapters.kernel import Dialect
+from pytest_gemm.kernels.kernel import Dialect
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.suite.opening import Suites
 from pytest_gemm.timing.machine import hardware

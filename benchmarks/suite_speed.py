@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.history.pytest_run import PytestRun, run_pytest, subject
-from pytest_gemm.adapters.kernel import Dialect
+from pytest_gemm.kernels.kernel import Dialect
 from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.suite.opening import Suites

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import Case
+from pytest_gemm.runner.plan import Plan
 
 
 def paths(plan: Plan) -> Iterator[Case]:

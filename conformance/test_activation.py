@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.numerics.data import ACTIVATION
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 from .paths import paths

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import Case, parse_case
 from pytest_gemm.model.errors import unknown
 from pytest_gemm.numerics.data import FAMILIES
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 

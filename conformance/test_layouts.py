@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 from itertools import combinations, product
 
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import OUTPUT, Case
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.shapes import Shape
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 

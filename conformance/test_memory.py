@@ -7,8 +7,8 @@ compared afterwards, and most operands end at a protected page. These add the ot
 from collections.abc import Iterator
 from itertools import product
 
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import Case
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 

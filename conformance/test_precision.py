@@ -5,10 +5,10 @@ from itertools import product
 
 import numpy as np
 
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.numerics.data import REAL, SELECTORS
 from pytest_gemm.numerics.data.probes import FLAT
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 from .paths import paths

@@ -6,10 +6,10 @@ The fingerprint sends the same cases to every kernel, and reports what it sees.
 from collections.abc import Iterable, Iterator
 from itertools import product
 
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.fingerprint.widths import Unobservable
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.results import Finding, Fingerprint
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import measured, promised
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import product
 
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import FACTORS, Case
 from pytest_gemm.ops.grouped import GROUPS
 from pytest_gemm.ops.quantised.product import EVERY_CODE, SCALE_BLOCKS
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 from .paths import paths

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import product
 
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import FACTORS, OUTPUT, Case
 from pytest_gemm.model.shapes import Shape
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 from .paths import paths

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import product
 
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import Case
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 # Alpha divides beta exactly, for kernels that compute alpha · (A·B + beta/alpha · C).

@@ -3,11 +3,11 @@
 import random
 from collections.abc import Iterator
 
-from pytest_gemm.engine.memory import fits_in_memory, fits_periodically
-from pytest_gemm.engine.periodic import axis_of
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import PERIODIC, Case
 from pytest_gemm.model.settings import Level
+from pytest_gemm.runner.memory import fits_in_memory, fits_periodically
+from pytest_gemm.runner.periodic import axis_of
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 RANDOM_CASES = 3000

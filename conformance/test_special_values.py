@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import product
 
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import FACTORS, Case
 from pytest_gemm.numerics.data.special import COLUMN, ROW
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 

@@ -7,7 +7,6 @@ flush modes must be as they were.
 from collections.abc import Iterator
 from itertools import product
 
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import (
     FACTORS,
     LONE_GRADIENT,
@@ -17,6 +16,7 @@ from pytest_gemm.model.case import (
     Case,
 )
 from pytest_gemm.model.shapes import sizes_of
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 CHEAP = 10  # tiny calls

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.variant import Varies
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.acceptance import probes
 from pytest_gemm.suite.requirement import all_requirements, required
 from pytest_gemm.suite.variants import LARGEST_WORK

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from itertools import cycle, islice, permutations, product
 from random import Random
 
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.steering import effort_of
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.numerics.data import STRUCTURED
 from pytest_gemm.numerics.data.special import COLUMN, ROW
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.steering import effort_of
 from pytest_gemm.suite.forms import Forms
 from pytest_gemm.suite.requirement import required, steered
 

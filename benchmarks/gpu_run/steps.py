@@ -17,8 +17,8 @@ from benchmarks.gpu_run.installation import ROOT, NotReady
 from benchmarks.gpu_run.speeds import SQUARE, table
 from benchmarks.history.pytest_run import PytestRun, run_pytest
 from benchmarks.history.rungs import rungs
-from pytest_gemm.adapters.kernel import Dialect
 from pytest_gemm.cuda.gpu import why_absent
+from pytest_gemm.kernels.kernel import Dialect
 from pytest_gemm.timing.machine import hardware, usable_cores
 
 LAYER = "mb32ic64ih56oc64kh3ph1"

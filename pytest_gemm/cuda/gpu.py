@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from pytest_gemm.adapters.native.cache import store
 from pytest_gemm.cuda.launch import Array, Launch
 from pytest_gemm.cuda.nvrtc import INSTALL_HINT, compile_for_gpu
 from pytest_gemm.cuda.prototype import Prototype
+from pytest_gemm.kernels.native.cache import store
 from pytest_gemm.model.errors import Unavailable
 
 

@@ -8,9 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytest_gemm.adapters.annotations import signature_of
-from pytest_gemm.adapters.constants import numbers_in
-from pytest_gemm.adapters.provenance import Provenance, attach
 from pytest_gemm.cuda import gpu
 from pytest_gemm.cuda.emulator.device import Emulator
 from pytest_gemm.cuda.emulator.records import Traffic
@@ -18,6 +15,9 @@ from pytest_gemm.cuda.emulator.watch import counting
 from pytest_gemm.cuda.gemm_host import GemmHost
 from pytest_gemm.cuda.launch import Device, Extent, Launcher, Plan
 from pytest_gemm.cuda.prototype import Prototype, read_prototype
+from pytest_gemm.kernels.annotations import signature_of
+from pytest_gemm.kernels.constants import numbers_in
+from pytest_gemm.kernels.provenance import Provenance, attach
 from pytest_gemm.model.declaration import declared_keys, kernel
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import Unavailable, UsageError, unknown

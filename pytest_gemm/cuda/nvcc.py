@@ -16,14 +16,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pytest_gemm.adapters.compiling import compilations
-from pytest_gemm.adapters.native.cache import key_of, look_up, record, store
-from pytest_gemm.adapters.native.compiler import assembler_reads_files
-from pytest_gemm.adapters.native.driver import CompileError, steps_identity
-from pytest_gemm.adapters.native.source import entry_for
 from pytest_gemm.cuda.architectures import for_a_gpu, for_the_emulator
 from pytest_gemm.cuda.nvcc_flags import NvccFlags, with_flags_from_environment
 from pytest_gemm.cuda.nvcc_workspace import Workspace
+from pytest_gemm.kernels.compiling import compilations
+from pytest_gemm.kernels.native.cache import key_of, look_up, record, store
+from pytest_gemm.kernels.native.compiler import assembler_reads_files
+from pytest_gemm.kernels.native.driver import CompileError, steps_identity
+from pytest_gemm.kernels.native.source import entry_for
 from pytest_gemm.model.errors import NotInstalled, UsageError
 
 INSTALL_HINT = "run `pip install 'pytest-gemm[emulator]'`"

@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_gemm.adapters.native.response_files import options_in
-from pytest_gemm.adapters.registry import is_library
 from pytest_gemm.cuda.architectures import Architecture
+from pytest_gemm.kernels.native.response_files import options_in
+from pytest_gemm.kernels.registry import is_library
 from pytest_gemm.model.errors import UsageError
 
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")

@@ -11,8 +11,8 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_gemm.adapters.native.driver import run
 from pytest_gemm.cuda.nvcc_flags import FLAG_VARIABLES
+from pytest_gemm.kernels.native.driver import run
 from pytest_gemm.model.errors import UsageError
 
 _BREAKS_LINE_INFO = re.compile(r'["\n]')  # ptxas cannot read these in a `.file` directive.

@@ -8,15 +8,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from pytest_gemm.adapters.kernel import Kernel, as_kernel
-from pytest_gemm.adapters.loading import load
-from pytest_gemm.adapters.registry import is_cuda_source, split_spec
-from pytest_gemm.adapters.shim_boundary import forward
-from pytest_gemm.adapters.triton_search import lazily_imported_triton_modules
 from pytest_gemm.cuda.emulator.gpu import gpu
 from pytest_gemm.cuda.gpu import why_absent
 from pytest_gemm.cuda.launchers.source import cuda_source
-from pytest_gemm.cuda.pretence import call_with_shims, has_gpu_code, pretending
+from pytest_gemm.cuda.shims import call_with_shims, has_gpu_code, pretending
+from pytest_gemm.kernels.kernel import Kernel, as_kernel
+from pytest_gemm.kernels.loading import load
+from pytest_gemm.kernels.registry import is_cuda_source, split_spec
+from pytest_gemm.kernels.shim_boundary import forward
+from pytest_gemm.kernels.triton_search import lazily_imported_triton_modules
 from pytest_gemm.model.declaration import declared_keys
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import Unavailable

@@ -14,13 +14,13 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import Autotuner, JITFunction
 from triton.runtime.errors import OutOfResources
 
-from pytest_gemm.adapters.compiling import compilations
-from pytest_gemm.adapters.constants import reached_from
-from pytest_gemm.adapters.kernel import Dialect, Kernel
-from pytest_gemm.adapters.provenance import Route
-from pytest_gemm.adapters.shim_boundary import forward
-from pytest_gemm.adapters.triton_search import can_launch_triton
-from pytest_gemm.cuda.pretence.replacing import replace
+from pytest_gemm.cuda.shims.replacing import replace
+from pytest_gemm.kernels.compiling import compilations
+from pytest_gemm.kernels.constants import reached_from
+from pytest_gemm.kernels.kernel import Dialect, Kernel
+from pytest_gemm.kernels.provenance import Route
+from pytest_gemm.kernels.shim_boundary import forward
+from pytest_gemm.kernels.triton_search import can_launch_triton
 from pytest_gemm.model.errors import Inexpressible
 
 _PREFIX = "config-"

@@ -17,14 +17,14 @@ from pytest_gemm.diagnosis.investigation import (
     of_quantisation,
     undiagnosed,
 )
-from pytest_gemm.engine.outcome import Outcome
-from pytest_gemm.engine.periodic import one_period
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import PERIODIC, Case
 from pytest_gemm.model.errors import MachineError, OracleError, UsageError
 from pytest_gemm.model.results import Finding
 from pytest_gemm.model.shapes import Shape
+from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.periodic import one_period
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.session import Session
 
 _BLOCKS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 _MOST_REGIONS = 3  # of shapes, that get findings of their own

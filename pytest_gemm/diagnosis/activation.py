@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, Mismatch, mismatch_in
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.model.activations import ACTIVATIONS, LEAKY, leak_in
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.formats import Array
 from pytest_gemm.numerics.data import ACTIVATION
 from pytest_gemm.numerics.data.activated import variant_for
 from pytest_gemm.numerics.rounding import widened
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.wording import rerun_as_asked
 
 _SMALL_SUM = 4  # that every format holds, so that no rounding can explain an error in it
 _FEWEST_REPEATS = 8  # of sums that occur more than once

@@ -7,11 +7,11 @@ from random import Random
 from pytest_gemm.diagnosis.conditions import Survey
 from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.diagnosis.sampling import Sampler
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import FACTORS, OUTPUT, Case
 from pytest_gemm.model.declaration import EVERY_OPERAND
 from pytest_gemm.model.symptom import Sign
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.session import Session
 
 # From the largest down, so that only one is tried that fails: a failure may cost a restart.
 _BYTES = (512, 256, 128, 64, 32, 16, 8, 4)

@@ -7,13 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, mismatch_in
-from pytest_gemm.engine.clock import for_seconds
-from pytest_gemm.engine.outcome import Outcome
-from pytest_gemm.engine.plan import ELEMENT_CAPS, Plan
-from pytest_gemm.engine.retrials import Remedy, remedy_among
-from pytest_gemm.engine.session import Session
-from pytest_gemm.engine.trials import settle
-from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import parse_format, parse_formats
@@ -21,6 +14,13 @@ from pytest_gemm.model.settings import Level
 from pytest_gemm.model.symptom import Blame, Sign
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.operation import Convention
+from pytest_gemm.runner.clock import for_seconds
+from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.plan import ELEMENT_CAPS, Plan
+from pytest_gemm.runner.retrials import Remedy, remedy_among
+from pytest_gemm.runner.session import Session
+from pytest_gemm.runner.trials import settle
+from pytest_gemm.runner.wording import rerun_as_asked
 
 _LEAST_SECONDS = 20
 _GEOMETRIES = 40

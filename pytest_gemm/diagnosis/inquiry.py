@@ -6,9 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytest_gemm.engine.outcome import Outcome
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.shapes import Shape
@@ -18,6 +15,9 @@ from pytest_gemm.numerics.data import PLAIN
 from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.problem import Problem
 from pytest_gemm.numerics.rounding import widened
+from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.session import Session
 
 _CALLS = 1000  # for each stage, of the size of the failing case
 _LEAST, _MOST = 9000, 80_000  # tiny calls

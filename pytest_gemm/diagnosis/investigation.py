@@ -26,11 +26,11 @@ from pytest_gemm.diagnosis.write_up import (
     unstable_finding,
     write_up,
 )
-from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.results import Finding
 from pytest_gemm.model.shapes import Shape, sizes_of
 from pytest_gemm.model.symptom import Sign
+from pytest_gemm.runner.outcome import Outcome
 
 # The share of an inquiry's time that may be gone when each stage ends.
 _SHRUNK, _SURVEYED, _EXPLAINED, _CONFIRMED = 0.4, 0.8, 0.9, 1.0

@@ -10,7 +10,6 @@ from itertools import chain, islice, product
 import numpy as np
 
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, Mismatch, mismatch_in
-from pytest_gemm.engine.wording import rerun_as_asked
 from pytest_gemm.model.case import FACTORS, SECOND, Case
 from pytest_gemm.model.formats import Array, Precision
 from pytest_gemm.model.shapes import Shape
@@ -18,6 +17,7 @@ from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.rounding import round_to, widened
 from pytest_gemm.ops.grouped import Grouped
 from pytest_gemm.ops.quantised.product import OUT_ZERO, SCALE_BLOCKS, Quantised
+from pytest_gemm.runner.wording import rerun_as_asked
 
 Guess = tuple[str, dict[str, Array]]
 _FEWEST_OUTPUTS = 32

@@ -6,8 +6,8 @@ from itertools import islice, permutations, product
 from random import Random
 
 from pytest_gemm.diagnosis.rules import Clause, Region, Rule, covers, within
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.shapes import Shape, sizes_of
+from pytest_gemm.runner.plan import Plan
 
 _USUAL_COST, _RARE_COST = 8, 120  # in tiny calls, beside a multiple of the smallest failure's
 _DEAR = 0.08  # the share of draws that may have the rare cost

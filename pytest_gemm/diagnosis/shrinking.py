@@ -6,9 +6,9 @@ Sizes are tried upwards: most of those calls pass, and a pass, unlike a crash, c
 from collections.abc import Iterable
 
 from pytest_gemm.diagnosis.inquiry import Inquiry
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.shapes import Shape, sizes_of
+from pytest_gemm.runner.plan import Plan
 
 _SMALL, _SCANNED = 6, 72
 _STEPS = tuple(2**power for power in reversed(range(13)))

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from pytest_gemm.diagnosis.elimination import MODES_WITH_HISTORY
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry
-from pytest_gemm.engine.outcome import Outcome, Status
-from pytest_gemm.engine.wording import describe_case
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.symptom import Sign
+from pytest_gemm.runner.outcome import Outcome, Status
+from pytest_gemm.runner.wording import describe_case
 
 _SHORT_HISTORIES = ("repeated", "after-other-data", "after-a-loop")
 _REPEATS = 12

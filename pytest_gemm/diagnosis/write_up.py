@@ -9,13 +9,13 @@ from pytest_gemm.diagnosis.conditions import Survey
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry
 from pytest_gemm.diagnosis.script import script
 from pytest_gemm.diagnosis.stability import Instability
-from pytest_gemm.engine.outcome import Outcome
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.wording import describe_case, rerun_case, rerun_whole
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.results import Finding
 from pytest_gemm.model.shapes import sizes_of
 from pytest_gemm.numerics.data import FAMILIES
+from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.wording import describe_case, rerun_case, rerun_whole
 
 _EXAMPLES = 4
 _TEXT_SIZE = (6, 48)

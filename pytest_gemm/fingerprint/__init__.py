@@ -4,11 +4,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import chain
 
-from pytest_gemm.engine.clock import Limit
-from pytest_gemm.engine.outcome import Outcome
-from pytest_gemm.engine.plan import Cases
-from pytest_gemm.engine.session import Session
-from pytest_gemm.engine.wording import describe_case
 from pytest_gemm.fingerprint import widths
 from pytest_gemm.fingerprint.scales import read_scales
 from pytest_gemm.fingerprint.summation import output_rounding, read_summation
@@ -16,6 +11,11 @@ from pytest_gemm.fingerprint.survey import Survey, cheapest_first, survey
 from pytest_gemm.model.results import Fingerprint
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.rounding import MODES
+from pytest_gemm.runner.clock import Limit
+from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.plan import Cases
+from pytest_gemm.runner.session import Session
+from pytest_gemm.runner.wording import describe_case
 
 # In elements. Threads and split sums begin only at some size.
 _LARGEST_REPEATED = 2**18

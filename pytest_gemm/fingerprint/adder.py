@@ -2,9 +2,6 @@
 
 import numpy as np
 
-from pytest_gemm.engine.clock import Limit
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.session import Session
 from pytest_gemm.fingerprint.widths import Unobservable
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.formats import Array
@@ -12,6 +9,9 @@ from pytest_gemm.numerics.data.draw import Draw, Terms
 from pytest_gemm.numerics.problem import from_terms
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.operation import Factoring
+from pytest_gemm.runner.clock import Limit
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.session import Session
 
 _LANES = 96
 _COLUMNS = 16

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import FIRST, SECOND
 from pytest_gemm.model.formats import Array, Precision
 from pytest_gemm.numerics.rounding import round_to, widened
 from pytest_gemm.ops.quantised.product import OUT_SCALE, Quantised
+from pytest_gemm.runner.session import Session
 
 _SCALE = "b_scale"
 _NAMES = {8: "bf16", 11: "f16", 24: "f32"}

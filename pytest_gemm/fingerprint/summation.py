@@ -6,9 +6,6 @@ from itertools import permutations
 
 import numpy as np
 
-from pytest_gemm.engine.clock import Limit
-from pytest_gemm.engine.outcome import judge
-from pytest_gemm.engine.session import Session
 from pytest_gemm.fingerprint import order, widths
 from pytest_gemm.fingerprint.adder import Adder, adding_case
 from pytest_gemm.fingerprint.widths import Unobservable
@@ -16,6 +13,9 @@ from pytest_gemm.model.formats import FORMATS, Array, Precision
 from pytest_gemm.model.results import Fingerprint
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.rounding import MODES, round_to
+from pytest_gemm.runner.clock import Limit
+from pytest_gemm.runner.outcome import judge
+from pytest_gemm.runner.session import Session
 
 _SHORT_SUM = 128
 _SHORT_ORDER = 64

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pytest_gemm.engine.clock import Limit
-from pytest_gemm.engine.plan import Cases, Plan
-from pytest_gemm.engine.session import Session
 from pytest_gemm.fingerprint import widths
 from pytest_gemm.fingerprint.widths import Unobservable, Widths
 from pytest_gemm.model.case import Case
+from pytest_gemm.runner.clock import Limit
+from pytest_gemm.runner.plan import Cases, Plan
+from pytest_gemm.runner.session import Session
 
 _SMALL = 2**13  # elements in all; larger shapes are usually probed in their plainest form alone
 _LARGEST_BYTES = 3 * 2**20  # 512×512×512 in f32

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pytest_gemm.engine.outcome import Status
-from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import FACTORS, Case
 from pytest_gemm.model.formats import INNER_PRECISIONS, Precision
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.data.probes import ALL_HUGE, ALL_TINY, FAR_APART, FLAT, NEAR
+from pytest_gemm.runner.outcome import Status
+from pytest_gemm.runner.session import Session
 
 _ROUGH_BITS = 7  # a normwise bound at this width still sees a lost term
 _HALF = INNER_PRECISIONS["f16"]

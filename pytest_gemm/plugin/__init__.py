@@ -50,7 +50,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def _start_a_worker(config: pytest.Config) -> None:
     """It takes as long to start as the rest of this package takes to import."""
     if os.name == "posix" and not options.wants_no_worker(config):
-        from pytest_gemm.engine.process import Process
+        from pytest_gemm.runner.process import Process
 
         Process.start_ahead()
         config.add_cleanup(Process.drop_ahead)

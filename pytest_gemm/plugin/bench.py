@@ -7,8 +7,7 @@ from typing import Any
 
 import pytest
 
-from pytest_gemm.adapters import registry
-from pytest_gemm.engine.wording import SUITE_PATH
+from pytest_gemm.kernels import registry
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.settings import parse_seconds
 from pytest_gemm.model.timing import Timing
@@ -17,6 +16,7 @@ from pytest_gemm.plugin.exits import ending_the_run, usage_errors
 from pytest_gemm.plugin.kernels import Kernels
 from pytest_gemm.plugin.settings import start_directory
 from pytest_gemm.report.timing_text import conditions, count_lines, table_lines
+from pytest_gemm.runner.wording import SUITE_PATH
 from pytest_gemm.suite.opening import Suites
 from pytest_gemm.timing.baseline import Baseline, NumpyBaseline, TargetBaseline
 from pytest_gemm.timing.bench import Bench, FoundWrong, NotTimed, Sampler, Task

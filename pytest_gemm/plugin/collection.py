@@ -6,12 +6,12 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 
 import pytest
 
-from pytest_gemm.engine.wording import SUITE_PATH
 from pytest_gemm.model.errors import unknown
 from pytest_gemm.plugin import options
 from pytest_gemm.plugin.exits import WANTED_EXIT_CODE
 from pytest_gemm.plugin.items import RESULTS, FixedItem, RequirementItem, SuiteItem
 from pytest_gemm.plugin.kernels import Kernels
+from pytest_gemm.runner.wording import SUITE_PATH
 from pytest_gemm.suite.opening import Suites
 
 # pytest prints node ids relative to the current folder, so a pasted one may start with "../".

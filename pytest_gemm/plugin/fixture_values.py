@@ -7,9 +7,8 @@ from typing import Any
 
 import pytest
 
-from pytest_gemm.adapters.binding import bind
 from pytest_gemm.cuda.gpu import why_absent
-from pytest_gemm.engine.plan import Plan
+from pytest_gemm.kernels.binding import bind
 from pytest_gemm.model.case import FACTORS, FIRST
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.declaration_syntax import parse_declaration
@@ -24,6 +23,7 @@ from pytest_gemm.plugin.items import RESULTS
 from pytest_gemm.plugin.kernels import KERNELS
 from pytest_gemm.plugin.settings import settings_of
 from pytest_gemm.report.text import headline
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.bound_kernel import BoundKernel
 from pytest_gemm.suite.samples import Device, Sample, sample
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_gemm.adapters import registry
-from pytest_gemm.engine.worker import ImportFailed, Worker
+from pytest_gemm.kernels import registry
 from pytest_gemm.model.declaration_syntax import parse_assignments
 from pytest_gemm.model.errors import Unavailable, UsageError
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.plugin import options
 from pytest_gemm.plugin.settings import settings_of, start_directory
+from pytest_gemm.runner.worker import ImportFailed, Worker
 
 
 def list_kernels(config: pytest.Config) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from pytest_gemm.adapters import registry
+from pytest_gemm.kernels import registry
 from pytest_gemm.model.declaration_syntax import parse_assignments
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.plugin import options

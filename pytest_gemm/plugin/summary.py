@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from pytest_gemm.engine.wording import SUITE_PATH
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.plugin import options
 from pytest_gemm.plugin.exits import CLOSING_ERROR, INCOMPLETE
@@ -14,6 +13,7 @@ from pytest_gemm.plugin.kernels import Kernels
 from pytest_gemm.plugin.settings import start_directory
 from pytest_gemm.report import files
 from pytest_gemm.report.report import KernelReport
+from pytest_gemm.runner.wording import SUITE_PATH
 from pytest_gemm.suite.requirement import all_requirements
 
 _LAST_FAILED = "cache/lastfailed"

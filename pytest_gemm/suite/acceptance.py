@@ -7,10 +7,6 @@ from itertools import count
 
 import numpy as np
 
-from pytest_gemm.engine.outcome import Outcome, Status
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.session import Session
-from pytest_gemm.engine.trials import Trial
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.errors import MissingDependency, Unsupported
 from pytest_gemm.model.shapes import Shape
@@ -20,6 +16,10 @@ from pytest_gemm.numerics.data import ACTIVATION
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops import batch_form, simplest_batch_form
 from pytest_gemm.report.text import declare_options
+from pytest_gemm.runner.outcome import Outcome, Status
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.session import Session
+from pytest_gemm.runner.trials import Trial
 
 
 @dataclass

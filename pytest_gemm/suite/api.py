@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_gemm.adapters.registry import resolve
-from pytest_gemm.adapters.sending import pack
+from pytest_gemm.kernels.registry import resolve
+from pytest_gemm.kernels.sending import pack
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.settings import (

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from pytest_gemm.adapters.arrays import to_numpy
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.session import Session
+from pytest_gemm.kernels.arrays import to_numpy
 from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.errors import Inexpressible
 from pytest_gemm.model.formats import Array, Formats, format_of
@@ -14,6 +12,8 @@ from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.data.draw import Rule
 from pytest_gemm.numerics.problem import Problem, ignored_output
 from pytest_gemm.ops.operation import Operation
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.session import Session
 from pytest_gemm.suite.opening import Suites
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_gemm.adapters.arrays import to_numpy
+from pytest_gemm.kernels.arrays import to_numpy
 from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.formats import Array, Format, Formats, format_of

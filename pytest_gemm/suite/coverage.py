@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from pytest_gemm.adapters.kernel import Description
-from pytest_gemm.engine.memory import fits_in_memory
-from pytest_gemm.engine.plan import Plan
+from pytest_gemm.kernels.kernel import Description
 from pytest_gemm.ops import is_a_plain_product
+from pytest_gemm.runner.memory import fits_in_memory
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.variants import dtypes_to_try
 
 

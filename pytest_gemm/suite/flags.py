@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from pytest_gemm.adapters.code_reading import Hints
-from pytest_gemm.adapters.kernel import Description
-from pytest_gemm.adapters.signatures import Parameter
-from pytest_gemm.engine.plan import Plan
+from pytest_gemm.kernels.code_reading import Hints
+from pytest_gemm.kernels.kernel import Description
+from pytest_gemm.kernels.signatures import Parameter
 from pytest_gemm.model.activations import ACTIVATIONS, LEAKY, RELU, leak_in
 from pytest_gemm.model.case import FIRST, OUTPUT, SECOND
 from pytest_gemm.model.keywords import ReluFunction, spell_keywords
 from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.ops import is_a_plain_product
+from pytest_gemm.runner.plan import Plan
 
 # Each pattern matches a parameter's name in lower case, without its underscores.
 _TRANSPOSE = "(?:trans(?:posed?)?|adj(?:oint)?|t)"

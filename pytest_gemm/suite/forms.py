@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import zip_longest
 from random import Random
 
-from pytest_gemm.engine.plan import Cases, Plan
 from pytest_gemm.model.case import MODES, Case
+from pytest_gemm.runner.plan import Cases, Plan
 
 _EXACT_UNDER_ANY_SCALARS = ("integers", "wide")
 _SEEDS, _CHEAP = 150, 4

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pytest_gemm.adapters.autodiff import DIFFERENTIATING, GradientBinding
-from pytest_gemm.engine.outcome import Status
-from pytest_gemm.engine.session import Session
+from pytest_gemm.kernels.autodiff import DIFFERENTIATING, GradientBinding
 from pytest_gemm.model.case import FACTORS, GRADIENT, LONE_GRADIENT, OUTPUT, SECOND
 from pytest_gemm.model.errors import Unsupported, UsageError, unknown
 from pytest_gemm.model.formats import Formats
 from pytest_gemm.ops import has_gradients, is_a_plain_product
 from pytest_gemm.ops.gradient import BIAS
+from pytest_gemm.runner.outcome import Status
+from pytest_gemm.runner.session import Session
 from pytest_gemm.suite.acceptance import probes
 from pytest_gemm.suite.suite import Suite
 from pytest_gemm.suite.variants import REAL_DTYPES

@@ -10,9 +10,6 @@ from math import prod
 
 import numpy as np
 
-from pytest_gemm.engine.outcome import Outcome
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.formats import INNER_PRECISIONS, Array, Precision, format_of
 from pytest_gemm.model.symptom import Sign
@@ -20,6 +17,9 @@ from pytest_gemm.numerics.data import PLAIN
 from pytest_gemm.numerics.data.draw import Rule
 from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.rounding import magnitude, widened
+from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.session import Session
 
 # The other data families probe precision or range.
 _DATA = {*PLAIN, "normal", "positive", "nan-a", "nan-b"}

@@ -4,19 +4,19 @@ import sys
 from dataclasses import replace
 from itertools import chain, product
 
-from pytest_gemm.engine import trials
-from pytest_gemm.engine.memory import refuse_if_too_large
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.retrials import remedy_among
-from pytest_gemm.engine.session import Session
-from pytest_gemm.engine.wording import rerun_as_asked
-from pytest_gemm.engine.worker import ImportFailed, Worker
 from pytest_gemm.model.activations import ACTIVATIONS, activation_named
 from pytest_gemm.model.errors import DeclaredOut, Unavailable, Unbound, UsageError
 from pytest_gemm.model.formats import Formats
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.model.symptom import Sign
+from pytest_gemm.runner import trials
+from pytest_gemm.runner.memory import refuse_if_too_large
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.retrials import remedy_among
+from pytest_gemm.runner.session import Session
+from pytest_gemm.runner.wording import rerun_as_asked
+from pytest_gemm.runner.worker import ImportFailed, Worker
 from pytest_gemm.suite.gradients import gradient_roles, with_gradients
 from pytest_gemm.suite.short_pass import ShortPass, short_passes
 from pytest_gemm.suite.suite import Suite

@@ -6,10 +6,10 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from pytest_gemm.engine.plan import Cases, Plan
 from pytest_gemm.model.case import GRADIENT, Case
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.results import Finding, Fingerprint
+from pytest_gemm.runner.plan import Cases, Plan
 from pytest_gemm.suite.forms import Forms
 
 Reading = Callable[[Plan, Fingerprint], Finding | None]

@@ -3,17 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_gemm.adapters import arrays
-from pytest_gemm.adapters.arrays import to_numpy
-from pytest_gemm.adapters.arrays.interface import ArrayLibrary
-from pytest_gemm.engine.call import Placed, call_for
-from pytest_gemm.engine.plan import Plan
+from pytest_gemm.kernels import arrays
+from pytest_gemm.kernels.arrays import to_numpy
+from pytest_gemm.kernels.arrays.interface import ArrayLibrary
 from pytest_gemm.model.case import FACTORS, Case
 from pytest_gemm.model.errors import Inexpressible
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.problem import Problem, Problems
+from pytest_gemm.runner.call import Placed, call_for
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.closeness import assert_solves
 
 

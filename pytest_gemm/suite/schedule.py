@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from itertools import zip_longest
 
-from pytest_gemm.engine.clock import Limit
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.session import Session
 from pytest_gemm.model import settings
 from pytest_gemm.model.case import Case
+from pytest_gemm.runner.clock import Limit
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.session import Session
 from pytest_gemm.suite.requirement import Requirement
 
 _FINGERPRINT_CALLS = 600

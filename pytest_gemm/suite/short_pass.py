@@ -6,15 +6,15 @@ from functools import cached_property
 from itertools import combinations
 from typing import TYPE_CHECKING
 
-from pytest_gemm.engine.clock import Limit
-from pytest_gemm.engine.outcome import Outcome
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.report.text import declare_options
+from pytest_gemm.runner.clock import Limit
+from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.session import Session
 from pytest_gemm.suite import low_precision
 from pytest_gemm.suite.acceptance import Acceptance, find_acceptance, probes
 from pytest_gemm.suite.gradients import is_differentiable

@@ -9,17 +9,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pytest_gemm import fingerprint
-from pytest_gemm.engine import trials
-from pytest_gemm.engine.clock import Limit
-from pytest_gemm.engine.outcome import Outcome, Status
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.session import Session
-from pytest_gemm.engine.steering import Steering
-from pytest_gemm.engine.wording import SUITE_PATH, rerun_whole
 from pytest_gemm.fingerprint.widths import Unobservable
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.errors import Unavailable
 from pytest_gemm.model.results import KINDS, CheckResult, Finding, Fingerprint
+from pytest_gemm.runner import trials
+from pytest_gemm.runner.clock import Limit
+from pytest_gemm.runner.outcome import Outcome, Status
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.session import Session
+from pytest_gemm.runner.steering import Steering
+from pytest_gemm.runner.wording import SUITE_PATH, rerun_whole
 from pytest_gemm.suite.coverage import notes_on, unchecked_by
 from pytest_gemm.suite.forms import Forms
 from pytest_gemm.suite.requirement import (

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from pytest_gemm.engine.outcome import Outcome, Status
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.formats import Array, Precision, format_of
 from pytest_gemm.model.layouts import ORDERS
@@ -14,6 +12,8 @@ from pytest_gemm.numerics.data import REAL, SELECTORS
 from pytest_gemm.numerics.oracle import count_product
 from pytest_gemm.numerics.problem import Problem
 from pytest_gemm.numerics.rounding import round_to
+from pytest_gemm.runner.outcome import Outcome, Status
+from pytest_gemm.runner.plan import Plan
 
 _SPACINGS = {
     "padded": "padded rows",

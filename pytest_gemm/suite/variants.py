@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_gemm.adapters.binding import bind
-from pytest_gemm.adapters.kernel import Description
-from pytest_gemm.engine.plan import Plan
+from pytest_gemm.kernels.binding import bind
+from pytest_gemm.kernels.kernel import Description
 from pytest_gemm.model.case import SECOND
 from pytest_gemm.model.declaration import GRAD_MODES
 from pytest_gemm.model.formats import parse_formats
@@ -14,6 +13,7 @@ from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.ops import is_a_plain_product
 from pytest_gemm.ops.gradient import BIAS
 from pytest_gemm.ops.operation import WEIGHTS
+from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.flags import flag_variants
 
 REAL_DTYPES = ("f32", "f64", "f16", "bf16")

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.wording import rerun_whole
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.timing import Roofline, Timing
 from pytest_gemm.report.report import KernelReport
 from pytest_gemm.report.text import finding_lines
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.wording import rerun_whole
 from pytest_gemm.suite.opening import Suites
 from pytest_gemm.suite.suite import Suite
 from pytest_gemm.timing import machine, verification

@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
-from pytest_gemm.engine.call import call_for
-from pytest_gemm.engine.opening import open_kernel
 from pytest_gemm.model.settings import Target
+from pytest_gemm.runner.call import call_for
+from pytest_gemm.runner.opening import open_kernel
 from pytest_gemm.timing.workload import Job
 
 _SECTOR_BYTES = 32

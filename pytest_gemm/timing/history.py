@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_gemm.adapters import registry
+from pytest_gemm.kernels import registry
 from pytest_gemm.model.errors import Unavailable, UsageError
 from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.model.results import CheckResult

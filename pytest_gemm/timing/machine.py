@@ -9,7 +9,7 @@ from importlib import import_module
 import cpuinfo
 from threadpoolctl import threadpool_info
 
-from pytest_gemm.adapters.kernel import Dialect
+from pytest_gemm.kernels.kernel import Dialect
 
 
 def usable_cores() -> int:

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_gemm.adapters.kernel import Dialect
+from pytest_gemm.kernels.kernel import Dialect
 from pytest_gemm.model.formats import Array, Formats
 from pytest_gemm.model.timing import Roofline
 from pytest_gemm.suite.samples import Device

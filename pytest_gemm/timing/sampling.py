@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_gemm.adapters.kernel import Dialect
+from pytest_gemm.kernels.kernel import Dialect
 
 Timed = Callable[[], object]
 

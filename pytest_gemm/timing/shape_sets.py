@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from pytest_gemm.engine.memory import fits_in_memory
-from pytest_gemm.engine.plan import Plan
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops import USUAL, flag_of_shape
+from pytest_gemm.runner.memory import fits_in_memory
+from pytest_gemm.runner.plan import Plan
 
 SETS = {name: one.flag for one in USUAL.values() for name in one(Declaration()).timed_shapes}
 

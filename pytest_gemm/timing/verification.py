@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.wording import SUITE_PATH
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.shapes import Shape
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.wording import SUITE_PATH
 from pytest_gemm.suite.requirement import required
 from pytest_gemm.suite.suite import Suite
 

@@ -6,12 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_gemm.adapters.arrays import to_numpy
-from pytest_gemm.engine import float_modes
-from pytest_gemm.engine.call import call_for
-from pytest_gemm.engine.opening import open_kernel
-from pytest_gemm.engine.plan import Plan
-from pytest_gemm.engine.session import Session
+from pytest_gemm.kernels.arrays import to_numpy
 from pytest_gemm.model.case import FACTORS, OUTPUT
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.settings import Target
@@ -19,6 +14,11 @@ from pytest_gemm.model.shapes import Shape
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.problem import Problem
+from pytest_gemm.runner import float_modes
+from pytest_gemm.runner.call import call_for
+from pytest_gemm.runner.opening import open_kernel
+from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.session import Session
 from pytest_gemm.timing.sampling import timer_for
 
 _INPUT_SETS = 2

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from pytest_gemm.adapters.binding import bind
-from pytest_gemm.adapters.signatures import parameters_of
+from pytest_gemm.kernels.binding import bind
+from pytest_gemm.kernels.signatures import parameters_of
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.settings import Target
 from pytest_gemm.ops import operation_for, recognise

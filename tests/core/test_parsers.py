@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_gemm import UsageError
-from pytest_gemm.adapters.registry import resolve
+from pytest_gemm.kernels.registry import resolve
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.declaration_syntax import parse_assignments, parse_declaration
 from pytest_gemm.model.formats import parse_formats

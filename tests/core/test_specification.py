@@ -49,7 +49,7 @@ def test_only_the_engine_and_the_timings_read_a_clock():
     }
     outside_timing = {name for name in readers if not name.startswith("timing/")}
     # The caller and the process obey limits that they are given. The plugin hands on a timer.
-    obeying = {"engine/caller.py", "engine/process.py", "plugin/bench.py"}
-    obeying.add("adapters/compiling.py")  # it says how much of a call was compiling
-    obeying.add("adapters/native/eviction.py")  # it deletes cached files by their age
-    assert outside_timing - obeying == {"engine/clock.py"}
+    obeying = {"runner/caller.py", "runner/process.py", "plugin/bench.py"}
+    obeying.add("kernels/compiling.py")  # it says how much of a call was compiling
+    obeying.add("kernels/native/eviction.py")  # it deletes cached files by their age
+    assert outside_timing - obeying == {"runner/clock.py"}

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from pytest_gemm.adapters.constants import constants_among, numbers_in, reached_from
+from pytest_gemm.kernels.constants import constants_among, numbers_in, reached_from
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.formats import parse_formats

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from pytest_gemm import Unavailable
-from pytest_gemm.adapters.kernel import Dialect
 from pytest_gemm.cuda import gpu
 from pytest_gemm.cuda.nvrtc import compile_for_gpu
+from pytest_gemm.kernels.kernel import Dialect
 from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.timing.roofline import roofline
 
@@ -117,7 +117,7 @@ def test_a_jax_array_is_read_without_asking_for_the_cpu():
     pytest.importorskip("jax")
     script = """if True:
         import jax
-        from pytest_gemm.adapters.arrays import to_numpy
+        from pytest_gemm.kernels.arrays import to_numpy
         array = jax.numpy.ones(2)
         jax.devices = None  # as good as JAX_PLATFORMS=cuda, under which there is no CPU
         print(to_numpy(array))"""

@@ -11,9 +11,9 @@ import pytest_gemm
 from pytest_gemm import KernelFault, UsageError
 from pytest_gemm.cuda import gpu, nvcc
 from pytest_gemm.cuda.launchers.program import Program
-from pytest_gemm.engine.opening import open_kernel
 from pytest_gemm.model.errors import NotInstalled
 from pytest_gemm.model.settings import Target
+from pytest_gemm.runner.opening import open_kernel
 from tests.cuda.operands import integers
 
 pytestmark = pytest.mark.usefixtures("nvcc")

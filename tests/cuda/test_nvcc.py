@@ -17,7 +17,7 @@ from pytest_gemm.cuda.launchers import inline, program
 from pytest_gemm.cuda.nvcc import Nvcc, find_nvcc
 from pytest_gemm.cuda.nvrtc import compile_for_gpu
 from tests.cuda.conftest import pass_through
-from tests.forms.building import PARAMETERS, value_written, write_archive, write_script
+from tests.kernels.building import PARAMETERS, value_written, write_archive, write_script
 
 pytestmark = pytest.mark.usefixtures("nvcc")
 

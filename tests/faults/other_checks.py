@@ -9,13 +9,13 @@ from itertools import product
 import ml_dtypes
 import numpy as np
 
-from pytest_gemm.engine.outcome import judge
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.data.draw import Rule
 from pytest_gemm.numerics.problem import Problem
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.gemm_shape import GemmShape
+from pytest_gemm.runner.outcome import judge
 
 _UNSEEN = (Sign.STRAY_ACCESS, Sign.MODES_CHANGED, Sign.RESULT_OVERWRITTEN)
 

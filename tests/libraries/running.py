@@ -3,9 +3,9 @@
 from contextlib import closing
 from pathlib import Path
 
-from pytest_gemm.engine.opening import open_kernel
 from pytest_gemm.model.settings import Level, Settings, Target
 from pytest_gemm.report.report import KernelReport
+from pytest_gemm.runner.opening import open_kernel
 from pytest_gemm.suite.api import target_for
 from pytest_gemm.suite.opening import Suites
 

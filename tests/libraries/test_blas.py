@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from pytest_gemm import UsageError
-from pytest_gemm.adapters.native.blas import routine_named
-from pytest_gemm.adapters.native.blas_call import call_blas
-from pytest_gemm.engine.outcome import Status
+from pytest_gemm.kernels.native.blas import routine_named
+from pytest_gemm.kernels.native.blas_call import call_blas
 from pytest_gemm.model.errors import Inexpressible
+from pytest_gemm.runner.outcome import Status
 
 from .installed import blas, processor_has
 from .running import first_failure, kinds, opened, outcomes, run

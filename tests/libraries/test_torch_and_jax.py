@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from pytest_gemm.adapters import arrays
-from pytest_gemm.adapters.arrays.interface import View
+from pytest_gemm.kernels import arrays
+from pytest_gemm.kernels.arrays.interface import View
 from pytest_gemm.model.errors import Inexpressible
 from pytest_gemm.model.formats import FORMATS
 

@@ -65,7 +65,7 @@ def test_windows_is_pointed_to_wsl(monkeypatch):
 def test_a_worker_dies_with_its_parent_on_macos_too():
     program = """
 import os, sys, time
-from pytest_gemm.engine import serve
+from pytest_gemm.runner import serve
 sys.platform = "darwin"
 lifeline, parents_end = os.pipe()
 serve._die_with_parent(lifeline)

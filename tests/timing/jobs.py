@@ -1,6 +1,6 @@
 """Workloads for functions in this process, with no suite before them."""
 
-from pytest_gemm.adapters.kernel import Dialect
+from pytest_gemm.kernels.kernel import Dialect
 from pytest_gemm.model.settings import Settings
 from pytest_gemm.ops.gemm_shape import GemmShape
 from pytest_gemm.suite.api import target_for

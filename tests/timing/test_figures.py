@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from pytest_gemm.adapters.kernel import Dialect
+from pytest_gemm.kernels.kernel import Dialect
 from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.model.timing import Roofline, Timing
 from pytest_gemm.report.timing_text import duration, figure, table

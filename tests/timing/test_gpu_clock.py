@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_gemm.adapters import arrays
-from pytest_gemm.adapters.arrays.interface import ArrayLibrary
-from pytest_gemm.adapters.kernel import Dialect
+from pytest_gemm.kernels import arrays
+from pytest_gemm.kernels.arrays.interface import ArrayLibrary
+from pytest_gemm.kernels.kernel import Dialect
 from pytest_gemm.report.timing_text import table
 from pytest_gemm.timing.bench import timing_of
 from pytest_gemm.timing.sampling import Effort, timer_for

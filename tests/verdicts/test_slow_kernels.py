@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_gemm.engine.clock import Clock
-from pytest_gemm.engine.outcome import Outcome, Status
-from pytest_gemm.engine.session import Session
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.settings import Level
 from pytest_gemm.ops.gemm import Gemm
 from pytest_gemm.ops.gemm_shape import GemmShape
 from pytest_gemm.report.text import options_to_finish
+from pytest_gemm.runner.clock import Clock
+from pytest_gemm.runner.outcome import Outcome, Status
+from pytest_gemm.runner.session import Session
 from pytest_gemm.suite.schedule import Schedule
 from tests.libraries.running import suites_for
 
@@ -70,7 +70,7 @@ def simulate(monkeypatch, seconds_for, **settings):
         assert suite.session.plan.usual_order == "row"
         monkeypatch.setattr(time, "monotonic", lambda: clock[0])
         monkeypatch.setattr(Session, "_run_together", run_together)
-        monkeypatch.setattr("pytest_gemm.engine.session._LARGEST_BATCH", 1)
+        monkeypatch.setattr("pytest_gemm.runner.session._LARGEST_BATCH", 1)
         results = [suite.run(requirement) for requirement in sweeps]
     return results, durations
 

@@ -5,9 +5,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_gemm.adapters.native.cache import build_afresh, cached, store
-from pytest_gemm.adapters.native.compiler import assembler_reads_files
-from pytest_gemm.adapters.native.driver import compiler_identity
 from pytest_gemm.cuda.architectures import for_the_emulator
 from pytest_gemm.cuda.emulator.toolchain import Toolchain, ToolError, run
 from pytest_gemm.cuda.emulator.translate import entry_point, place_shared_memory
@@ -15,6 +12,9 @@ from pytest_gemm.cuda.launch import CAPABILITY
 from pytest_gemm.cuda.nvcc import INSTALL_HINT
 from pytest_gemm.cuda.nvcc_flags import NvccFlags
 from pytest_gemm.cuda.prototype import Prototype
+from pytest_gemm.kernels.native.cache import build_afresh, cached, store
+from pytest_gemm.kernels.native.compiler import assembler_reads_files
+from pytest_gemm.kernels.native.driver import compiler_identity
 from pytest_gemm.model.errors import Unavailable, Unsupported, UsageError
 
 INCLUDE = Path(__file__).with_name("include")

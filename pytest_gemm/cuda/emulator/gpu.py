@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_gemm.adapters import arrays
 from pytest_gemm.cuda.emulator.areas import Area, aligned_bytes
 from pytest_gemm.cuda.emulator.code import Code
 from pytest_gemm.cuda.emulator.records import Space
 from pytest_gemm.cuda.emulator.watch import Watch
 from pytest_gemm.cuda.launch import Configuration
+from pytest_gemm.kernels import arrays
 from pytest_gemm.model.case import FACTORS
 from pytest_gemm.model.errors import KernelFault
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_gemm.adapters.native.cache import cached, key_of
 from pytest_gemm.cuda import ptx
 from pytest_gemm.cuda.emulator.areas import Area, aligned_bytes
 from pytest_gemm.cuda.emulator.build import build_machine
@@ -21,6 +20,7 @@ from pytest_gemm.cuda.launch import CAPABILITY
 from pytest_gemm.cuda.ptx import addresses
 from pytest_gemm.cuda.ptx.lowering import Program, lower
 from pytest_gemm.cuda.ptx.syntax import Malformed, Module, Variable, bits_of, literal
+from pytest_gemm.kernels.native.cache import cached, key_of
 from pytest_gemm.model.errors import MachineError, Unsupported
 
 _LANES = 32

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from pytest_gemm.adapters import arrays
-from pytest_gemm.adapters.shim_boundary import recorded
 from pytest_gemm.cuda.emulator.areas import Area
 from pytest_gemm.cuda.emulator.code import Code
 from pytest_gemm.cuda.emulator.faults import explain
 from pytest_gemm.cuda.emulator.records import LaunchRecord, Region, Space, Traffic
 from pytest_gemm.cuda.launch import MAX_SHARED, Configuration
+from pytest_gemm.kernels import arrays
+from pytest_gemm.kernels.shim_boundary import recorded
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 

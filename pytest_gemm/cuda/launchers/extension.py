@@ -8,8 +8,8 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from pytest_gemm.adapters.shim_boundary import record
 from pytest_gemm.cuda.launchers.program import Loaded
+from pytest_gemm.kernels.shim_boundary import record
 
 MARK = b"pytest_gemm::functions"  # in a file that includes torch's headers
 _NONE, _TRUTH, _WHOLE, _REAL, _TEXT, _OBJECT, _LIST, _DTYPE = range(8)

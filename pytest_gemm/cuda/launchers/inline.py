@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_gemm.adapters.native.cache import store
 from pytest_gemm.cuda.launchers.extension import Extension, entry_text
 from pytest_gemm.cuda.launchers.program import Program
 from pytest_gemm.cuda.nvcc import Nvcc
 from pytest_gemm.cuda.nvcc_flags import NvccFlags
+from pytest_gemm.kernels.native.cache import store
 
 Texts = str | Sequence[str] | None
 # As torch puts before the user's text. `#line` makes findings count from the string's start.

@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_gemm.adapters.native.cache import build_afresh
-from pytest_gemm.adapters.native.compiler import (
+from pytest_gemm.cuda import gpu
+from pytest_gemm.cuda.launchers.runtime import Runtime
+from pytest_gemm.cuda.nvcc import HOST, Nvcc
+from pytest_gemm.cuda.nvcc_flags import is_linker_input
+from pytest_gemm.kernels.native.cache import build_afresh
+from pytest_gemm.kernels.native.compiler import (
     CPP,
     compile_preprocessed,
     compiler_for,
     run_time_search_paths,
 )
-from pytest_gemm.adapters.native.driver import CompileError, run
-from pytest_gemm.cuda import gpu
-from pytest_gemm.cuda.launchers.runtime import Runtime
-from pytest_gemm.cuda.nvcc import HOST, Nvcc
-from pytest_gemm.cuda.nvcc_flags import is_linker_input
+from pytest_gemm.kernels.native.driver import CompileError, run
 from pytest_gemm.model.errors import Unavailable
 
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections")

@@ -7,20 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytest_gemm.adapters.code_reading import names_tested_for_null
-from pytest_gemm.adapters.constants import numbers_in
-from pytest_gemm.adapters.native.debug_info import prototype_of, prototypes_in
-from pytest_gemm.adapters.native.driver import CompileError
-from pytest_gemm.adapters.native.library import offset_of
-from pytest_gemm.adapters.native.prototype import Prototype
-from pytest_gemm.adapters.native.source import entry_for, listing, takes_arrays
-from pytest_gemm.adapters.native.typed import TypedFunction, signature_of
-from pytest_gemm.adapters.provenance import Provenance, attach
 from pytest_gemm.cuda.formulas import evaluate
 from pytest_gemm.cuda.launch import Plan
 from pytest_gemm.cuda.launchers import extension
 from pytest_gemm.cuda.launchers.program import Loaded, Program
 from pytest_gemm.cuda.prototype import parameter_names
+from pytest_gemm.kernels.code_reading import names_tested_for_null
+from pytest_gemm.kernels.constants import numbers_in
+from pytest_gemm.kernels.native.debug_info import prototype_of, prototypes_in
+from pytest_gemm.kernels.native.driver import CompileError
+from pytest_gemm.kernels.native.library import offset_of
+from pytest_gemm.kernels.native.prototype import Prototype
+from pytest_gemm.kernels.native.source import entry_for, listing, takes_arrays
+from pytest_gemm.kernels.native.typed import TypedFunction, signature_of
+from pytest_gemm.kernels.provenance import Provenance, attach
 from pytest_gemm.model.declaration import Declaration, declared_keys, kernel
 from pytest_gemm.model.errors import UsageError, unknown
 

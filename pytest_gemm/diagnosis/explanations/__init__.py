@@ -6,11 +6,11 @@ from pytest_gemm.diagnosis.conditions import Survey
 from pytest_gemm.diagnosis.elimination import SHAPE
 from pytest_gemm.diagnosis.explanations import layout, precision, scaling, terms
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, mismatch_in
-from pytest_gemm.engine.outcome import Outcome
-from pytest_gemm.engine.wording import describe_data
 from pytest_gemm.model.case import MODES
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.data import SUBNORMAL
+from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.wording import describe_data
 
 
 def explain(

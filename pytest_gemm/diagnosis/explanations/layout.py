@@ -4,12 +4,12 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, mismatch_in
-from pytest_gemm.engine.outcome import Outcome
-from pytest_gemm.engine.process import FRESH_BYTE
 from pytest_gemm.model.case import FACTORS, MODES
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.layouts import Layout, reach
 from pytest_gemm.model.symptom import Sign
+from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.process import FRESH_BYTE
 
 _FARTHEST = 2**24  # elements that a replayed misreading may span
 _EDGES = {"end": "past the end of", "start": "before the start of"}

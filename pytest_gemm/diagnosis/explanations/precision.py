@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, mismatch_in
-from pytest_gemm.engine.outcome import Outcome
-from pytest_gemm.engine.wording import describe_layouts
 from pytest_gemm.fingerprint import widths
 from pytest_gemm.model.case import FACTORS, Case
 from pytest_gemm.model.formats import INNER_PRECISIONS, Precision
@@ -15,6 +13,8 @@ from pytest_gemm.numerics.bounds import fewest_operand_bits
 from pytest_gemm.numerics.data import PLAIN
 from pytest_gemm.numerics.data.probes import ALL_TINY, FLAT
 from pytest_gemm.numerics.rounding import magnitude, round_to, widened
+from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.wording import describe_layouts
 
 _VERBS = {"nearest_even": "rounded", "nearest_away": "rounded", "toward_zero": "truncated"}
 _FEWEST_TERMS = 8  # with fewer, a narrow accumulator or narrow operands could look the same

@@ -6,9 +6,9 @@ from itertools import product
 from pytest_gemm.diagnosis.conditions import Survey
 from pytest_gemm.diagnosis.explanations.terms import region
 from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, Mismatch, mismatch_in
-from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.model.case import OUTPUT, Case
 from pytest_gemm.numerics.rounding import widened
+from pytest_gemm.runner.outcome import Outcome
 
 _COUNTS = range(2, 65)  # of splits of a sum
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from pytest_gemm.diagnosis.conditions import Survey
 from pytest_gemm.diagnosis.inquiry import Inquiry, Mismatch, mismatch_in
-from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.model.case import FACTORS, OUTPUT, Case
 from pytest_gemm.model.formats import Array
 from pytest_gemm.numerics.data.draw import Draw, Terms
 from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.problem import from_terms
 from pytest_gemm.numerics.rounding import widened
+from pytest_gemm.runner.outcome import Outcome
 
 _MOST_CALLS = 120
 _FATES = {0: "dropped", 2: "counted twice"}

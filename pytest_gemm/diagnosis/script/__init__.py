@@ -9,18 +9,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_gemm.adapters import preparing
-from pytest_gemm.adapters.loading import package_of
-from pytest_gemm.adapters.provenance import quoted
-from pytest_gemm.adapters.registry import split_spec
 from pytest_gemm.diagnosis.script import assertions
 from pytest_gemm.diagnosis.script.calls import CallText, NoScript
 from pytest_gemm.diagnosis.script.values import with_short_data
-from pytest_gemm.engine.earlier_calls import earlier_problem
-from pytest_gemm.engine.outcome import Outcome
-from pytest_gemm.engine.session import Session
+from pytest_gemm.kernels import preparing
+from pytest_gemm.kernels.loading import package_of
+from pytest_gemm.kernels.provenance import quoted
+from pytest_gemm.kernels.registry import split_spec
 from pytest_gemm.model.case import MODES, Case
 from pytest_gemm.model.symptom import Sign
+from pytest_gemm.runner.earlier_calls import earlier_problem
+from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.session import Session
 
 _MOST_EARLIER_CALLS = 4
 _REPEATS = 20

@@ -5,9 +5,9 @@ import numpy as np
 from pytest_gemm.diagnosis.inquiry import Mismatch, mismatch_in
 from pytest_gemm.diagnosis.script.calls import CallText
 from pytest_gemm.diagnosis.script.values import number
-from pytest_gemm.engine.outcome import Outcome
 from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.symptom import EXIT, Sign
+from pytest_gemm.runner.outcome import Outcome
 
 _MODES = """\
 def modes(one=1.0, bit=2.0**-54, tiny=2.0**-1022, subnormal=2.0**-1030):

@@ -3,14 +3,14 @@
 import numpy as np
 
 from pytest_gemm.diagnosis.script.values import expression
-from pytest_gemm.engine.call import Placed, call_for
-from pytest_gemm.engine.session import Session
 from pytest_gemm.model.case import MODES, OUTPUT
 from pytest_gemm.model.declaration import INFERENCE_MODE, NO_GRAD
 from pytest_gemm.model.errors import Inexpressible
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.problem import Problem
+from pytest_gemm.runner.call import Placed, call_for
+from pytest_gemm.runner.session import Session
 
 _PAGE = 2**16  # the largest that any system has
 _NUMPY_ALIGNMENT = 16

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from pytest_gemm.engine.outcome import Outcome, judge
-from pytest_gemm.engine.session import Session
 from pytest_gemm.model.formats import Array
 from pytest_gemm.numerics.data import PLAIN
 from pytest_gemm.numerics.rounding import widened
+from pytest_gemm.runner.outcome import Outcome, judge
+from pytest_gemm.runner.session import Session
 
 _LONGEST_LITERAL = 40  # elements
 _PERIODS = (1009, 1013, 1019, 1021)  # primes, so that no block repeats another

@@ -1,0 +1,154 @@
+"""Recognises an exception that a kernel raised because this machine has no GPU for it.
+
+Such a kernel fails in one of three ways: a library tries to start the GPU, the kernel uses its host
+arrays as device arrays, or its own check of the device fails. In each case the library is then
+asked for a GPU, and the exception stays the kernel's if there is one.
+"""
+
+import ast
+import sys
+from types import FrameType
+
+import numpy as np
+
+from pytest_gemm.kernels import arrays
+from pytest_gemm.kernels.tracebacks import failed_condition, frames_of, function_name
+from pytest_gemm.model.errors import Unavailable
+
+# Code that starts a GPU, and the library that can tell whether there is one.
+_DEVICE_CODE = {
+    "torch.cuda.": "torch",
+    "triton.runtime.driver.": "torch",
+    "cupy.": "cupy",
+    "cupy_backends.": "cupy",
+    "jax._src.xla_bridge.": "jax",
+    "jax._src.pallas.pallas_call._pallas_call_lowering.<locals>.cpu_lowering": "jax",
+    "numba.cuda.": "numba",
+    "tilelang.backend.target.": "torch",
+    "tilelang.cuda.target.": "torch",
+    "tilelang.utils.target.": "torch",
+}
+_EMULATED_CODE = ("torch.cuda.", "triton.runtime.driver.")
+_WORDS_FOR_A_GPU = {"cuda", "is_cuda", "gpu", "__cuda_array_interface__"}
+_WORDS_FOR_AN_ARCHITECTURE = {"get_device_capability", "get_device_name", "cuda_capability_geq"}
+
+
+def absent_device(error: BaseException) -> Unavailable | None:
+    """Return the absent GPU that explains an exception, if one does."""
+    library = _library_in_need_of_a_gpu(error)
+    return why_no_gpu(library) if library else None
+
+
+def absent_architecture(error: BaseException) -> Unavailable | None:
+    """Under emulation, recognise a kernel's own check that rejects the emulated GPU."""
+    condition = failed_condition(error)
+    if condition and _words_in(condition) & _WORDS_FOR_AN_ARCHITECTURE:
+        check = ast.unparse(condition)
+        return Unavailable(f"it needs another GPU than the emulated one (it requires `{check}`)")
+    return None
+
+
+def lacks_a_gpu(error: BaseException) -> bool:
+    """Return whether code that can be emulated raised this for want of a GPU."""
+    frames = frames_of(error)
+    builds_cuda = any(
+        frame.f_locals.get("cuda_sources")
+        or (
+            function_name(frame).startswith("torch.utils.cpp_extension.")
+            and frame.f_locals.get("with_cuda")
+        )
+        for frame in frames
+    )
+    needs_a_gpu = (
+        builds_cuda
+        or function_name(frames[-1]).startswith(_EMULATED_CODE)
+        or _library_of_a_failed_check(error, frames[-1]) == "torch"
+    )
+    return needs_a_gpu and why_no_gpu("torch") is not None
+
+
+def _library_in_need_of_a_gpu(error: BaseException) -> str | None:
+    frames = frames_of(error)
+    if _uses_a_host_array_as_cupys(error, frames[-1]):
+        return "cupy"
+    if isinstance(error, AttributeError | NameError | TypeError):
+        return _library_of_a_failed_check(error, frames[-1])
+    if any(map(_is_tilelang_for_cuda, frames)):
+        return "torch"
+    for code, library in _DEVICE_CODE.items():
+        if function_name(frames[-1]).startswith(code):
+            return library
+    return _library_of_a_failed_check(error, frames[-1])
+
+
+def _uses_a_host_array_as_cupys(error: BaseException, frame: FrameType) -> bool:
+    """With no GPU, a kernel that was written for CuPy arrays is given NumPy arrays."""
+    if (cupy := sys.modules.get("cupy")) is None:
+        return False
+    if not isinstance(error, AttributeError):
+        return isinstance(error, TypeError) and function_name(frame).startswith("cupy.")
+    # The array itself, its `data` and its `device`.
+    counterparts = {
+        np.ndarray: cupy.ndarray,
+        memoryview: cupy.cuda.MemoryPointer,
+        str: cupy.cuda.Device,
+    }
+    counterpart = counterparts.get(type(error.obj))
+    return counterpart is not None and hasattr(counterpart, error.name or "")
+
+
+def _is_tilelang_for_cuda(frame: FrameType) -> bool:
+    """With its architecture given, a TileLang kernel compiles, and fails on its CPU tensors."""
+    if function_name(frame) != "tilelang.jit.kernel.JITKernel.__call__":
+        return False
+    target = getattr(frame.f_locals.get("self"), "target", None)
+    return getattr(getattr(target, "kind", None), "name", None) == "cuda"
+
+
+def _library_of_a_failed_check(error: BaseException, frame: FrameType) -> str | None:
+    """Recognise such checks as `assert a.is_cuda` and `assert isinstance(a, cupy.ndarray)`."""
+    if not (condition := failed_condition(error)):
+        return None
+    words, variables = _required_words(condition), {**frame.f_globals, **frame.f_locals}
+    for library, module in (("cupy", "cupy"), ("numba", "numba.cuda")):
+        named = (variables[word] for word in words if word in variables)
+        is_named = module in sys.modules and any(value is sys.modules[module] for value in named)
+        if is_named and words & {"isinstance", "is_available", "is_cuda_array"}:
+            return library
+    if not words & _WORDS_FOR_A_GPU or words & {"cpu", "is_cpu"}:
+        return None
+    return next((library for library in ("torch", "cupy", "jax") if library in sys.modules), None)
+
+
+def _required_words(condition: ast.expr, must_hold: bool = True) -> set[str]:
+    """Return the words of the terms that have to be true, so none for `not a.is_cuda`."""
+    match condition:
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            return _required_words(operand, not must_hold)
+        case ast.BoolOp(values=terms):
+            return set().union(*(_required_words(term, must_hold) for term in terms))
+        case ast.Compare(ops=[ast.NotEq() | ast.NotIn() | ast.IsNot()]):
+            must_hold = not must_hold
+    return _words_in(condition) if must_hold else set()
+
+
+def _words_in(condition: ast.expr) -> set[str]:
+    """Return the names, attributes and strings of an expression."""
+    words = set()
+    for node in ast.walk(condition):
+        match node:
+            case ast.Name(id=word) | ast.Attribute(attr=word) | ast.Constant(value=str(word)):
+                words.add(word)
+    return words
+
+
+def why_no_gpu(library: str) -> Unavailable | None:
+    """Return the reason why a library cannot use a GPU, or None if it can."""
+    if library == "numba":
+        cuda = sys.modules.get("numba.cuda")
+        return None if cuda and cuda.is_available() else Unavailable("numba finds no CUDA device")
+    try:
+        arrays.library(library, "cuda")
+    except Unavailable as reason:
+        return reason
+    return None

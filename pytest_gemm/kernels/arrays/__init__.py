@@ -1,0 +1,52 @@
+"""Array libraries. A new one is a file here, and a row in `_MODULES`."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from pytest_gemm.kernels.arrays.interface import ArrayLibrary
+from pytest_gemm.model.errors import Unavailable, not_installed
+from pytest_gemm.model.formats import Array
+
+# The module that adapts each library, and the top-level packages that its array types live in.
+_MODULES = {
+    "numpy": ("numpy_arrays", ("numpy",)),
+    "torch": ("torch_arrays", ("torch",)),
+    "cupy": ("cupy_arrays", ("cupy",)),
+    "jax": ("jax_arrays", ("jax", "jaxlib")),
+}
+NAMES = tuple(_MODULES)
+
+
+@cache
+def _adapter_of(name: str) -> type[ArrayLibrary]:
+    try:
+        module = import_module(f"{__name__}.{_MODULES[name][0]}")
+    except ModuleNotFoundError as error:
+        raise not_installed(error.name) from None
+    except ImportError as error:  # as when CuPy finds no driver
+        raise Unavailable(f"{name} cannot be imported: {error}") from None
+    adapter: type[ArrayLibrary] = module.Arrays
+    return adapter
+
+
+@cache
+def library(name: str, device: str = "cpu") -> ArrayLibrary:
+    return _adapter_of(name)(device)
+
+
+def owner_of(value: object) -> str | None:
+    """The library that an array belongs to."""
+    kind: Any = type(value)
+    return _owner_of_type(kind) if hasattr(value, "shape") else None
+
+
+@cache
+def _owner_of_type(kind: type) -> str | None:
+    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    return next((name for name, (_, homes) in _MODULES.items() if packages & set(homes)), None)
+
+
+def to_numpy(array: Any) -> Array:
+    """It asks for no device, since JAX may have been told to start only one."""
+    return _adapter_of(owner_of(array) or "numpy").to_numpy(array)

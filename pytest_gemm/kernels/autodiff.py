@@ -1,0 +1,180 @@
+"""Calls a kernel for one of its gradients, through torch's or JAX's autodiff."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_gemm.kernels.binding import Argument, Binding
+from pytest_gemm.kernels.code_reading import unread_parameters
+from pytest_gemm.kernels.tracebacks import frames_of, was_raised_by_a_statement
+from pytest_gemm.model.case import FACTORS, LONE_GRADIENT, OUTPUT, SECOND_FORWARD
+from pytest_gemm.model.errors import KernelFault, NoBackward, Unavailable, UsageError
+from pytest_gemm.ops.gradient import BIAS, Gradient
+
+DIFFERENTIATING = ("torch", "jax")
+_DIFFERENTIABLE = (*FACTORS, BIAS)
+_IRRELEVANT_ALPHA = 0.25
+_NONE_OF_ITS_OWN = "it has no backward of its own"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientBinding(Binding):
+    forward: Binding
+    passed_as: tuple[tuple[str, str], ...]  # each operand, and its role in the forward call
+    upstream: str
+    of: str
+    library: str
+    is_declared: bool  # if not, only a backward of the kernel's own is judged
+    is_in_sight: bool  # such a backward was found by reading the kernel's code
+    may_be_frozen: bool = False  # while it is not yet known whether the backward has this gradient
+
+    def _forward_values(
+        self, values: Mapping[str, Any], constant: Callable[[float], Any] = float
+    ) -> dict[str, Any]:
+        others = {role: value for role, value in values.items() if role not in _DIFFERENTIABLE}
+        if self.of == OUTPUT:  # Beta scales this gradient, and alpha must make no difference.
+            others |= {"beta": values["alpha"], "alpha": constant(_IRRELEVANT_ALPHA)}
+        return others | {theirs: values[ours] for ours, theirs in self.passed_as if ours in values}
+
+    def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+        given, upstream = self._forward_values(values), values[self.upstream]
+        if self.library == "jax":
+            return self._by_jax(
+                lambda operand: self.forward.call(function, given | {self.of: operand}),
+                given[self.of],
+                upstream,
+            )
+        # Usually all require it, as in training.
+        is_lone = values["mode"] == LONE_GRADIENT
+        for role in [self.of] if is_lone else given.keys() & {*_DIFFERENTIABLE, self.of}:
+            given[role].requires_grad_()
+        with self._unless_forward_only():
+            returned = self.forward.call(function, given)
+        if values["mode"] == SECOND_FORWARD:
+            operands = given.keys() & {*_DIFFERENTIABLE, OUTPUT}
+            self.forward.call(function, given | {role: -given[role] for role in operands})
+        is_in_output = self.forward.leaves_result_in(given.get(OUTPUT), returned)
+        result = given[OUTPUT] if is_in_output else returned
+        gradient = self._by_torch(result, given[self.of], upstream)
+        if gradient is None and self.may_be_frozen:
+            raise NoBackward("its backward returns None for it")
+        return gradient
+
+    def _by_jax(self, forward: Callable[[Any], Any], operand: Any, upstream: Any) -> Any:
+        jax = sys.modules["jax"]
+        if not (self.is_declared or self.is_in_sight):
+            with self._unless_forward_only():
+                program = str(jax.make_jaxpr(forward)(operand))
+            if "custom_vjp_call" not in program:
+                raise NoBackward(_NONE_OF_ITS_OWN)
+        return jax.vjp(forward, operand)[1](upstream)[0]
+
+    def _by_torch(self, result: Any, operand: Any, upstream: Any) -> Any:
+        grad = sys.modules["torch"].autograd.grad
+        if self.is_declared:
+            return grad(result, operand, upstream)[0]
+        if not (custom := list(filter(self._is_custom, _nodes_behind(result)))):
+            raise NoBackward(_NONE_OF_ITS_OWN)
+        try:
+            (gradient,) = grad(result, operand, upstream, allow_unused=True)
+        except Exception as error:
+            if _says_there_is_no_backward(error) or any(map(_is_a_stub, custom)):
+                raise NoBackward(f"{type(error).__name__}: {error}") from None
+            raise
+        return gradient
+
+    def _is_custom(self, node: Any) -> bool:
+        """Return whether a node of torch's graph runs a backward that the kernel's author wrote."""
+        if node.name() == "CompiledFunctionBackward":  # torch.compile hides the nodes inside it
+            return self.is_in_sight
+        in_python = isinstance(node, sys.modules["torch"].autograd.function.BackwardCFunction)
+        return in_python or bool(node.name().startswith("torch::autograd::CppNode"))
+
+    @contextmanager
+    def _unless_forward_only(self) -> Iterator[None]:
+        """A kernel that cannot even be called for a gradient has claimed none."""
+        try:
+            yield
+        except (KernelFault, Unavailable, UsageError):
+            raise
+        except Exception as error:
+            is_a_refusal = isinstance(error, RuntimeError | TypeError | ValueError | AssertionError)
+            if self.is_declared or (self.is_in_sight and not is_a_refusal):
+                raise
+            raise NoBackward(f"{type(error).__name__}: {error}") from None
+
+    def source(self, name: str, texts: Mapping[str, str]) -> str:
+        given, upstream = self._forward_values(texts, repr), texts[self.upstream]
+        if self.library == "jax":
+            call = self.forward.source(name, given | {self.of: "one"})
+            return f"jax.vjp(lambda one: {call}, {given[self.of]})[1]({upstream})[0]"
+        roles = given.keys() & {*_DIFFERENTIABLE, self.of}
+        given |= {role: f"{given[role]}.requires_grad_()" for role in roles}
+        call = self.forward.source(name, given | {self.of: f"(one := {given[self.of]})"})
+        return f"torch.autograd.grad({call}, one, {upstream})[0]"
+
+
+def bind_gradient(
+    forward: Binding, gradient: Gradient, library: str, is_in_sight: bool
+) -> GradientBinding:
+    """Beta stays at 0. So does alpha at 1, where an activation's slope would depend on it."""
+    fixed = {*gradient.forward.operands, "beta", *["alpha"] * gradient.has_doubts}
+    varied, is_of_c = forward.roles - fixed, gradient.differentiates == OUTPUT
+    if is_of_c:
+        varied = varied | {"alpha"} if "beta" in forward.roles else varied - {"alpha"}
+    arguments = [Argument(role) for role in (*FACTORS, *gradient.derived, *varied)]
+    for role in forward.roles.intersection(gradient.extras):
+        arguments.append(Argument(role, optional=forward.guessed or role not in forward.required))
+    return GradientBinding(
+        tuple(arguments),
+        "returns",
+        untried=forward.untried,
+        names=(("alpha", "beta"),) if is_of_c else (),
+        forward=forward,
+        passed_as=tuple(gradient.passed_as.items()),
+        upstream=gradient.upstream,
+        of=gradient.differentiates,
+        library=library,
+        is_declared=bool(gradient.declaration.gradients) and not is_of_c,
+        is_in_sight=is_in_sight,
+    )
+
+
+def _nodes_behind(result: Any) -> list[Any]:
+    """Return the nodes of the graph that torch has recorded for a result."""
+    nodes = [result.grad_fn] if getattr(result, "grad_fn", None) else []
+    seen = set(nodes)
+    for node in nodes:
+        earlier = {child for child, _ in node.next_functions if child} - seen
+        seen |= earlier
+        nodes += earlier
+    return nodes
+
+
+def _says_there_is_no_backward(error: Exception) -> bool:
+    """Recognise NotImplementedError, and a `raise RuntimeError` in the backward itself."""
+    is_in_the_backward = frames_of(error)[-1].f_code.co_name == "backward"
+    is_deliberate = is_in_the_backward and was_raised_by_a_statement(error)
+    return isinstance(error, NotImplementedError) or (type(error) is RuntimeError and is_deliberate)
+
+
+def _is_a_stub(node: Any) -> bool:
+    """Return whether a node's backward never reads the upstream gradient, as `pass` does not."""
+    backward = getattr(getattr(node, "_forward_cls", None), "backward", None)
+    if not inspect.isfunction(backward := backward and inspect.unwrap(backward)):
+        return False
+    return set(list(inspect.signature(backward).parameters)[1:]) <= set(unread_parameters(backward))
+
+
+def has_its_own_backward(reached: list[object]) -> bool:
+    """Whether any of these is a torch `Function`, a method of one, or has a rule in JAX."""
+    owners = (getattr(one, "__self__", one) if callable(one) else None for one in reached)
+    names = {
+        f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+        for owner in owners
+        for kind in (owner if isinstance(owner, type) else type(owner)).__mro__
+    }
+    return not names.isdisjoint({"torch.Function", "jax.custom_vjp", "jax.custom_jvp"})

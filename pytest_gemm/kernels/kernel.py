@@ -1,0 +1,199 @@
+"""A loaded kernel: the callable, its declaration, and how it is called."""
+
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple
+
+from pytest_gemm.kernels import arrays
+from pytest_gemm.kernels.arrays.interface import ArrayLibrary
+from pytest_gemm.kernels.autodiff import DIFFERENTIATING, has_its_own_backward
+from pytest_gemm.kernels.binding import Binding, bind
+from pytest_gemm.kernels.branches import files_with_branches
+from pytest_gemm.kernels.classes import as_function
+from pytest_gemm.kernels.code_reading import Hints, hints_in
+from pytest_gemm.kernels.constants import constants_among, reached_from
+from pytest_gemm.kernels.gpu_code import has_code_for_a_gpu
+from pytest_gemm.kernels.guesses import other_args
+from pytest_gemm.kernels.provenance import Route, provenance_of
+from pytest_gemm.kernels.signatures import Parameter, implied_keys, parameters_of
+from pytest_gemm.model.case import UNOPTIMISED
+from pytest_gemm.model.declaration import Declaration, declared_keys
+from pytest_gemm.model.declaration_syntax import parse_declaration
+from pytest_gemm.model.errors import Unavailable, UsageError
+from pytest_gemm.model.settings import Target
+from pytest_gemm.model.shapes import Constants
+from pytest_gemm.ops import recognise
+from pytest_gemm.ops.operation import Operation
+
+# These shape a CUDA kernel's launch, so the kernel has to be told of them too.
+_LAUNCH_KEYS = ("args", "layouts", "overread", "flags")
+
+
+class Dialect(NamedTuple):
+    """The form in which a kernel takes its arguments."""
+
+    arrays: str = "numpy"
+    device: str = "cpu"
+    pairs: bool = True  # convolution parameters as (h, w), or else as single ints
+    routes: tuple[Route, ...] = ()
+    specialises: bool = False  # it compiles again for each class of sizes, as Triton does
+
+    @property
+    def library(self) -> ArrayLibrary:
+        return arrays.library(self.arrays, self.device)
+
+
+@dataclass(frozen=True)
+class Description:
+    """All that is known of a kernel before it is first called."""
+
+    operation: Operation  # with the declaration
+    keys: Mapping[str, str]  # the declaration as it was written
+    binding: Binding
+    dialects: tuple[Dialect, ...]  # to be tried in this order
+    blind_spots: Mapping[Dialect, str | None]
+    prelude: str | None = None  # Python text that defines `kernel`, where no import can
+    note: str | None = None  # how it is called, for the summary
+    launch_keys: Mapping[str, Any] = field(default_factory=dict)  # given to its `declaring`
+    parameters: tuple[Parameter, ...] | None = None
+    constants: Constants = Constants()
+    guesses: tuple[str, ...] = ()  # values of `args` to try, if it cannot be called
+    has_a_backward: bool = False  # one of its author's own is in sight in its code
+    wrapping: str | None = None  # Python text that makes `kernel` of what its name imports
+    files_with_branches: tuple[str, ...] = ()
+    takes_pointers: bool = False
+    hints: Hints = Hints()
+    unvaried: tuple[str, ...] = ()  # parameters of a constructor that keep their defaults
+    tested_for_null: frozenset[str] = frozenset()  # names in its C or CUDA source
+
+
+# Makes a call, given its arguments by role, with whatever a device needs around it.
+Setting = Callable[[Callable[[], Any], Mapping[str, Any]], Any]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    function: Callable[..., Any]
+    description: Description
+    settings: tuple[Setting, ...] = ()  # the innermost first
+
+    def call(self, binding: Binding, values: Mapping[str, Any]) -> Any:
+        values = binding.prepared(values)
+        is_unoptimised = values.get("mode") == UNOPTIMISED
+        other_build = provenance_of(self.function).unoptimised if is_unoptimised else None
+        call: Callable[[], Any] = partial(binding.call, other_build or self.function, values)
+        for setting in self.settings:
+            call = partial(setting, call, values)
+        return call()
+
+
+def as_kernel(function: Callable[..., Any], target: Target, device: str | None = None) -> Kernel:
+    """Of what a target names. Raises `UsageError` or `Unavailable`."""
+    function, overrides, launch_keys = as_function(function), dict(target.keys), {}
+    if hasattr(function, "declaring"):
+        launch_keys = {key: overrides.pop(key) for key in _LAUNCH_KEYS if key in overrides}
+        function = function.declaring(**launch_keys)
+    if hasattr(function, "on_device"):
+        function = function.on_device(device or target.keys.get("device"))
+    parameters = parameters_of(function)
+    keys = {**implied_keys(function, parameters or ()), **declared_keys(function), **overrides}
+    declaration = parse_declaration(keys)
+    if device and declaration.device not in (None, device):
+        raise Unavailable(f"it runs on device {declaration.device}, not on {device}")
+    operation = recognise([one.name for one in parameters or ()], declaration, target)
+    binding = bind(parameters, operation)
+    if declaration.prepare:
+        try:
+            pkgutil.resolve_name(declaration.prepare)
+        except (ImportError, AttributeError) as error:
+            raise UsageError(f"prepare: {error}") from None
+    provenance, reached = provenance_of(function), reached_from(function)
+    hints, has_a_backward = hints_in(function, reached), has_its_own_backward(reached)
+    used = _libraries_used(hints, has_a_backward)
+    candidates = _dialects(declaration, parameters, used, device or declaration.device)
+    has_both_devices = len({candidate.device for candidate in candidates}) > 1
+    if has_both_devices and has_code_for_a_gpu(function, reached):
+        candidates.sort(key=lambda candidate: candidate.device != "cuda")
+    dialects = tuple(one._replace(routes=provenance.routes) for one in candidates)
+    description = Description(
+        operation,
+        {key: _as_text(value) for key, value in keys.items()},
+        binding,
+        dialects,
+        {one: one.library.blind_spot for one in dialects},
+        provenance.prelude,
+        provenance.note,
+        launch_keys,
+        None if parameters is None else tuple(parameters),
+        constants_among([*reached, *provenance.numbers]),
+        () if declaration.args else tuple(other_args(parameters, operation)),
+        has_a_backward,
+        provenance.wrapping,
+        files_with_branches(reached),
+        provenance.takes_pointers,
+        hints,
+        provenance.unvaried,
+        provenance.tested_for_null,
+    )
+    return Kernel(function, description)
+
+
+def _dialects(
+    declaration: Declaration,
+    parameters: list[Parameter] | None,
+    used: Set[str],
+    device: str | None,
+) -> list[Dialect]:
+    """Those that this machine can provide, most likely first."""
+    if device == "emulated" and declaration.device != "emulated":
+        raise Unavailable("only CUDA and Triton kernels run on device emulated")
+    names = [declaration.arrays] if declaration.arrays else _likely_arrays(parameters, used, device)
+    if declaration.gradients:
+        names = [name for name in names if name in DIFFERENTIATING] or names
+    dialects, reasons = [], []
+    for name, place in product(names, [device] if device else ["cpu", "cuda"]):
+        try:
+            arrays.library(name, place)
+        except Unavailable as reason:
+            reasons.append(str(reason))
+        else:
+            dialects.append(Dialect(name, place))
+    if not dialects:
+        raise Unavailable(f"device {device}: {reasons[-1]}" if device else reasons[-1])
+    return dialects
+
+
+def _likely_arrays(
+    parameters: list[Parameter] | None, used: Set[str], device: str | None
+) -> list[str]:
+    """A library that the kernel has not imported is not one that it wants."""
+    imported = [name for name in arrays.NAMES if name in sys.modules]
+    if device == "cuda" and imported == ["numpy"]:
+        return ["cupy"]
+    annotations = " ".join(one.annotation for one in parameters or ()).lower()
+    annotations = annotations.replace("tensor", "torch").replace("ndarray", "numpy")
+    return sorted(imported, key=lambda name: (name not in annotations, name not in used))
+
+
+def _libraries_used(hints: Hints, has_a_backward: bool) -> Set[str]:
+    """Return the packages that a kernel's code calls, which are likely to be those of its arrays.
+
+    A torch kernel may well work on NumPy arrays at a small shape, and only there.
+    """
+    if has_a_backward:
+        return hints.libraries.intersection(DIFFERENTIATING) or set(DIFFERENTIATING)
+    if hints.uses_tensor_methods and hints.libraries.isdisjoint(arrays.NAMES):
+        return {"torch"}
+    return hints.libraries
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{key}:{_as_text(entry)}" for key, entry in value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        return ",".join(map(_as_text, value))
+    return getattr(value, "__name__", str(value))

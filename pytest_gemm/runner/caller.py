@@ -1,0 +1,316 @@
+"""Makes the calls, in whichever process the kernel lives. It observes, and does not judge."""
+
+import math
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pytest_gemm.kernels import arrays
+from pytest_gemm.kernels.absence import absence_behind, missing_dependency
+from pytest_gemm.kernels.arrays.interface import View
+from pytest_gemm.kernels.autodiff import GradientBinding
+from pytest_gemm.kernels.branches import Watcher
+from pytest_gemm.kernels.compiling import compilations
+from pytest_gemm.kernels.kernel import Description, Kernel
+from pytest_gemm.model.case import FIRST, OUTPUT
+from pytest_gemm.model.errors import (
+    Inexpressible,
+    KernelFault,
+    Unavailable,
+    Unsupported,
+    UsageError,
+)
+from pytest_gemm.model.formats import Array, Format, format_of
+from pytest_gemm.model.settings import Target
+from pytest_gemm.model.symptom import EXIT, Sign, Symptom
+from pytest_gemm.runner import float_modes, periodic
+from pytest_gemm.runner.attribution import attributing_errors
+from pytest_gemm.runner.call import Answer, Call
+from pytest_gemm.runner.call_modes import entered_modes
+from pytest_gemm.runner.exceptions import blame_for, is_an_accident, is_out_of_memory
+from pytest_gemm.runner.held_results import HeldResults
+from pytest_gemm.runner.opening import open_kernel
+from pytest_gemm.runner.slot import Slot
+
+_LARGEST_SPOILED_ON_A_GPU = 2**24
+_LONGEST_MESSAGE = 20_000
+_QUITTING = ("BdbQuit", "Exit")  # how pdb, alone and under pytest, leaves a kernel in process
+_OUR_FILES = str(Path(__file__).parents[1])
+
+
+class Open(NamedTuple):
+    """Answered by a `Description`, a `UsageError`, an `Unavailable` or a `Symptom`."""
+
+    target: Target
+    device: str | None
+    path: list[str]
+
+
+class Batch(NamedTuple):
+    """Each call gets an `Answer`. Past the time, one None stands for all that are left."""
+
+    calls: Sequence[Call]
+    seconds: float = math.inf
+    fewest: int = 1  # calls that are made whatever the time
+
+
+class _Unusable(Exception):
+    """What came back is not a result."""
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """A kernel's warnings are no fault."""
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        yield
+
+
+class Caller:
+    def __init__(self, protected: bool) -> None:
+        self._protected = protected
+        self._slots: dict[str, Slot] = defaultdict(partial(Slot, protected))
+        self._kernel: Kernel
+        self._modes: float_modes.Watch
+        self._held = HeldResults()
+        self._passed: dict[object, Any] = {}
+
+    def answers(self, request: Open | Batch) -> Iterator[object]:
+        if isinstance(request, Open):
+            yield self._open(request)
+            return
+        deadline = time.monotonic() + request.seconds
+        for index, call in enumerate(request.calls):
+            started = time.monotonic()
+            if started > deadline and index >= request.fewest:
+                yield None
+                return
+            started -= compilations.seconds
+            try:
+                answer = self._watched(call) if call.is_watched else self._call(call)
+            except Unsupported as error:
+                yield error
+                return
+            seconds = time.monotonic() - compilations.seconds - started
+            yield answer._replace(seconds=None if call.wholes else seconds)
+
+    def _open(self, request: Open) -> Description | Exception | Symptom:
+        sys.path[:] = request.path
+        try:
+            with attributing_errors(is_a_call=False):
+                self._kernel = open_kernel(request.target, request.device)
+        except (UsageError, Unavailable) as error:
+            return error
+        except (Exception, SystemExit) as error:
+            if request.target.by_pattern and (missing := missing_dependency(error)):
+                return missing  # as `Unavailable`, a misspelt import would be skipped
+            symptom = _raised(Sign.CRASHED, error)
+            return symptom.absent or symptom
+        self._modes = float_modes.Watch()
+        return self._kernel.description
+
+    @cached_property
+    def _watcher(self) -> Watcher:
+        return Watcher(self._kernel.description.files_with_branches)
+
+    def _watched(self, call: Call) -> Answer:
+        watcher = self._watcher
+        return Answer(symptom=self._call(call).symptom, trace=watcher.take())
+
+    def _call(self, call: Call) -> Answer:
+        if call.wholes:
+            return self._periodic(call)
+        operands, slots = call.operands, self._slots
+        owners = [role for role, operand in operands.items() if operand.owner == role]
+        views = {role: slots[role].hold(operands[role]) for role in owners}
+        for role in operands.keys() - views.keys():
+            views[role] = operands[role].view(slots[operands[role].owner].start)
+
+        answer = self._attempt(call, {role: slots[role].memory for role in owners}, views)
+
+        if change := self._modes.restore():
+            answer = Answer(symptom=Symptom(Sign.MODES_CHANGED, change))
+        for role in owners:
+            holds_the_output = OUTPUT in operands and operands[OUTPUT].owner == role
+            if where := slots[role].stray_write(views[OUTPUT] if holds_the_output else None):
+                return answer._replace(symptom=Symptom(Sign.STRAY_ACCESS, where))
+        return answer
+
+    def _periodic(self, call: Call) -> Answer:
+        """With no guards, since they would need a second copy."""
+        memories, views = {}, {}
+        for role, operand in call.operands.items():
+            memories[role], views[role] = periodic.laid_out(operand.values, call.wholes[role])
+        whole = call._replace(result_shape=call.wholes[OUTPUT].shape)
+        answer = self._attempt(whole, memories, views)
+        if answer.result is None:
+            return answer
+        return answer._replace(result=periodic.telling_periods(answer.result, call.result_shape))
+
+    def _attempt(self, call: Call, memories: dict[str, Array], views: dict[str, View]) -> Answer:
+        try:
+            with attributing_errors(is_a_call=True):
+                return self._result(call, memories, views)
+        except Inexpressible as reason:
+            return Answer(symptom=Symptom(Sign.INEXPRESSIBLE, str(reason)))
+        except Unsupported:
+            raise
+        except _Unusable as reason:
+            return Answer(symptom=Symptom(Sign.BAD_RESULT, str(reason)))
+        except KernelFault as fault:
+            sign = Sign.RACE if fault.kind == "state" else Sign.STRAY_ACCESS
+            return Answer(symptom=Symptom(sign, fault.message))
+        except SystemExit as error:
+            return Answer(symptom=Symptom(Sign.CRASHED, f"it calls exit({error.code!r})", "", EXIT))
+        except Exception as error:
+            if type(error).__name__ in _QUITTING and not self._protected:
+                raise
+            # An error on the device leaves its context unusable, and is no refusal.
+            spoiled = not call.dialect.library.is_usable()
+            dtype = format_of(call.operands[FIRST].values.dtype)
+            symptom = _raised(Sign.CRASHED if spoiled else Sign.RAISED, error, dtype)
+            return Answer(symptom=symptom, spoiled=spoiled)
+
+    def _result(self, call: Call, memories: dict[str, Array], views: dict[str, View]) -> Answer:
+        library, binding = call.dialect.library, call.binding
+        uploaded = {role: library.upload(memory) for role, memory in memories.items()}
+        arguments = self._arguments(call, uploaded, views)
+        self._pass_again(call, arguments, memories, views)
+        _spoil_free_memory(call)
+        is_alone = call.threads == 1
+        with entered_modes(call, arguments) if is_alone else self._rivals(call, memories, views):
+            returned = self._kernel.call(binding, arguments)
+        for role, memory in memories.items():
+            library.download(uploaded[role], memory)
+
+        output = arguments.get(OUTPUT)
+        owner = None if returned is output else arrays.owner_of(returned)
+        if binding.leaves_result_in(output, returned):
+            result, returned = views[OUTPUT].over(memories[call.operands[OUTPUT].owner]), None
+        else:
+            result = _as_result(call, returned)
+        if which := self._held.overwritten_by(returned, memories.values()):
+            return Answer(symptom=Symptom(Sign.RESULT_OVERWRITTEN, f"it overwrites {which}"))
+        return Answer(result, result_library=owner)
+
+    def _pass_again(
+        self,
+        call: Call,
+        arguments: dict[str, Any],
+        memories: dict[str, Array],
+        views: dict[str, View],
+    ) -> None:
+        """The last call's own objects, as after an update in place."""
+        earlier, self._passed = self._passed, {}
+        for role in memories if call.keeps_arrays else ():
+            place = call.dialect, call.grad_mode, memories[role].ctypes.data, views[role]
+            if place in earlier and call.dialect.library.may_pass_again(earlier[place]):
+                arguments[role] = earlier[place]
+            self._passed[place] = arguments[role]
+
+    def _arguments(
+        self, call: Call, uploaded: dict[str, Any], views: dict[str, View]
+    ) -> dict[str, Any]:
+        library, made = call.dialect.library, dict[str, Any]()
+        for role, operand in call.operands.items():
+            is_its_owner = operand.owner in made and views[role] == views[operand.owner]
+            made[role] = (  # A·A passes one object twice
+                made[operand.owner]
+                if is_its_owner
+                else library.view(uploaded[operand.owner], views[role])
+            )
+        return call.arguments(made)
+
+    @contextmanager
+    def _rivals(
+        self, call: Call, memories: dict[str, Array], views: dict[str, View]
+    ) -> Iterator[None]:
+        """Other threads that keep calling the kernel on operands of their own."""
+        library = call.dialect.library
+        ready, done = threading.Barrier(call.threads), threading.Event()
+
+        def compete(values: Mapping[str, Any]) -> None:
+            ready.wait()
+            while not done.is_set():
+                with suppress(Exception):
+                    self._kernel.call(call.binding, values)
+
+        threads = []
+        for _ in range(call.threads - 1):
+            zeros = {role: library.upload(np.zeros_like(one)) for role, one in memories.items()}
+            threads.append(
+                threading.Thread(target=compete, args=[self._arguments(call, zeros, views)])
+            )
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(1e-6)
+        try:
+            for thread in threads:
+                thread.start()
+            ready.wait()
+            yield
+        finally:
+            done.set()
+            for thread in threads:
+                thread.join()
+            sys.setswitchinterval(interval)
+
+
+def _as_result(call: Call, returned: object) -> Array:
+    if returned is None:
+        is_a_gradient = isinstance(call.binding, GradientBinding)
+        raise _Unusable("its backward returns None" if is_a_gradient else "it returns None")
+    shape = getattr(returned, "shape", call.result_shape)
+    if tuple(shape) != call.result_shape:
+        raise _Unusable(f"it returns shape {tuple(shape)} instead of {call.result_shape}")
+    kind = type(returned).__name__
+    if not (isinstance(returned, list | tuple | memoryview) or hasattr(returned, "__array__")):
+        raise _Unusable(f"it returns a {kind}, not an array")
+    try:
+        result = arrays.to_numpy(returned)
+    except (TypeError, ValueError):
+        raise _Unusable(f"it returns a {kind}, not an array") from None
+    if isinstance(returned, list) and result.size == prod(call.result_shape) == 0:
+        result = np.empty(call.result_shape, call.operands[FIRST].values.dtype)
+    if result.dtype in (np.longdouble, np.clongdouble):
+        result = result.astype(np.complex128 if result.dtype.kind == "c" else np.float64)
+    if format_of(result.dtype) is None or result.shape != call.result_shape:
+        raise _Unusable(f"it returns a {kind} of shape {result.shape} and type {result.dtype}")
+    return result
+
+
+def _spoil_free_memory(call: Call) -> None:
+    """So that an output from `empty` holds NaN, and not zeros or the last right answer."""
+    size = prod(call.result_shape) * call.operands[FIRST].values.itemsize
+    if call.dialect.device == "cuda" and size <= _LARGEST_SPOILED_ON_A_GPU:
+        # CuPy and torch keep freed blocks, and hand one out again for the next of its size.
+        library, wide = call.dialect.library, 4 * prod(call.result_shape)
+        _ = [library.upload(np.full(one, 0xFF, np.uint8)) for one in (size, size, wide)]
+    elif size <= 2**17:
+        for block in (np.empty(size, np.uint8), np.empty(size, np.uint8)):
+            block.fill(0xFF)
+
+
+def _raised(sign: Sign, error: BaseException, dtype: Format | None = None) -> Symptom:
+    """With the last few frames that are the kernel's own, and a message too long for a summary."""
+    name, message = type(error).__name__, str(error).strip()[:_LONGEST_MESSAGE]
+    first_line = next(iter(message.splitlines()), "")[:200]
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [one for one in frames if not one.filename.startswith((_OUR_FILES, "<frozen"))]
+    output = "".join(f"{one.filename}:{one.lineno}: {one.line}\n" for one in theirs[-3:])
+    output += f"{name}: {message}\n" if message != first_line else ""
+    authors = [one for one in theirs if "site-packages" not in one.filename] or theirs[:1]
+    summary = f"it raises {name}: {first_line}".rstrip(": ")
+    lines = tuple(one.lineno or 0 for one in authors)
+    sign = Sign.OUT_OF_MEMORY if is_out_of_memory(error) else sign
+    symptom = Symptom(sign, summary, output, name, absence_behind(error), lines)
+    return symptom._replace(blame=blame_for(error, dtype), is_an_accident=is_an_accident(error))

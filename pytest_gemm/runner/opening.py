@@ -1,0 +1,97 @@
+"""Brings a target into this process, on the emulated GPU if it needs one and there is none."""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pytest_gemm.kernels.absent_devices import lacks_a_gpu, why_no_gpu
+from pytest_gemm.kernels.kernel import Kernel, as_kernel
+from pytest_gemm.kernels.loading import load
+from pytest_gemm.kernels.registry import is_cuda_source
+from pytest_gemm.kernels.tracebacks import frames_of, function_name
+from pytest_gemm.kernels.triton_search import can_launch_triton
+from pytest_gemm.model.declaration import declared_keys
+from pytest_gemm.model.errors import NotInstalled, Unavailable, Unsupported
+from pytest_gemm.model.settings import Target
+
+
+def open_kernel(target: Target, device: str | None = None) -> Kernel:
+    """Raises `UsageError` or `Unavailable`. What only GPU kernels need is imported for them."""
+    kernel = _opened(target, device)
+    if "triton" not in sys.modules:
+        return kernel
+    from pytest_gemm.cuda.shims.triton_releases import OLDEST, RELEASE, without_launches
+
+    if RELEASE < OLDEST:
+        return without_launches(kernel)
+    from pytest_gemm.cuda.triton_tuning import with_each_configuration
+
+    return with_each_configuration(kernel)
+
+
+def _opened(target: Target, device: str | None) -> Kernel:
+    asked = device or target.keys.get("device")
+    if is_cuda_source(target) or asked == "emulated":
+        return _for_a_gpu(target, asked)
+    earlier_modules = set(sys.modules)
+    try:
+        function = load(target)
+    except Exception as error:
+        if not asked and lacks_a_gpu(error):
+            with suppress(Unavailable):
+                return _again_under_emulation(target, earlier_modules)
+        raise
+    if not asked and _needs_the_emulator(function):
+        return _again_under_emulation(target, earlier_modules)
+    return as_kernel(function, target, device)
+
+
+def _needs_the_emulator(function: Callable[..., Any]) -> bool:
+    """Return whether it launches a Triton kernel, with neither a GPU nor Triton's interpreter."""
+    if os.environ.get("TRITON_INTERPRET") == "1" or "device" in declared_keys(function):
+        return False
+    # The emulator passes torch tensors, which a kernel that uses only CuPy or JAX would not take.
+    takes_tensors = "torch" in sys.modules or not sys.modules.keys() & {"cupy", "jax"}
+    if not (takes_tensors and can_launch_triton(function)):
+        return False
+    reason = why_no_gpu("torch")
+    return reason is not None and not isinstance(reason, NotInstalled)
+
+
+def _again_under_emulation(target: Target, earlier_modules: set[str]) -> Kernel:
+    """Import the user's files again, since they may have chosen a fallback for want of a GPU."""
+    for name in _users_modules(sys.modules.keys() - earlier_modules):
+        del sys.modules[name]
+    try:
+        return _for_a_gpu(target, "emulated")
+    except RuntimeError as error:
+        if not function_name(frames_of(error)[-1]).startswith("torch.library."):
+            raise
+        raise Unsupported(
+            "it was imported a second time, for the emulated GPU, and torch does not register an"
+            " operator twice; pass --gemm-device=emulated, which imports it once"
+        ) from None
+
+
+def _users_modules(names: Iterable[str]) -> list[str]:
+    """Return those that are Python files outside the installed packages."""
+    not_the_users = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
+    files = {name: Path(vars(sys.modules[name] or object).get("__file__") or "") for name in names}
+    return [
+        name
+        for name, file in files.items()
+        if file.suffix == ".py"
+        and name.partition(".")[0] not in ("torch", "triton")
+        and not {"site-packages", "dist-packages"}.intersection(file.parts)
+        and not any(map(file.is_relative_to, not_the_users))
+    ]
+
+
+def _for_a_gpu(target: Target, device: str | None) -> Kernel:
+    from pytest_gemm.cuda.targets import open_for_a_gpu
+
+    return open_for_a_gpu(target, device)

@@ -1,0 +1,145 @@
+"""Keeps one process for a kernel, and starts another when that one dies or is closed."""
+
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pytest_gemm.kernels.compiling import Compiling
+from pytest_gemm.kernels.kernel import Description
+from pytest_gemm.model.case import FIRST
+from pytest_gemm.model.errors import UsageError
+from pytest_gemm.model.settings import Settings, Target
+from pytest_gemm.model.symptom import KILL, Symptom
+from pytest_gemm.runner.call import Answer, Call
+from pytest_gemm.runner.caller import Batch, Caller, Open, quietly
+from pytest_gemm.runner.process import Process
+
+FIRST_CALL_FACTOR = 10  # an import or a first call may compile
+_LONGEST_BUILD = 900.0  # seconds, for a compiler that says when it starts
+
+
+class ImportFailed(Exception):
+    def __init__(self, symptom: Symptom) -> None:
+        super().__init__(symptom.summary)
+        self.symptom = symptom._replace(summary=f"on import, {symptom.summary}")
+
+
+class _InProcess:
+    """For debuggers. With no process to lose, it has no protected pages and no time limit."""
+
+    def __init__(self) -> None:
+        self._caller = Caller(protected=False)
+
+    def send(self, request: Open | Batch) -> None:
+        self._answers = self._caller.answers(request)
+
+    def receive(self, timeout: float) -> Any:
+        with quietly():
+            return next(self._answers)
+
+    def close(self, is_busy: bool) -> None:
+        """There is no process to end."""
+
+
+class Worker:
+    def __init__(self, target: Target, settings: Settings) -> None:
+        if sys.platform == "win32":
+            raise UsageError("pytest-gemm checks kernels on Linux and macOS; on Windows, use WSL")
+        self.target = target
+        self._first_call_timeout = settings.timeout * FIRST_CALL_FACTOR
+        self._settings = settings
+        self._process: Process | _InProcess | None = None
+        self._description: Description | None = None
+        self._waiting: deque[Call] = deque()  # sent, and not yet answered
+        self._compiled: set[object] = set()
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the next call will be the first in its process."""
+        return not self._compiled
+
+    @property
+    def description(self) -> Description:
+        """Raises `UsageError`, `Unavailable` or `ImportFailed`."""
+        if self._description is None:
+            self._start()
+        assert self._description
+        return self._description
+
+    @contextmanager
+    def without_extra_time(self) -> Iterator[None]:
+        """Hold first calls to the usual timeout."""
+        longer, self._first_call_timeout = self._first_call_timeout, self._settings.timeout
+        try:
+            yield
+        finally:
+            self._first_call_timeout = longer
+
+    def send(self, batch: Batch) -> None:
+        """The calls are made one at a time, while the caller does something else."""
+        if self._waiting:  # as after Ctrl-C: a late answer would be taken for the next one
+            self.restart()
+        self._waiting = deque(batch.calls)
+        if self._process:
+            self._process.send(batch)
+
+    def receive(self, timeout: float, may_retry: bool = True) -> Answer | None:
+        """The answer to the next call that was sent, or None if the batch's time has run out."""
+        if self._process is None:
+            try:
+                self._start().send(Batch(list(self._waiting)))
+            except ImportFailed as failure:
+                return Answer(symptom=failure.symptom)
+        assert self._process
+        call = self._waiting[0]
+        form = call.dialect, call.operands[FIRST].values.dtype, call.binding
+        is_first = form not in self._compiled
+        self._compiled.add(form)
+        seconds = max(self._first_call_timeout, timeout) if is_first else timeout
+        answer: Answer | Symptom | Exception | None = self._next_from(self._process, seconds)
+
+        if isinstance(answer, Exception):
+            raise answer
+        if answer is None:
+            self._waiting.clear()
+            return None
+        if isinstance(answer, Symptom):
+            self.restart()
+            # A kill comes from outside, or for lack of memory. It is the second if it recurs.
+            if answer.ended_by == KILL and may_retry:
+                return self.receive(timeout, may_retry=False)
+            self._waiting.popleft()
+            return Answer(symptom=answer)
+        self._waiting.popleft()
+        result = None if answer.result is None else answer.result.copy()
+        if answer.spoiled:
+            self.restart()
+        return answer._replace(result=result, seconds=None if is_first else answer.seconds)
+
+    def restart(self) -> None:
+        """End the process. The next call meets one that has never called the kernel."""
+        process, self._process = self._process, None
+        self._compiled.clear()
+        if process:
+            process.close(is_busy=bool(self._waiting))
+
+    def _next_from(self, process: Process | _InProcess, timeout: float) -> Any:
+        answer = process.receive(timeout)
+        while isinstance(answer, Compiling):
+            answer = process.receive(timeout if answer.is_over else max(timeout, _LONGEST_BUILD))
+        return answer
+
+    def _start(self) -> Process | _InProcess:
+        process = _InProcess() if self._settings.in_process else Process.take()
+        try:
+            process.send(Open(self.target, self._settings.device, list(sys.path)))
+            answer = self._next_from(process, self._settings.timeout * FIRST_CALL_FACTOR)
+            if not isinstance(answer, Description):
+                raise answer if isinstance(answer, Exception) else ImportFailed(answer)
+        except BaseException:
+            process.close(is_busy=True)
+            raise
+        self._process, self._description = process, answer
+        return process
