@@ -1,7 +1,6 @@
 """One run of pytest in a process of its own, as a user makes it."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -39,19 +38,14 @@ def subject(name: str) -> str:
     return f"--gemm-impl={Path(__file__).with_name('subjects.py')}:{name}"
 
 
-def run_pytest(*options: str, timeout: float = 600, first_on_path: Path | None = None) -> PytestRun:
-    """`first_on_path` may hold another install of the package, which then hides this one."""
-    path = (first_on_path and str(first_on_path), os.environ.get("PYTHONPATH"))
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
+def run_pytest(*options: str, timeout: float = 600) -> PytestRun:
     with tempfile.TemporaryDirectory() as folder:
         report, log = Path(folder, "report.json"), Path(folder, "log")
         command = [sys.executable, "-m", "pytest", "-q", f"--gemm-report={report}", *options]
         started, peak, timed_out = time.perf_counter(), 0, False
         with (
             log.open("wb") as output,
-            subprocess.Popen(
-                command, cwd=folder, env=environment, stdout=output, stderr=output
-            ) as process,
+            subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as process,
         ):
             while process.poll() is None:
                 peak = max(peak, _peak_bytes(process.pid))
