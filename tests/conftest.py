@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tests.project import Project
+
 # Idle threads would spin, in each of hundreds of child processes, on cores that other tests need.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -19,3 +21,8 @@ def one_thread(monkeypatch):
     """On a busy machine, each tiny call in a worker would wait for its threads."""
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         monkeypatch.setenv(variable, "1")
+
+
+@pytest.fixture
+def project(pytester):
+    return Project(pytester)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.plugin.conftest import WITHOUT
+from tests.project import WITHOUT
 
 TWO_TESTS = ("-k", "every_small_size or empty_axes")
 

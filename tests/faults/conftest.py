@@ -1,3 +1,0 @@
-from tests.plugin.conftest import project
-
-__all__ = ["project"]

@@ -1,0 +1,82 @@
+"""Every rung compiles for real GPUs, into the instructions that it claims."""
+
+import re
+
+import pytest
+
+from pytest_gemm import Unavailable, UsageError
+from pytest_gemm.cuda.nvrtc import compile_for_gpu
+from reference_kernels.gpu import conv
+from tests.reference_kernels.gpu.rungs import RUNGS
+
+PASSES = (conv.conv2d, conv.conv2d_grad_input, conv.conv2d_grad_weight)
+KERNELS = {**RUNGS, **{each.__name__: each for each in PASSES}}
+REGISTERS_IN_A_BLOCK = 65536
+
+WIDE = r"(\.\w+)*\.(v4\.[bfu]32|v2\.[bu]64)"
+VECTORS = [rf"{access}{WIDE}" for access in (r"ld\.global", r"st\.global", r"ld\.shared")]
+CLAIMS = {
+    **{name: [r"ldmatrix", r"mma\.sync"] for name in ("mma", "swizzled")},
+    **{name: [r"cp\.async\.cg", r"mma\.sync"] for name in ("pipelined", "split_k")},
+    "vectorized": VECTORS,
+    "warp_tiled": VECTORS,
+    "tensor_core": [VECTORS[0], rf"st\.shared{WIDE}", r"wmma\.mma\.sync\S*\.f32\.bf16\.bf16\.f32"],
+}
+
+
+@pytest.fixture(autouse=True)
+def emulator():
+    """These tests need no host compiler."""
+
+
+def compiled(path, name, architecture):
+    try:
+        return compile_for_gpu(path, name, architecture)
+    except Unavailable as reason:
+        if "cannot be loaded" not in str(reason):
+            raise
+        pytest.skip(str(reason))
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", KERNELS)
+def test_compiles_without_spills(name, architecture):
+    kernel = KERNELS[name]
+    result = compiled(kernel.path, name, architecture)
+    assert result.cubin.startswith(b"\x7fELF")
+    report = result.log.partition(f"Function properties for {result.symbol}")[2]
+    stack, stores, loads, registers = map(int, re.findall(r"(\d+) (?:bytes|registers)", report)[:4])
+    assert (stack, stores, loads) == (0, 0, 0)
+    block = kernel.plan.block
+    threads = block if isinstance(block, int) else block[0] * block[1]
+    assert registers * threads <= REGISTERS_IN_A_BLOCK
+    assert [claim for claim in CLAIMS.get(name, []) if not re.search(claim, result.ptx)] == []
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_the_triton_rung_compiles_without_spills(capability, monkeypatch, tmp_path, capsys):
+    triton = pytest.importorskip("triton")
+    from triton.backends.compiler import GPUTarget
+
+    from reference_kernels.gpu import in_triton
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TRITON_DUMP_PTXAS_LOG", "1")
+    types = {"a": "*bf16", "b": "*bf16", "c": "*fp32"} | dict.fromkeys(
+        ["m", "n", "k", "lda", "ldb"], "i32"
+    )
+    aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(types))}
+    tiles = {"TILE": in_triton.TILE, "DEPTH": in_triton.DEPTH}
+    types |= dict.fromkeys(tiles, "constexpr")
+    source = triton.compiler.ASTSource(in_triton._one_tile, types, tiles, aligned)
+    options = {"num_warps": 8, "num_stages": 3}
+    kernel = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+    assert "cp.async" in kernel.asm["ptx"]
+    assert " 0 bytes spill stores, 0 bytes spill loads" in capsys.readouterr().out
+
+
+def test_compile_error_names_the_line(tmp_path):
+    path = tmp_path / "broken.cu"
+    path.write_text("\n__global__ void broken() { missing(); }")
+    with pytest.raises(UsageError, match=r"broken\.cu\(2\).*missing"):
+        compiled(path, "broken", "sm_80")
