@@ -9,6 +9,12 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
+def pytest_configure(config):
+    """Leave out the slow tiers, unless the command line names a path or has its own `-m`."""
+    if config.args_source is config.ArgsSource.TESTPATHS and not config.option.markexpr:
+        config.option.markexpr = "not (collection or libraries or ladders)"
+
+
 @pytest.fixture(autouse=True)
 def inner_runs_are_plain(monkeypatch):
     """A pytest that a test starts must not take itself for an xdist worker, or inherit options."""

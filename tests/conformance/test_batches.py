@@ -6,6 +6,8 @@ from pytest_gemm.ops.gemm import BATCH_FORMS, Gemm
 from pytest_gemm.ops.gemm_shape import BatchedShape
 from tests.running import first_failure, outcomes, run
 
+pytestmark = pytest.mark.libraries
+
 GEMM = Gemm(Declaration(batched=True))
 
 

@@ -13,6 +13,8 @@ from tests.faults.collection import entries
 from tests.faults.layer_parts import gelu
 from tests.faults.verdicts import quick_verdict
 
+pytestmark = pytest.mark.collection
+
 MESSAGES = {
     "loses_the_bias_in_an_edge_tile": r"the bias is left out in the last N % \d+ columns",
     "adds_the_bias_in_each_split": "the bias is added (twice|more than once)",

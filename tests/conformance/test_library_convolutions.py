@@ -13,7 +13,7 @@ from tests.ops.conv.definition import PASSES
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NO_BUDGET = 10_000
 
-pytestmark = pytest.mark.usefixtures("one_thread")
+pytestmark = [pytest.mark.libraries, pytest.mark.usefixtures("one_thread")]
 
 
 def needs(library):

@@ -8,6 +8,8 @@ import pytest
 from tests.installed import blas, needs, processor_has
 from tests.running import ROOT, first_failure, kinds, run
 
+pytestmark = pytest.mark.libraries
+
 SCRIPTS = ROOT / "examples" / "defects"
 
 

@@ -7,6 +7,8 @@ import pytest
 from pytest_gemm import check
 from tests.diagnosis.running import PATIENT
 
+pytestmark = pytest.mark.libraries
+
 
 @pytest.mark.parametrize(
     ("target", "sent"),

@@ -6,6 +6,8 @@ from tests.conformance.test_library_defects import confirm
 from tests.installed import needs
 from tests.running import ROOT, first_failure, outcomes
 
+pytestmark = pytest.mark.libraries
+
 NEEDS = {"torch": ["torch"], "jax": ["jax"], "mlx": ["mlx"], "onnxruntime": ["onnxruntime", "onnx"]}
 
 

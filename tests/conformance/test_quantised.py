@@ -16,6 +16,8 @@ from tests.faults.quantised_parts import W4, W8A8, down, f32, nibbles, w4
 from tests.faults.verdicts import quick_verdict
 from tests.installed import needs
 
+pytestmark = pytest.mark.collection
+
 SOURCE = Path(__file__).with_name("quantised.cu")
 MESSAGES = {
     "takes_one_scale_from_the_block_before": "in B, block 3 takes the scale of block 2",

@@ -11,6 +11,8 @@ from pytest_gemm import UsageError, check
 from pytest_gemm.model.declaration_syntax import parse_assignments, parse_declaration
 from tests.faults import undeclared_kernels as kernels
 
+pytestmark = pytest.mark.collection
+
 # Fewer layouts make the full tests, which are not the subject here, short.
 BRIEFLY = {"level": "quick", "layouts": "row", "in_process": True}
 

@@ -11,6 +11,8 @@ from tests.diagnosis.running import PATIENT, finding_of, run_script
 from tests.faults.collection import entries
 from tests.faults.verdicts import first_finding
 
+pytestmark = pytest.mark.collection
+
 MESSAGES = {
     "drops_the_k_remainder": r"edge: the last K % \d+ terms are dropped",
     "overlaps_the_k_remainder": r"edge: terms 1–\d+ of 0–\d+ are counted twice",

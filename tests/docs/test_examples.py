@@ -8,6 +8,8 @@ import pytest
 from tests.installed import needs
 from tests.running import ROOT, run
 
+pytestmark = pytest.mark.libraries
+
 EXAMPLES = ROOT / "examples"
 
 

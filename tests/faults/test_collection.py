@@ -11,6 +11,8 @@ from tests.faults.other_checks import CHECKS
 from tests.faults.verdicts import first_finding, quick_verdict, suites_for
 from tests.faults.witness import shows_a_fault
 
+pytestmark = pytest.mark.collection
+
 GEMM = {name: entry for name, entry in entries().items() if entry.is_gemm}
 
 # tests/diagnosis has more, with their explanations.

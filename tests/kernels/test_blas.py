@@ -15,6 +15,8 @@ from pytest_gemm.runner.outcome import Status
 from tests.installed import blas, processor_has
 from tests.running import first_failure, kinds, opened, outcomes, run
 
+pytestmark = pytest.mark.libraries
+
 CORRECT = ["netlib", "netlib64", "openblas", "atlas", "gsl", "numpy"]
 SMALL_BLAS = Path(__file__).with_name("small_blas.c").read_text()
 

@@ -7,6 +7,8 @@ from pytest_gemm import UsageError
 from pytest_gemm.model.symptom import Sign
 from tests.running import first_failure, opened, run
 
+pytestmark = pytest.mark.libraries
+
 ARGS = "a,b,c,m,n,k"
 PLAIN = """
 void matmul(const {T} *a, const {T} *b, {OUT} *c, {SIZE} m, {SIZE} n, {SIZE} k) {{

@@ -9,6 +9,8 @@ from pytest_gemm.model.symptom import Sign
 from tests.kernels.test_c_functions import ARGS, plain
 from tests.running import first_failure, run, suites_for
 
+pytestmark = pytest.mark.libraries
+
 
 @pytest.fixture(autouse=True)
 def mock_cupy(monkeypatch):

@@ -8,6 +8,8 @@ from pytest_gemm.model.formats import FORMATS
 from tests.installed import needs
 from tests.running import first_failure, run
 
+pytestmark = pytest.mark.libraries
+
 FLOAT = np.dtype(np.float32)
 
 

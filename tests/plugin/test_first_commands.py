@@ -8,6 +8,8 @@ import pytest
 from pytest_gemm import UsageError, check
 from tests.diagnosis.running import PATIENT, run_command
 
+pytestmark = pytest.mark.collection
+
 KERNELS = """
 import numpy as np
 

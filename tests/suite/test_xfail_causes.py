@@ -5,6 +5,8 @@ import pytest
 
 from pytest_gemm import check
 
+pytestmark = pytest.mark.collection
+
 QUICK = {"level": "quick", "in_process": True, "dtypes": "f32", "budget": 1000}
 
 
