@@ -1,10 +1,11 @@
 """Reads `--gemm-shapes=FILE`: a table with M, N and K columns, or one shape a line."""
 
+import math
 import re
 import unicodedata
 from pathlib import Path
 
-from bs4.dammit import UnicodeDammit
+import charset_normalizer
 
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.ops.shapes_file.lines import BadLine, Line
@@ -15,9 +16,11 @@ from pytest_gemm.ops.shapes_file.tables import find_headings, table_shapes
 LARGEST_FILE = 2**20  # bytes
 MOST_SHAPES = 10_000
 
-# Latin-1 takes any byte. Names in other encodings come out garbled, but they are not read.
-_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
-_FILLER = " \t,;|-"  # all that an empty row holds
+# Latin-1 accepts any byte. Layer names in other encodings come out garbled, but they are not used.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+# A byte-order mark, also as Windows-1252 shows it; a zero-width space; and DOS's end-of-file mark.
+_INVISIBLE = re.compile("\ufeff|ï»¿|\u200b|\x1a")
+_FILLER = " \t,;|-"  # A row that holds only these characters is empty.
 
 
 def read_shapes(path: Path) -> list[ListedShape]:
@@ -45,14 +48,15 @@ def _read_text(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > LARGEST_FILE:
         raise UsageError(f"{path} is larger than {LARGEST_FILE >> 20} MiB, the limit for shapes")
-    if not data:
-        return ""  # the decoder would log a warning
-    # It obeys a byte-order mark, and otherwise takes the first encoding that fits.
-    return UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
+    # The default threshold rejects text that does not look like prose, such as a table of numbers.
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    return str(matches.best())
 
 
 def _lines_of(text: str) -> list[Line]:
-    text = re.sub("[\ufeff\u200b\x1a]", "", unicodedata.normalize("NFKC", text))
+    text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
     text = text.lower().replace("×", "x")
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")  # a cell may hold a \v
     return [Line(number, one) for number, one in enumerate(lines, 1) if one.strip(_FILLER)]
