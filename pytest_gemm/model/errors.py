@@ -3,7 +3,12 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-_EXTRAS = {"numba": "`kernels`", "llvmlite": "`kernels`", "cupy": "`cuda12` or `cuda13`"}
+_EXTRAS = {
+    "numba": "`kernels`",
+    "llvmlite": "`kernels`",
+    "cupy": "`cuda12` or `cuda13`",
+    "wrapt": "`emulator`",
+}
 
 
 class UsageError(ValueError):

@@ -4,7 +4,6 @@ import os
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +41,11 @@ def _opened(target: Target, device: str | None) -> Kernel:
         function = load(target)
     except Exception as error:
         if not asked and lacks_a_gpu(error):
-            with suppress(Unavailable):
+            try:
                 return _again_under_emulation(target, earlier_modules)
+            except Unavailable as reason:
+                if isinstance(reason, NotInstalled):  # Its message says what to install.
+                    raise
         raise
     if not asked and _needs_the_emulator(function):
         return _again_under_emulation(target, earlier_modules)

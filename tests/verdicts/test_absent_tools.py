@@ -154,3 +154,13 @@ def test_a_matched_kernel_is_skipped_only_for_an_optional_library(
     )
     assert run.returncode == exit_code, run.stdout + run.stderr
     assert message in run.stdout + run.stderr
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
+def test_only_the_emulated_gpu_needs_wrapt(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (tmp_path / "wrapt.py").write_text("raise ModuleNotFoundError(name='wrapt')")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert quick(kernel_file(tmp_path, "import torch"), dtypes="f32", arrays="torch").passed
+    with pytest.raises(UsageError, match=r"needs wrapt.*`emulator` extra"):
+        quick(kernel_file(tmp_path, "import torch; torch.ones(1).cuda()"))

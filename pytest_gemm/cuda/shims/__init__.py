@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
-import wrapt
+from pytest_gemm.model.errors import not_installed
 
 # The file here that changes each module. None is imported before the kernel imports its module.
 _CHANGES = {
@@ -51,4 +52,10 @@ def _change(name: str) -> None:
 
 @cache
 def _change_on_import(name: str) -> None:
-    wrapt.register_post_import_hook(lambda _: _change(name), name)
+    try:
+        import wrapt
+    except ModuleNotFoundError:
+        if find_spec(name.partition(".")[0]):  # A library that is absent needs no shims.
+            raise not_installed("wrapt") from None
+    else:
+        wrapt.register_post_import_hook(lambda _: _change(name), name)
