@@ -229,3 +229,80 @@ def test_a_setting_of_an_installed_package_is_kept(folder, monkeypatch):
     installed.SCALE = 0
     assert is_wrong(quick(installed.matmul))
     assert is_wrong(quick(lambda a, b: installed.matmul(a, b)))
+
+
+SCALED = "def matmul(a, b):\n    return SCALE * (a @ b)\n"
+# Each kernel is correct only if the worker sees that SCALE was changed from 0 to 1.
+DECORATED = {
+    "numba": "import numba\nmatmul = numba.njit(lambda a, b: SCALE * (a @ b))",
+    "numba.extending": """
+        import numba.extending
+        @numba.extending.register_jitable
+        def scale(): return SCALE
+        jitted = numba.njit(lambda: scale())
+        def matmul(a, b): return jitted() * (a @ b)
+    """,
+    "jax": "import jax\n@jax.jit\n" + SCALED,
+    "torch": "import torch\n@torch.compile(backend='eager')\n" + SCALED,
+    "torch.nn": """
+        import torch
+        class Model(torch.nn.Module):
+            def __init__(self): super(Model, self).__init__()
+            @torch.no_grad()
+            def forward(self, a, b): return SCALE * (a @ b)
+        matmul = Model()
+    """,
+    "torch.library": """
+        import torch
+        @torch.library.custom_op("sent::product", mutates_args=())
+        def product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor: return SCALE * (a @ b)
+        def matmul(a, b): return torch.ops.sent.product(a, b)
+    """,
+}
+
+
+@pytest.mark.parametrize("library", DECORATED)
+def test_a_function_that_a_library_decorated_sees_a_changed_global(folder, library):
+    pytest.importorskip(library)
+    kernel = load(folder / "kernel.py", "SCALE = 0\n" + dedent(DECORATED[library]))
+    kernel.SCALE = 1
+    report = quick(kernel.matmul)
+    assert report.passed, report
+
+
+def test_numba_compiles_a_signature_after_its_helpers_arrive(folder):
+    numba = pytest.importorskip("numba")
+    helpers = load(folder / "helpers.py", "import numba\nscale = numba.njit(lambda: 0)")
+    source = "import helpers\ndef matmul(a, b): return scale() * helpers.scale() * (a @ b)"
+    kernel = load(folder / "kernel.py", source + "\ndef plain(): return helpers.scale()")
+    helpers.scale = numba.njit(lambda: 1)
+    kernel.scale = numba.njit("int64()")(kernel.plain)
+    assert quick(kernel.matmul).passed
+
+
+def test_closures_go_on_sharing_a_variable():
+    scale = 0
+
+    def prepare():
+        nonlocal scale
+        scale = 1
+
+    def matmul(a, b):
+        prepare()
+        return scale * (a @ b)
+
+    assert quick(matmul).passed
+
+
+@needs_cc
+def test_a_structure_may_be_among_the_argtypes(folder):
+    build(1)
+    source = """
+        import ctypes
+        class Box(ctypes.Structure):
+            _fields_ = [("values", ctypes.c_float * 1)]
+        scaled = ctypes.CDLL(__file__.replace("kernel.py", "libscale.so")).scaled
+        scaled.argtypes, scaled.restype = [ctypes.POINTER(Box), ctypes.c_double], ctypes.c_float
+        def matmul(a, b): return scaled(Box((2,)), 0.5) * (a @ b)
+    """
+    assert quick(load(folder / "kernel.py", source).matmul).passed
