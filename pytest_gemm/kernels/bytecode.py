@@ -9,14 +9,15 @@ import py_compile
 import sys
 import sysconfig
 from contextlib import suppress
+from functools import cache
 from importlib.machinery import SourceFileLoader
 from importlib.util import cache_from_source
 from pathlib import Path
 from types import CodeType
 
-_CHECKED_HASH = (0b11).to_bytes(4, "little")  # the second word of such a file
+_CHECKED_HASH = (0b11).to_bytes(4, "little")  # the flags in bytes 4 to 7 of such a file
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_usual_get_code = SourceFileLoader.get_code
+_original_get_code = SourceFileLoader.get_code
 
 
 def distrust_timestamps() -> None:
@@ -27,8 +28,8 @@ def distrust_timestamps() -> None:
 
 def _get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
     path = loader.get_filename(name)
-    if _is_installed(Path(path)) or _has_checked_bytecode(path):
-        return _usual_get_code(loader, name)
+    if is_installed(path) or _has_checked_bytecode(path):
+        return _original_get_code(loader, name)
     code = loader.source_to_code(loader.get_data(path), path)
     # Another loader, such as a type checker's, caches other code than py_compile's.
     if not sys.dont_write_bytecode and type(loader) is SourceFileLoader:
@@ -38,7 +39,10 @@ def _get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
     return code
 
 
-def _is_installed(path: Path) -> bool:
+@cache
+def is_installed(file: str) -> bool:
+    """Return whether a file belongs to the standard library or to an installed package."""
+    path = Path(file)
     is_a_package = "site-packages" in path.parts or "dist-packages" in path.parts
     return is_a_package or path.is_relative_to(_STANDARD_LIBRARY)
 

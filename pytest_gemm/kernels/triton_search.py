@@ -4,7 +4,6 @@ The search follows the names in the function's code: to other functions in any f
 of modules, and to the methods of classes and instances.
 """
 
-import dis
 import importlib.util
 import sys
 from collections.abc import Iterator
@@ -13,14 +12,15 @@ from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from itertools import islice
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
+
+from pytest_gemm.kernels.function_parts import closure_values, imported_names, nested_code
 
 _MOST_OBJECTS = 5000
 _MOST_ENTRIES = 256  # of one container
 _LIBRARIES = {"cupy", "jax", "numba", "numpy", "pytest_gemm", "scipy", "torch", "triton"}
-_IMPORT_NAME = dis.opmap["IMPORT_NAME"]
-# Where functools' wrappers, and torch's custom operators and modules, keep the user's code.
+# functools, torch's custom operators and torch's modules keep the user's code in these attributes.
 _WRAPPED = ("__wrapped__", "_init_fn", "_modules", "forward")
 
 
@@ -87,19 +87,14 @@ def _held_by(holder: Any) -> Iterator[object]:
 
 def _held_by_function(function: FunctionType) -> Iterator[object]:
     yield from (vars(function)[name] for name in _WRAPPED if name in vars(function))
-    values: list[Any] = []
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # the cell is empty
-            values.append(cell.cell_contents)
+    values = list(closure_values(function))
     if _is_a_library(function.__globals__.get("__name__")):
         yield from (value for value in values if type(value) is FunctionType)
         return
-    codes = list(_with_inner_code(function.__code__))
-    names = {name for code in codes for name in code.co_names}
+    names = {name for code in nested_code(function.__code__) for name in code.co_names}
     values += [function.__globals__[name] for name in names if name in function.__globals__]
     values += [function.__defaults__, function.__kwdefaults__, *_custom_operators(names)]
-    for code in codes:
-        values += _imported_by(code, function.__globals__.get("__package__"))
+    values += _imported_by(function)
     modules = set()
     for value in values:  # The list grows, so that `package.module.launch` is followed.
         if not issubclass(type(value), ModuleType):
@@ -119,26 +114,12 @@ def _custom_operators(names: set[str]) -> list[object]:
     ]
 
 
-def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_inner_code(constant)
-
-
-def _imported_by(code: CodeType, package: str | None) -> Iterator[ModuleType | ModuleSpec | None]:
+def _imported_by(function: FunctionType) -> Iterator[ModuleType | ModuleSpec | None]:
     """Yield each module that a function imports as it runs, or its spec if it is not loaded yet."""
-    if _IMPORT_NAME not in code.co_code[::2]:
-        return
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
-        if step.opcode != _IMPORT_NAME:
-            continue
-        with suppress(ImportError):  # a relative import outside a package
-            module = importlib.util.resolve_name("." * level.argval + step.argval, package)
-            if not _is_a_library(module):
-                for name in (module, *(f"{module}.{member}" for member in members.argval or ())):
-                    yield sys.modules.get(name) or _spec_of(name)
+    for name in imported_names(function):
+        if not _is_a_library(name):
+            with suppress(ImportError):  # The name is a member of a module that is not a package.
+                yield sys.modules.get(name) or _spec_of(name)
 
 
 def _spec_of(name: str) -> ModuleSpec | None:

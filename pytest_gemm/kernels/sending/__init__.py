@@ -1,7 +1,10 @@
-"""Takes a callable to the worker as it is now, and not as a fresh import would give it.
+"""Sends a callable to the worker by value, or refuses it and names the part that cannot be sent.
 
-The worker imports the user's modules from the same files, for what importing them does. All that
-the callable reaches in them is then overwritten with this process's code and values.
+Pickle sends a function by name, so the worker would check a fresh import. That import lacks every
+change made since, and may even come from another file. Here, the worker first imports the user's
+modules for their side effects, such as registering a torch operator (`modules.py`). The stream
+then overwrites each global that the callable can read (`reach.py`) with the sender's value
+(`pickler.py`).
 """
 
 import io
@@ -9,49 +12,47 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-from pytest_gemm.kernels.sending.modules import Imported, import_again, user_files
-from pytest_gemm.kernels.sending.pickler import Pickler
+from pytest_gemm.kernels.sending.modules import ImportedModule, import_modules, user_files
+from pytest_gemm.kernels.sending.pickler import KernelPickler
 from pytest_gemm.model.errors import UsageError
 
 _ADVICE = (
     "name it as 'file.py:function' to check a fresh import,"
-    " or pass in_process=True to check it here, unprotected"
+    " or pass in_process=True to check it in this process, with no protection from crashes"
 )
 
 
 def pack(function: Callable[..., Any], name: str) -> bytes:
-    """Raises `UsageError` if any part of it cannot be sent."""
+    """Serialise a callable for the worker. Raise `UsageError` if any part of it cannot be sent."""
     stream = io.BytesIO()
-    pickler = Pickler(stream)
+    pickler = KernelPickler(stream)
     try:
         pickler.dump_with_globals(function)
     except Exception as error:
-        why = f"it uses {pickler.inside[-1]}: {error}" if pickler.inside else error
+        reason = f"it uses {pickler.open_globals[-1]}: {error}" if pickler.open_globals else error
         raise UsageError(
-            f"{name} cannot be sent to the worker process ({why}); {_ADVICE}"
+            f"{name} cannot be sent to the worker process ({reason}); {_ADVICE}"
         ) from None
-    return pickle.dumps((user_files(), list(pickler.origins.values()), stream.getvalue()))
+    return pickle.dumps((user_files(), pickler.modules, stream.getvalue()))
 
 
 def unpack(packed: bytes) -> Callable[..., Any]:
-    """In the worker. Raises `UsageError` if it cannot be made the same there."""
-    files, origins, stream = pickle.loads(packed)
+    """Rebuild a callable in the worker. Raise `UsageError` if it would not be the same there."""
+    files, modules, stream = pickle.loads(packed)
     try:
-        unpickler = _Unpickler(stream, import_again(files, origins))
-        function: Callable[..., Any] = unpickler.load()
-        while unpickler.load():
-            pass
+        function: Callable[..., Any] = _Unpickler(stream, import_modules(files, modules)).load()[0]
     except Exception as error:
-        why = f"{type(error).__name__}: {error}"
-        raise UsageError(f"it cannot be rebuilt in the worker process ({why}); {_ADVICE}") from None
+        reason = f"{type(error).__name__}: {error}"
+        raise UsageError(
+            f"the kernel cannot be rebuilt in the worker process ({reason}); {_ADVICE}"
+        ) from None
     return function
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, stream: bytes, modules: dict[int, Imported]) -> None:
+    def __init__(self, stream: bytes, modules: dict[int, ImportedModule]) -> None:
         super().__init__(io.BytesIO(stream))
         self._modules = modules
 
-    def persistent_load(self, reference: tuple[int, str]) -> object:
-        key, part = reference
-        return getattr(self._modules[key], part)
+    def persistent_load(self, key: int) -> ImportedModule:
+        return self._modules[key]

@@ -1,62 +1,64 @@
-"""Finds in the worker's own import the function that the sender has, or makes it anew."""
+"""Rebuilds the user's functions in the worker, with the decorators that libraries put on them."""
 
 from pickle import UnpicklingError
 from types import CellType, CodeType, FunctionType
 from typing import Any, cast
 
 from pytest_gemm.kernels.sending.handles import set_attributes
-from pytest_gemm.kernels.sending.modules import Namespace, is_users
+from pytest_gemm.kernels.sending.modules import ImportedModule, Namespace, is_user_code
 
-# Where functools, Triton and torch's custom operators keep the function that they decorate.
-_INNER = ("__wrapped__", "fn", "_init_fn")
-_MOST_LAYERS = 32
+# functools, Triton and torch's custom operators keep the decorated function in these attributes.
+_WRAPPED = ("__wrapped__", "fn", "_init_fn")
+_MAX_LAYERS = 32
 
 
 def layers_of(value: Any) -> list[Any]:
-    """A library's wrappers from the outside in, and the user's function; or else nothing."""
+    """Return the wrappers around a user's function and then the function, or an empty list."""
     layers = [value]
-    while callable(value) and not isinstance(value, type) and len(layers) < _MOST_LAYERS:
-        if isinstance(value, FunctionType) and is_users(value.__globals__):
+    while callable(value) and not isinstance(value, type) and len(layers) < _MAX_LAYERS:
+        if isinstance(value, FunctionType) and is_user_code(value.__globals__):
             return layers
         attributes = getattr(value, "__dict__", {})
-        value = next((attributes[name] for name in _INNER if name in attributes), None)
+        value = next((attributes[name] for name in _WRAPPED if name in attributes), None)
         layers.append(value)
     return []
 
 
 def outline_of(value: object) -> list[object]:
+    """Return the code or the type of each layer, which can be compared across processes."""
     return [
-        one.__code__ if isinstance(one, FunctionType) else type(one).__qualname__
-        for one in layers_of(value)
+        layer.__code__ if isinstance(layer, FunctionType) else type(layer).__qualname__
+        for layer in layers_of(value)
     ]
 
 
-def defined_as(namespace: Namespace, dotted: str) -> Any:
+def look_up(namespace: Namespace, qualified_name: str) -> Any:
     found = None
-    for name in dotted.split("."):
+    for name in qualified_name.split("."):
         found = namespace.get(name)
         namespace = getattr(found, "__dict__", {})
     return found
 
 
-def function(
-    code: CodeType, namespace: Namespace, closure: tuple[CellType, ...] | None, fresh: Namespace
+def rebuild_function(
+    home: ImportedModule, code: CodeType, closure: tuple[CellType, ...] | None, is_global: bool
 ) -> FunctionType:
-    """The imported one if it can be, since a registry such as numba's knows it by identity."""
-    twin = fresh.get(code.co_qualname)
-    is_same = isinstance(twin, FunctionType) and twin.__globals__ is namespace
-    if is_same and outline_of(twin) == [code]:
-        return cast(FunctionType, twin)
-    return FunctionType(code, namespace, closure=closure)
+    """Reuse the imported function if it has this code, since numba's registry knows it by id."""
+    imported = home.definitions.get(code.co_qualname) if is_global and not closure else None
+    is_in_place = isinstance(imported, FunctionType) and imported.__globals__ is vars(home.module)
+    if is_in_place and outline_of(imported) == [code]:
+        return cast(FunctionType, imported)
+    return FunctionType(code, vars(home.module), closure=closure)
 
 
-def decorated(fresh: Namespace, name: str, outline: list[object]) -> Any:
-    twin = defined_as(fresh, name)
-    if outline_of(twin) != outline:
-        raise UnpicklingError(f"importing {fresh['__name__']} no longer gives the same {name}")
-    return twin
+def find_decorated(home: ImportedModule, name: str, outline: list[object]) -> Any:
+    """Return a decorated function from the worker's import, which must match the sender's."""
+    imported = look_up(home.definitions, name)
+    if outline_of(imported) != outline:
+        raise UnpicklingError(f"importing {home.module.__name__} no longer gives the same {name}")
+    return imported
 
 
-def restore(wrapped: object, state: tuple[object, dict[str, Any]]) -> None:
-    """The first part of the state has set its globals, by being unpickled."""
+def restore_function(wrapped: object, state: tuple[object, dict[str, Any]]) -> None:
+    """Set the innermost function's attributes. Unpickling `state[0]` has set its globals."""
     set_attributes(layers_of(wrapped)[-1], state[1])

@@ -1,4 +1,4 @@
-"""Objects that pickle refuses, but of which the worker can make an equal: ctypes, locks, pools."""
+"""Reduces objects that pickle rejects but the worker can recreate: ctypes objects, locks, pools."""
 
 import ctypes
 import os
@@ -15,15 +15,16 @@ import numpy as np
 
 from pytest_gemm.kernels.native.library import file_loaded_as
 
-Recipe = tuple[Any, ...]  # as `__reduce__` returns
+Reduction = tuple[Any, ...]  # what `__reduce__` returns
 
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
-_CACHED = type(cache(abs))
-_OF_ONE_PROCESS = ("_handle", "_FuncPtr")
+_LRU_CACHE_WRAPPER = type(cache(abs))
+_PER_PROCESS = ("_handle", "_FuncPtr")
 _MAPS = Path("/proc/self/maps")
 
 
-def recipe_for(value: Any) -> Recipe | None:
+def reduce_handle(value: Any) -> Reduction | None:
+    """Return how the worker can create an equivalent of this object, if it is of a known type."""
     kind = type(value)
     if kind in _LOCKS:
         return _LOCKS[kind], ()
@@ -32,11 +33,11 @@ def recipe_for(value: Any) -> Recipe | None:
     if kind is ThreadPoolExecutor and not getattr(value, "_initializer", None):
         return kind, (value._max_workers,)
     if (kind.__module__, kind.__name__) == ("numba.core.serialize", "_CustomPickled"):
-        return cast(Recipe, value._reduce())  # or numba's own pickler would send helpers by name
-    if kind is _CACHED:
+        return cast(Reduction, value._reduce())  # numba's pickler would send helpers by name.
+    if kind is _LRU_CACHE_WRAPPER:
         return _cached, (value.__wrapped__, value.cache_parameters()), vars(value)
     if kind in (ctypes.CDLL, ctypes.PyDLL):
-        functions = {name: one for name, one in vars(value).items() if name not in _OF_ONE_PROCESS}
+        functions = {name: item for name, item in vars(value).items() if name not in _PER_PROCESS}
         return kind, (_path_of(value),), functions
     if isinstance(value, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         return _c_function(value)
@@ -44,7 +45,7 @@ def recipe_for(value: Any) -> Recipe | None:
 
 
 def require_unchanged(file: str) -> None:
-    """Machine code cannot be sent, so the file must still be the one that was loaded."""
+    """Raise if a shared library was replaced after it was loaded: the worker loads the file."""
     maps, path = _MAPS.read_text(errors="replace") if _MAPS.exists() else "", os.path.realpath(file)
     if maps and (f" {path}\n" not in maps or f" {path} (deleted)" in maps):
         raise PicklingError(f"{file} is no longer the file that was loaded")
@@ -58,7 +59,7 @@ def _path_of(library: ctypes.CDLL) -> str | None:
     return str(file.absolute())
 
 
-def _c_function(function: Any) -> Recipe | None:
+def _c_function(function: Any) -> Reduction | None:
     library = (function._objects or {}).get("0")
     if not (isinstance(library, ctypes.CDLL) and hasattr(function, "__name__")):
         return None
@@ -68,7 +69,7 @@ def _c_function(function: Any) -> Recipe | None:
     return getitem, (library, function.__name__), attributes, None, None, set_attributes
 
 
-def _c_type(kind: Any) -> Recipe | None:
+def _c_type(kind: Any) -> Reduction | None:
     if issubclass(kind, ctypes._Pointer):
         return ctypes.POINTER, (kind._type_,)
     if issubclass(kind, ctypes.Array):
@@ -78,7 +79,7 @@ def _c_type(kind: Any) -> Recipe | None:
     if issubclass(kind, ctypes.Structure | ctypes.Union) and "_fields_" in vars(kind):
         generated = {"__dict__", "__weakref__", *(field[0] for field in kind._fields_)}
         body = {name: value for name, value in vars(kind).items() if name not in generated}
-        return _c_record, (kind.__name__, kind.__bases__, body)
+        return _c_structure, (kind.__name__, kind.__bases__, body)
     return None
 
 
@@ -91,5 +92,5 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return lru_cache(**parameters)(function)
 
 
-def _c_record(name: str, bases: tuple[type, ...], body: dict[str, Any]) -> Any:
+def _c_structure(name: str, bases: tuple[type, ...], body: dict[str, Any]) -> Any:
     return type(bases[0])(name, bases, body)

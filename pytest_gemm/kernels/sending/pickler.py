@@ -1,12 +1,7 @@
-"""Pickles the user's code by value, with the globals that it reaches, and libraries by name."""
+"""Pickles the user's code by value, with the globals that it reads, and libraries by name."""
 
-import pkgutil
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from importlib import import_module
-from itertools import starmap
-from operator import getitem
 from types import CellType, FunctionType, ModuleType
 from typing import IO, Any
 
@@ -14,197 +9,122 @@ import cloudpickle
 
 from pytest_gemm.kernels.annotations import annotations_as_text
 from pytest_gemm.kernels.sending import definitions, handles
-from pytest_gemm.kernels.sending.handles import Recipe
+from pytest_gemm.kernels.sending.handles import Reduction
 from pytest_gemm.kernels.sending.modules import (
+    ImportedModule,
     Namespace,
-    Origin,
-    is_compiled,
-    is_users,
+    UserModule,
+    is_extension,
+    is_user_code,
     namespace_of,
 )
-from pytest_gemm.kernels.sending.reach import among, reach_of, settings_read_by
+from pytest_gemm.kernels.sending.reach import Global, Reach, globals_through, settings_read_by
 
 _COPIED = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
-# Their globals are their own business, and slow to search.
-_WITHOUT_SETTINGS = (
-    "pytest_gemm",
-    "cloudpickle",
-    "numpy",
-    "numba",
-    "torch",
-    "jax",
-    "triton",
-    "cupy",
-)
 
 
-@dataclass
-class _Global:
-    """Unpickling it sets the global."""
-
-    module: Namespace | ModuleType
-    name: str
+class _EndOfGlobal:
+    """Follows a global's value in the stream, so that an error can name the global it arose in."""
 
 
-@dataclass
-class _Fresh:
-    """Arrives as what the worker's own import of the module defined."""
-
-    namespace: Namespace
+class _RemainingGlobals:
+    """Ends the stream. It stands for the globals that are read as in `self.backend.BLOCK`."""
 
 
-class _Leave:
-    """Follows a global's value, so that an error can name the global that it arose in."""
-
-
-class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, stream: IO[bytes]) -> None:
         super().__init__(stream)
-        self.origins: dict[int, Origin] = {}  # by the id of the module's globals
-        self.inside: list[str] = []  # the globals that are being pickled, outermost first
-        self._modules: dict[int, ModuleType] = {}  # the user's, that the callable can get hold of
-        self._attributes: set[str] = set()
-        self._settings: list[_Global] = []  # of the installed packages whose functions are sent
+        self.modules: dict[int, UserModule] = {}  # by `UserModule.key`
+        self.open_globals: list[Global] = []  # those that are being pickled, the outermost first
+        self._module_objects: list[ModuleType] = []  # Any function may be passed any of these.
+        self._attributes: set[str] = set()  # every name in the code that was pickled
+        self._called: set[FunctionType] = set()  # Their settings have yet to be sent.
+        self._sent: set[tuple[int, str]] = set()
 
     def dump_with_globals(self, function: object) -> None:
-        """Then lists of globals, down to an empty one: any code may be handed any module."""
-        self.dump(function)
-        sent: set[tuple[int, str]] = set()
-        while more := [
-            one
-            for one in (
-                *self._globals_in(list(self._modules.values()), self._attributes),
-                *self._settings,
-            )
-            if isinstance(one, _Global) and (id(one.module), one.name) not in sent
-        ]:
-            sent |= {(id(one.module), one.name) for one in more}
-            self.dump(more)
-        self.dump([])
+        self.dump((function, _RemainingGlobals()))
 
-    def persistent_id(self, value: object) -> tuple[int, str] | None:
-        if id(value) in self.origins:
-            return id(value), "namespace"
-        if type(value) is _Fresh:
-            return self._needed(value.namespace).key, "fresh"
-        if issubclass(type(value), ModuleType) and is_users(vars(value)):
-            self._modules[id(value)] = value  # type: ignore[assignment]
-            return self._needed(vars(value)).key, "module"
-        return None
+    def persistent_id(self, value: object) -> int | None:
+        return value.key if type(value) is UserModule else None
 
     def reducer_override(self, value: Any) -> Any:
         match value:
-            case _Global(module, name):
-                namespace = module if isinstance(module, dict) else vars(module)
-                self.inside.append(f"{namespace.get('__name__')}.{name}")
-                return _set_global, (module, name, namespace[name], _Leave())
-            case _Leave():
-                self.inside.pop()
+            case Global(namespace, name):
+                self.open_globals.append(value)
+                self._sent.add((id(namespace), name))
+                home = self._module(namespace) if is_user_code(namespace) else namespace["__name__"]
+                return _set_global, (home, name, value.value, _EndOfGlobal())
+            case _EndOfGlobal():
+                self.open_globals.pop()
                 return tuple, ()
+            case _RemainingGlobals():
+                remaining = self._remaining_globals()
+                return tuple, ([*remaining, _RemainingGlobals()] if remaining else [],)
+            case ModuleType() if is_user_code(vars(value)):
+                self._module_objects.append(value)
+                return getattr, (self._module(vars(value), needs_import=True), "module")
             case ModuleType() if sys.modules.get(value.__name__) is value:
                 return import_module, (value.__name__,)
-            case CellType() if value != CellType():  # closures that share one go on sharing it
+            case CellType() if value != CellType():  # Closures that share a cell still share it.
                 contents = {"cell_contents": value.cell_contents}
-                return _cell, (), contents, None, None, handles.set_attributes
+                return _new_cell, (), contents, None, None, handles.set_attributes
             case FunctionType():
-                self._note_settings(value)
+                self._called.add(value)
         return (
-            self._compiled(value)
-            or self._by_library_name(value)
-            or handles.recipe_for(value)
-            or self._defined_by_user(value)
-            or self._by_cloudpickle(value)
+            _reduce_by_name(value)
+            or handles.reduce_handle(value)
+            or self._reduce_user_function(value)
+            or self._reduce_with_cloudpickle(value)
         )
 
-    def _note_settings(self, function: object) -> None:
-        if isinstance(function, FunctionType) and not is_users(function.__globals__):
-            top = str(function.__module__).partition(".")[0]
-            if top not in (*sys.stdlib_module_names, *_WITHOUT_SETTINGS):
-                self._settings += starmap(_Global, settings_read_by(function))
-
-    def _origin(self, namespace: Namespace) -> Origin:
-        if id(namespace) not in self.origins:
-            if is_compiled(namespace):
+    def _module(self, namespace: Namespace, needs_import: bool = False) -> UserModule:
+        if id(namespace) not in self.modules:
+            if is_extension(namespace):
                 handles.require_unchanged(namespace["__file__"])
-            self.origins[id(namespace)] = Origin.of(namespace)
-        return self.origins[id(namespace)]
+            self.modules[id(namespace)] = UserModule(namespace)
+        self.modules[id(namespace)].needs_import |= needs_import
+        return self.modules[id(namespace)]
 
-    def _needed(self, namespace: Namespace) -> Origin:
-        origin = self._origin(namespace)
-        origin.is_needed = True
-        return origin
+    def _to_send(self, reached: list[Global]) -> list[Global]:
+        values = (variable.value for variable in reached)
+        self._called.update(value for value in values if type(value) is FunctionType)
+        return [variable for variable in reached if variable.must_be_sent]
 
-    def _compiled(self, value: Any) -> Recipe | None:
-        """A function or a class in an extension module of the user's."""
-        home = _home_of(value)
-        if is_compiled(home) and is_users(home) and home.get(_name_of(value)) is value:
-            return getitem, (_Fresh(home), _name_of(value))
-        return None
+    def _remaining_globals(self) -> list[Global]:
+        reached = self._to_send(list(globals_through(self._module_objects, self._attributes)))
+        while self._called:
+            reached += settings_read_by(self._called.pop())
+        return [found for found in reached if (id(found.namespace), found.name) not in self._sent]
 
-    def _by_library_name(self, value: Any) -> Recipe | None:
-        """A library's jitted function keeps its cache of machine code this way."""
-        home = _home_of(value)
-        if not isinstance(value, type | FunctionType) and home and not is_users(home):
-            is_a_wrapper = "__wrapped__" in getattr(value, "__dict__", ())
-            if is_a_wrapper and home.get(_name_of(value)) is value:
-                return pkgutil.resolve_name, (f"{home['__name__']}:{_name_of(value)}",)
-        return None
-
-    def _defined_by_user(self, value: Any) -> Recipe | None:
-        layers = definitions.layers_of(value)
-        if not layers:
+    def _reduce_user_function(self, value: Any) -> Reduction | None:
+        """Reduce a function of the user's, or a wrapper around it that only an import can build."""
+        if not (layers := definitions.layers_of(value)):
             return None
-        inner = layers[-1]
-        namespace, name = inner.__globals__, inner.__code__.co_qualname
-        origin = self._origin(namespace)
-        origin.is_needed |= "<" not in name
-        is_at_home = definitions.defined_as(namespace, name) is value
-        recipe: Recipe
-        if value is inner:
-            fresh: object = _Fresh(namespace) if is_at_home and not inner.__closure__ else {}
-            recipe = definitions.function, (inner.__code__, namespace, inner.__closure__, fresh)
-        elif is_at_home and origin.can_be_imported and not any(map(_can_be_copied, layers[:-1])):
-            outline = definitions.outline_of(value)
-            recipe = definitions.decorated, (_Fresh(namespace), name, outline)
+        *wrappers, function = layers
+        code, name = function.__code__, function.__code__.co_qualname
+        home = self._module(function.__globals__, needs_import="<" not in name)
+        is_global = definitions.look_up(function.__globals__, name) is value
+        build: Reduction
+        if not wrappers:
+            build = definitions.rebuild_function, (home, code, function.__closure__, is_global)
+        elif is_global and home.is_importable and not any(map(_can_be_copied, wrappers)):
+            build = definitions.find_decorated, (home, name, definitions.outline_of(value))
         else:
             return None
-        return *recipe, self._state_of(inner), None, None, definitions.restore
-
-    def _state_of(self, function: FunctionType) -> tuple[object, dict[str, Any]]:
-        """Its globals come with it, since a decorator may compile it as soon as it arrives."""
-        reach, namespace = reach_of(function), function.__globals__
+        # The globals travel with the function, since numba may compile it as soon as it arrives.
+        reach = Reach(function)
         self._attributes |= reach.attributes
-        names = sorted(reach.globals & namespace.keys())
-        cells = [cell.cell_contents for cell in function.__closure__ or () if cell != CellType()]
-        imported = [sys.modules[name] for name in sorted(reach.imports & sys.modules.keys())]
-        held = [*(namespace[name] for name in names), *cells, *imported]
-        used = [_Global(namespace, name) for name in names]
         attributes = {name: getattr(function, name) for name in _COPIED}
         attributes |= {"__annotations__": annotations_as_text(function), "__dict__": vars(function)}
-        return [*self._globals_in(held, reach.attributes), *used], attributes
+        state = [*reach.modules, *self._to_send(reach.globals)], attributes
+        return *build, state, None, None, definitions.restore_function
 
-    def _globals_in(self, values: Iterable[object], attributes: set[str]) -> Iterator[object]:
-        """The modules among the values and below them, and what is to be set in each."""
-        modules = [value for value in values if issubclass(type(value), ModuleType)]
-        for module in modules:
-            assert isinstance(module, ModuleType)
-            namespace = vars(module)
-            yield module
-            is_own = is_users(namespace) and not is_compiled(namespace)
-            for name in sorted(among(namespace, attributes) if is_own else attributes):
-                value = namespace.get(name)
-                self._note_settings(value)
-                if is_own or _is_a_patch(value):
-                    yield _Global(module, name)
-                is_below = is_own or value is sys.modules.get(f"{module.__name__}.{name}")
-                if is_below and issubclass(type(value), ModuleType) and value not in modules:
-                    modules.append(value)
-
-    def _by_cloudpickle(self, value: Any) -> Any:
-        home = _home_of(value) if isinstance(value, type | FunctionType) else {}
-        if not (home and is_users(home)) or is_compiled(home):
+    def _reduce_with_cloudpickle(self, value: Any) -> Any:
+        """Defer to cloudpickle, and make it copy a class or a wrapper from a user's module."""
+        home = namespace_of(value.__module__) if isinstance(value, type | FunctionType) else {}
+        if not (home and is_user_code(home)) or is_extension(home):
             return super().reducer_override(value)
-        self._origin(home).is_needed |= "<" not in value.__qualname__
+        self._module(home, needs_import="<" not in value.__qualname__)
         module = sys.modules[value.__module__]
         if module.__name__ in cloudpickle.list_registry_pickle_by_value():
             return super().reducer_override(value)
@@ -215,29 +135,31 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _home_of(value: object) -> Namespace:
-    return namespace_of(getattr(value, "__module__", None)) if callable(value) else {}
+def _reduce_by_name(value: Any) -> Reduction | None:
+    """Refer to a member of the user's extension module, or to a library's jitted function.
 
-
-def _name_of(value: object) -> str:
-    return str(getattr(value, "__name__", ""))
-
-
-def _is_a_patch(value: object) -> bool:
-    """Whether what a library's module holds was put there by the user."""
-    return isinstance(value, FunctionType) and is_users(value.__globals__)
+    The first is machine code, and a copy of the second would lose its cache of machine code.
+    """
+    home = namespace_of(getattr(value, "__module__", None)) if callable(value) else {}
+    if not home or home.get(name := str(getattr(value, "__name__", ""))) is not value:
+        return None
+    is_jitted = not isinstance(value, type | FunctionType) and hasattr(value, "__wrapped__")
+    if is_extension(home) if is_user_code(home) else is_jitted:
+        return getattr, (sys.modules[value.__module__], name)
+    return None
 
 
 def _can_be_copied(wrapper: object) -> bool:
-    """As numba's and JAX's can, and the user's own. Triton's and `torch.compile`'s cannot."""
-    kind, ways = type(wrapper), ("__reduce__", "__getstate__")
-    is_own = is_users(namespace_of(kind.__module__))
-    return is_own or any(getattr(kind, way) is not getattr(object, way) for way in ways)
+    """Return true for the user's, numba's and JAX's wrappers, and false for Triton's or torch's."""
+    kind, hooks = type(wrapper), ("__reduce__", "__getstate__")
+    has_a_hook = any(getattr(kind, hook) is not getattr(object, hook) for hook in hooks)
+    return has_a_hook or is_user_code(namespace_of(kind.__module__))
 
 
-def _set_global(module: Namespace | ModuleType, name: str, value: object, _: object) -> None:
-    (module if isinstance(module, dict) else vars(module))[name] = value
+def _set_global(home: ImportedModule | str, name: str, value: object, _: object) -> None:
+    """Assign a global of a user's module, or of the library module with this name."""
+    vars(import_module(home) if isinstance(home, str) else home.module)[name] = value
 
 
-def _cell() -> CellType:
+def _new_cell() -> CellType:
     return CellType()
