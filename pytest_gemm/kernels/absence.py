@@ -1,6 +1,7 @@
-"""Tells an exception that the machine is to blame for from one of the kernel's own.
+"""Recognises an exception that is caused by something this machine lacks, and not by the kernel.
 
-Where it arose says what may be missing, and a probe of the machine decides. Messages are not read.
+The traceback suggests which device, package, program or shared library may be missing, and a probe
+of the machine confirms it. The exception's message is never read.
 """
 
 import ctypes
@@ -22,8 +23,7 @@ from pytest_gemm.kernels.tracebacks import (
 )
 from pytest_gemm.model.errors import MissingDependency, NotInstalled, Unavailable, not_installed
 
-# GPU and array libraries that one machine has and another lacks. No other name can be told from a
-# misspelt one.
+# Many machines lack these GPU and array libraries. Any other missing module may be a misspelling.
 _OPTIONAL_MODULES = {
     *("cuda", "cuda.bindings", "cuda.core", "cupy", "cupyx", "cutlass", "jax", "jaxlib"),
     *("llvmlite", "mlx", "mlx.core", "numba", "nvmath", "onnx", "onnxruntime", "pycuda"),
@@ -31,7 +31,7 @@ _OPTIONAL_MODULES = {
 }
 _NO_SUCH_COMMAND = 127  # a shell's exit code
 _LOADERS = ("ctypes.CDLL.", "numpy.ctypeslib._ctypeslib.load_library", "cffi.api._load_backend_lib")
-# Code that looks for a program, the variable that may name it, and the names that will do.
+# For code that looks for a program: the environment variable that names it, and its default names.
 _BUILD_CODE = {
     "triton.runtime.build.": ("CC", "gcc", "clang"),
     "torch.utils.cpp_extension.verify_ninja_availability": ("", "ninja"),
@@ -42,8 +42,8 @@ _BUILD_CODE = {
 
 
 def absence_behind(error: BaseException) -> Unavailable | None:
-    """Return the device, program or package whose absence raised this, or its stated cause."""
-    # Under emulation torch has a GPU, so a failed `assert a.is_cuda and ...` is about the rest.
+    """Return the device, program or package whose absence explains an exception or its cause."""
+    # Under emulation torch has a GPU, so `assert a.is_cuda and ...` fails for another reason.
     device = absent_architecture if was_raised_under_emulation(error) else absent_device
     for cause in with_causes(error):
         if isinstance(cause, Unavailable):
@@ -56,30 +56,30 @@ def absence_behind(error: BaseException) -> Unavailable | None:
 def missing_dependency(error: BaseException) -> MissingDependency | None:
     """Return the absent software behind an exception, unless it is known to be optional.
 
-    That is an optional library, or whatever such a library needs for itself.
+    Optional software is a library in `_OPTIONAL_MODULES`, or anything that such a library needs.
     """
     for cause in with_causes(error):
         if isinstance(cause, Unavailable) or not (frames := frames_of(cause)):
             return None
         if absent := _absent_software(cause):
             packages = [function_name(frame).partition(".")[0] for frame in frames]
-            askers = [package for package in packages if package not in sys.stdlib_module_names]
-            names = {*askers[-1:], cause.name if isinstance(cause, ImportError) else None}
+            callers = [package for package in packages if package not in sys.stdlib_module_names]
+            names = {*callers[-1:], cause.name if isinstance(cause, ImportError) else None}
             return None if names & _OPTIONAL_MODULES else MissingDependency(str(absent))
     return None
 
 
 def _absent_software(error: BaseException) -> Unavailable | None:
     frame = frames_of(error)[-1]
-    finders = (_package, _shared_library, _program, _build_tool)
+    finders = (_absent_package, _absent_shared_library, _absent_program, _absent_build_tool)
     return next(filter(None, (find(error, frame) for find in finders)), None)
 
 
-def _package(error: BaseException, frame: FrameType) -> Unavailable | None:
+def _absent_package(error: BaseException, frame: FrameType) -> Unavailable | None:
     if not (isinstance(error, ModuleNotFoundError) and error.name):
         return None
     parent = error.name.rpartition(".")[0]
-    # A package that is there and lacks a submodule was misspelled, unless it is only a namespace.
+    # A missing submodule of an installed package is a misspelling, except in a namespace package.
     if parent and getattr(sys.modules.get(parent), "__file__", None):
         return None
     with suppress(ImportError, ValueError):
@@ -88,19 +88,20 @@ def _package(error: BaseException, frame: FrameType) -> Unavailable | None:
     return not_installed(error.name)
 
 
-def _shared_library(error: BaseException, frame: FrameType) -> Unavailable | None:
+def _absent_shared_library(error: BaseException, frame: FrameType) -> Unavailable | None:
     path = (error.path or "") if isinstance(error, ImportError) else ""
-    if path.endswith(tuple(EXTENSION_SUFFIXES)) and os.path.exists(path):  # else its build failed
+    # If the extension's file does not exist, then its build failed.
+    if path.endswith(tuple(EXTENSION_SUFFIXES)) and os.path.exists(path):
         try:
             ctypes.CDLL(path)
-        except OSError as refusal:
-            return _cannot_load(refusal)
+        except OSError as load_error:
+            return _cannot_load(load_error)
     if isinstance(error, OSError) and function_name(frame).startswith(_LOADERS):
         return _cannot_load(error)
     return None
 
 
-def _program(error: BaseException, frame: FrameType) -> Unavailable | None:
+def _absent_program(error: BaseException, frame: FrameType) -> Unavailable | None:
     program = None
     if isinstance(error, FileNotFoundError) and function_name(frame).startswith(
         "subprocess.Popen."
@@ -112,9 +113,9 @@ def _program(error: BaseException, frame: FrameType) -> Unavailable | None:
     return _not_found(os.fsdecode(program)) if program and not shutil.which(program) else None
 
 
-def _build_tool(error: BaseException, frame: FrameType) -> Unavailable | None:
-    for code, (variable, *usual) in _BUILD_CODE.items():
-        programs = os.environ.get(variable, "").split()[:1] or usual
+def _absent_build_tool(error: BaseException, frame: FrameType) -> Unavailable | None:
+    for code, (variable, *defaults) in _BUILD_CODE.items():
+        programs = os.environ.get(variable, "").split()[:1] or defaults
         if function_name(frame).startswith(code) and not any(map(shutil.which, programs)):
             return _not_found(programs[0])
     return None

@@ -2,7 +2,7 @@
 
 Such a kernel fails in one of three ways: a library tries to start the GPU, the kernel uses its host
 arrays as device arrays, or its own check of the device fails. In each case the library is then
-asked for a GPU, and the exception stays the kernel's if there is one.
+asked for a GPU. If it finds a GPU, the exception is the kernel's own.
 """
 
 import ast
@@ -34,8 +34,8 @@ _WORDS_FOR_AN_ARCHITECTURE = {"get_device_capability", "get_device_name", "cuda_
 
 
 def absent_device(error: BaseException) -> Unavailable | None:
-    """Return the absent GPU that explains an exception, if one does."""
-    library = _library_in_need_of_a_gpu(error)
+    """Return why there is no GPU, if the lack of a GPU explains an exception."""
+    library = _library_that_needs_a_gpu(error)
     return why_no_gpu(library) if library else None
 
 
@@ -44,12 +44,12 @@ def absent_architecture(error: BaseException) -> Unavailable | None:
     condition = failed_condition(error)
     if condition and _words_in(condition) & _WORDS_FOR_AN_ARCHITECTURE:
         check = ast.unparse(condition)
-        return Unavailable(f"it needs another GPU than the emulated one (it requires `{check}`)")
+        return Unavailable(f"it requires `{check}`, which is false on the emulated GPU")
     return None
 
 
 def lacks_a_gpu(error: BaseException) -> bool:
-    """Return whether code that can be emulated raised this for want of a GPU."""
+    """Return whether code that can be emulated raised an exception because there is no GPU."""
     frames = frames_of(error)
     builds_cuda = any(
         frame.f_locals.get("cuda_sources")
@@ -67,9 +67,9 @@ def lacks_a_gpu(error: BaseException) -> bool:
     return needs_a_gpu and why_no_gpu("torch") is not None
 
 
-def _library_in_need_of_a_gpu(error: BaseException) -> str | None:
+def _library_that_needs_a_gpu(error: BaseException) -> str | None:
     frames = frames_of(error)
-    if _uses_a_host_array_as_cupys(error, frames[-1]):
+    if _expects_a_cupy_array(error, frames[-1]):
         return "cupy"
     if isinstance(error, AttributeError | NameError | TypeError):
         return _library_of_a_failed_check(error, frames[-1])
@@ -81,13 +81,13 @@ def _library_in_need_of_a_gpu(error: BaseException) -> str | None:
     return _library_of_a_failed_check(error, frames[-1])
 
 
-def _uses_a_host_array_as_cupys(error: BaseException, frame: FrameType) -> bool:
-    """With no GPU, a kernel that was written for CuPy arrays is given NumPy arrays."""
+def _expects_a_cupy_array(error: BaseException, frame: FrameType) -> bool:
+    """Recognise a CuPy kernel that fails on the NumPy arrays it is given when there is no GPU."""
     if (cupy := sys.modules.get("cupy")) is None:
         return False
     if not isinstance(error, AttributeError):
         return isinstance(error, TypeError) and function_name(frame).startswith("cupy.")
-    # The array itself, its `data` and its `device`.
+    # These are the types of an array, of its `data` and of its `device`, in NumPy and in CuPy.
     counterparts = {
         np.ndarray: cupy.ndarray,
         memoryview: cupy.cuda.MemoryPointer,
@@ -98,7 +98,7 @@ def _uses_a_host_array_as_cupys(error: BaseException, frame: FrameType) -> bool:
 
 
 def _is_tilelang_for_cuda(frame: FrameType) -> bool:
-    """With its architecture given, a TileLang kernel compiles, and fails on its CPU tensors."""
+    """Recognise a TileLang kernel that was compiled for CUDA, and so rejects CPU tensors."""
     if function_name(frame) != "tilelang.jit.kernel.JITKernel.__call__":
         return False
     target = getattr(frame.f_locals.get("self"), "target", None)
@@ -121,7 +121,7 @@ def _library_of_a_failed_check(error: BaseException, frame: FrameType) -> str | 
 
 
 def _required_words(condition: ast.expr, must_hold: bool = True) -> set[str]:
-    """Return the words of the terms that have to be true, so none for `not a.is_cuda`."""
+    """Return the names in the parts of a condition that must be true: none for `not a.is_cuda`."""
     match condition:
         case ast.UnaryOp(op=ast.Not(), operand=operand):
             return _required_words(operand, not must_hold)

@@ -19,10 +19,11 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
 
 
 def annotations_as_text(function: FunctionType) -> dict[str, str]:
-    """Those of its parameters."""
+    """Return the annotation of each of a function's annotated parameters, as a string."""
     signature = inspect.signature(function, follow_wrapped=False, **_UNEVALUATED)
+    annotations = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     return {
-        name: text if isinstance(text := one.annotation, str) else inspect.formatannotation(text)
-        for name, one in signature.parameters.items()
-        if one.annotation is not one.empty
+        name: annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
+        for name, annotation in annotations.items()
+        if annotation is not inspect.Parameter.empty
     }

@@ -1,4 +1,4 @@
-"""What a kernel's code shows about the inputs that its author had in mind."""
+"""Reads a kernel's code for hints about the inputs that it was written for."""
 
 import dis
 import inspect
@@ -16,13 +16,13 @@ _DTYPE_SIGNS = {
 }
 _BATCH_NAMES = {"ndim", "dim", "ndimension", "bmm", "baddbmm"}
 _AUTOGRAD_NAMES = {"training", "requires_grad", "is_grad_enabled", "is_inference_mode_enabled"}
-# A torch tensor has these attributes, and a NumPy array has not.
+# A torch tensor has these attributes, and a NumPy array does not.
 _TENSOR_NAMES = {
     *("dim", "numel", "stride", "contiguous", "is_contiguous", "unsqueeze", "permute", "expand"),
     *("t", "mm", "bmm", "addmm", "to", "float", "half", "double", "detach", "clone", "is_cuda"),
     *("new_zeros", "new_empty", "add_", "mul_", "addmm_", "copy_", "zero_", "requires_grad"),
 }
-# `if (bias)`, `bias ? x : 0` and `bias != NULL`. `if (!bias)` may well be a check for misuse.
+# This matches `if (bias)`, `bias ? x : 0` and `bias != NULL`. `if (!bias)` may be an error check.
 _NOT_NULL = re.compile(
     rb"(?:if\s*\(|&&)\s*(\w+)\s*(?:\)|&&)|\b(\w+)\s*(?:\?|!=\s*(?:NULL|nullptr|0)\b)"
 )
@@ -30,13 +30,15 @@ _NOT_NULL = re.compile(
 
 @dataclass(frozen=True)
 class Hints:
+    """What a kernel's code suggests about its inputs. The hints decide which calls are tried."""
+
     libraries: frozenset[str] = frozenset()  # the packages that it calls
     words: tuple[str, ...] = ()  # its short strings, among which are the values of its flags
-    fractions: tuple[float, ...] = ()
+    fractions: tuple[float, ...] = ()  # its constants between 0 and 1
     unread_parameters: frozenset[str] = frozenset()
     takes_kwargs: bool = False
-    mentioned_dtypes: tuple[str, ...] = ()  # among those that generic code would take by accident
-    mentions_batches: bool = False  # it asks for an operand's rank, or counts axes from the end
+    mentioned_dtypes: tuple[str, ...] = ()  # of those that generic code accepts by accident
+    mentions_batches: bool = False  # It reads an operand's rank, or counts axes from the end.
     asks_about_autograd: bool = False
     uses_tensor_methods: bool = False
 
@@ -73,7 +75,7 @@ def names_tested_for_null(*files: Path) -> frozenset[str]:
 
 
 def _takes_kwargs(function: object) -> bool:
-    """An adapter's own `**kwargs` do not count, so this follows any signature that it states."""
+    """Return whether a function takes `**kwargs`. A wrapper is judged by its `__signature__`."""
     if not inspect.isfunction(function):
         return False
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
@@ -86,7 +88,7 @@ def unread_parameters(function: object) -> list[str]:
         return []
     code, read = function.__code__, set(function.__code__.co_cellvars)
     for instruction in dis.get_instructions(code):
-        if "LOAD_FAST" in instruction.opname:  # From Python 3.13, one may load two variables.
+        if "LOAD_FAST" in instruction.opname:  # From Python 3.13, it may load two variables.
             names = instruction.argval
             read.update(names if isinstance(names, tuple) else [names])
     arguments = inspect.getargs(code)

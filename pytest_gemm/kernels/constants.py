@@ -1,33 +1,36 @@
-"""The whole numbers in a kernel's code, any of which may be a threshold or a tile."""
+"""Collects the integers in a kernel's code, any of which may be a threshold or a tile size."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from pytest_gemm.kernels.function_parts import closure_values, nested_code
 from pytest_gemm.model.shapes import Constants
 
 _SIZES = range(2, 2**20)
-_MOST_OBJECTS = 5000
-_MOST_ENTRIES = 64  # of one container, and of the rows
-_WRAPPED = ("py_func", "fn", "__wrapped__")  # by numba, Triton and functools
+_MAX_OBJECTS = 5000
+_MAX_ENTRIES = 64  # per container; also the most tuples of sizes that are kept
+# numba, Triton and functools keep the decorated function in these attributes.
+_WRAPPED = ("py_func", "fn", "__wrapped__")
 _C_COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _C_NUMBER = rb"(?<![\w.'])(0[xX][0-9a-fA-F]{1,5}|[1-9][0-9']{0,7})[uUlL]*(?![\w.'])"
 _C_CONSTANT = re.compile(rb"%s(?:\s*(<<|\*)\s*%s)?" % (_C_NUMBER, _C_NUMBER))
 
 
 def constants_among(reached: list[object]) -> Constants:
-    sizes = {one for one in reached if type(one) is int and one in _SIZES}
+    """Return the integers that could be sizes, and the tuples that could be shapes or tiles."""
+    sizes = {value for value in reached if type(value) is int and value in _SIZES}
     rows = {
-        one
-        for one in reached
-        if type(one) is tuple and all(type(size) is int and size > 0 for size in one)
-        if 1 < len(one) < 8 and max(one) in _SIZES
+        value
+        for value in reached
+        if type(value) is tuple and all(type(size) is int and size > 0 for size in value)
+        if 1 < len(value) < 8 and max(value) in _SIZES
     }
-    return Constants(tuple(sorted(sizes)), tuple(sorted(rows)[-_MOST_ENTRIES:]))
+    return Constants(tuple(sorted(sizes)), tuple(sorted(rows)[-_MAX_ENTRIES:]))
 
 
 def c_code_of(*files: Path) -> bytes:
@@ -36,10 +39,10 @@ def c_code_of(*files: Path) -> bytes:
 
 
 def numbers_in(*files: Path) -> tuple[int, ...]:
-    """Of C or CUDA source, with the values of such pairs as `1 << 12` and `48 * 1024`."""
+    """Return the integers in C or CUDA files, and the values of `1 << 12` and `48 * 1024`."""
     numbers = []
     for left, operator, right in _C_CONSTANT.findall(c_code_of(*files)):
-        first, second = (int(one.replace(b"'", b"") or b"1", 0) for one in (left, right))
+        first, second = (int(digits.replace(b"'", b"") or b"1", 0) for digits in (left, right))
         numbers += [
             first,
             second,
@@ -49,9 +52,9 @@ def numbers_in(*files: Path) -> tuple[int, ...]:
 
 
 def reached_from(kernel: object) -> list[object]:
-    """Through closures, defaults, containers, and the globals that its code names."""
+    """Return what a kernel refers to through its closures, defaults, containers and globals."""
     reached, seen = [kernel], {id(kernel)}
-    for holder in islice(reached, _MOST_OBJECTS):
+    for holder in islice(reached, _MAX_OBJECTS):
         for value in _held_by(holder, is_kernel=holder is kernel):
             if id(value) not in seen:
                 seen.add(id(value))
@@ -60,6 +63,7 @@ def reached_from(kernel: object) -> list[object]:
 
 
 def _held_by(holder: Any, is_kernel: bool) -> Iterator[object]:
+    """Yield the objects that the search visits next from this one."""
     kind = type(holder)
     if kind is FunctionType:
         yield from _held_by_function(holder)
@@ -75,9 +79,9 @@ def _held_by(holder: Any, is_kernel: bool) -> Iterator[object]:
         methods = (vars(holder).get(name) for name in ("forward", "setup_context", "backward"))
         yield from (getattr(method, "__func__", method) for method in methods)
     elif kind in (tuple, list, dict):
-        yield from islice(holder, _MOST_ENTRIES)
-        yield from islice(holder.values(), _MOST_ENTRIES) if kind is dict else ()
-    elif kind in (set, frozenset) and len(holder) <= _MOST_ENTRIES:
+        yield from islice(holder, _MAX_ENTRIES)
+        yield from islice(holder.values(), _MAX_ENTRIES) if kind is dict else ()
+    elif kind in (set, frozenset) and len(holder) <= _MAX_ENTRIES:
         yield from holder
     elif callable(holder):
         attributes = getattr(holder, "__dict__", {})
@@ -88,25 +92,17 @@ def _held_by(holder: Any, is_kernel: bool) -> Iterator[object]:
 
 
 def _held_by_function(function: FunctionType) -> Iterator[object]:
-    yield vars(function).get("module_methods")  # of the torch module that it calls
+    yield vars(function).get("module_methods")  # set if the function wraps a torch module
     if _package(function) == __package__.partition(".")[0]:
         yield vars(function).get("__wrapped__")
         return
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
-    for cell in function.__closure__ or ():
-        if cell != type(cell)():
-            yield cell.cell_contents
-    for value in _named_in(function.__code__, function.__globals__):
+    yield from closure_values(function)
+    names = (name for code in nested_code(function.__code__) for name in code.co_names)
+    for value in (function.__globals__[name] for name in names if name in function.__globals__):
         # A Triton autotuner belongs to the package of its `base_fn`.
         if not callable(value) or _package(getattr(value, "base_fn", value)) == _package(function):
             yield value
-
-
-def _named_in(code: CodeType, namespace: Mapping[str, object]) -> Iterator[object]:
-    yield from (namespace[name] for name in code.co_names if name in namespace)
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _named_in(inner, namespace)
 
 
 def _package(value: object) -> str:

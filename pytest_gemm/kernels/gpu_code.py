@@ -1,4 +1,4 @@
-"""Tells, before any call, whether a Python kernel has code for a GPU.
+"""Finds out, before any call, whether a Python kernel has code for a GPU.
 
 Such a kernel is called on the GPU first. An extension may not check where its tensors are, and a
 wrapper may fall back to other code for CPU tensors.
@@ -12,7 +12,7 @@ from pytest_gemm.kernels.code_reading import names_among
 from pytest_gemm.kernels.triton_search import can_launch_triton
 
 _CUDA_SOURCE = re.compile(r"__global__|\.cu$")
-# Their device code serves any kernel, or none, so it says nothing about this one.
+# These libraries hold device code whether or not the kernel uses it.
 _FRAMEWORKS = re.compile(
     r"-packages/(torch(vision|audio)?|nvidia|cupy(x|_backends)?|jax(lib|_\w+)|triton|numba\w*)/"
     r"|/lib(cu(blas|da|dnn|fft|file|pti|rand|solver|sparse)|nccl|nv(idia|rtc|JitLink|shmem))[^/]*$"
@@ -20,7 +20,7 @@ _FRAMEWORKS = re.compile(
 
 
 def has_code_for_a_gpu(function: object, reached: list[object]) -> bool:
-    """`reached` is what `reached_from` has found in the function."""
+    """Return whether a function shows signs of CUDA or Triton, given `reached_from(function)`."""
     has_cuda_source = any(_CUDA_SOURCE.search(item) for item in reached if type(item) is str)
     return (
         "is_cuda" in names_among(reached)
@@ -31,6 +31,7 @@ def has_code_for_a_gpu(function: object, reached: list[object]) -> bool:
 
 
 def _loaded_libraries() -> set[str]:
+    """Return the paths of this process's shared libraries, except those of the frameworks."""
     if sys.platform != "linux":
         return set()
     paths = re.findall(

@@ -16,29 +16,30 @@ from pytest_gemm.model.settings import Target
 
 
 def load(target: Target) -> Callable[..., Any]:
+    """Return a target's callable: import it, compile it, or unpack the one that was sent."""
     distrust_timestamps()
     if target.directory not in sys.path:
         sys.path.insert(0, target.directory)
     if target.function is not None:
         return target.function
     if target.pickled is not None:
-        from pytest_gemm.kernels.sending import unpack  # a named target starts sooner without
+        from pytest_gemm.kernels.sending import unpack  # cloudpickle is slow to import.
 
         return unpack(target.pickled)
-    place, name = split_spec(target.spec)
-    if is_library(place):
-        return load_library(target, place, name)
-    if is_source(place, target.directory):
-        return load_source(target, place, name)
-    return _load_python(target, place, name)
+    location, name = split_spec(target.spec)
+    if is_library(location):
+        return load_library(target, location, name)
+    if is_source(location, target.directory):
+        return load_source(target, location, name)
+    return _load_python(target, location, name)
 
 
-def _load_python(target: Target, place: str, name: str) -> Callable[..., Any]:
+def _load_python(target: Target, location: str, name: str) -> Callable[..., Any]:
     if not name:
-        raise UsageError(f"{target.spec!r} names no function; write {place}:FUNCTION")
-    is_file = place.endswith(".py")
-    module = _import_file(Path(target.directory, place)) if is_file else _import_module(place)
-    found = _attribute(module, name, place)
+        raise UsageError(f"{target.spec!r} names no function; write {location}:FUNCTION")
+    is_file = location.endswith(".py")
+    module = _import_file(Path(target.directory, location)) if is_file else _import_module(location)
+    found = _attribute(module, name, location)
     if not callable(found):
         raise UsageError(f"{target.spec} is not callable: it is of type {type(found).__name__}")
     function: Callable[..., Any] = found
@@ -57,7 +58,7 @@ def _import_module(name: str) -> ModuleType:
 
 
 def package_of(path: Path) -> tuple[Path, str]:
-    """The folder from which a file is imported, and its dotted name from there."""
+    """Return the folder from which a file is imported, and its dotted name from there."""
     root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root, parts = root.parent, [root.name, *parts]
@@ -65,7 +66,7 @@ def package_of(path: Path) -> tuple[Path, str]:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under its package's name if it has one, so that its relative imports work."""
+    """Import a file, as part of its package if it has one, so that its relative imports work."""
     if not path.is_file():
         raise UsageError(f"no such file: {path}")
     path = path.resolve()
@@ -87,19 +88,20 @@ def _import_file(path: Path) -> ModuleType:
     try:
         spec.loader.exec_module(module)
     except BaseException:
-        del sys.modules[name]  # as `import` does, so that it can be tried again
+        del sys.modules[name]  # `import` does the same, so that it can be tried again.
         raise
     return module
 
 
-def _attribute(owner: object, dotted: str, place: str) -> Any:
+def _attribute(owner: object, dotted: str, location: str) -> Any:
+    """Follow a name such as `Engine.matmul`, and create an instance if a method needs one."""
     found: Any = owner
     for name in dotted.split("."):
         if isinstance(found, type) and _is_plain_method(found, name):
             found = _instance_of(found)
         if not hasattr(found, name):
             public = [known for known in dir(found) if not known.startswith("_")]
-            raise UsageError(f"{place}: {unknown('name', name, public)}")
+            raise UsageError(f"{location}: {unknown('name', name, public)}")
         found = getattr(found, name)
     return found
 

@@ -1,4 +1,4 @@
-"""Turns what the user typed into targets. Nothing of the user's is imported here."""
+"""Turns what the user typed into targets. It imports none of the user's code."""
 
 import re
 import tomllib
@@ -28,45 +28,50 @@ _IN_SOURCE = re.compile(r"(.+?\.(?:[cCh]|cc|hh|[ch](?:pp|xx)|c\+\+|cuh?))(?::([^
 
 
 def split_spec(spec: str) -> tuple[str, str]:
-    """The module, file or library, and the name inside it, which may be empty."""
-    if in_source := _IN_SOURCE.fullmatch(spec):  # whose names may hold colons
+    """Split a target into its module, file or library, and the name inside it, if any."""
+    if in_source := _IN_SOURCE.fullmatch(spec):  # A C++ name may hold colons.
         return in_source[1], in_source[2] or ""
-    place, colon, name = spec.rpartition(":")
-    return (place, name) if colon and not re.search(r"[/\\]", name) else (spec, "")
+    location, colon, name = spec.rpartition(":")
+    return (location, name) if colon and not re.search(r"[/\\]", name) else (spec, "")
 
 
-def is_source(place: str, directory: str | Path) -> bool:
-    """`mypkg.c` is a module, unless there is such a file."""
-    is_a_path = not all(part.isidentifier() for part in place.split("."))
-    might_be = bool(_IN_SOURCE.fullmatch(place))
-    return might_be and (
-        is_a_path or Path(directory, place).exists() or not _is_a_package(place, directory)
+def is_source(location: str, directory: str | Path) -> bool:
+    """Return whether this names a C, C++ or CUDA file.
+
+    `mypkg.c` is a Python module if the package `mypkg` exists and the file does not.
+    """
+    is_a_path = not all(part.isidentifier() for part in location.split("."))
+    has_a_source_suffix = bool(_IN_SOURCE.fullmatch(location))
+    return has_a_source_suffix and (
+        is_a_path or Path(directory, location).exists() or not _is_a_package(location, directory)
     )
 
 
 def is_cuda_source(target: Target) -> bool:
-    place = split_spec(target.spec)[0]
+    location = split_spec(target.spec)[0]
     is_named = target.function is None and target.pickled is None
-    return is_named and place.endswith((".cu", ".cuh")) and is_source(place, target.directory)
+    return is_named and location.endswith((".cu", ".cuh")) and is_source(location, target.directory)
 
 
-def _is_a_package(place: str, directory: str | Path) -> bool:
-    top = place.partition(".")[0]
+def _is_a_package(location: str, directory: str | Path) -> bool:
+    top = location.partition(".")[0]
     return Path(directory, top).is_dir() or bool(PathFinder.find_spec(top))
 
 
-def is_library(place: str) -> bool:
-    return bool(_LIBRARY.search(place))
+def is_library(location: str) -> bool:
+    return bool(_LIBRARY.search(location))
 
 
 def is_module(target: Target) -> bool:
-    """Tell whether the target is imported by a module's name, rather than loaded from a file."""
-    place = split_spec(target.spec)[0]
-    return not (place.endswith(".py") or is_library(place) or is_source(place, target.directory))
+    """Return whether a target is imported by a module's name, rather than loaded from a file."""
+    location = split_spec(target.spec)[0]
+    return not (
+        location.endswith(".py") or is_library(location) or is_source(location, target.directory)
+    )
 
 
 def registered(start: Path) -> dict[str, Target]:
-    """Kernels from entry points, and from the nearest pyproject.toml, which wins."""
+    """Return the kernels in entry points and in the nearest pyproject.toml, which has priority."""
     found = {
         point.name: Target(point.name, f"{point.module}:{point.attr}", registered=True)
         for point in entry_points(group=ENTRY_POINT_GROUP)
@@ -75,7 +80,7 @@ def registered(start: Path) -> dict[str, Target]:
     project = next((path for path in projects if path.is_file()), None)
     if project is None:
         return found
-    for name, table in _tables(project).items():
+    for name, table in _kernel_tables(project).items():
         keys = dict(table)
         spec = keys.pop("target", found[name].spec if name in found else None)
         try:
@@ -92,7 +97,7 @@ def registered(start: Path) -> dict[str, Target]:
 def resolve(
     requests: Iterable[tuple[str, str]], declared: Mapping[str, Any], start: Path
 ) -> list[Target]:
-    """The targets for (flag, text) pairs, each once, with `declared` on top of their own keys."""
+    """Return the distinct targets for (flag, text) pairs. `declared` overrides their own keys."""
     known = registered(start)
     targets: dict[str, Target] = {}
     for flag, text in requests:
@@ -107,8 +112,8 @@ def _matching(text: str, known: Mapping[str, Target], start: Path) -> list[Targe
         raise UsageError(f"a target has at most {LONGEST_TARGET} characters")
     if text in known:
         return [known[text]]
-    place, name = split_spec(text)
-    if is_library(place) or is_source(place, start) or (place and name):
+    location, name = split_spec(text)
+    if is_library(location) or is_source(location, start) or (location and name):
         return [Target(text, text, directory=str(start))]
     if text == "all" or re.search(r"[*?\[]", text):
         names = [name for name in known if text == "all" or fnmatchcase(name, text)]
@@ -119,7 +124,8 @@ def _matching(text: str, known: Mapping[str, Target], start: Path) -> list[Targe
     raise unknown("kernel", text, known, advice)
 
 
-def _tables(project: Path) -> dict[str, Mapping[str, Any]]:
+def _kernel_tables(project: Path) -> dict[str, Mapping[str, Any]]:
+    """Return the table of each kernel in a pyproject.toml, by the kernel's name."""
     try:
         settings = tomllib.loads(project.read_text("utf-8-sig")).get("tool", {})
     except (tomllib.TOMLDecodeError, UnicodeError, OSError) as error:
@@ -131,21 +137,21 @@ def _tables(project: Path) -> dict[str, Mapping[str, Any]]:
     for name in settings.keys() - {"pytest-gemm"}:
         if re.sub("[-_.]", "", name).lower() == "pytestgemm":
             raise UsageError(f"[tool.{name}] in {project} must be spelled [tool.pytest-gemm]")
-    ours = settings.get("pytest-gemm", {})
-    if not isinstance(ours, dict):
+    section = settings.get("pytest-gemm", {})
+    if not isinstance(section, dict):
         raise UsageError(f"tool.pytest-gemm in {project} must be a table")
-    if is_nested_too_deeply(ours):
+    if is_nested_too_deeply(section):
         raise UsageError(
             f"[tool.pytest-gemm] in {project} nests keys, tables or arrays"
             f" more than {DEEPEST_NESTING} levels deep"
         )
-    for key in ours.keys() - {"kernels"}:
+    for key in section.keys() - {"kernels"}:
         raise unknown(f"key of [tool.pytest-gemm] in {project}", key, ["kernels"])
-    return _flattened("", ours.get("kernels", {}), project)
+    return _flattened("", section.get("kernels", {}), project)
 
 
 def _flattened(name: str, table: object, project: Path) -> dict[str, Mapping[str, Any]]:
-    """TOML nests `[kernels.cpu.mine]`, which is meant as one kernel named cpu.mine."""
+    """Undo TOML's nesting of `[kernels.cpu.mine]`, which means one kernel named `cpu.mine`."""
     if not isinstance(table, dict):
         raise UsageError(f"kernel {name or 'list'!r} in {project} must be a table")
     is_key = (key in _KEYS or not isinstance(value, dict) for key, value in table.items())

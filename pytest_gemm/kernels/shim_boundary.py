@@ -1,6 +1,7 @@
 """Marks the calls between a kernel and our shims, so that an exception can be attributed.
 
-`runner/attribution.py` reads both marks.
+`forward` leaves a frame in the traceback, and `recorded` keeps what a shim raised.
+`runner/attribution.py` reads both.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""A callable's parameters: from Python, from torch's operator schemas, or from a wrapper's text."""
+"""Reads a callable's parameters from its signature, its torch schema or its docstring."""
 
 import ast
 import inspect
@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 from pytest_gemm.kernels.annotations import signature_of
 
 _F2PY_CALL = re.compile(r"(?:[\w,]+ = )?\w+\(([\w,]*)(?:\[([\w,]*)\])?\)")
-_F2PY_FORMATS = {"f": "f32", "d": "f64", "F": "c64", "D": "c128"}
-_DEFAULTS_KEPT = (bool, int, float, str, type(None))
+_F2PY_DTYPES = {"f": "f32", "d": "f64", "F": "c64", "D": "c128"}
+_PLAIN_TYPES = (bool, int, float, str, type(None))
 
 
 class Parameter(NamedTuple):
-    """Plain data, so that it can leave the process that imported the kernel."""
+    """A kernel's parameter as plain data, which the worker can send to its parent."""
 
     name: str
     optional: bool = False
-    default: object = None  # ... for one that is not a plain value
+    default: object = None  # `...` stands for a default that is not a plain value.
     annotation: str = ""
     by_position: bool = True
     by_keyword: bool = True
@@ -35,8 +35,8 @@ class Parameter(NamedTuple):
 
 
 def parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
-    """The named parameters, or None if they cannot be read."""
-    function = _undeclared(function)
+    """Return a callable's named parameters, or None if they cannot be read."""
+    function = _unwrapped(function)
     for read in (
         _of_torch_operator,
         _of_autograd_function,
@@ -51,11 +51,12 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
 
 
 def implied_keys(function: Callable[..., Any], parameters: Sequence[Parameter]) -> dict[str, str]:
-    """What a signature or a library's own description says, where a trial call could not."""
+    """Return the declaration keys that a signature implies, and that no trial call could find."""
     keys = {"arrays": "torch"} if _belongs_to_torch(function) else {}
-    function, by_name = _undeclared(function), {one.name: one for one in parameters}
-    if code := re.search(r"\ba : input rank-2 array\('([fdFD])'\)", _f2py_text(function)):
-        keys["dtypes"] = _F2PY_FORMATS[code[1]]
+    function = _unwrapped(function)
+    by_name = {parameter.name: parameter for parameter in parameters}
+    if code := re.search(r"\ba : input rank-2 array\('([fdFD])'\)", _f2py_docstring(function)):
+        keys["dtypes"] = _F2PY_DTYPES[code[1]]
     if "connections" in by_name and not by_name["connections"].optional:
         keys["connections"] = "true"
     padding, packet = by_name.get("padding", Parameter("")), _torch_packet(function)
@@ -68,7 +69,7 @@ def implied_keys(function: Callable[..., Any], parameters: Sequence[Parameter]) 
 
 
 def _belongs_to_torch(function: Callable[..., Any]) -> bool:
-    """Return whether it is a torch module, an autograd function, or a method of either."""
+    """Return whether a callable is a torch module, an autograd function, or a method of either."""
     while isinstance(function, partial):
         function = function.func
     owner, torch = getattr(function, "__self__", function), sys.modules.get("torch")
@@ -76,11 +77,8 @@ def _belongs_to_torch(function: Callable[..., Any]) -> bool:
     return bool(torch and issubclass(kind, torch.nn.Module | torch.autograd.Function))
 
 
-def _undeclared(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Without the wrapper that `kernel` puts round a function which it may not change.
-
-    A torch module's parameters are those of its `forward`.
-    """
+def _unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Remove the empty `partial` that `@kernel` may add, and take a torch module's `forward`."""
     while isinstance(function, partial) and not (function.args or function.keywords):
         function = function.func
     torch = sys.modules.get("torch")
@@ -106,48 +104,52 @@ def _of_decorated_function(function: Callable[..., Any]) -> list[Parameter] | No
 
 
 def parameters_in(signature: inspect.Signature) -> list[Parameter] | None:
+    """Return the named parameters, or None if the operands would have to go into `*args`."""
     every = signature.parameters.values()
     named = [
         Parameter(
-            one.name,
-            one.default is not one.empty,
-            one.default if type(one.default) in _DEFAULTS_KEPT else ...,
-            "" if one.annotation is one.empty else str(one.annotation),
-            one.kind is not one.KEYWORD_ONLY,
-            one.kind is not one.POSITIONAL_ONLY,
+            parameter.name,
+            parameter.default is not parameter.empty,
+            parameter.default if type(parameter.default) in _PLAIN_TYPES else ...,
+            "" if parameter.annotation is parameter.empty else str(parameter.annotation),
+            parameter.kind is not parameter.KEYWORD_ONLY,
+            parameter.kind is not parameter.POSITIONAL_ONLY,
         )
-        for one in every
-        if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+        for parameter in every
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     ]
-    takes_any = any(one.kind is one.VAR_POSITIONAL for one in every)
-    return None if takes_any and sum(one.by_position for one in named) < 2 else named
+    takes_any = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in every)
+    return None if takes_any and sum(parameter.by_position for parameter in named) < 2 else named
 
 
 def _of_torch_operator(function: Any) -> list[Parameter] | None:
-    """Of its plainest overload, and the `out` of another. `self` is `input` in Python."""
+    """Return the parameters of an operator's default overload, and `out` if it accepts that.
+
+    The schema's `self` is called `input` in Python.
+    """
     if (packet := _torch_packet(function)) is None:
         return None
     schemas = {name: getattr(packet, name)._schema for name in packet.overloads()}
-    plainest = schemas.get(getattr(function, "_overloadname", "") or "default")
+    schema = schemas.get(getattr(function, "_overloadname", "") or "default")
     parameters = [
         Parameter(
-            "input" if one.name == "self" else one.name,
-            one.has_default_value(),
-            one.default_value if type(one.default_value) in _DEFAULTS_KEPT else ...,
-            str(one.type),
-            not one.kwarg_only,
-            one.name != "self",
+            "input" if parameter.name == "self" else parameter.name,
+            parameter.has_default_value(),
+            parameter.default_value if type(parameter.default_value) in _PLAIN_TYPES else ...,
+            str(parameter.type),
+            not parameter.kwarg_only,
+            parameter.name != "self",
         )
-        for one in (plainest or next(iter(schemas.values()))).arguments
+        for parameter in (schema or next(iter(schemas.values()))).arguments
     ]
-    # Only the Python functions that show it in their documentation take it.
+    # A Python function accepts `out` only if its documentation shows it.
     if "out" in schemas and "out=None" in (function.__doc__ or ""):
         parameters.append(Parameter("out", True, None, "Tensor", by_position=False))
     return parameters
 
 
 def _torch_packet(function: Any) -> Any:
-    """All the overloads of the operator that it is."""
+    """Return the overloads of the torch operator behind a callable, or None if it has none."""
     if (torch := sys.modules.get("torch")) is None:
         return None
     if isinstance(function, torch._ops.OpOverloadPacket | torch._ops.OpOverload):
@@ -163,30 +165,32 @@ def _torch_packet(function: Any) -> Any:
 
 
 def _of_autograd_function(function: Any) -> list[Parameter] | None:
-    """`apply` takes those of `forward`, by position, and without any context."""
+    """Return the parameters of `apply`: those of `forward`, by position and without `ctx`."""
     torch = sys.modules.get("torch")
     owner: Any = getattr(function, "__self__", None)
     if not (torch and torch.autograd.Function in getattr(owner, "__mro__", ())):
         return None
     has_a_context = owner.setup_context is torch.autograd.Function.setup_context
     parameters = _of_python(owner.forward)
-    return parameters and [one._replace(by_keyword=False) for one in parameters[has_a_context:]]
+    if parameters and has_a_context:
+        parameters = parameters[1:]
+    return parameters and [parameter._replace(by_keyword=False) for parameter in parameters]
 
 
-def _f2py_text(function: Any) -> str:
+def _f2py_docstring(function: Any) -> str:
     return (function.__doc__ or "") if type(function).__name__ == "fortran" else ""
 
 
 def _of_f2py_routine(function: Any) -> list[Parameter] | None:
-    """Its text begins `c = sgemm(alpha,a,b,[beta,c])`."""
-    if not (call := _F2PY_CALL.match(_f2py_text(function))):
+    """Parse an f2py docstring, which begins like `c = sgemm(alpha,a,b,[beta,c])`."""
+    if not (call := _F2PY_CALL.match(_f2py_docstring(function))):
         return None
     required, optional = (re.findall(r"\w+", names or "") for names in call.groups())
     return [Parameter(name, name in optional, annotation="ndarray") for name in required + optional]
 
 
 def _of_docstring(function: Any) -> list[Parameter] | None:
-    """pybind11 and nanobind write a Python signature on the first line."""
+    """Parse the signature that pybind11 and nanobind write on a docstring's first line."""
     line = (getattr(function, "__doc__", None) or "").partition("\n")[0]
     if " -> " not in line or inspect.isfunction(function):
         return None
@@ -195,21 +199,21 @@ def _of_docstring(function: Any) -> list[Parameter] | None:
     except (SyntaxError, ValueError):
         return None
     assert isinstance(definition, ast.FunctionDef)
-    listed = definition.args
-    positional = [*listed.posonlyargs, *listed.args]
-    defaults = [None] * (len(positional) - len(listed.defaults)) + [*listed.defaults]
-    if listed.vararg:  # it has overloads
+    arguments = definition.args
+    positional = [*arguments.posonlyargs, *arguments.args]
+    defaults = [None] * (len(positional) - len(arguments.defaults)) + [*arguments.defaults]
+    if arguments.vararg:  # The function is overloaded.
         return None
     return [
         Parameter(
-            one.arg,
+            parameter.arg,
             default is not None,
             default.value if isinstance(default, ast.Constant) else ...,
-            ast.unparse(one.annotation) if one.annotation else "",
-            one in positional,
-            one not in listed.posonlyargs,
+            ast.unparse(parameter.annotation) if parameter.annotation else "",
+            parameter in positional,
+            parameter not in arguments.posonlyargs,
         )
-        for one, default in zip(
-            positional + listed.kwonlyargs, defaults + listed.kw_defaults, strict=True
+        for parameter, default in zip(
+            positional + arguments.kwonlyargs, defaults + arguments.kw_defaults, strict=True
         )
     ]

@@ -18,7 +18,7 @@ def with_causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         yield error
-        error = error.__cause__ or vars(error).get("inner_exception")  # as torch.compile keeps it
+        error = error.__cause__ or vars(error).get("inner_exception")  # torch.compile's cause
 
 
 def frames_of(error: BaseException) -> list[FrameType]:
@@ -38,7 +38,7 @@ def was_raised_under_emulation(error: BaseException) -> bool:
 
 
 def was_raised_by_a_statement(error: BaseException) -> bool:
-    """Return whether a `raise` or an `assert` raised it, and not an operation that went wrong."""
+    """Return whether an exception came from `raise` or `assert`, and not from an operation."""
     if not (entries := _entries(error)):
         return False
     code, offset = entries[-1].tb_frame.f_code.co_code, entries[-1].tb_lasti

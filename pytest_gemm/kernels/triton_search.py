@@ -17,8 +17,8 @@ from typing import Any
 
 from pytest_gemm.kernels.function_parts import closure_values, imported_names, nested_code
 
-_MOST_OBJECTS = 5000
-_MOST_ENTRIES = 256  # of one container
+_MAX_OBJECTS = 5000
+_MAX_ENTRIES = 256  # per container
 _LIBRARIES = {"cupy", "jax", "numba", "numpy", "pytest_gemm", "scipy", "torch", "triton"}
 # functools, torch's custom operators and torch's modules keep the user's code in these attributes.
 _WRAPPED = ("__wrapped__", "_init_fn", "_modules", "forward")
@@ -42,7 +42,7 @@ def lazily_imported_triton_modules(function: object) -> list[str]:
 
 def _reached_from(function: object) -> list[Any]:
     reached, seen = [function], {id(function)}
-    for holder in islice(reached, _MOST_OBJECTS):
+    for holder in islice(reached, _MAX_OBJECTS):
         for value in _held_by(holder):
             if id(value) not in seen:
                 seen.add(id(value))
@@ -61,6 +61,7 @@ def _is_a_library(module_name: object) -> bool:
 
 
 def _held_by(holder: Any) -> Iterator[object]:
+    """Yield the objects that the search visits next from this one."""
     kind = type(holder)
     if kind is FunctionType:
         yield from _held_by_function(holder)
@@ -71,13 +72,13 @@ def _held_by(holder: Any) -> Iterator[object]:
     elif kind in (staticmethod, classmethod):
         yield holder.__func__
     elif kind in (tuple, list, dict):
-        yield from islice(holder.values() if kind is dict else holder, _MOST_ENTRIES)
+        yield from islice(holder.values() if kind is dict else holder, _MAX_ENTRIES)
     elif issubclass(kind, type):
         for base in holder.__mro__:
             if not _is_a_library(base.__module__):
                 yield from vars(base).values()
     elif not issubclass(kind, ModuleType) and not _is_a_triton_kernel(holder):
-        with suppress(AttributeError):  # `getattr` could run the code of a lazy proxy
+        with suppress(AttributeError):  # `getattr` could run the code of a lazy proxy.
             attributes = object.__getattribute__(holder, "__dict__")
             if _is_a_library(kind.__module__):
                 yield from (attributes[name] for name in _WRAPPED if name in attributes)
@@ -130,7 +131,7 @@ def _spec_of(name: str) -> ModuleSpec | None:
     folders = getattr(_spec_of(parent), "submodule_search_locations", None)
     try:
         return PathFinder.find_spec(name, list(folders)) if folders else None
-    except KeyError:  # a namespace package, whose parent has to be loaded
+    except KeyError:  # A namespace package can only be found after its parent is loaded.
         return None
 
 

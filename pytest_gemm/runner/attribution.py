@@ -1,9 +1,9 @@
 """Keeps the limits and bugs of our shims and emulator from being reported as the kernel's.
 
 An exception belongs to the innermost frame of its traceback that is not a library's. If that frame
-is a shim's or the emulator's, the exception is ours, and it becomes `Unsupported`. There are two
-exceptions to this rule. A shim that only passes the kernel's call on does so through `forward`.
-And our code rejects a launch, as a GPU would, with a `raise` of a plain ValueError or RuntimeError.
+is a shim's or the emulator's, the exception is ours, and it becomes `Unsupported`. Two cases stay
+the kernel's. A shim may only pass the kernel's call on, which it does through `forward`. And our
+code may reject a launch, as a GPU would, with a `raise` of a plain ValueError or RuntimeError.
 
 A shim may also be missing. Then an attribute of a mock is not found, or the kernel reaches code in
 torch or Triton that needs a real GPU. Those exceptions are ours too.
@@ -56,7 +56,7 @@ _ALREADY_ATTRIBUTED = (Inexpressible, KernelFault, Unavailable)
 
 @contextmanager
 def attributing_errors(is_a_call: bool) -> Iterator[None]:
-    """Surround the import or a call of a kernel, and raise `Unsupported` for our own trouble.
+    """Surround the import or a call of a kernel, and raise `Unsupported` for our own errors.
 
     What a shim raised counts even if the kernel caught it. Otherwise a fallback such as
     `except Exception: return a @ b` would pass in place of the kernel.
@@ -69,8 +69,8 @@ def attributing_errors(is_a_call: bool) -> Iterator[None]:
             # On import, a usage error ends the run as it is, and its type may carry advice.
             if isinstance(error, UsageError) and not is_a_call:
                 raise
-            if trouble := _own_trouble(error):
-                raise trouble from None
+            if unsupported := _as_unsupported(error):
+                raise unsupported from None
             if is_a_call and (missing := missing_dependency(error)):
                 raise missing from None
             raise
@@ -81,33 +81,34 @@ def _raise_first_cause(recorded_errors: list[Exception]) -> None:
     for error in recorded_errors:
         if isinstance(error, KernelFault | Unavailable):
             raise error
-        if trouble := _own_trouble(error):
-            raise trouble from None
+        if unsupported := _as_unsupported(error):
+            raise unsupported from None
 
 
-def _own_trouble(raised: Exception) -> Unsupported | None:
+def _as_unsupported(raised: Exception) -> Unsupported | None:
+    """Return the error to report if an exception is ours, or None if it is the kernel's."""
     is_emulated = was_raised_under_emulation(raised)
     for error in with_causes(raised):
         if isinstance(error, Unsupported):
             return Unsupported(str(error))
         if isinstance(error, _ALREADY_ATTRIBUTED) or not (frames := frames_of(error)):
             return None
-        if _is_interpreters_clash_with_numpy(error, frames[-1]):
+        if _is_interpreter_numpy_conflict(error, frames[-1]):
             return Unsupported(
                 "Triton's interpreter cannot loop over a kernel's argument with this NumPy; use"
                 " Triton 3.7 or later, or unset TRITON_INTERPRET to use the emulator"
             )
         if is_emulated and (feature := _missing_shim(error, frames)):
             return Unsupported(
-                f"the emulated GPU has no {feature} ({_described(error)}){_about_triton()}"
+                f"the emulated GPU has no {feature} ({_describe(error)}){_triton_version_note()}"
             )
         if frame := _our_frame(error, frames):
             if isinstance(error, UsageError):
                 return Unsupported(str(error))
             return Unsupported(
-                f"pytest-gemm failed in {function_name(frame)} ({_described(error)}). This is a"
+                f"pytest-gemm failed in {function_name(frame)} ({_describe(error)}). This is a"
                 " limit or a bug of pytest-gemm, and says nothing about the kernel"
-                f"{_about_triton()}"
+                f"{_triton_version_note()}"
             )
     return None
 
@@ -115,11 +116,11 @@ def _own_trouble(raised: Exception) -> Unsupported | None:
 def _missing_shim(error: BaseException, frames: list[FrameType]) -> str | None:
     """Return the name of what the kernel used and the shims do not provide."""
     if isinstance(error, AttributeError):
-        is_of_a_mock = type(error.obj).__module__.startswith(_MOCKS)
-        is_of_torchs_cuda_build = error.obj is sys.modules.get("torch._C", ...) and (
+        is_on_a_mock = type(error.obj).__module__.startswith(_MOCKS)
+        needs_a_cuda_build = error.obj is sys.modules.get("torch._C", ...) and (
             error.name or ""
         ).startswith("_cuda")
-        if is_of_a_mock or is_of_torchs_cuda_build:
+        if is_on_a_mock or needs_a_cuda_build:
             return f"shim for the attribute {error.name}"
     # Triton's own errors, such as OutOfResources, are raised for a real GPU too.
     if type(error).__module__.startswith("triton."):
@@ -130,12 +131,12 @@ def _missing_shim(error: BaseException, frames: list[FrameType]) -> str | None:
             break
         entry = name
     if entry is None and type(error).__name__ == "AcceleratorError":
-        return "shim for a call into CUDA"  # which only torch's CUDA build can make
+        return "shim for a call into CUDA"  # Only torch's CUDA build raises this error.
     return entry and f"shim for {entry}"
 
 
-def _is_interpreters_clash_with_numpy(error: BaseException, frame: FrameType) -> bool:
-    """Before release 3.7 it calls `int` on an array of one element, which NumPy 2.4 rejects."""
+def _is_interpreter_numpy_conflict(error: BaseException, frame: FrameType) -> bool:
+    """Recognise Triton's interpreter before 3.7 calling `int` on an array: NumPy 2.4 rejects it."""
     return (
         isinstance(error, TypeError)
         and function_name(frame).startswith("triton.runtime.interpreter._patch_lang_tensor.")
@@ -162,7 +163,7 @@ def _our_frame(error: BaseException, frames: list[FrameType]) -> FrameType | Non
     return None
 
 
-def _about_triton() -> str:
+def _triton_version_note() -> str:
     """Name the supported releases, if the kernel has imported a Triton that is not among them."""
     releases = sys.modules.get("pytest_gemm.cuda.shims.triton_releases")
     if releases is None or releases.OLDEST <= releases.RELEASE <= releases.NEWEST:
@@ -170,6 +171,6 @@ def _about_triton() -> str:
     return f". {releases.SUPPORTED_RELEASES}"
 
 
-def _described(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     first_line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line}".rstrip(": ")

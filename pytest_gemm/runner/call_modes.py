@@ -16,6 +16,7 @@ _THREADS = OPENMP_THREADS | {UNOPTIMISED: min(OPENMP_THREADS.values())}
 
 @contextmanager
 def entered_modes(call: Call, arguments: Mapping[str, Any]) -> Iterator[None]:
+    """Mark the inputs that require gradients, and enter the call's grad mode and thread limit."""
     for role in call.requiring_grad:
         arguments[role].requires_grad_()
     with ExitStack() as stack:

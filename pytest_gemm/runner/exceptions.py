@@ -1,4 +1,4 @@
-"""Tells a kernel that rejects an input from one that has a bug, by the exception that it raises."""
+"""Decides from a kernel's exception whether the kernel rejects an input or has a bug."""
 
 import errno
 import re
@@ -36,7 +36,7 @@ def blame_for(error: BaseException, dtype: Format | None) -> Blame:
 
 
 def is_an_accident(error: BaseException) -> bool:
-    """Return whether an operation went wrong, where a `raise` or an `assert` would be a refusal.
+    """Return whether an operation failed, as opposed to a `raise` or `assert` rejecting the input.
 
     A RuntimeError does not count, since TORCH_CHECK raises it on purpose with no Python statement.
     """
@@ -65,12 +65,15 @@ def _is_a_failed_lookup_of(dtype: Format, error: BaseException) -> bool:
         key = error.name
     else:
         return False
-    codes = dtype.dtype.char, dtype.dtype.str, str(dtype.dtype.itemsize)
-    return key in codes or any(name in key for name in (dtype.name, dtype.type_name))
+    short_names = dtype.dtype.char, dtype.dtype.str, str(dtype.dtype.itemsize)
+    return key in short_names or any(name in key for name in (dtype.name, dtype.type_name))
 
 
 def _arose_in_another_library(error: BaseException) -> bool:
-    """Installed libraries raise exceptions of any type for a dtype that they lack."""
+    """Return whether the exception came from an installed library that the kernel calls.
+
+    Libraries raise exceptions of any type for a dtype that they do not support.
+    """
     frames = [frame for frame in frames_of(error) if _package_of(frame) != _OUR_PACKAGE]
     if not frames or "site-packages" not in frames[-1].f_code.co_filename:
         return False

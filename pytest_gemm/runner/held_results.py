@@ -9,14 +9,14 @@ import numpy as np
 from pytest_gemm.kernels import arrays
 from pytest_gemm.model.formats import Array
 
-_MOST = 8
-_LARGEST = 2**23  # bytes
-_ROOM = 2**25
+_MAX_RESULTS = 8
+_MAX_RESULT_BYTES = 2**23
+_MAX_TOTAL_BYTES = 2**25
 
 
 class _Held(NamedTuple):
     returned: Any
-    view: Array  # a copy, if it lies on a device
+    view: Array  # a copy, if the result is on a device
     contents: bytes
 
     def has_changed(self) -> bool:
@@ -28,20 +28,23 @@ class HeldResults:
         self._held = deque[_Held]()  # the newest first
 
     def overwritten_by(self, returned: Any, operands: Iterable[Array]) -> str | None:
-        """Which one the call that returned this has changed. It is then held in its turn."""
+        """Describe the earlier result that a call overwrote, if any, and hold its result."""
         result = arrays.to_numpy(returned) if arrays.owner_of(returned) else np.empty(0)
         suspects = (
-            (age, one)
-            for age, one in enumerate(self._held)
-            if age == 0 or np.may_share_memory(result, one.view)
+            (age, held)
+            for age, held in enumerate(self._held)
+            if age == 0 or np.may_share_memory(result, held.view)
         )
-        age = next((age for age, one in suspects if one.has_changed()), None)
+        age = next((age for age, held in suspects if held.has_changed()), None)
         if age is not None or not result.size:
             self._held.clear()
-        is_ours = any(np.may_share_memory(result, memory) for memory in operands)
-        if 0 < result.nbytes <= _LARGEST and not is_ours:
+        is_an_operand = any(np.may_share_memory(result, memory) for memory in operands)
+        if 0 < result.nbytes <= _MAX_RESULT_BYTES and not is_an_operand:
             self._held.appendleft(_Held(returned, result, result.tobytes()))
-        while len(self._held) > _MOST or sum(one.view.nbytes for one in self._held) > _ROOM:
+        while (
+            len(self._held) > _MAX_RESULTS
+            or sum(held.view.nbytes for held in self._held) > _MAX_TOTAL_BYTES
+        ):
             self._held.pop()
         if age is None:
             return None

@@ -1,6 +1,6 @@
-"""The process in which a kernel lives, as its parent sees it.
+"""Starts the worker process, exchanges messages with it, and reports how it crashed or hung.
 
-It imports no NumPy, so that a process can be starting while the parent imports the rest.
+This module does not import NumPy, so that the worker can start while the parent is still importing.
 """
 
 import json
@@ -20,14 +20,14 @@ from pytest_gemm.model.errors import MachineError, refused
 from pytest_gemm.model.symptom import EXIT, KILL, Sign, Symptom
 from pytest_gemm.runner.channel import Channel, unnamed_file
 
-LOST_CHANNEL = 117  # the exit code of a process that can no longer answer
-FRESH_BYTE = 0x7F  # glibc's malloc fills memory with it, so a kernel that uses it unset fails
+LOST_CHANNEL = 117  # the exit code of a worker whose socket was closed
+FRESH_BYTE = 0x7F  # glibc's malloc fills memory with it, which exposes uninitialised reads.
 
 _ENVIRONMENT = {
     "GLIBC_TUNABLES": f"glibc.malloc.tcache_count=0:glibc.malloc.perturb={FRESH_BYTE ^ 0xFF}"
     # Freed memory is kept, since fresh pages can cost more than the product that fills them.
     f":glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_threshold={2**27}",
-    # Idle threads would spin, on cores that the judge needs.
+    # Idle threads would spin on cores that the parent needs for the reference result.
     "OPENBLAS_THREAD_TIMEOUT": "4",
     "OMP_WAIT_POLICY": "PASSIVE",
     # JAX would take three quarters of a GPU, which other workers share.
@@ -47,20 +47,24 @@ serve(*map(int, sys.argv[2:]))
 
 
 class Process:
-    """Never forked: a forked child hangs once torch, JAX or a threaded BLAS has run."""
+    """A new Python interpreter that runs `serve`.
+
+    It is never forked, since a forked child hangs once torch, JAX or a threaded BLAS has run.
+    """
 
     _ahead: ClassVar["Process | None"] = None
 
     @classmethod
     def start_ahead(cls) -> None:
-        import_module("threadpoolctl")  # it sets a variable, which would count as a change
-        with suppress(MachineError):  # `take` will meet it again
+        """Start a process early, for `take` to return."""
+        import_module("threadpoolctl")  # It changes the environment, so it has to come first.
+        with suppress(MachineError):  # `take` will raise the same error.
             cls._ahead = cls()
 
     @classmethod
     def take(cls) -> "Process":
-        """The one that was started ahead, unless what it inherited has changed since."""
-        if cls._ahead and cls._ahead._inherited == _inheritance():
+        """Return the early process, or a new one if the environment or directory has changed."""
+        if cls._ahead and cls._ahead._inherited == _inherited_state():
             process, cls._ahead = cls._ahead, None
             return process
         cls.drop_ahead()
@@ -73,13 +77,13 @@ class Process:
         cls._ahead = None
 
     def __init__(self) -> None:
-        self._inherited = _inheritance()
+        self._inherited = _inherited_state()
         path = json.dumps([str(entry) for entry in sys.path])
         try:
-            ours, theirs = socket.socketpair()
+            parent_end, worker_end = socket.socketpair()
             requests, answers = unnamed_file(), unnamed_file()
             lifeline, self._lifeline = os.pipe()
-            passed = (theirs.fileno(), answers, requests, lifeline)
+            passed = (worker_end.fileno(), answers, requests, lifeline)
             self._process = subprocess.Popen(
                 [sys.executable, "-u", "-P", "-c", _BOOT, path, *map(str, passed)],
                 stdin=subprocess.DEVNULL,
@@ -91,9 +95,9 @@ class Process:
             )
         except OSError as error:
             raise refused("a worker process", error) from None
-        theirs.close()
+        worker_end.close()
         os.close(lifeline)
-        self._socket = ours.detach()
+        self._socket = parent_end.detach()
         self._channel = Channel(self._socket, requests, answers)
         assert self._process.stdout
         self._pipe = self._process.stdout
@@ -105,27 +109,28 @@ class Process:
 
     def send(self, request: object) -> None:
         self._output = b""
-        with suppress(OSError):  # `receive` will say how it died
+        with suppress(OSError):  # `receive` will report how the process ended.
             self._channel.send(request)
 
     def receive(self, timeout: float) -> Any:
-        """The next answer, or the `Symptom` of which the process died."""
+        """Return the next answer, or a `Symptom` if the process crashes, exits or hangs."""
         deadline = time.monotonic() + timeout
         try:
             while not self._has_answered():
                 if self._process.poll() is not None:
-                    return self._death()
+                    return self._describe_exit()
                 if time.monotonic() > deadline:
-                    return self._hang(timeout)
+                    return self._describe_hang(timeout)
             return self._channel.receive()
         except (EOFError, OSError):
-            return self._death()
+            return self._describe_exit()
 
     def close(self, is_busy: bool) -> None:
+        """Kill the process and its children. An idle process first gets a moment to exit."""
         self._channel.close()
         try:
-            if not is_busy:  # let exit handlers remove the kernel's temporary files
-                self._last_output(patience=_EXIT_SECONDS)
+            if not is_busy:  # Exit handlers may remove the kernel's temporary files.
+                self._last_output(timeout=_EXIT_SECONDS)
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
@@ -146,16 +151,16 @@ class Process:
             self._pipe_is_open = False
             self._poll.unregister(self._pipe)
 
-    def _last_output(self, patience: float) -> str:
-        deadline = time.monotonic() + patience
+    def _last_output(self, timeout: float) -> str:
+        deadline = time.monotonic() + timeout
         while self._pipe_is_open and wait([self._pipe.fileno()], deadline - time.monotonic()):
             self._read_output()
             if time.monotonic() > deadline:
                 break
-        return _telling_lines(self._output.decode(errors="replace"))
+        return _relevant_lines(self._output.decode(errors="replace"))
 
-    def _death(self) -> Symptom:
-        output = self._last_output(patience=0.2)
+    def _describe_exit(self) -> Symptom:
+        output = self._last_output(timeout=0.2)
         code = LOST_CHANNEL
         with suppress(subprocess.TimeoutExpired):
             code = self._process.wait(timeout=2)
@@ -166,22 +171,22 @@ class Process:
         if -code in (signal.SIGKILL, signal.SIGTERM):
             summary = "its process is killed"
             return Symptom(Sign.OUT_OF_MEMORY, summary, output, KILL)
-        name = next((one.name for one in signal.Signals if one == -code), f"signal {-code}")
-        return Symptom(Sign.CRASHED, f"it dies of {name} ({signal.strsignal(-code)})", output)
+        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+        return Symptom(Sign.CRASHED, f"it crashes with {name} ({signal.strsignal(-code)})", output)
 
-    def _hang(self, timeout: float) -> Symptom:
-        self._process.send_signal(signal.SIGUSR1)  # faulthandler prints where it is
+    def _describe_hang(self, timeout: float) -> Symptom:
+        self._process.send_signal(signal.SIGUSR1)  # faulthandler prints the traceback.
         summary = f"it does not return within {timeout:.3g} s"
-        return Symptom(Sign.HUNG, summary, self._last_output(patience=0.1))
+        return Symptom(Sign.HUNG, summary, self._last_output(timeout=0.1))
 
 
-def _inheritance() -> tuple[object, ...]:
+def _inherited_state() -> tuple[object, ...]:
     return dict(os.environ), os.getcwd()
 
 
-def _telling_lines(output: str) -> str:
-    """The end of what was printed, without the frames of the worker's own loop."""
-    ours = ("pytest_gemm", '"<string>"', '"<frozen', "Extension modules", "most recent call first")
+def _relevant_lines(output: str) -> str:
+    """Return the last lines of the output, without the frames of the worker's own loop."""
+    noise = ("pytest_gemm", '"<string>"', '"<frozen', "Extension modules", "most recent call first")
     lines = [line[:200] for line in output.splitlines() if line.strip()]
-    kept = [line for line in lines if not any(mark in line for mark in ours)]
+    kept = [line for line in lines if not any(mark in line for mark in noise)]
     return "\n".join(kept[-_SHOWN_LINES:])

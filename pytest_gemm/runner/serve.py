@@ -1,4 +1,4 @@
-"""The worker's main loop."""
+"""Runs the main loop of the worker process."""
 
 import faulthandler
 import fcntl
@@ -23,6 +23,7 @@ _HAS_A_C_STACK = sys.version_info >= (3, 14)
 
 
 def serve(socket: int, outgoing: int, incoming: int, lifeline: int) -> None:
+    """Answer the parent's requests until it closes the socket. Each argument is a descriptor."""
     _die_with_parent(lifeline)
     for descriptor in (socket, outgoing, incoming, lifeline):
         os.set_inheritable(descriptor, False)
@@ -30,23 +31,23 @@ def serve(socket: int, outgoing: int, incoming: int, lifeline: int) -> None:
     # The interpreter's C stack would crowd out what the kernel printed.
     faulthandler.enable(all_threads=False, **{"c_stack": False} if _HAS_A_C_STACK else {})
     faulthandler.register(signal.SIGUSR1, all_threads=False)
-    with suppress(OSError):  # when memory runs out, this is the process to lose
+    with suppress(OSError):  # When memory runs out, Linux should kill this process first.
         Path("/proc/self/oom_score_adj").write_text("1000")
 
     channel, caller = Channel(socket, outgoing, incoming), Caller(protected=True)
-    compilations.tell = channel.send
-    process, most_memory = os.getpid(), total_memory() / 3
+    compilations.notify = channel.send
+    pid, memory_limit = os.getpid(), total_memory() / 3
     try:
         while True:
             request = channel.receive()
             with quietly():
                 for answer in caller.answers(request):
-                    if os.getpid() != process:  # a child that the kernel forked must not answer
+                    if os.getpid() != pid:  # A child that the kernel forked must not answer.
                         os._exit(0)
-                    if isinstance(answer, Answer) and _uses_more_than(most_memory):
-                        answer = answer._replace(spoiled=True)  # a leak should not end as a crash
+                    if isinstance(answer, Answer) and _uses_more_than(memory_limit):
+                        answer = answer._replace(spoiled=True)  # Restart before a leak crashes it.
                     channel.send(answer)
-            if isinstance(request, Open):  # what imports made is kept, so it is never searched
+            if isinstance(request, Open):  # The garbage collector need not scan what was imported.
                 gc.freeze()
                 gc.enable()
     except MachineError as error:
@@ -57,13 +58,15 @@ def serve(socket: int, outgoing: int, incoming: int, lifeline: int) -> None:
         os._exit(LOST_CHANNEL)
 
 
-def _uses_more_than(most: float) -> bool:
-    """The peak is cheap to ask for. It has to serve where there is no /proc."""
+def _uses_more_than(limit: float) -> bool:
+    """Return whether resident memory exceeds this many bytes. Without /proc, the peak is used."""
     unit = 1 if sys.platform == "darwin" else 1024
-    if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit <= most:
+    if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit <= limit:
         return False
     with suppress(OSError):
-        return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize() > most
+        return (
+            int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize() > limit
+        )
     return True
 
 
@@ -76,7 +79,7 @@ def _die_with_parent(lifeline: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    else:  # a thread serves, unless the kernel hangs while it holds the interpreter's lock
+    else:  # A thread works too, unless the kernel hangs while it holds the GIL.
         threading.Thread(target=_kill_when_closed, args=[lifeline], daemon=True).start()
 
 

@@ -1,4 +1,9 @@
-"""Where an operand lies during a call: between canaries, and then between protected pages."""
+"""Places an operand between canary bytes and guard pages, and finds writes outside the output.
+
+    guard pages | unused | canary | operand | canary | unused | guard pages
+
+An access to a guard page crashes the worker. A write to a canary is found after the call.
+"""
 
 import ctypes
 import mmap
@@ -16,42 +21,43 @@ from pytest_gemm.model.formats import Array
 from pytest_gemm.model.layouts import reach
 from pytest_gemm.runner.call import Placed
 
-# Only touched pages take memory, so both can be far larger than any stray step.
+# All sizes are in bytes. Only touched pages take memory, so large sizes cost nothing.
 _GUARD = 2**26
-_INSET = 2**22
-_CANARY = 4096  # bytes that are watched on each side of an operand
-_SMALLEST = 2**27
+_INSET = 2**22  # the usual distance from an operand to the guard pages
+_CANARY = 4096  # checked on each side of an operand
+_MIN_CAPACITY = 2**27
 
-# In process, a kernel's caches outlive a restart. Holding old addresses makes the next ones new.
+# With `in_process`, a kernel's caches outlive a restart. Keeping the old mappings ensures that
+# the operands get new addresses.
 _RECENT: deque[mmap.mmap] = deque(maxlen=48)
 
 
 class Slot:
-    """One role's memory. Its address stays the same from call to call, as a stale cache needs."""
+    """The memory of one operand. Calls reuse its address, which exposes a kernel's stale cache."""
 
     def __init__(self, protected: bool) -> None:
         self._protected = protected
-        self._whole = self.memory = np.empty(0, np.uint8)  # the operand, with its canaries
-        self.start = 0  # of the operand, in `memory`
-        self._scratch = np.empty(0, np.uint8)  # it is kept, since fresh pages are slow
+        self._usable = self.memory = np.empty(0, np.uint8)  # the operand, with its canaries
+        self.start = 0  # the operand's offset in `memory`
+        self._scratch = np.empty(0, np.uint8)  # It is reused, since new pages are slow.
 
     def hold(self, operand: Placed) -> View:
-        """Write an operand. Its view counts from the start of `memory`."""
+        """Write an operand and its canaries, and return its view, relative to `memory`."""
         span = operand.span
-        if span + 2 * _INSET > len(self._whole):
-            self._map(max(_SMALLEST, 2 ** (span + 2 * _INSET).bit_length()))
-        lowest = operand.start_in(len(self._whole), _INSET)
-        # A round start keeps the operand's alignment in a copy that is made on a GPU.
+        if span + 2 * _INSET > len(self._usable):
+            self._map(max(_MIN_CAPACITY, 2 ** (span + 2 * _INSET).bit_length()))
+        lowest = operand.start_in(len(self._usable), _INSET)
+        # A page-aligned start keeps the operand's alignment in a copy that is made on a GPU.
         start = max(lowest - _CANARY, 0) // _CANARY * _CANARY
-        self.memory = self._whole[start : lowest + span + _CANARY]
+        self.memory = self._usable[start : lowest + span + _CANARY]
         self.start = lowest - start
         self._operand, self._view = operand, operand.view(self.start)
         operand.write(self.memory, self._view)
         return self._view
 
     def stray_write(self, output: View | None) -> str | None:
-        """Where the memory has changed since `hold`, in words. Only `output` may."""
-        if self._is_plainly_intact(output):
+        """Describe any write since `hold` that is outside `output`, or return None."""
+        if self._passes_quick_check(output):
             return None
         memory = self.memory
         if len(self._scratch) < len(memory):
@@ -62,10 +68,10 @@ class Slot:
             output.over(expected)[...] = output.over(memory)
         if _same_bytes(memory, expected):
             return None
-        return _locate(self._view, memory != expected, self._operand.label)
+        return _describe_write(self._view, memory != expected, self._operand.label)
 
-    def _is_plainly_intact(self, output: View | None) -> bool:
-        """Most operands have no gaps and lie as their values do, so they need no copy."""
+    def _passes_quick_check(self, output: View | None) -> bool:
+        """Check a contiguous operand without copying it. False means that a full check is due."""
         operand, memory, start = self._operand, self.memory, self.start
         if not operand.has_no_gaps:
             return False
@@ -76,9 +82,9 @@ class Slot:
 
     def _map(self, capacity: int) -> None:
         try:
-            # The old mapping goes when its last view does, which a kernel may still hold.
+            # The old mapping is freed with its last view, which a kernel may still hold.
             pages = mmap.mmap(-1, capacity + 2 * _GUARD, flags=mmap.MAP_PRIVATE)
-            with suppress(AttributeError, OSError):  # large pages are far quicker to touch first
+            with suppress(AttributeError, OSError):  # Huge pages need far fewer page faults.
                 pages.madvise(mmap.MADV_HUGEPAGE)
             if not self._protected:
                 _RECENT.append(pages)
@@ -88,7 +94,7 @@ class Slot:
                 _protect(mapped.ctypes.data + start, _GUARD)
         except OSError as error:
             raise refused("memory for the operands", error) from None
-        self._whole = mapped[_GUARD:-_GUARD]
+        self._usable = mapped[_GUARD:-_GUARD]
 
 
 @cache
@@ -97,10 +103,10 @@ def _libc() -> ctypes.CDLL:
 
 
 def _same_bytes(first: Array, second: Array) -> bool:
-    """Of one shape. False unless both are in row-major order."""
-    places = (ctypes.c_void_p(one.ctypes.data) for one in (first, second))
-    are_runs = first.flags.c_contiguous and second.flags.c_contiguous
-    return are_runs and not _libc().memcmp(*places, ctypes.c_size_t(first.nbytes))
+    """Return whether two arrays of the same shape are both C-contiguous and bitwise equal."""
+    pointers = (ctypes.c_void_p(array.ctypes.data) for array in (first, second))
+    are_contiguous = first.flags.c_contiguous and second.flags.c_contiguous
+    return are_contiguous and not _libc().memcmp(*pointers, ctypes.c_size_t(first.nbytes))
 
 
 def _protect(address: int, size: int) -> None:
@@ -108,7 +114,8 @@ def _protect(address: int, size: int) -> None:
         raise OSError(ctypes.get_errno(), "cannot protect the pages around the operands")
 
 
-def _locate(view: View, changed: Array, label: str) -> str:
+def _describe_write(view: View, changed: Array, label: str) -> str:
+    """Describe where the changed bytes lie in relation to the operand's elements."""
     size = view.dtype.itemsize
     owned = np.zeros(len(changed), np.uint8)
     if prod(view.shape):
@@ -117,9 +124,9 @@ def _locate(view: View, changed: Array, label: str) -> str:
         return f"it changes its input {label}"
     strides = tuple(stride // size for stride in view.strides)
     before, span = reach(view.shape, strides)
-    places = (np.flatnonzero(changed) - view.offset) // size + before
-    if places[-1] >= span:
-        return f"it writes past the end of {label}, as far as element +{places[-1] - span + 1}"
-    if places[0] < 0:
-        return f"it writes before the start of {label}, as far as element {places[0]}"
+    indices = (np.flatnonzero(changed) - view.offset) // size + before
+    if indices[-1] >= span:
+        return f"it writes past the end of {label}, as far as element +{indices[-1] - span + 1}"
+    if indices[0] < 0:
+        return f"it writes before the start of {label}, as far as element {indices[0]}"
     return f"it writes into the gaps between the elements of {label}"

@@ -1,4 +1,4 @@
-"""Keeps one process for a kernel, and starts another when that one dies or is closed."""
+"""Keeps one process for a kernel, and starts a new one after a crash or a restart."""
 
 import sys
 from collections import deque
@@ -16,18 +16,20 @@ from pytest_gemm.runner.call import Answer, Call
 from pytest_gemm.runner.caller import Batch, Caller, Open, quietly
 from pytest_gemm.runner.process import Process
 
-FIRST_CALL_FACTOR = 10  # an import or a first call may compile
-_LONGEST_BUILD = 900.0  # seconds, for a compiler that says when it starts
+FIRST_CALL_FACTOR = 10  # An import or a first call may compile, so its timeout is longer.
+_LONGEST_BUILD = 900.0  # seconds; the timeout while the worker reports that it is compiling
 
 
 class ImportFailed(Exception):
+    """The kernel raised an exception, crashed or hung while it was imported."""
+
     def __init__(self, symptom: Symptom) -> None:
         super().__init__(symptom.summary)
         self.symptom = symptom._replace(summary=f"on import, {symptom.summary}")
 
 
 class _InProcess:
-    """For debuggers. With no process to lose, it has no protected pages and no time limit."""
+    """Replaces `Process` for debuggers. Calls run here, with no guard pages or timeout."""
 
     def __init__(self) -> None:
         self._caller = Caller(protected=False)
@@ -44,6 +46,8 @@ class _InProcess:
 
 
 class Worker:
+    """Runs batches of calls on one kernel, and turns a crash or a hang into that call's answer."""
+
     def __init__(self, target: Target, settings: Settings) -> None:
         if sys.platform == "win32":
             raise UsageError("pytest-gemm checks kernels on Linux and macOS; on Windows, use WSL")
@@ -53,7 +57,7 @@ class Worker:
         self._process: Process | _InProcess | None = None
         self._description: Description | None = None
         self._waiting: deque[Call] = deque()  # sent, and not yet answered
-        self._compiled: set[object] = set()
+        self._compiled: set[object] = set()  # the kinds of call that this process has made
 
     @property
     def is_fresh(self) -> bool:
@@ -62,7 +66,10 @@ class Worker:
 
     @property
     def description(self) -> Description:
-        """Raises `UsageError`, `Unavailable` or `ImportFailed`."""
+        """The kernel's description, for which the first access imports the kernel.
+
+        That import may raise `UsageError`, `Unavailable` or `ImportFailed`.
+        """
         if self._description is None:
             self._start()
         assert self._description
@@ -70,7 +77,7 @@ class Worker:
 
     @contextmanager
     def without_extra_time(self) -> Iterator[None]:
-        """Hold first calls to the usual timeout."""
+        """Give first calls the same timeout as any other call."""
         longer, self._first_call_timeout = self._first_call_timeout, self._settings.timeout
         try:
             yield
@@ -78,15 +85,15 @@ class Worker:
             self._first_call_timeout = longer
 
     def send(self, batch: Batch) -> None:
-        """The calls are made one at a time, while the caller does something else."""
-        if self._waiting:  # as after Ctrl-C: a late answer would be taken for the next one
+        """Queue a batch and return at once. The process runs its calls one at a time."""
+        if self._waiting:  # After Ctrl-C, a late answer would be mistaken for the next one.
             self.restart()
         self._waiting = deque(batch.calls)
         if self._process:
             self._process.send(batch)
 
     def receive(self, timeout: float, may_retry: bool = True) -> Answer | None:
-        """The answer to the next call that was sent, or None if the batch's time has run out."""
+        """Return the answer to the next queued call, or None if the batch's time has run out."""
         if self._process is None:
             try:
                 self._start().send(Batch(list(self._waiting)))
@@ -94,9 +101,9 @@ class Worker:
                 return Answer(symptom=failure.symptom)
         assert self._process
         call = self._waiting[0]
-        form = call.dialect, call.operands[FIRST].values.dtype, call.binding
-        is_first = form not in self._compiled
-        self._compiled.add(form)
+        call_kind = call.dialect, call.operands[FIRST].values.dtype, call.binding
+        is_first = call_kind not in self._compiled
+        self._compiled.add(call_kind)
         seconds = max(self._first_call_timeout, timeout) if is_first else timeout
         answer: Answer | Symptom | Exception | None = self._next_from(self._process, seconds)
 
@@ -107,7 +114,7 @@ class Worker:
             return None
         if isinstance(answer, Symptom):
             self.restart()
-            # A kill comes from outside, or for lack of memory. It is the second if it recurs.
+            # A kill may come from outside. Only a second kill is taken for a lack of memory.
             if answer.ended_by == KILL and may_retry:
                 return self.receive(timeout, may_retry=False)
             self._waiting.popleft()
@@ -119,13 +126,14 @@ class Worker:
         return answer._replace(result=result, seconds=None if is_first else answer.seconds)
 
     def restart(self) -> None:
-        """End the process. The next call meets one that has never called the kernel."""
+        """End the process. The next call runs in a process that has never called the kernel."""
         process, self._process = self._process, None
         self._compiled.clear()
         if process:
             process.close(is_busy=bool(self._waiting))
 
     def _next_from(self, process: Process | _InProcess, timeout: float) -> Any:
+        """Return the next answer, and extend the timeout while the process is compiling."""
         answer = process.receive(timeout)
         while isinstance(answer, Compiling):
             answer = process.receive(timeout if answer.is_over else max(timeout, _LONGEST_BUILD))

@@ -175,7 +175,7 @@ def test_a_missing_shim_on_import(checked):
 
 def test_a_kernel_for_another_architecture(checked):
     line = "assert torch.cuda.get_device_capability() >= (99, 0)"
-    with pytest.raises(UsageError, match="needs another GPU than the emulated one"):
+    with pytest.raises(UsageError, match="which is false on the emulated GPU"):
         checked(running(line), device="emulated")
 
 

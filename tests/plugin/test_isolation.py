@@ -36,7 +36,7 @@ def test_a_crash_at_import_leaves_the_other_kernels_to_run(project):
     result = project.quick(*targets, "-k", "loads or first_call")
     assert (result.parseoutcomes()["failed"], result.parseoutcomes()["passed"]) == (2, 1)
     result.stdout.fnmatch_lines(
-        ["*on import, it dies of SIGABRT*", "*no licence*", "*SyntaxError*"]
+        ["*on import, it crashes with SIGABRT*", "*no licence*", "*SyntaxError*"]
     )
 
 

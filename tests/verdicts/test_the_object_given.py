@@ -263,11 +263,20 @@ DECORATED = {
 
 @pytest.mark.parametrize("library", DECORATED)
 def test_a_function_that_a_library_decorated_sees_a_changed_global(folder, library):
-    pytest.importorskip(library)
-    kernel = load(folder / "kernel.py", "SCALE = 0\n" + dedent(DECORATED[library]))
-    kernel.SCALE = 1
-    report = quick(kernel.matmul)
-    assert report.passed, report
+    """It runs in a script, since JAX warns of every later fork in the process that uses it."""
+    if not importlib.util.find_spec(library.partition(".")[0]):
+        pytest.skip(f"{library} is not installed")
+    (folder / "kernel.py").write_text("SCALE = 0\n" + dedent(DECORATED[library]))
+    script = """
+        import kernel, pytest_gemm
+        kernel.SCALE = 1
+        report = pytest_gemm.check(
+            kernel.matmul, level="quick", shapes=["2x3x4"], dtypes="f32", budget=0
+        )
+        assert report.passed, report
+    """
+    run = subprocess.run([sys.executable, "-c", dedent(script)], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
 
 
 def test_numba_compiles_a_signature_after_its_helpers_arrive(folder):

@@ -9,7 +9,7 @@ import charset_normalizer
 
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.ops.shapes_file.lines import BadLine, Line
-from pytest_gemm.ops.shapes_file.lists import listed_above_a_table, listed_shapes
+from pytest_gemm.ops.shapes_file.lists import listed_shapes, shapes_above_a_table
 from pytest_gemm.ops.shapes_file.modifiers import ListedShape
 from pytest_gemm.ops.shapes_file.tables import find_headings, table_shapes
 
@@ -24,9 +24,9 @@ _FILLER = " \t,;|-"  # A row that holds only these characters is empty.
 
 
 def read_shapes(path: Path) -> list[ListedShape]:
-    """Return the distinct rows in order. A shape comes once for each set of transposes it has.
+    """Return a file's distinct rows in order. Rows that differ only in their transposes both stay.
 
-    Raises `UsageError`, naming the line where there is one.
+    Raise `UsageError` for a file that cannot be read, with the number of the bad line.
     """
     lines = _lines_of(_read_text(path))
     try:
@@ -47,7 +47,9 @@ def _read_text(path: Path) -> str:
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > LARGEST_FILE:
-        raise UsageError(f"{path} is larger than {LARGEST_FILE >> 20} MiB, the limit for shapes")
+        raise UsageError(
+            f"{path} is larger than {LARGEST_FILE >> 20} MiB, the limit for a shapes file"
+        )
     # The default threshold rejects text that does not look like prose, such as a table of numbers.
     matches = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
@@ -56,10 +58,11 @@ def _read_text(path: Path) -> str:
 
 
 def _lines_of(text: str) -> list[Line]:
+    """Return the lines that are not empty, in lower case and with plain spaces and digits."""
     text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
     text = text.lower().replace("×", "x")
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")  # a cell may hold a \v
-    return [Line(number, one) for number, one in enumerate(lines, 1) if one.strip(_FILLER)]
+    lines = re.split(r"\r\n?|\n", text)  # `splitlines` would also split a cell that holds a \v.
+    return [Line(number, line) for number, line in enumerate(lines, 1) if line.strip(_FILLER)]
 
 
 def _shapes_in(lines: list[Line]) -> list[ListedShape]:
@@ -68,5 +71,5 @@ def _shapes_in(lines: list[Line]) -> list[ListedShape]:
             raise BadLine(line, "it holds a NUL byte, so this is not a text file; save it as CSV")
     if found := find_headings(lines):
         index, delimiter = found
-        return [*listed_above_a_table(lines[:index]), *table_shapes(lines[index:], delimiter)]
+        return [*shapes_above_a_table(lines[:index]), *table_shapes(lines[index:], delimiter)]
     return list(listed_shapes(lines))

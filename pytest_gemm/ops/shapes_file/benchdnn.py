@@ -26,13 +26,13 @@ _TAGGED_ROLES = {"--stag": FIRST, "--wtag": SECOND}
 
 
 class MemoryTags:
-    """The values of `--stag` and `--wtag`, which hold until they are set again or `--reset`."""
+    """The values of `--stag` and `--wtag`, which apply until the next value or `--reset`."""
 
     def __init__(self) -> None:
         self._tags: dict[str, str] = {}
 
     def read(self, text: str) -> bool:
-        """Take any tags from a line, and tell whether it holds nothing else."""
+        """Store the tags on a line, and return whether the line holds nothing else."""
         for option, _, value in (word.partition("=") for word in text.split()):
             if option == "--reset":
                 self._tags.clear()
@@ -41,7 +41,7 @@ class MemoryTags:
         return bool(_ONLY_TAGS.fullmatch(text))
 
     def applied_to(self, shape: Shape) -> list[ListedShape]:
-        """Return a product once for each combination, since an option may list several tags."""
+        """Return a GEMM shape once for each combination of tags: an option may list several."""
         if not isinstance(shape, GemmShape | BatchedShape):
             return [ListedShape(shape)]
         choices = [
@@ -53,7 +53,7 @@ class MemoryTags:
 
 
 def _is_column_major(tag: str) -> bool:
-    """A plain tag lists the axes from the outermost: `ba` and `acb` end with that of the rows."""
+    """Return whether a tag's innermost axis is the row axis, as in `ba` and `acb`."""
     axes = "abcdefghijkl"[: len(tag)]
     return len(tag) > 1 and sorted(tag) == list(axes) and tag[-1] == axes[-2]
 
@@ -63,20 +63,23 @@ def is_benchdnn(text: str) -> bool:
 
 
 def benchdnn_shape(text: str) -> Shape:
-    """Raises `ValueError`. Options such as `--dt=f32` are passed over."""
+    """Parse a line of benchdnn, or raise `ValueError`. Options such as `--dt=f32` are ignored."""
     line = _LINE.fullmatch(text)
     if not line or _changes_the_shapes(text):
-        raise ValueError("benchdnn's --mb and --batch are not followed; list the shapes themselves")
+        raise ValueError("benchdnn's --mb and --batch are not supported; list each shape")
     if line["convolution"]:
         return parse_descriptor(line["convolution"])
-    return _of_matrices(line["matrices"]) if line["matrices"] else _of_entries(line["entries"])
+    return (
+        _parse_matrices(line["matrices"]) if line["matrices"] else _parse_entries(line["entries"])
+    )
 
 
 def _changes_the_shapes(text: str) -> bool:
     return text.startswith("--") and bool(_CHANGES_THE_SHAPES.search(text))
 
 
-def _of_entries(text: str) -> Shape:
+def _parse_entries(text: str) -> Shape:
+    """Parse labelled sizes, such as `mb8m10n20k30`."""
     axes, texts = zip(*re.findall("([a-z]+)([0-9]+)", text), strict=True)
     if sorted(axes) not in (["k", "m", "n"], ["k", "m", "mb", "n"]):
         raise ValueError(f"{text[:40]!r} must give each of m, n and k once")
@@ -86,8 +89,8 @@ def _of_entries(text: str) -> Shape:
     return BatchedShape(*shape, batch) if batch else shape
 
 
-def _of_matrices(text: str) -> Shape:
-    """The sizes of A and of B, and perhaps of C."""
+def _parse_matrices(text: str) -> Shape:
+    """Parse the sizes of A, of B and perhaps of C, such as `10x30:30x20`."""
     a, b, *c = (tuple(map(int, matrix.split("x"))) for matrix in text.split(":"))
     shape, batches = GemmShape(a[-2], b[-1], a[-1]), (a[:-2], b[:-2])
     if shape.k != b[-2] or (c and c[0][-2:] != (shape.m, shape.n)):

@@ -1,11 +1,11 @@
-"""Reads a list of shapes, one a line, and tells its titles from mistyped rows."""
+"""Reads a list of shapes, one per line, and distinguishes titles from mistyped rows."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 
 from pytest_gemm.ops.shapes_file.benchdnn import MemoryTags, is_benchdnn
-from pytest_gemm.ops.shapes_file.lines import TOTAL, USUAL_ORDER, BadLine, Line, order_named_in
+from pytest_gemm.ops.shapes_file.lines import DEFAULT_ORDER, TOTAL, BadLine, Line, order_named_in
 from pytest_gemm.ops.shapes_file.modifiers import ListedShape
 from pytest_gemm.ops.shapes_file.spellings import shape_in
 
@@ -18,7 +18,8 @@ _STRAY_LETTER = r"(?:0[a-z]|(?<![a-z]{2})[a-z](?![a-z]{2}))0?"
 
 
 def listed_shapes(lines: list[Line]) -> Iterator[ListedShape]:
-    order, headings, titles, started = USUAL_ORDER, "", list[Line](), False
+    """Yield each line's shape. Other text is allowed only as a title above the first shape."""
+    order, headings, titles, started = DEFAULT_ORDER, "", list[Line](), False
     tags = MemoryTags()
     for line in lines:
         text, comment = line.split_comment()
@@ -46,8 +47,8 @@ def listed_shapes(lines: list[Line]) -> Iterator[ListedShape]:
             headings = text
 
 
-def listed_above_a_table(lines: list[Line]) -> Iterator[ListedShape]:
-    """Here a title may hold anything, as long as it is not plainly a shape."""
+def shapes_above_a_table(lines: list[Line]) -> Iterator[ListedShape]:
+    """Yield the shapes before a table's headings, where a title may hold anything but a shape."""
     return listed_shapes([line for line in lines if not _is_title_of_a_table(line)])
 
 
@@ -64,7 +65,7 @@ def _is_title_of_a_table(line: Line) -> bool:
 
 def _holds_a_shape(text: str) -> bool:
     with suppress(ValueError):
-        return bool(shape_in(text, USUAL_ORDER))
+        return bool(shape_in(text, DEFAULT_ORDER))
     return False
 
 
@@ -78,19 +79,19 @@ def _is_nearly_a_product(text: str) -> bool:
 
 
 def _is_nearly_spelled_like(row: str, title: str) -> bool:
-    """Whether the title has the row's sizes with one wrong letter, or lacks one labelled size."""
+    """Return whether a title looks like the row with one stray letter, or one size missing."""
     for sizes, between in _THREE_SIZES.findall(_outline(row)):
-        slips = [
+        typos = [
             re.escape(sizes[:place]) + _STRAY_LETTER + re.escape(sizes[place + 1 :])
             for place in range(len(sizes))
         ]
         if re.search(r"\b[mnk]\b", between) and len(title.split()) <= len(row.split()):
-            slips.append(rf"0{re.escape(between)}0\W*$")
-        if re.search("|".join(slips), _outline(title)):
+            typos.append(rf"0{re.escape(between)}0\W*$")
+        if re.search("|".join(typos), _outline(title)):
             return True
     return False
 
 
 def _outline(text: str) -> str:
-    """Every number becomes 0, so that rows with other sizes look alike."""
+    """Replace every number with 0, so that rows with different sizes look alike."""
     return re.sub("[0-9]+", "0", " ".join(text[:200].split()))

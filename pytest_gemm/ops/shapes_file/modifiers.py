@@ -11,6 +11,8 @@ from pytest_gemm.ops.shapes_file.sizes import read_sizes
 
 
 class ListedShape(NamedTuple):
+    """One row of a shapes file."""
+
     shape: Shape
     transposed: frozenset[str] = frozenset()  # the roles of the operands that are column-major
 
@@ -49,9 +51,9 @@ def modifier_named(heading: str) -> str:
 
 
 def modifiers_named(headings: Iterable[str]) -> list[str]:
-    """Return the modifier for each heading. Raises `ValueError` if two give the same one."""
+    """Return the modifier for each heading. Raise `ValueError` if two headings mean the same."""
     headings = list(headings)
-    # Beside a column A, a column B is about the operand.
+    # If there is a column A, then a column B describes operand B, and not the batch.
     modifiers = [
         "" if name == "b" and "a" in headings else modifier_named(name) for name in headings
     ]
@@ -63,7 +65,7 @@ def modifiers_named(headings: Iterable[str]) -> list[str]:
 
 
 def modified(shape: GemmShape, values: dict[str, str]) -> ListedShape:
-    """Apply a row's values, by modifier. Raises `ValueError` if one is unclear."""
+    """Apply a row's batch size and transposes to a shape. Raise `ValueError` for a bad value."""
     batch = read_sizes([BATCH], [values[BATCH]])[BATCH] if values.get(BATCH, "").strip("-") else 1
     if batch == 0:
         raise ValueError(
@@ -75,20 +77,20 @@ def modified(shape: GemmShape, values: dict[str, str]) -> ListedShape:
 
 
 def _is_transposed(role: str, words: dict[str, str]) -> bool:
-    """As in CBLAS, a transpose flag applies to the storage order, so the two cancel."""
+    """Return whether an operand is column-major. As in CBLAS, `T` and `col` together cancel."""
     flags, orders = set[bool](), set[bool]()
     if word := words.get(f"trans{role}"):
-        flags.add(_choice(f"trans{role.upper()}", word, _NO, _YES, "N or T"))
+        flags.add(_parse_flag(f"trans{role.upper()}", word, _NO, _YES, "N or T"))
     if word := words.get(f"layout{role}"):
         name = f"the layout of {role.upper()}"
-        orders.add(_choice(name, word, _ROW_MAJOR, _COLUMN_MAJOR, "row or col"))
+        orders.add(_parse_flag(name, word, _ROW_MAJOR, _COLUMN_MAJOR, "row or col"))
     for modifier in (BOTH, LAYOUT):
         word = words.get(modifier, "")
         if pair := _PAIR.fullmatch(word):
             flags.add(pair[1 if role == FIRST else 2] != "n")
         elif word and modifier == LAYOUT:
             advice = "NN, NT, TN, TT, row or col"
-            orders.add(_choice("the layout", word, _ROW_MAJOR, _COLUMN_MAJOR, advice))
+            orders.add(_parse_flag("the layout", word, _ROW_MAJOR, _COLUMN_MAJOR, advice))
         elif not _NO.fullmatch(word):
             raise ValueError(
                 f"{word[:40]!r} does not say what is transposed; write NN, NT, TN or TT"
@@ -98,7 +100,9 @@ def _is_transposed(role: str, words: dict[str, str]) -> bool:
     return any(flags) != any(orders)
 
 
-def _choice(name: str, word: str, no: re.Pattern[str], yes: re.Pattern[str], advice: str) -> bool:
+def _parse_flag(
+    name: str, word: str, no: re.Pattern[str], yes: re.Pattern[str], advice: str
+) -> bool:
     if not (yes.fullmatch(word) or no.fullmatch(word)):
         raise ValueError(f"{name} is {word[:40]!r}; write {advice}")
     return bool(yes.fullmatch(word))

@@ -1,10 +1,10 @@
-"""One shape as people write it: `64x32x16`, `(64, 32, 16)` or `-m 64 -n 32 -k 16`."""
+"""Parses one shape as people write it: `64x32x16`, `(64, 32, 16)` or `-m 64 -n 32 -k 16`."""
 
 import re
 
 from pytest_gemm.ops.gemm_shape import GemmShape
 from pytest_gemm.ops.shapes_file.benchdnn import benchdnn_shape, is_benchdnn
-from pytest_gemm.ops.shapes_file.lines import DELIMITERS, Order, cells_of
+from pytest_gemm.ops.shapes_file.lines import DELIMITERS, AxisOrder, cells_of
 from pytest_gemm.ops.shapes_file.modifiers import BOTH, ListedShape, modified, modifiers_named
 from pytest_gemm.ops.shapes_file.sizes import looks_numeric, read_sizes
 
@@ -27,8 +27,8 @@ _PRODUCT = re.compile(r"[-+]?[0-9][0-9.]*(x[-+]?[0-9.]*)+")
 _ADVICE = "put a row of headings M, N and K above it, or write MxNxK"
 
 
-def shape_in(text: str, order: Order, headings: str = "") -> ListedShape | None:
-    """None if the text is no attempt at a shape. Raises `ValueError` if it is an unclear one."""
+def shape_in(text: str, order: AxisOrder, headings: str = "") -> ListedShape | None:
+    """Return the shape on a line, or None for other text. Raise `ValueError` if it is unclear."""
     if not re.search("[0-9]", text):
         return None
     if is_benchdnn(text):
@@ -87,19 +87,20 @@ def _unlabelled_modifiers(cells: list[str], headings: list[str]) -> dict[str, st
 
 
 def _unlabelled_sizes(text: str, cells: list[str], delimiter: str, headings: str) -> list[str]:
+    """Return the text of a line's three sizes, or an empty list if the line is not a shape."""
     products = [cell.split("x") for cell in cells if _PRODUCT.fullmatch(cell)]
-    places = [place for place, cell in enumerate(cells) if looks_numeric(cell)]
+    columns = [column for column, cell in enumerate(cells) if looks_numeric(cell)]
     if products:
-        if len(products) > 1 or len(products[0]) != 3 or places:
+        if len(products) > 1 or len(products[0]) != 3 or columns:
             raise ValueError(f"{text[:40]!r} is not one shape MxNxK")
         return products[0]
-    if len(places) < 2 or (delimiter == " " and len(places) < 3 and len(cells) > 3):
+    if len(columns) < 2 or (delimiter == " " and len(columns) < 3 and len(cells) > 3):
         return []
-    if len(places) == 2:
+    if len(columns) == 2:
         raise ValueError(f"{text[:40]!r} has only two numbers, and a shape needs three")
     # Words between the numbers may name them, and 024 is the end of 1,024.
-    numbers = cells[places[0] : places[-1] + 1]
-    if not len(numbers) == len(places) == 3 or any(re.match("0[0-9]", one) for one in numbers):
+    numbers = cells[columns[0] : columns[-1] + 1]
+    if not len(numbers) == len(columns) == 3 or any(re.match("0[0-9]", cell) for cell in numbers):
         raise ValueError(f"cannot tell which of its numbers are the sizes; {_ADVICE}")
     if len(_filled_cells(headings, delimiter)) == len(cells):
         raise ValueError(f"the headings {headings[:40]!r} do not name M, N and K; rename them")

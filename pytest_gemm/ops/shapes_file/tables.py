@@ -25,7 +25,7 @@ _HEADING = re.compile(
 
 
 def find_headings(lines: list[Line]) -> tuple[int, str] | None:
-    """The index of the first row of headings, and its delimiter.
+    """Return the index of the first row of headings, and its delimiter.
 
     A comment can be that row, as NumPy writes it, if the sizes below stand in its columns.
     """
@@ -36,23 +36,23 @@ def find_headings(lines: list[Line]) -> tuple[int, str] | None:
                 return index, delimiter
             commented = index, delimiter
         elif commented and not (line.is_comment or line.is_rule):
-            if _stands_under(line, lines[commented[0]], commented[1]):
+            if _is_aligned_with(line, lines[commented[0]], commented[1]):
                 return commented
             commented = None
     return None
 
 
 def table_shapes(lines: list[Line], delimiter: str) -> Iterator[ListedShape]:
-    """The first line holds the headings. Later ones may too, as in files that were joined."""
+    """Yield a table's shapes. Its first line holds headings, which a later line may replace."""
     axes, modifiers, has_rows = list[str](), list[str](), False
     lines = [lines[0]._replace(text=lines[0].text.lstrip("# ")), *lines[1:]]
-    for line, cells in _without_struck_rows(list(_rows(lines, delimiter))):
+    for line, cells in _without_commented_rows(list(_rows(lines, delimiter))):
         try:
             if headings := _axes_of(cells):
-                _refuse_doubles(headings)
+                _reject_duplicate_axes(headings)
                 axes, modifiers, has_rows = headings, modifiers_named(cells), False
             elif line.is_comment and has_rows:
-                _refuse_another_order(line.text, "".join(axes))
+                _reject_another_order(line.text, "".join(axes))
             elif shape := _shape_under(axes, modifiers, cells, delimiter):
                 has_rows = True
                 yield shape
@@ -61,7 +61,7 @@ def table_shapes(lines: list[Line], delimiter: str) -> Iterator[ListedShape]:
 
 
 def _axes_of(cells: list[str]) -> list[str]:
-    """The axis that each cell names, or "". Empty unless this is a row of headings."""
+    """Return the axis that each heading names, or "". Any other row gives an empty list."""
     axes = [match[1] if (match := _HEADING.fullmatch(cell)) else "" for cell in cells]
     return axes if set("mnk") <= set(axes) and not any(map(looks_numeric, cells)) else []
 
@@ -70,10 +70,10 @@ def _delimiter_of_headings(line: Line) -> str | None:
     text = line.text.lstrip("# ")
     if not set("mnk").issubset(text):
         return None
-    return next((one for one in DELIMITERS if _axes_of(cells_of(text, one))), None)
+    return next((mark for mark in DELIMITERS if _axes_of(cells_of(text, mark))), None)
 
 
-def _stands_under(line: Line, headings: Line, delimiter: str) -> bool:
+def _is_aligned_with(line: Line, headings: Line, delimiter: str) -> bool:
     axes = _axes_of(cells_of(headings.text.lstrip("# "), delimiter))
     cells = [cell.partition("#")[0].strip() for cell in cells_of(line.text, delimiter)]
     sizes = [cell for axis, cell in zip(axes, cells, strict=False) if axis]
@@ -81,7 +81,7 @@ def _stands_under(line: Line, headings: Line, delimiter: str) -> bool:
 
 
 def _rows(lines: list[Line], delimiter: str) -> Iterator[_Row]:
-    """Each row with the line that it starts on, since a quoted cell may span lines."""
+    """Yield each row with the line that it starts on, since a quoted cell may span lines."""
 
     def content(line: Line) -> str:
         is_blank = line.is_comment or (line.is_rule and '"' not in line.text)
@@ -91,7 +91,7 @@ def _rows(lines: list[Line], delimiter: str) -> Iterator[_Row]:
     start = 0
     try:
         for cells in reader:
-            if reader.line_num > start + 1 and any(_holds_rows(one, delimiter) for one in cells):
+            if reader.line_num > start + 1 and any(_holds_rows(cell, delimiter) for cell in cells):
                 raise BadLine(lines[start], "a quotation mark is never closed")
             yield lines[start], [cell.strip() for cell in cells]
             start = reader.line_num
@@ -99,26 +99,27 @@ def _rows(lines: list[Line], delimiter: str) -> Iterator[_Row]:
         raise BadLine(lines[start], error) from None
 
 
-def _without_struck_rows(rows: list[_Row]) -> list[_Row]:
-    """A first cell such as `#2` is a name, unless other rows start with a bare number."""
+def _without_commented_rows(rows: list[_Row]) -> list[_Row]:
+    """Drop rows such as `#2,3,4` if other rows start with a number. Otherwise `#2` is a name."""
     if not any(cells and looks_numeric(cells[0]) for _, cells in rows):
         return rows
     return [(line, cells) for line, cells in rows if not (cells and re.match("#[0-9]", cells[0]))]
 
 
 def _holds_rows(cell: str, delimiter: str) -> bool:
+    """Return whether a quoted cell has swallowed the rows below it."""
     later = cell.partition("\n")[2]
     numbers = sum(map(looks_numeric, map(str.strip, re.split(f"[\n{delimiter}]", later))))
     return numbers >= 3 or bool(later.endswith("\n") and re.search("[0-9]", later))
 
 
-def _refuse_doubles(axes: list[str]) -> None:
+def _reject_duplicate_axes(axes: list[str]) -> None:
     for axis in "mnk":
         if axes.count(axis) > 1:
             raise ValueError(f"{axes.count(axis)} columns are named {axis.upper()}")
 
 
-def _refuse_another_order(comment: str, order: str) -> None:
+def _reject_another_order(comment: str, order: str) -> None:
     named = order_named_in(comment)
     if named and named.is_certain and named.axes != order:
         raise ValueError("this comment and the headings give different orders; keep one of them")
@@ -148,7 +149,7 @@ def _shape_under(
 
 
 def _without_comment(cells: list[str], last_read: int) -> list[str]:
-    """A comment starts after the last cell that is read. An earlier `#` is part of a cell."""
+    """Cut off a comment after the last cell that is read. An earlier `#` is part of a cell."""
     for column, cell in enumerate(cells[last_read:], last_read):
         content, mark, _ = cell.partition("#")
         if mark and (content or column > last_read):
