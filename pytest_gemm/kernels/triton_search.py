@@ -4,7 +4,6 @@ The search follows the names in the function's code: to other functions in any f
 of modules, and to the methods of classes and instances.
 """
 
-import dis
 import importlib.util
 import sys
 from collections.abc import Iterator
@@ -13,14 +12,15 @@ from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from itertools import islice
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-_MOST_OBJECTS = 5000
-_MOST_ENTRIES = 256  # of one container
+from pytest_gemm.kernels.function_parts import closure_values, imported_names, nested_code
+
+_MAX_OBJECTS = 5000
+_MAX_ENTRIES = 256  # per container
 _LIBRARIES = {"cupy", "jax", "numba", "numpy", "pytest_gemm", "scipy", "torch", "triton"}
-_IMPORT_NAME = dis.opmap["IMPORT_NAME"]
-# Where functools' wrappers, and torch's custom operators and modules, keep the user's code.
+# functools, torch's custom operators and torch's modules keep the user's code in these attributes.
 _WRAPPED = ("__wrapped__", "_init_fn", "_modules", "forward")
 
 
@@ -42,7 +42,7 @@ def lazily_imported_triton_modules(function: object) -> list[str]:
 
 def _reached_from(function: object) -> list[Any]:
     reached, seen = [function], {id(function)}
-    for holder in islice(reached, _MOST_OBJECTS):
+    for holder in islice(reached, _MAX_OBJECTS):
         for value in _held_by(holder):
             if id(value) not in seen:
                 seen.add(id(value))
@@ -61,6 +61,7 @@ def _is_a_library(module_name: object) -> bool:
 
 
 def _held_by(holder: Any) -> Iterator[object]:
+    """Yield the objects that the search visits next from this one."""
     kind = type(holder)
     if kind is FunctionType:
         yield from _held_by_function(holder)
@@ -71,13 +72,13 @@ def _held_by(holder: Any) -> Iterator[object]:
     elif kind in (staticmethod, classmethod):
         yield holder.__func__
     elif kind in (tuple, list, dict):
-        yield from islice(holder.values() if kind is dict else holder, _MOST_ENTRIES)
+        yield from islice(holder.values() if kind is dict else holder, _MAX_ENTRIES)
     elif issubclass(kind, type):
         for base in holder.__mro__:
             if not _is_a_library(base.__module__):
                 yield from vars(base).values()
     elif not issubclass(kind, ModuleType) and not _is_a_triton_kernel(holder):
-        with suppress(AttributeError):  # `getattr` could run the code of a lazy proxy
+        with suppress(AttributeError):  # `getattr` could run the code of a lazy proxy.
             attributes = object.__getattribute__(holder, "__dict__")
             if _is_a_library(kind.__module__):
                 yield from (attributes[name] for name in _WRAPPED if name in attributes)
@@ -87,19 +88,14 @@ def _held_by(holder: Any) -> Iterator[object]:
 
 def _held_by_function(function: FunctionType) -> Iterator[object]:
     yield from (vars(function)[name] for name in _WRAPPED if name in vars(function))
-    values: list[Any] = []
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # the cell is empty
-            values.append(cell.cell_contents)
+    values = list(closure_values(function))
     if _is_a_library(function.__globals__.get("__name__")):
         yield from (value for value in values if type(value) is FunctionType)
         return
-    codes = list(_with_inner_code(function.__code__))
-    names = {name for code in codes for name in code.co_names}
+    names = {name for code in nested_code(function.__code__) for name in code.co_names}
     values += [function.__globals__[name] for name in names if name in function.__globals__]
     values += [function.__defaults__, function.__kwdefaults__, *_custom_operators(names)]
-    for code in codes:
-        values += _imported_by(code, function.__globals__.get("__package__"))
+    values += _imported_by(function)
     modules = set()
     for value in values:  # The list grows, so that `package.module.launch` is followed.
         if not issubclass(type(value), ModuleType):
@@ -119,26 +115,12 @@ def _custom_operators(names: set[str]) -> list[object]:
     ]
 
 
-def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_inner_code(constant)
-
-
-def _imported_by(code: CodeType, package: str | None) -> Iterator[ModuleType | ModuleSpec | None]:
+def _imported_by(function: FunctionType) -> Iterator[ModuleType | ModuleSpec | None]:
     """Yield each module that a function imports as it runs, or its spec if it is not loaded yet."""
-    if _IMPORT_NAME not in code.co_code[::2]:
-        return
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
-        if step.opcode != _IMPORT_NAME:
-            continue
-        with suppress(ImportError):  # a relative import outside a package
-            module = importlib.util.resolve_name("." * level.argval + step.argval, package)
-            if not _is_a_library(module):
-                for name in (module, *(f"{module}.{member}" for member in members.argval or ())):
-                    yield sys.modules.get(name) or _spec_of(name)
+    for name in imported_names(function):
+        if not _is_a_library(name):
+            with suppress(ImportError):  # The name is a member of a module that is not a package.
+                yield sys.modules.get(name) or _spec_of(name)
 
 
 def _spec_of(name: str) -> ModuleSpec | None:
@@ -149,7 +131,7 @@ def _spec_of(name: str) -> ModuleSpec | None:
     folders = getattr(_spec_of(parent), "submodule_search_locations", None)
     try:
         return PathFinder.find_spec(name, list(folders)) if folders else None
-    except KeyError:  # a namespace package, whose parent has to be loaded
+    except KeyError:  # A namespace package can only be found after its parent is loaded.
         return None
 
 
