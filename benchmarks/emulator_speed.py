@@ -11,8 +11,8 @@ import timeit
 from pathlib import Path
 
 import numpy as np
-
 from benchmarks.against_release import FIRST_RELEASE, install
+
 from benchmarks.history.pytest_run import run_pytest
 from pytest_gemm.cuda.emulator.device import COMPILER_VARIABLE
 from reference_kernels.gpu import conflict_free

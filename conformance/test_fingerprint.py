@@ -1,8 +1,8 @@
 """The arithmetic that is measured from outside is no narrower than what was declared."""
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.results import Finding, Fingerprint
 from pytest_gemm.numerics.bounds import fewest_operand_bits
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import measured
 
 

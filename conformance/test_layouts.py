@@ -3,26 +3,26 @@
 from collections.abc import Collection, Iterator
 from itertools import combinations, product
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import OUTPUT, Case
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.shapes import Shape
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 
 def _passing(plan: Plan, shape: Shape, roles: Collection[str]) -> Case | None:
     """The plainest call that passes these operands, if the kernel takes them."""
-    output = plan.outputs[-1 if OUTPUT in roles else 0]
-    case = plan.case(shape, output=output, given=plan.extras.intersection(roles))
-    return case if plan.passed(case).keys() >= set(roles) else None
+    output = plan.cases.outputs[-1 if OUTPUT in roles else 0]
+    case = plan.cases.at(shape, output=output, given=plan.optional_roles.intersection(roles))
+    return case if plan.layouts.passed(case).keys() >= set(roles) else None
 
 
 @required
 def test_each_operand_alone(plan: Plan) -> Iterator[Case]:
     """Each operand may have any order and spacing, while the others are plain."""
-    for shape, role in product(plan.shapes("mixed", "round-sums"), plan.strided_roles):
+    for shape, role in product(plan.shapes.of("mixed", "round-sums"), plan.layouts.strided_roles):
         if plain := _passing(plan, shape, [role]):
-            yield from (plain.laid_out({role: layout}) for layout in plan.layouts(role))
+            yield from (plain.laid_out({role: layout}) for layout in plan.layouts.of(role))
 
 
 @required
@@ -31,9 +31,11 @@ def test_operands_in_pairs(plan: Plan) -> Iterator[Case]:
     spacings = ("dense", "padded") if plan.is_quick else ("dense", "padded", "strided", "reversed")
     layouts = [
         Layout(order, spacing, plan.usual_placement)
-        for order, spacing in product(plan.operation.orders, spacings)
+        for order, spacing in product(plan.operation.interface.orders, spacings)
     ]
-    for shape, roles in product(plan.shapes("mixed")[:2], combinations(plan.strided_roles, 2)):
+    for shape, roles in product(
+        plan.shapes.of("mixed")[:2], combinations(plan.layouts.strided_roles, 2)
+    ):
         if plain := _passing(plan, shape, roles):
             for pair in product(layouts, repeat=2):
                 yield plain.laid_out(dict(zip(roles, pair, strict=True)))
@@ -42,9 +44,11 @@ def test_operands_in_pairs(plan: Plan) -> Iterator[Case]:
 @required
 def test_all_operands_across_blocks(plan: Plan) -> Iterator[Case]:
     """Strides hold in the step from one tile to the next, and not only inside a tile."""
-    for shape in plan.shapes("mixed", "deep") + ([] if plan.is_quick else plan.catalogue("round")):
-        plain = plan.case(shape, output=plan.outputs[-1])
-        for of_a, of_b, of_c in product(plan.operation.orders, repeat=3):
+    for shape in plan.shapes.of("mixed", "deep") + (
+        [] if plan.is_quick else plan.shapes.sweep("round")
+    ):
+        plain = plan.cases.at(shape, output=plan.cases.outputs[-1])
+        for of_a, of_b, of_c in product(plan.operation.interface.orders, repeat=3):
             case = plain.with_one("a", order=of_a).with_one("b", order=of_b)
             case = case.with_one("c", order=of_c) if case.output != "absent" else case
             yield case
@@ -56,26 +60,30 @@ def test_all_operands_across_blocks(plan: Plan) -> Iterator[Case]:
 @required
 def test_unaligned_operands(plan: Plan) -> Iterator[Case]:
     """An operand may start one element, or one declared alignment, off a round address."""
-    for shape in plan.shapes("mixed", "round", "round-sums"):
-        aligned = plan.case(shape, output=plan.outputs[-1]).with_all(placement="inside")
+    for shape in plan.shapes.of("mixed", "round", "round-sums"):
+        aligned = plan.cases.at(shape, output=plan.cases.outputs[-1]).with_all(placement="inside")
         yield aligned
         yield aligned.with_all(spacing="padded")  # only its first row is aligned
         yield aligned.with_all(placement="offset")
-        yield from (aligned.with_one(role, placement="offset") for role in plan.passed(aligned))
+        yield from (
+            aligned.with_one(role, placement="offset") for role in plan.layouts.passed(aligned)
+        )
 
 
 @required
 def test_operands_on_one_buffer(plan: Plan) -> Iterator[Case]:
     """Both factors may lie on one buffer: A·A, A·Aᵀ, and A against part of itself."""
-    for shape in plan.shapes("gram", "square"):
+    for shape in plan.shapes.of("gram", "square"):
         for plain in (
-            plan.case(shape),
-            plan.case(shape, output="poison"),
-            plan.case(shape, beta=2),
+            plan.cases.at(shape),
+            plan.cases.at(shape, output="poison"),
+            plan.cases.at(shape, beta=2),
         ):
-            yield plain.but(mode="a-times-a")
+            yield plain.but(scenario="a-times-a")
             for of_a, of_b in (("row", "col"), ("col", "row")):
                 case = plain.with_one("a", order=of_a).with_one("b", order=of_b)
-                yield case.but(mode="a-times-a-transposed")
-    for shape, mode in product(plan.shapes("mixed", "deep"), ("b-is-part-of-a", "a-is-part-of-b")):
-        yield from (case.but(mode=mode) for case in plan.in_each_order(shape))
+                yield case.but(scenario="a-times-a-transposed")
+    for shape, mode in product(
+        plan.shapes.of("mixed", "deep"), ("b-is-part-of-a", "a-is-part-of-b")
+    ):
+        yield from (case.but(scenario=mode) for case in plan.cases.in_each_order(shape))

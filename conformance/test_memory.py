@@ -7,18 +7,18 @@ compared afterwards, and most operands end at a protected page. These add the ot
 from collections.abc import Iterator
 from itertools import product
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 
 def _flush_against_a_page(plan: Plan, placement: str) -> Iterator[Case]:
-    for shape in plan.shapes("mixed", "deep"):
-        for case, spacing in product(plan.in_each_order(shape), ("dense", "padded")):
+    for shape in plan.shapes.of("mixed", "deep"):
+        for case, spacing in product(plan.cases.in_each_order(shape), ("dense", "padded")):
             yield case.with_all(spacing=spacing, placement=placement)
-    for shape in plan.shapes("corners", "vectors"):
+    for shape in plan.shapes.of("corners", "vectors"):
         # With beta = 1, C is read as well as written.
-        case = plan.case(shape, output=plan.outputs[-1], given=plan.extras)
+        case = plan.cases.at(shape, output=plan.cases.outputs[-1], given=plan.optional_roles)
         yield case.but(beta=1 if "beta" in plan.roles else case.beta).with_all(placement=placement)
 
 

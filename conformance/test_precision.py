@@ -5,10 +5,10 @@ from itertools import product
 
 import numpy as np
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
-from pytest_gemm.numerics.data import REAL, SELECTORS
-from pytest_gemm.numerics.data.probes import FLAT
-from pytest_gemm.runner.plan import Plan
+from pytest_gemm.ops.data import REAL, SELECTORS
+from pytest_gemm.ops.data.probes import FLAT
 from pytest_gemm.suite.requirement import required
 
 from .paths import paths
@@ -44,16 +44,16 @@ def test_accumulator_keeps_its_bits(plan: Plan) -> Iterator[Case]:
             yield path.but(data="cancelling")
             if plan.arithmetic.is_complex:
                 yield path.but(data="cancelling", variant=1)
-        for shape, data in product(plan.shapes("long-sums"), ("ones", "halves")):
-            yield plan.case(shape, data=data)
+        for shape, data in product(plan.shapes.of("long-sums"), ("ones", "halves")):
+            yield plan.cases.at(shape, data=data)
 
 
 @required
 def test_small_values_beside_large_ones(plan: Plan) -> Iterator[Case]:
     """Small values keep their bits beside large ones. One scale for a matrix would lose them."""
     if _componentwise_floats(plan):
-        for shape, along_the_sum in product(plan.shapes("paths"), (0, 1)):
-            yield plan.case(shape, data="scaled", variant=along_the_sum)
+        for shape, along_the_sum in product(plan.shapes.of("paths"), (0, 1)):
+            yield plan.cases.at(shape, data="scaled", variant=along_the_sum)
 
 
 @required
@@ -69,14 +69,14 @@ def test_real_data_is_within_the_bound(plan: Plan) -> Iterator[Case]:
     """On data like that of real programs, every output lies within the proven bound."""
     if plan.arithmetic.is_integer:
         return
-    for shape, data in product(plan.shapes("paths", "long-sums"), REAL):
-        yield plan.case(shape, data=data)
-    for shape in plan.shapes("mixed"):
-        yield from plan.with_extras(plan.case(shape, data="normal"))
+    for shape, data in product(plan.shapes.of("paths", "long-sums"), REAL):
+        yield plan.cases.at(shape, data=data)
+    for shape in plan.shapes.of("mixed"):
+        yield from plan.cases.with_each_optional(plan.cases.at(shape, data="normal"))
         for scalar in _delicate_scalars(plan):
-            yield plan.case(shape, data="positive", alpha=scalar)
-            yield plan.case(shape, data="positive", beta=scalar)
-            yield plan.case(shape, data="positive", alpha=scalar, beta=scalar)
+            yield plan.cases.at(shape, data="positive", alpha=scalar)
+            yield plan.cases.at(shape, data="positive", beta=scalar)
+            yield plan.cases.at(shape, data="positive", alpha=scalar, beta=scalar)
 
 
 def _delicate_scalars(plan: Plan) -> Iterator[complex]:

@@ -6,10 +6,10 @@ The fingerprint sends the same cases to every kernel, and reports what it sees.
 from collections.abc import Iterable, Iterator
 from itertools import product
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.fingerprint.widths import Unobservable
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.results import Finding, Fingerprint
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import measured, promised
 
 
@@ -20,9 +20,9 @@ def _rounding_data(plan: Plan) -> str:
 
 def _plain_calls(plan: Plan) -> Iterator[Case]:
     """Every shape in the base layout, and the first small and deep ones in every order."""
-    yield from map(plan.case, plan.shapes("mixed", "deep"))
-    for shape in dict.fromkeys(plan.shapes("mixed")[:1] + plan.shapes("deep")[:1]):
-        yield from plan.in_each_order(shape)[1:]
+    yield from map(plan.cases.at, plan.shapes.of("mixed", "deep"))
+    for shape in dict.fromkeys(plan.shapes.of("mixed")[:1] + plan.shapes.of("deep")[:1]):
+        yield from plan.cases.in_each_order(shape)[1:]
 
 
 def _floating_calls(plan: Plan) -> Iterable[Case]:
@@ -33,16 +33,16 @@ def _floating_calls(plan: Plan) -> Iterable[Case]:
 def test_deterministic(plan: Plan) -> Iterator[Case]:
     """The same call gives the same bits each time."""
     for case in _plain_calls(plan):
-        yield case.but(data=_rounding_data(plan), mode="repeated")
+        yield case.but(data=_rounding_data(plan), scenario="repeated")
 
 
 @promised("batch_invariant")
 def test_batch_invariant(plan: Plan) -> Iterator[Case]:
     """The first rows get the same bits alone as they do inside a larger batch."""
-    for shape in plan.shapes("mixed", "deep"):
-        if plan.operation.first_rows(shape, 1):
-            for case in plan.in_each_order(shape):
-                yield case.but(data=_rounding_data(plan), mode="smaller-batch")
+    if plan.operation.shapes.axes.batch_invariant:
+        for shape in plan.shapes.of("mixed", "deep"):
+            for case in plan.cases.in_each_order(shape):
+                yield case.but(data=_rounding_data(plan), scenario="smaller-batch")
 
 
 @promised("alpha_zero")
@@ -71,16 +71,16 @@ def test_subnormals(plan: Plan) -> Iterator[Case]:
 @promised("aliasing")
 def test_aliasing(plan: Plan) -> Iterator[Case]:
     """The output may be one of the factors."""
-    for shape, mode in product(plan.shapes("square"), ("output-is-a", "output-is-b")):
-        yield plan.case(shape, mode=mode, output="poison")
-        yield plan.case(shape, mode=mode, beta=1)
+    for shape, mode in product(plan.shapes.of("square"), ("output-is-a", "output-is-b")):
+        yield plan.cases.at(shape, scenario=mode, output="poison")
+        yield plan.cases.at(shape, scenario=mode, beta=1)
 
 
 @promised("thread_safe")
 def test_thread_safe(plan: Plan) -> Iterator[Case]:
     """A call is right while other threads call the kernel too."""
-    for shape, draw in product(plan.shapes("mixed", "deep", "round"), range(2)):
-        yield plan.case(shape, mode="threads", draw=draw)
+    for shape, draw in product(plan.shapes.of("mixed", "deep", "round"), range(2)):
+        yield plan.cases.at(shape, scenario="threads", draw=draw)
 
 
 @measured("fma")

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from itertools import product
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import FACTORS, OUTPUT, Case
 from pytest_gemm.model.shapes import Shape
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 from .paths import paths
 
 
 def _in_every_order(plan: Plan, shape: Shape) -> Iterator[Case]:
-    for of_a, of_b, of_c in product(plan.operation.orders, repeat=3):
-        case = plan.case(shape).with_one("a", order=of_a).with_one("b", order=of_b)
+    for of_a, of_b, of_c in product(plan.operation.interface.orders, repeat=3):
+        case = plan.cases.at(shape).with_one("a", order=of_a).with_one("b", order=of_b)
         yield case.with_one("c", order=of_c)
 
 
@@ -23,16 +23,16 @@ def _scaled_and_padded(plan: Plan, case: Case) -> Case:
 
 
 def _through_a_second_interface(plan: Plan) -> Iterator[Case]:
-    for shape in plan.catalogue("each-axis", "corners", "vectors", "blocks", "empty", "large"):
-        yield plan.case(shape)
-    for shape in plan.shapes("mixed", "deep", "empty"):
+    for shape in plan.shapes.sweep("each-axis", "corners", "vectors", "blocks", "empty", "large"):
+        yield plan.cases.at(shape)
+    for shape in plan.shapes.of("mixed", "deep", "empty"):
         for case in _in_every_order(plan, shape):
             yield from (case, _scaled_and_padded(plan, case))
-    for shape, role in product(plan.shapes("mixed"), FACTORS):
-        yield plan.case(shape, data=f"nan-{role}")
-        yield plan.case(shape).with_all(placement="start")
+    for shape, role in product(plan.shapes.of("mixed"), FACTORS):
+        yield plan.cases.at(shape, data=f"nan-{role}")
+        yield plan.cases.at(shape).with_all(placement="start")
     for path in paths(plan):
-        if path == plan.case(path.shape):
+        if path == plan.cases.at(path.shape):
             yield from (path.but(data=data) for data in ("selector-a", "selector-b", "cancelling"))
 
 
@@ -48,7 +48,9 @@ def test_other_interfaces(plan: Plan) -> Iterator[Case]:
 def test_conjugate_transposes(plan: Plan) -> Iterator[Case]:
     """A factor that is transposed may be conjugated too. For real numbers that changes nothing."""
     shapes = (
-        plan.shapes("mixed", "deep") if plan.arithmetic.is_complex else plan.shapes("mixed")[:2]
+        plan.shapes.of("mixed", "deep")
+        if plan.arithmetic.is_complex
+        else plan.shapes.of("mixed")[:2]
     )
     for route, shape in product(plan.dialect.routes, shapes):
         roles = route.conjugated
@@ -69,5 +71,5 @@ def test_every_configuration(plan: Plan) -> Iterator[Case]:
     """
     for route in plan.dialect.routes:
         if route.is_a_configuration:
-            for shape in plan.shapes("configurations"):
-                yield plan.case(shape, route=route.name).with_all(placement="inside")
+            for shape in plan.shapes.of("configurations"):
+                yield plan.cases.at(shape, route=route.name).with_all(placement="inside")

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import product
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.requirement import required
 
 # Alpha divides beta exactly, for kernels that compute alpha · (A·B + beta/alpha · C).
@@ -19,9 +19,9 @@ SCALARS = (
 def test_alpha_and_beta(plan: Plan) -> Iterator[Case]:
     """Each pair of scalars is applied, 0, 1, negative and complex ones among them."""
     if plan.roles & {"alpha", "beta"}:
-        for shape, (alpha, beta) in product(plan.shapes("mixed", "deep"), SCALARS):
-            yield plan.case(shape, alpha=alpha, beta=beta, output=plan.outputs[-1])
-            yield plan.case(shape, alpha=alpha)
+        for shape, (alpha, beta) in product(plan.shapes.of("mixed", "deep"), SCALARS):
+            yield plan.cases.at(shape, alpha=alpha, beta=beta, output=plan.cases.outputs[-1])
+            yield plan.cases.at(shape, alpha=alpha)
 
 
 @required
@@ -30,11 +30,11 @@ def test_scalars_in_every_tile(plan: Plan) -> Iterator[Case]:
     alpha, beta = (2 if "alpha" in plan.roles else 1), (3 if "beta" in plan.roles else 0)
     if plan.roles & {"alpha", "beta"}:
         beta = beta or int(plan.binding.result == "accumulates")
-        for shape in plan.catalogue("corners", "vectors", "blocks"):
-            yield plan.case(shape, alpha=alpha, beta=beta)
-        for shape in plan.shapes("mixed", "deep"):
-            for case in plan.in_each_order(shape):
-                case = case.but(alpha=alpha, beta=beta, output=plan.outputs[-1])
+        for shape in plan.shapes.sweep("corners", "vectors", "blocks"):
+            yield plan.cases.at(shape, alpha=alpha, beta=beta)
+        for shape in plan.shapes.of("mixed", "deep"):
+            for case in plan.cases.in_each_order(shape):
+                case = case.but(alpha=alpha, beta=beta, output=plan.cases.outputs[-1])
                 yield case
                 yield case.with_one("c", order="col")
                 yield case.with_one("c", spacing="padded")
@@ -43,20 +43,24 @@ def test_scalars_in_every_tile(plan: Plan) -> Iterator[Case]:
 @required
 def test_old_output_is_ignored(plan: Plan) -> Iterator[Case]:
     """At beta = 0, finite values in C are ignored, as NaN is in every other test."""
-    for shape in plan.shapes("mixed", "deep"):
-        yield plan.case(shape, output="finite", beta=0)
+    for shape in plan.shapes.of("mixed", "deep"):
+        yield plan.cases.at(shape, output="finite", beta=0)
 
 
 @required
 def test_bias(plan: Plan) -> Iterator[Case]:
     """The bias is added once to each output, in whole tiles and in ragged ones."""
-    if not plan.extras:
+    if not plan.optional_roles:
         return
-    for shape in plan.shapes("mixed", "deep", "corners", "vectors", "blocks", "long-sums"):
-        yield from plan.with_extras(plan.case(shape))
-    for shape in plan.catalogue("batches"):
-        yield from plan.with_extras(plan.case(shape))
-    for shape in plan.shapes("mixed", "deep"):
-        scaled = [plan.case(shape, alpha=2), plan.case(shape, beta=3)]
-        for case in [*plan.in_each_order(shape), *scaled, plan.case(shape, output="poison")]:
-            yield from plan.with_extras(case)
+    for shape in plan.shapes.of("mixed", "deep", "corners", "vectors", "blocks", "long-sums"):
+        yield from plan.cases.with_each_optional(plan.cases.at(shape))
+    for shape in plan.shapes.sweep("batches"):
+        yield from plan.cases.with_each_optional(plan.cases.at(shape))
+    for shape in plan.shapes.of("mixed", "deep"):
+        scaled = [plan.cases.at(shape, alpha=2), plan.cases.at(shape, beta=3)]
+        for case in [
+            *plan.cases.in_each_order(shape),
+            *scaled,
+            plan.cases.at(shape, output="poison"),
+        ]:
+            yield from plan.cases.with_each_optional(case)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.variant import Varies
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.acceptance import probes
 from pytest_gemm.suite.requirement import all_requirements, required
 from pytest_gemm.suite.variants import LARGEST_WORK
@@ -27,7 +27,7 @@ def test_short_pass(plan: Plan) -> Iterator[Case]:
     plan = plan.quick if plan.variant.is_sampled else plan
     yield from () if is_batched else probes(plan)
     for case in (*_quick_cases(plan, is_batched), *_larger_cases(plan, is_batched)):
-        if plan.operation.batch_size(case.shape) <= LARGEST_BATCH:
+        if plan.operation.shapes.batch_size(case.shape) <= LARGEST_BATCH:
             yield case
     yield from test_state.test_after_a_related_call.cases_for(plan) if may_cache else ()
 
@@ -39,8 +39,8 @@ def _quick_cases(plan: Plan, is_batched: bool) -> Iterator[Case]:
             cases = [
                 case
                 for case in test.cases_for(plan.quick)
-                if operation.work(case.shape) <= LARGEST_REPEATED_WORK
-                and (operation.batch_size(case.shape) or not is_batched)
+                if operation.counts.multiply_adds(case.shape) <= LARGEST_REPEATED_WORK
+                and (operation.shapes.batch_size(case.shape) or not is_batched)
             ]
             is_sampled = plan.is_quick and len(cases) > SAMPLED_AT_QUICK
             yield from cases[::SAMPLED_AT_QUICK] if is_sampled else cases
@@ -49,10 +49,12 @@ def _quick_cases(plan: Plan, is_batched: bool) -> Iterator[Case]:
 def _larger_cases(plan: Plan, is_batched: bool) -> Iterator[Case]:
     """These are plain calls, at the sizes where kernels switch to other code."""
     if is_batched:
-        larger = sorted(plan.catalogue("middle-batches"), key=plan.operation.work)
-        shapes = plan.catalogue("batches") + larger[:LARGER_BATCHES]
+        larger = sorted(
+            plan.shapes.sweep("middle-batches"), key=plan.operation.counts.multiply_adds
+        )
+        shapes = plan.shapes.sweep("batches") + larger[:LARGER_BATCHES]
     else:
-        shapes = plan.shapes("mixed", "round", "paths", "large-paths")
+        shapes = plan.shapes.of("mixed", "round", "paths", "large-paths")
     for shape in shapes:
-        if plan.operation.work(shape) <= LARGEST_WORK:
-            yield plan.case(shape, given=plan.extras)
+        if plan.operation.counts.multiply_adds(shape) <= LARGEST_WORK:
+            yield plan.cases.at(shape, given=plan.optional_roles)

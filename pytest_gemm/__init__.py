@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from pytest_gemm.model.errors import KernelFault, MachineError, OracleError, Unavailable, UsageError
 
 if TYPE_CHECKING:
+    from pytest_gemm.closeness.assertions import assert_conv_close, assert_gemm_close
     from pytest_gemm.cuda import cuda_kernel
     from pytest_gemm.model.declaration import kernel
     from pytest_gemm.report.report import KernelReport
     from pytest_gemm.suite.api import check
-    from pytest_gemm.suite.closeness import assert_conv_close, assert_gemm_close
 
 __all__ = [
     "KernelFault",
@@ -29,8 +29,8 @@ __all__ = [
 # Loaded on first use, because importing the plugin must not import NumPy.
 _HOMES = {
     "KernelReport": "report.report",
-    "assert_conv_close": "suite.closeness",
-    "assert_gemm_close": "suite.closeness",
+    "assert_conv_close": "closeness.assertions",
+    "assert_gemm_close": "closeness.assertions",
     "check": "suite.api",
     "cuda_kernel": "cuda",
     "kernel": "model.declaration",

@@ -1,20 +1,21 @@
 """Turns a failing case into a finding: its kind, its smallest form, and its cause."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import combinations, product
 
+from pytest_gemm.cases.mutation import ShapeMutator
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.diagnosis.elimination import SHAPE
 from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.diagnosis.investigation import (
     Diagnosis,
+    by_the_operation,
     classify,
     investigate,
     of_a_huge_operand,
     of_activation,
     of_first_call,
-    of_quantisation,
     undiagnosed,
 )
 from pytest_gemm.model.case import PERIODIC, Case
@@ -22,11 +23,9 @@ from pytest_gemm.model.errors import MachineError, OracleError, UsageError
 from pytest_gemm.model.results import Finding
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.runner.outcome import Outcome
-from pytest_gemm.runner.periodic import one_period
-from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.scenarios.periodic import one_period
 from pytest_gemm.runner.session import Session
 
-_BLOCKS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 _MOST_REGIONS = 3  # of shapes, that get findings of their own
 
 
@@ -55,9 +54,9 @@ class Causes:
             others = [one.predicts for one in self.known if not one.predicts(failure.case)]
             return Inquiry(session, failure, lambda case: any(one(case) for one in others))
 
-        if failure.case.mode == PERIODIC:
+        if failure.case.scenario == PERIODIC:
             period = one_period(plan, failure.case)
-            if not (period and plan.admits(period) and (alone := session.run(period)).failed):
+            if not (period and plan.cases.admits(period) and (alone := session.run(period)).failed):
                 return self._remember(of_a_huge_operand(inquiry()))
             failure = alone
         try:
@@ -65,10 +64,10 @@ class Causes:
                 return self._remember(in_activation)
             if self.known and (same := self._recognised(inquiry())):
                 return same
-            found = of_quantisation(inquiry(), self.known)
+            found = by_the_operation(inquiry(), self.known)
             if (
                 not (found or self.known)
-                and failure.case.but(output=plan.outputs[0]) == plan.first_case
+                and failure.case.but(output=plan.cases.outputs[0]) == plan.first_case
             ):
                 # What is excused must not end the run on the strength of a few calls.
                 found = of_first_call(inquiry(), is_first_ever and not self._excused)
@@ -88,12 +87,16 @@ class Causes:
 
         @cache
         def nearest(shape: Shape) -> Shape | None:
-            near = map(plan.case, _shapes_beside(plan, shape) if met.has_a_region else ())
+            may_move = met.has_a_region and plan.shapes.listed is None
+            near = map(plan.cases.at, ShapeMutator(plan).rounded(shape) if may_move else ())
             regions = [one.predicts for one in self.known if one.has_a_region]
             return next((one.shape for one in near if not any(has(one) for has in regions)), None)
 
-        moved = (one.but(shape=nearest(one.shape)) if met.predicts(one) else one for one in cases)
-        return dict.fromkeys(one for one in moved if one.shape and plan.admits(one))
+        shapes = (
+            (case, nearest(case.shape) if met.predicts(case) else case.shape) for case in cases
+        )
+        moved = (case.but(shape=shape) for case, shape in shapes if shape)
+        return dict.fromkeys(filter(plan.cases.admits, moved))
 
     def of_reading(self, finding: Finding) -> Diagnosis:
         """For what the fingerprint has found, with no case to investigate."""
@@ -156,13 +159,3 @@ class Causes:
     @property
     def _regions(self) -> int:
         return sum(one.family == SHAPE for one in self.known)
-
-
-def _shapes_beside(plan: Plan, shape: Shape) -> Iterator[Shape]:
-    """Ever more axes are rounded to ever larger blocks, down and then up."""
-    lengths = plan.operation.lengths(shape) if plan.own_shapes is None else {}
-    for count, block in product(range(1, min(len(lengths), 3) + 1), _BLOCKS):
-        for axes, up in product(combinations(lengths, count), (0, 1)):
-            sizes = {axis: (lengths[axis] // block + up) * block for axis in axes}
-            if all(sizes.values()) and plan.takes(moved := shape._replace(**sizes)):
-                yield moved

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, Mismatch, mismatch_in
+from pytest_gemm.cases.plan import Plan
+from pytest_gemm.diagnosis.inquiry import Inquiry, mismatch_in
 from pytest_gemm.model.activations import ACTIVATIONS, LEAKY, leak_in
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.formats import Array
-from pytest_gemm.numerics.data import ACTIVATION
-from pytest_gemm.numerics.data.activated import variant_for
 from pytest_gemm.numerics.rounding import widened
-from pytest_gemm.runner.plan import Plan
+from pytest_gemm.ops.data.activated import variant_for
+from pytest_gemm.ops.epilogue.activation import ACTIVATION_DATA
+from pytest_gemm.ops.experiments import Explanation, Mismatch
 from pytest_gemm.runner.wording import rerun_as_asked
 
 _SMALL_SUM = 4  # that every format holds, so that no rounding can explain an error in it
@@ -29,7 +30,7 @@ def another_is_applied(inquiry: Inquiry) -> Explanation | None:
             continue
         # Beyond the user's own shapes, at which every sum may happen to be positive.
         free = plan.with_any_shape
-        if mismatch.is_right_after(name) and all(
+        if mismatch.fits_activation(name) and all(
             map(inquiry.session.under(free).passes, _trials(free))
         ):
             instead = f", where {declared} is declared" if declared else ""
@@ -47,10 +48,10 @@ def _leaky_as_in(mismatch: Mismatch) -> list[str]:
 
 
 def _trials(plan: Plan) -> Iterator[Case]:
-    for shape in plan.shapes("mixed")[:1] + plan.shapes("round")[:1]:
-        yield plan.case(shape)
+    for shape in plan.shapes.of("mixed")[:1] + plan.shapes.of("round")[:1]:
+        yield plan.cases.at(shape)
         if plan.arithmetic.is_curved:
-            yield plan.case(shape, data=ACTIVATION)
+            yield plan.cases.at(shape, data=ACTIVATION_DATA)
 
 
 def _of_an_unknown_one(inquiry: Inquiry) -> Explanation | None:
@@ -74,7 +75,7 @@ def is_miscomputed(inquiry: Inquiry) -> Explanation | None:
     mismatch, plan = mismatch_in(inquiry.outcome), inquiry.plan
     if not (mismatch and plan.arithmetic.activation) or plan.arithmetic.is_integer:
         return None
-    if (seen := _on_two_shapes(inquiry, ACTIVATION)) is None:
+    if (seen := _on_two_shapes(inquiry, ACTIVATION_DATA)) is None:
         return None
     sums, results, wrong = seen
     if not _lie_among(_wrong_sums(mismatch), sums[wrong]):
@@ -82,8 +83,8 @@ def is_miscomputed(inquiry: Inquiry) -> Explanation | None:
     lost = wrong & ~np.isfinite(results)
     shown = sums[lost if lost.any() else wrong]
     nearest = float(min(shown, key=lambda one: abs(np.log(abs(one) or 1e-300))))
-    smallest = plan.fitted([plan.operation.probe_shape(1, 1, 1)]) or [inquiry.case.shape]
-    witness = plan.case(smallest[0], data=ACTIVATION, variant=variant_for(nearest))
+    smallest = plan.shapes.fitted([plan.operation.shapes.probe(1, 1, 1)]) or [inquiry.case.shape]
+    witness = plan.cases.at(smallest[0], data=ACTIVATION_DATA, variant=variant_for(nearest))
     inquiry.adopt(witness.with_all(placement="inside"))
     fault = "gives NaN or infinity" if lost.any() else "is wrong"
     message = f"{plan.arithmetic.activation} {fault} on sums {_ranges(shown)}"
@@ -93,11 +94,14 @@ def is_miscomputed(inquiry: Inquiry) -> Explanation | None:
 def has_a_wrong_slope(inquiry: Inquiry) -> Explanation | None:
     """In a gradient: it is wrong on whole tiles, and on one term that it has not just lost."""
     plan = inquiry.plan
-    if not (plan.operation.has_doubts and plan.suffix and mismatch_in(inquiry.outcome)):
+    if not (plan.operation.operands.encoded and plan.suffix and mismatch_in(inquiry.outcome)):
         return None
-    shapes = [*plan.shapes("round")[:1], *plan.fitted([plan.operation.probe_shape(4, 1, 4)])]
-    cases = [plan.case(shape).with_all(placement="inside") for shape in shapes]
-    seen = [mismatch_in(inquiry.failure(case)) for case in cases]
+    shapes = [
+        *plan.shapes.of("round")[:1],
+        *plan.shapes.fitted([plan.operation.shapes.probe(4, 1, 4)]),
+    ]
+    cases = [plan.cases.at(shape).with_all(placement="inside") for shape in shapes]
+    seen = [inquiry.mismatch(case) for case in cases]
     if len(seen) < 2 or not all(one and one.wrong_values.any() for one in seen):
         return None
     inquiry.adopt(cases[-1])
@@ -129,9 +133,9 @@ def _on_two_shapes(inquiry: Inquiry, data: str) -> tuple[Array, Array, Array] | 
     """Sums, results and which are wrong, if both fail, and equal sums give equal results."""
     plan, seen = inquiry.plan.with_any_shape, []
     session = inquiry.session.under(plan)
-    for shape in plan.shapes("mixed")[:1] + plan.shapes("round")[-1:]:
-        case = plan.case(shape, data=data).with_all(placement="inside")
-        if not (plan.admits(case) and inquiry.may_try(case)):
+    for shape in plan.shapes.of("mixed")[:1] + plan.shapes.of("round")[-1:]:
+        case = plan.cases.at(shape, data=data).with_all(placement="inside")
+        if not (plan.cases.admits(case) and inquiry.may_try(case)):
             return None
         if (mismatch := mismatch_in(session.run(case))) is None:
             return None

@@ -6,10 +6,11 @@ from pytest_gemm.diagnosis import rules
 from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.diagnosis.rules import Clause, Region, Rule
 from pytest_gemm.diagnosis.samples import Samples
-from pytest_gemm.model.case import MODES
 from pytest_gemm.model.shapes import Shape
-from pytest_gemm.numerics.data import PLAIN, REAL
+from pytest_gemm.ops.data import PLAIN, REAL
 from pytest_gemm.ops.operation import Operation
+from pytest_gemm.runner.scenarios import SCENARIOS
+from pytest_gemm.runner.scenarios.earlier_calls import AfterEarlierCalls
 
 _FIRST_SAMPLES, _SAMPLES_A_FIT = 120, 40
 _MOST_CLAUSES, _LARGEST_ODD_BLOCK = 4, 4800
@@ -35,16 +36,18 @@ class Survey:
     @property
     def tiles(self) -> dict[str, int]:
         """By axis, if it fails on ragged axes, each alone, and for nothing else."""
-        rule, axes = self.rule or (), self.operation.axes
+        rule, axes = self.rule or (), self.operation.shapes.axes.names
         if all(len(one) == 1 and one[0].is_ragged and one[0].name in axes for one in rule):
             return {clause.name: clause.modulus for (clause,) in rule}
         return {}
 
     def covers(self, shape: Shape) -> bool:
-        return rules.covers(self.rule or (), self.operation.quantities(shape))
+        return rules.covers(self.rule or (), self.operation.shapes.quantities(shape))
 
     def in_first_region(self, shape: Shape) -> bool:
-        return bool(self.rule) and rules.within(self.region, self.operation.quantities(shape))
+        return bool(self.rule) and rules.within(
+            self.region, self.operation.shapes.quantities(shape)
+        )
 
     def modulus(self, axis: str) -> int | None:
         """The block size, if failure needs a remainder on this axis."""
@@ -54,10 +57,13 @@ class Survey:
 
     def __str__(self) -> str:
         failed, passed = len(self.failing), len(self.passing)
-        which = self.operation.telling_shapes and f"; all {self.operation.telling_shapes}"
+        which = (
+            self.operation.shapes.axes.non_degenerate
+            and f"; all {self.operation.shapes.axes.non_degenerate}"
+        )
         if self.rule is None and self.needed:
             alike = sum(
-                rules.within(self.needed, self.operation.quantities(x)) for x in self.passing
+                rules.within(self.needed, self.operation.shapes.quantities(x)) for x in self.passing
             )
             counts = f"{failed} of {failed + alike} such cases, 0 of {passed - alike} others"
             return f"{rules.in_words((self.needed,))}, but not always ({counts}{which})"
@@ -75,7 +81,7 @@ def survey(inquiry: Inquiry) -> Survey:
     if _can_be_surveyed(inquiry):
         return _as_survey(inquiry, samples, _exact_rule(inquiry, samples))
     if _is_repeatable(inquiry):
-        samples.add(inquiry.plan.own_shapes or ())
+        samples.add(inquiry.plan.shapes.listed or ())
     return _as_survey(inquiry, samples, None)
 
 
@@ -123,12 +129,13 @@ def _as_survey(inquiry: Inquiry, samples: Samples, rule: Rule | None) -> Survey:
 
 def _is_repeatable(inquiry: Inquiry) -> bool:
     """Not if a failure costs a restart or comes by chance, or one sample may decide the next."""
-    mode = inquiry.case.mode
-    return not (inquiry.sign.is_fatal or mode == "threads" or MODES[mode].changes_shape)
+    scenario = SCENARIOS[inquiry.case.scenario]
+    is_influenced = isinstance(scenario, AfterEarlierCalls) and scenario.changes_shape
+    return not (inquiry.sign.is_fatal or scenario.options.threads > 1 or is_influenced)
 
 
 def _can_be_surveyed(inquiry: Inquiry) -> bool:
-    return _is_repeatable(inquiry) and inquiry.plan.own_shapes is None
+    return _is_repeatable(inquiry) and inquiry.plan.shapes.listed is None
 
 
 def _exact_rule(inquiry: Inquiry, samples: Samples) -> Rule | None:
@@ -167,14 +174,16 @@ def _may_be_the_data(inquiry: Inquiry, clause: Clause) -> bool:
     expectation, data = inquiry.outcome.expectation, inquiry.case.data
     if data in REAL and expectation and expectation.scale is not None:
         return True
-    return clause.value > _LONG and (data not in PLAIN or inquiry.plan.operation.is_quantised)
+    return clause.value > _LONG and (
+        data not in PLAIN or bool(inquiry.plan.operation.operands.encoded)
+    )
 
 
 def _is_simple(inquiry: Inquiry, clause: Clause) -> bool:
     """Passes inside a region do not count against it, so chance can lend it unlikely clauses."""
     if isinstance(clause.value, str):
         return clause.relation == "=="
-    is_an_axis = clause.name in inquiry.plan.operation.axes
+    is_an_axis = clause.name in inquiry.plan.operation.shapes.axes.names
     if clause.relation == "<":
         return is_an_axis and inquiry.case.data in PLAIN and clause.value <= _LONG
     if clause.relation == ">" and is_an_axis and clause != _loosened(clause):

@@ -2,10 +2,10 @@
 
 from pytest_gemm.diagnosis.conditions import Survey
 from pytest_gemm.diagnosis.inquiry import Inquiry
-from pytest_gemm.model.case import MODES
-from pytest_gemm.model.shapes import sizes_of
+from pytest_gemm.model.case import ONCE, OUTPUT
 from pytest_gemm.model.symptom import Sign
-from pytest_gemm.numerics.data import ACTIVATION, FAMILIES, OF_CODES, PATTERNS, PLAIN, SPECIAL
+from pytest_gemm.ops.data import NON_FINITE, PLAIN
+from pytest_gemm.runner.scenarios import SCENARIOS
 
 SHAPE = "shape"  # stands for edge, size or geometry until the case has been shrunk
 
@@ -21,8 +21,6 @@ _KIND_OF_SIGN = {
 }
 _LARGEST_BLOCK = 8192
 _LARGE_AXIS, _LARGE_WORK = 96, 2**22
-# Whether these can go shows only in a fresh process, where `stability` has tried it.
-MODES_WITH_HISTORY = ("repeated", *(name for name in MODES if MODES[name].earlier_calls))
 
 
 def simplify(inquiry: Inquiry) -> None:
@@ -40,8 +38,8 @@ def _placements(inquiry: Inquiry) -> None:
 
 
 def _mode_and_data(inquiry: Inquiry) -> None:
-    if inquiry.case.mode not in MODES_WITH_HISTORY:
-        inquiry.adopt(inquiry.case.but(mode="once"))
+    if not SCENARIOS[inquiry.case.scenario].has_history:
+        inquiry.adopt(inquiry.case.but(scenario=ONCE))
     inquiry.adopt(inquiry.case.but(route=""))
     # Integer data is judged exactly, which takes scalars of few bits.
     case = inquiry.case
@@ -56,7 +54,7 @@ def _short(scalar: complex) -> complex:
 
 
 def _scalars(inquiry: Inquiry) -> None:
-    plain = inquiry.plan.case(inquiry.case.shape)
+    plain = inquiry.plan.cases.at(inquiry.case.shape)
     for role in sorted(inquiry.case.given):
         inquiry.adopt(inquiry.case.but(given=inquiry.case.given - {role}))
     inquiry.adopt(inquiry.case.but(alpha=1))
@@ -72,22 +70,22 @@ def _scalars(inquiry: Inquiry) -> None:
 
 def _layouts(inquiry: Inquiry) -> None:
     for role in inquiry.unusual_roles:
-        base = inquiry.plan.base_layouts[role]
+        base = inquiry.plan.layouts.base[role]
         if not inquiry.adopt(inquiry.case.with_one(role, order=base.order, spacing="dense")):
             inquiry.adopt(inquiry.case.with_one(role, spacing="dense"))
             inquiry.adopt(inquiry.case.with_one(role, order=base.order))
 
 
 def _forms(inquiry: Inquiry) -> None:
-    plainer = inquiry.plan.operation.plainer(inquiry.case.shape)
+    plainer = inquiry.plan.operation.shapes.simpler(inquiry.case.shape)
     any(inquiry.adopt(inquiry.case.but(shape=shape)) for shape in plainer)
 
 
 def _empty_axes(inquiry: Inquiry) -> None:
     plan = inquiry.plan
-    for axis, size in plan.operation.lengths(inquiry.case.shape).items():
+    for axis, size in inquiry.case.shape.lengths.items():
         if size == 0:
-            filled = inquiry.case.shape._replace(**{axis: plan.limits.nearest(axis, 1)})
+            filled = inquiry.case.shape.resized({axis: plan.shapes.limits.nearest(axis, 1)})
             inquiry.adopt(inquiry.case.but(shape=filled))
 
 
@@ -100,7 +98,7 @@ def kind_of(inquiry: Inquiry) -> str:
     """For a case that has been simplified."""
     plan, case = inquiry.plan, inquiry.case
     placements = set(inquiry.placements.values())
-    if plan.operation.is_empty(case.shape):
+    if plan.operation.counts.is_empty(case.shape):
         return "empty"
     if inquiry.sign in _KIND_OF_SIGN:
         return _KIND_OF_SIGN[inquiry.sign]
@@ -110,26 +108,20 @@ def kind_of(inquiry: Inquiry) -> str:
         return "layout"
     if inquiry.sign in (Sign.CRASHED, Sign.RAISED):
         return "crash"
-    if case.mode != "once":
-        return "layout" if case.shares_a_factor else "state"
-    if case.data in PATTERNS:
-        return "data"
-    if case.data in OF_CODES or (plan.operation.is_quantised and case.data == "extremes"):
-        return "quantisation"
-    if case.data == ACTIVATION:
-        return "activation"
-    if case.data not in PLAIN:
-        return "special-values" if case.data in SPECIAL else "precision"
+    if case.scenario != ONCE:
+        return "layout" if case.aliasing and case.aliasing.role != OUTPUT else "state"
+    if kind := plan.operation.generators[case.data].kind:
+        return kind
     if not inquiry.failure(case.but(gaps="zero")):
         return "memory"
     if _scaling_features(inquiry):
         return "scaling"
-    is_batched = 0 < plan.operation.batch_size(case.shape) <= _LARGEST_BLOCK
+    is_batched = 0 < plan.operation.shapes.batch_size(case.shape) <= _LARGEST_BLOCK
     return "layout" if inquiry.unusual_roles or is_batched else SHAPE
 
 
 def _scaling_features(inquiry: Inquiry) -> list[str]:
-    case, plain = inquiry.case, inquiry.plan.case(inquiry.case.shape)
+    case, plain = inquiry.case, inquiry.plan.cases.at(inquiry.case.shape)
     in_use = {
         "alpha": case.alpha != 1,
         "beta": case.beta != plain.beta,
@@ -140,15 +132,15 @@ def _scaling_features(inquiry: Inquiry) -> list[str]:
 
 def features(inquiry: Inquiry) -> str:
     """What a simplified case has that a plain call lacks, as in `a+beta`."""
-    case, operation = inquiry.case, inquiry.plan.operation
-    is_non_finite = case.data in SPECIAL and FAMILIES[case.data].role
+    case = inquiry.case
+    is_non_finite = case.data in NON_FINITE
     words = [
-        *(f"{axis}-0" for axis, size in operation.lengths(case.shape).items() if not size),
+        *(f"{axis}-0" for axis, size in case.shape.lengths.items() if not size),
         *inquiry.unusual_roles,
         *(f"{role}-{placement}" for role, placement in inquiry.placements.items()),
         *_scaling_features(inquiry),
         "" if case.data in PLAIN else "non-finite" if is_non_finite else case.data,
-        "" if case.mode == "once" else case.mode,
+        "" if case.scenario == ONCE else case.scenario,
         case.route,
     ]
     return "+".join(filter(None, words))
@@ -157,21 +149,21 @@ def features(inquiry: Inquiry) -> str:
 def shape_kind(inquiry: Inquiry, survey: Survey | None) -> str:
     """For a case that has been shrunk."""
     operation, shape = inquiry.plan.operation, inquiry.case.shape
-    lengths = sorted(operation.lengths(shape).values())
+    lengths = sorted(shape.lengths.values())
     region = survey.region if survey else ()
     ragged = any(clause.modulus and not clause.is_aligned for clause in region)
     if any(clause.is_aligned for clause in region) and not ragged:
         return "size"  # a path for round sizes, which have no edge
-    if lengths[-1] > _LARGEST_BLOCK or operation.work(shape) > _LARGE_WORK:
+    if lengths[-1] > _LARGEST_BLOCK or operation.counts.multiply_adds(shape) > _LARGE_WORK:
         return "size"
     if lengths[-2] >= _LARGE_AXIS and not ragged and _is_a_threshold(inquiry):
         return "size"
-    return "geometry" if operation.is_about_geometry(shape, ragged) else "edge"
+    return "geometry" if shape.blames_geometry(ragged) else "edge"
 
 
 def _is_a_threshold(inquiry: Inquiry) -> bool:
     """As against a fast path for round sizes, which one more on the longest axis leaves."""
-    axis, size = max(sizes_of(inquiry.case.shape).items(), key=lambda entry: entry[1])
-    larger = inquiry.case.shape._replace(**{axis: inquiry.plan.limits.nearest(axis, size + 1)})
+    axis, size = max(inquiry.case.shape.sizes.items(), key=lambda entry: entry[1])
+    larger = inquiry.case.shape.resized({axis: inquiry.plan.shapes.limits.nearest(axis, size + 1)})
     case = inquiry.case.but(shape=larger)
-    return not inquiry.plan.admits(case) or inquiry.failure(case) is not None
+    return not inquiry.plan.cases.admits(case) or inquiry.failure(case) is not None

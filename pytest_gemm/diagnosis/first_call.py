@@ -6,17 +6,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, mismatch_in
+from pytest_gemm.cases.plan import Plan
+from pytest_gemm.cases.shapes import ELEMENT_CAPS
+from pytest_gemm.diagnosis.inquiry import Inquiry, mismatch_in
 from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import parse_format, parse_formats
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.symptom import Blame, Sign
 from pytest_gemm.numerics.rounding import widened
-from pytest_gemm.ops.operation import Convention
+from pytest_gemm.ops.contraction import MatrixProduct
+from pytest_gemm.ops.experiments import Explanation
+from pytest_gemm.ops.interface import Convention, Use
 from pytest_gemm.runner.clock import for_seconds
 from pytest_gemm.runner.outcome import Outcome
-from pytest_gemm.runner.plan import ELEMENT_CAPS, Plan
 from pytest_gemm.runner.retrials import Remedy, remedy_among
 from pytest_gemm.runner.session import Session
 from pytest_gemm.runner.trials import settle
@@ -24,13 +27,26 @@ from pytest_gemm.runner.wording import rerun_as_asked
 
 _LEAST_SECONDS = 20
 _GEOMETRIES = 40
+# What a kernel may compute by mistake, or by design, in place of A·B.
+_OTHER_PRODUCTS: dict[str, MatrixProduct] = {
+    "A·Bᵀ": lambda a, b: a @ b.mT,
+    "Aᵀ·B": lambda a, b: a.mT @ b,
+    "Aᵀ·Bᵀ": lambda a, b: a.mT @ b.mT,
+    "(A·B)ᵀ": lambda a, b: (a @ b).mT,
+    "the upper triangle of A·B": lambda a, b: np.triu(a @ b),
+    "the lower triangle of A·B": lambda a, b: np.tril(a @ b),
+    "B·A": lambda a, b: b @ a,
+    "the elementwise product": lambda a, b: a * b,
+    "conj(A)·B": lambda a, b: a.conj() @ b,
+    "A·conj(B)": lambda a, b: a @ b.conj(),
+}
 
 
 def blocker(inquiry: Inquiry) -> tuple[str, Explanation] | None:
     """The kind and the cause, if nothing can be tested until this first failure is mended."""
     plan = inquiry.plan
     if (
-        plan.asked_shapes
+        plan.shapes.requested
         and (small := plan.with_any_shape.first_case)
         and inquiry.sign is not Sign.HUNG
         and inquiry.session.under(plan.with_any_shape).passes(small)
@@ -40,7 +56,7 @@ def blocker(inquiry: Inquiry) -> tuple[str, Explanation] | None:
         return "interface", explanation
     if not inquiry.sign.is_fatal:
         return _wrong_adapter(inquiry.session, inquiry.outcome)
-    whole_tiles = [inquiry.case.but(shape=one) for one in inquiry.plan.catalogue("tiles")]
+    whole_tiles = [inquiry.case.but(shape=one) for one in inquiry.plan.shapes.sweep("tiles")]
     if inquiry.sign is Sign.CRASHED and any(map(inquiry.session.passes, whole_tiles)):
         return None
     explanation = Explanation(inquiry.symptom.summary)
@@ -51,11 +67,11 @@ def blocker(inquiry: Inquiry) -> tuple[str, Explanation] | None:
 
 def is_wrong_everywhere(inquiry: Inquiry) -> bool:
     """Whether the first failure recurs at ragged shapes and at round ones."""
-    plan = inquiry.plan.at(Level.STANDARD)
+    plan = inquiry.plan.at_level(Level.STANDARD)
     shapes = [
-        *plan.quick.shapes("mixed"),
-        *plan.catalogue("square")[:1],
-        *plan.catalogue("tiles"),
+        *plan.quick.shapes.of("mixed"),
+        *plan.shapes.sweep("square")[:1],
+        *plan.shapes.sweep("tiles"),
     ]
     outcomes = inquiry.session.outcomes(inquiry.case.but(shape=shape) for shape in shapes)
     return inquiry.sign is Sign.WRONG_VALUE and all(one.sign is inquiry.sign for one in outcomes)
@@ -65,7 +81,7 @@ def _other_sizes(session: Session) -> Explanation | None:
     """Some call the inner size N, and the columns K."""
     for args, binding in () if session.plan.suffix else session.plan.binding.with_sizes_exchanged():
         plan = session.plan.assigning(f"args={args}").but(binding=binding)
-        cases = [*filter(None, [plan.first_case]), *map(plan.case, plan.shapes("mixed")[:2])]
+        cases = [*filter(None, [plan.first_case]), *map(plan.cases.at, plan.shapes.of("mixed")[:2])]
         if all(map(session.under(plan).passes, cases)):
             message = "its m, n and k mean other sizes than in the product of M×K by K×N"
             return Explanation(message, f"args={args}", command=_command(session, plan))
@@ -74,11 +90,11 @@ def _other_sizes(session: Session) -> Explanation | None:
 
 def _wrong_adapter(session: Session, first: Outcome) -> tuple[str, Explanation] | None:
     """One mistake about how to call it."""
-    whole_tiles = [first.case.but(shape=shape) for shape in session.plan.catalogue("tiles")]
+    whole_tiles = [first.case.but(shape=shape) for shape in session.plan.shapes.sweep("tiles")]
     on_tiles = [session.run(case) for case in whole_tiles]
     other = _other_product(session, first)
     is_tiled = any(outcome.passed for outcome in on_tiles)
-    if is_tiled and not (other or session.plan.operation.parameter_axes):
+    if is_tiled and not (other or session.plan.operation.shapes.axes.geometry):
         return None
     if not other and (verdict := _output_convention(session, first)):
         return verdict
@@ -101,10 +117,10 @@ def _wrong_adapter(session: Session, first: Outcome) -> tuple[str, Explanation] 
 
 def _is_right_under(session: Session, may_need_tiles: bool) -> bool:
     plan = session.plan
-    tiny = [*filter(None, [plan.first_case]), *map(plan.case, plan.catalogue("round")[:1])]
+    tiny = [*filter(None, [plan.first_case]), *map(plan.cases.at, plan.shapes.sweep("round")[:1])]
     if plan.declaration.paddings == ("same",):  # which strides tell from half of an odd filter
-        tiny += map(plan.case, plan.quick.catalogue("geometry")[:_GEOMETRIES])
-    tiles = [plan.case(shape) for shape in plan.catalogue("tiles")] if may_need_tiles else []
+        tiny += map(plan.cases.at, plan.quick.shapes.sweep("geometry")[:_GEOMETRIES])
+    tiles = [plan.cases.at(shape) for shape in plan.shapes.sweep("tiles")] if may_need_tiles else []
     return any(cases and all(map(session.passes, cases)) for cases in (tiny, tiles))
 
 
@@ -118,28 +134,41 @@ def _command(session: Session, plan: Plan) -> str:
 def _other_product(session: Session, first: Outcome) -> Explanation | None:
     """Most mistakes show only on a square, which the limits may not allow."""
     plan = session.plan
-    for shape in plan.catalogue("square")[:1]:
-        side = math.lcm(*plan.limits.multiple_of.values())
-        side *= -(-max(plan.operation.lengths(shape).values()) // side)
-        square = shape._replace(**dict.fromkeys(plan.operation.tile_axes, side))
-        if not plan.takes(square) or plan.operation.elements(square) > ELEMENT_CAPS[Level.STANDARD]:
+    for shape in plan.shapes.sweep("square")[:1]:
+        side = math.lcm(*plan.shapes.limits.multiple_of.values())
+        side *= -(-max(shape.lengths.values()) // side)
+        square = shape.resized(dict.fromkeys(_matrix_axes(plan), side))
+        if (
+            not plan.shapes.accepts(square)
+            or plan.operation.counts.elements(square) > ELEMENT_CAPS[Level.STANDARD]
+        ):
             return None
         seen = mismatch_in(session.run(first.case.but(shape=square)))
-        if not (seen and (matrices := plan.operation.as_matrices(square, *seen.problem.factors))):
+        if not (
+            seen
+            and (matrices := plan.operation.contraction.as_matrices(square, *seen.problem.factors))
+        ):
+            return None
+        if len({size for matrix in matrices for size in matrix.shape[-2:]}) > 1:
             return None
         if np.array_equal(widened(seen.result), np.matmul(*map(widened, matrices))):
             return None  # The product is right, so the bug is in what is added to it.
-        for name, other in plan.operation.other_products.items():
+        for name, other in _OTHER_PRODUCTS.items():
             if np.array_equal(widened(seen.result), other(*map(widened, matrices))):
                 note = "if that is meant, test a function that gives the whole product by it"
                 return Explanation(f"this is {name}, not A·B", notes=[note])
     return None
 
 
+def _matrix_axes(plan: Plan) -> tuple[str, ...]:
+    axes = plan.operation.shapes.axes
+    return (*axes.output, axes.summed) if axes.summed else axes.output
+
+
 def _output_convention(session: Session, first: Outcome) -> tuple[str, Explanation] | None:
     if first.case.output == "absent" or first.case.beta:
         return None
-    label = session.plan.operation.labels[OUTPUT]
+    label = session.plan.operation.operands[OUTPUT].label
     filled = session.run(first.case.but(output="finite"))
     if not (filled.problem and filled.expectation and filled.result is not None):
         return None
@@ -175,7 +204,9 @@ def _other_declarations(session: Session, first: Outcome) -> Iterator[tuple[str,
 def _conventions(session: Session) -> Iterator[tuple[Convention, Plan]]:
     """Those that can be adopted were tried, where there was a reason to."""
     plan, refined = session.plan, list[tuple[Convention, Plan]]()
-    for other in (one for one in plan.operation.other_conventions() if not one.is_adopted):
+    for other in (
+        one for one in plan.operation.interface.conventions() if one.use is Use.SUGGESTED
+    ):
         declared = plan.assigning(other.declaration)
         if other.without in plan.roles or not declared.first_case:
             continue
@@ -191,7 +222,7 @@ def _conventions(session: Session) -> Iterator[tuple[Convention, Plan]]:
 
 def _habits_with_the_output(plan: Plan) -> Iterator[tuple[str, str, Plan]]:
     """With NaN in the output, either would hide that another convention is right."""
-    label, binding = plan.operation.labels[OUTPUT], plan.binding
+    label, binding = plan.operation.operands[OUTPUT].label, plan.binding
     if binding.needs_output and "beta" in binding.roles:
         yield f"reads {label} at beta = 0", "reads_c=true", plan.assigning("reads_c=true")
     elif binding.needs_output and binding.result == "overwrites":
@@ -208,12 +239,13 @@ def _unusable(session: Session, first: Outcome) -> tuple[str, Explanation] | Non
     if first.result is not None:
         answered = replace(plan.formats, named_output=parse_format(first.result.dtype))
         return "interface", Explanation(first.symptom.summary, f"dtypes={answered}")
-    if first.case.output != plan.outputs[0] and not plan.binding.guessed:
+    if first.case.output != plan.cases.outputs[0] and not plan.binding.guessed:
         return None  # it works without the optional output
     passed = {
         role: synonyms[0]
         for role, synonyms in plan.operation.synonyms.items()
-        if role != "route" and (role in plan.passed(first.case) or role not in plan.base_layouts)
+        if role != "route"
+        and (role in plan.layouts.passed(first.case) or role not in plan.layouts.base)
     }
     notes = [f"it was called as {plan.binding.source('f', passed)} on {plan.dialect.arrays} arrays"]
     worker = session.worker

@@ -1,23 +1,19 @@
 """A failing case under investigation, and the experiments that are made on it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.formats import Array
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.symptom import REFUSALS, Sign, Symptom
-from pytest_gemm.numerics.comparison import Expectation
-from pytest_gemm.numerics.data import PLAIN
-from pytest_gemm.numerics.expectation import expect
-from pytest_gemm.numerics.problem import Problem
-from pytest_gemm.numerics.rounding import widened
+from pytest_gemm.ops.data import PLAIN
+from pytest_gemm.ops.experiments import Mismatch
+from pytest_gemm.ops.shape_space import AxisRoles, Catalogue
 from pytest_gemm.runner.outcome import Outcome
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.session import Session
+from pytest_gemm.runner.wording import rerun_as_asked
 
 _CALLS = 1000  # for each stage, of the size of the failing case
 _LEAST, _MOST = 9000, 80_000  # tiny calls
@@ -26,16 +22,6 @@ _HANGS = 4  # that there is time to wait for
 _CHEAP_ELEMENTS = 2**16
 _FEW_OUTPUTS = 4
 _DRAWS = 3
-
-
-@dataclass
-class Explanation:
-    """A cause that an experiment has confirmed."""
-
-    message: str
-    declaration: str = ""
-    notes: list[str] = field(default_factory=list)
-    command: str = ""  # that gets further
 
 
 class Inquiry:
@@ -52,7 +38,7 @@ class Inquiry:
     def _effort(self) -> float:
         if self.sign is Sign.HUNG:
             return _LEAST / 2  # each failure takes the whole timeout
-        return min(max(_CALLS * self.plan.operation.cost(self.case.shape), _LEAST), _MOST)
+        return min(max(_CALLS * self.plan.operation.counts.cost(self.case.shape), _LEAST), _MOST)
 
     def begin_stage(self, until: float, weight: float = 1) -> None:
         """It ends when this share of the time has gone, or its own effort is spent."""
@@ -77,28 +63,35 @@ class Inquiry:
 
     @property
     def unusual_roles(self) -> list[str]:
-        return self.plan.unusual_roles(self.case)
+        return self.plan.layouts.unusual_roles(self.case)
+
+    @property
+    def axes(self) -> AxisRoles:
+        """What the failing shape's axes do. With a batch, its output is no longer one matrix."""
+        shapes = self.plan.operation.shapes
+        is_batched = shapes.batch_size(self.case.shape)
+        return shapes.axes._replace(output=(), summed=None) if is_batched else shapes.axes
 
     @property
     def tile_axes(self) -> tuple[str, ...]:
-        """Rows, columns and terms, where the shape has those and no others."""
-        operation = self.plan.operation
-        return () if operation.batch_size(self.case.shape) else operation.tile_axes
+        """The axes of the output and the summed one, if the shape has only those."""
+        output, summed = self.axes.output, self.axes.summed
+        return tuple(dict.fromkeys((*output, summed))) if output and summed else ()
 
     @property
     def placements(self) -> dict[str, str]:
         """Of the operands that are not safely inside their memory."""
-        passed = self.plan.passed(self.case).items()
+        passed = self.plan.layouts.passed(self.case).items()
         return {role: one.placement for role, one in passed if one.placement != "inside"}
 
     def admits(self, case: Case) -> bool:
-        return self.plan.admits(case) and not self.avoids(case)
+        return self.plan.cases.admits(case) and not self.avoids(case)
 
     def may_try(self, case: Case) -> bool:
         return self.limit.allows(case.shape)
 
     def is_cheap(self, case: Case) -> bool:
-        return self.plan.operation.elements(case.shape) <= _CHEAP_ELEMENTS
+        return self.plan.operation.counts.elements(case.shape) <= _CHEAP_ELEMENTS
 
     def failure(self, case: Case, draws: int | None = None) -> Outcome | None:
         """How a case fails, if it does with one of the first few draws of its data."""
@@ -134,61 +127,32 @@ class Inquiry:
         self.outcome = outcome
         return True
 
-    def passes(self, shape: Shape) -> bool:
-        """This and `wrong_result` are what an operation's own diagnosis may ask."""
-        case = self.case.but(shape=self.plan.limits.fit(shape), data="integers")
-        return case.shape != self.case.shape and self.admits(case) and not self.failure(case)
+    def mismatch(self, case: Case, draws: int | None = None) -> Mismatch | None:
+        return mismatch_in(self.failure(case, draws))
 
-    def wrong_result(self, shape: Shape) -> tuple[Shape, Array, Array, Array] | None:
-        case = self.case.but(shape=self.plan.limits.fit(shape), data="integers")
-        if (seen := mismatch_in(self.failure(case))) is None:
-            return None
-        a, b = map(widened, seen.problem.factors)
-        return case.shape, a, b, widened(seen.result)
+    def plain_cases(self, catalogue: Catalogue) -> list[Case]:
+        return [self.plan.cases.at(shape) for shape in self.plan.shapes.of(catalogue)]
+
+    def fitted(self, shapes: Iterable[Shape]) -> list[Shape]:
+        return self.plan.shapes.fitted(shapes)
+
+    def command_if_declared(self, declaration: str, case: Case, catalogue: Catalogue) -> str | None:
+        plan = self.plan.assigning(declaration)
+        shapes = plan.shapes.fitted([case.shape]) + plan.shapes.of(catalogue)
+        cases = [each for shape in shapes for each in (case.but(shape=shape), plan.cases.at(shape))]
+        if cases and self.may_try(cases[0]) and all(map(self.session.under(plan).passes, cases)):
+            return rerun_as_asked(self.session.worker.target, plan.settings)
+        return None
 
     def _draws_needed(self, case: Case) -> int:
         """Wrong terms can cancel by chance, and a probe can miss the place of a fault."""
         wrong = self.outcome.wrong
         if wrong is None or case.data == "ones":
             return 1
-        outputs = self.plan.operation.outputs(case.shape)
+        outputs = self.plan.operation.counts.outputs(case.shape)
         if case.data in PLAIN and min(outputs, int(np.count_nonzero(wrong))) >= _FEW_OUTPUTS:
             return 1
         return _DRAWS if self.is_cheap(case) else 2
-
-
-class Mismatch(NamedTuple):
-    """Wrong values, and the test of a guess at how they came about."""
-
-    problem: Problem
-    expectation: Expectation
-    result: Array
-    wrong: Array
-
-    @property
-    def case(self) -> Case:
-        return self.problem.case
-
-    @property
-    def wrong_values(self) -> Array:
-        return widened(self.result)[self.wrong]
-
-    def is_right_for(self, **operands: Array) -> bool:
-        """Whether the wrong outputs are the right ones for these other operands."""
-        return self._answers(replace(self.problem, operands=self.problem.operands | operands))
-
-    def is_right_with(self, **settings: Any) -> bool:
-        """Whether the wrong outputs are the right ones for these other scalars."""
-        return self._answers(replace(self.problem, case=self.case.but(**settings)))
-
-    def is_right_after(self, activation: str | None) -> bool:
-        """Whether the wrong outputs are the right ones for this other activation."""
-        arithmetic = replace(self.problem.arithmetic, activation=activation)
-        return self._answers(replace(self.problem, arithmetic=arithmetic))
-
-    def _answers(self, other: Problem) -> bool:
-        still_wrong = expect(other, other.arithmetic.formats.c).wrong(self.result)
-        return not (still_wrong & self.wrong).any()
 
 
 def mismatch_in(outcome: Outcome | None) -> Mismatch | None:

@@ -10,14 +10,13 @@ from pytest_gemm.diagnosis import (
     conditions,
     elimination,
     first_call,
-    quantisation,
     stability,
 )
 from pytest_gemm.diagnosis.conditions import Survey
 from pytest_gemm.diagnosis.elimination import SHAPE
 from pytest_gemm.diagnosis.exemptions import confirmed, exemption
 from pytest_gemm.diagnosis.explanations import explain, precision
-from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry
+from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.diagnosis.shrinking import shrink
 from pytest_gemm.diagnosis.write_up import (
     add_condition,
@@ -26,20 +25,17 @@ from pytest_gemm.diagnosis.write_up import (
     unstable_finding,
     write_up,
 )
-from pytest_gemm.model.case import Case
+from pytest_gemm.model.case import ONCE, Case
 from pytest_gemm.model.results import Finding
-from pytest_gemm.model.shapes import Shape, sizes_of
+from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.symptom import Sign
+from pytest_gemm.ops.experiments import Explanation
 from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.scenarios import SCENARIOS
 
 # The share of an inquiry's time that may be gone when each stage ends.
 _SHRUNK, _SURVEYED, _EXPLAINED, _CONFIRMED = 0.4, 0.8, 0.9, 1.0
 _NEVER_EXEMPT = ("precision", "state", "special-values", "data", "quantisation")
-_OF_QUANTISATION = {
-    "groups": quantisation.of_groups,
-    "data": quantisation.of_zero_blocks,
-    "quantisation": quantisation.of_codes_and_scales,
-}
 _ROOM = 16  # how much larger than the smallest case an example should be, on each axis
 
 
@@ -96,21 +92,20 @@ def of_activation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis | N
     return None
 
 
-def of_quantisation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis | None:
-    """A fault in the meaning of codes, scales or groups, if this is one."""
+def by_the_operation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis | None:
+    """Return a cause that one of the operation's own explainers finds before any shrinking."""
     operation = inquiry.plan.operation
-    if not (operation.is_quantised or operation.declaration.grouped) or inquiry.sign is Sign.HUNG:
-        return None
-    if any(one.family in _OF_QUANTISATION for one in known) or operation.is_empty(
-        inquiry.case.shape
-    ):
+    explainers = [each for each in operation.explainers if not each.needs_smallest_case]
+    is_known = any(each.kind == old.family for each in explainers for old in known)
+    is_empty = operation.counts.is_empty(inquiry.case.shape)
+    if not explainers or is_known or is_empty or inquiry.sign is Sign.HUNG:
         return None
     signs = {inquiry.sign, Sign.WRONG_VALUE}
     elimination.simplify(inquiry)
-    if inquiry.unusual_roles or inquiry.case.mode != "once":
+    if inquiry.unusual_roles or inquiry.case.scenario != ONCE:
         return None
-    for kind, explain_it in _OF_QUANTISATION.items():
-        if explanation := explain_it(inquiry):
+    for kind, explain_failure, _ in explainers:
+        if explanation := explain_failure(operation, inquiry):
             shrink(inquiry)
             finding = write_up(inquiry, kind, explanation, f"{kind}:{inquiry.case.shape}")
             ends = bool(explanation.declaration) and not known
@@ -121,7 +116,9 @@ def of_quantisation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis |
 
 def of_a_huge_operand(inquiry: Inquiry) -> Diagnosis:
     """Each experiment would take gigabytes, so none is made."""
-    largest = max(map(prod, inquiry.plan.operation.operand_shapes(inquiry.case.shape).values()))
+    largest = max(
+        map(prod, inquiry.plan.operation.counts.array_shapes(inquiry.case.shape).values())
+    )
     message = f"it fails on an operand of {largest:,} elements"
     notes = ["the case was not shrunk, and an index counts from the start of one period"]
     return Diagnosis(
@@ -138,7 +135,7 @@ def undiagnosed(inquiry: Inquiry, error: BaseException) -> Diagnosis:
 
 
 def classify(inquiry: Inquiry) -> Classification:
-    is_large = inquiry.plan.operation.work(inquiry.case.shape) > 2**20
+    is_large = inquiry.plan.operation.counts.multiply_adds(inquiry.case.shape) > 2**20
     if inquiry.sign is Sign.HUNG or (is_large and not inquiry.sign.is_fatal):
         shrink(inquiry)  # so that the experiments below are cheap, or few are needed
     elimination.simplify(inquiry)
@@ -147,7 +144,7 @@ def classify(inquiry: Inquiry) -> Classification:
     if (
         inquiry.sign is Sign.WRONG_VALUE
         and may_be_narrow
-        and not inquiry.plan.operation.is_quantised
+        and not inquiry.plan.operation.operands.encoded
     ):
         shortfall = precision.shortfall(inquiry)
         return Classification("precision" if shortfall else kind, shortfall)
@@ -209,7 +206,7 @@ def _of_steady_failure(
         _predictor(inquiry, found.kind, survey, explanation.declaration),
         _detour(inquiry, found.kind),
         smallest=inquiry.case,
-        has_history=inquiry.case.mode in elimination.MODES_WITH_HISTORY,
+        has_history=SCENARIOS[inquiry.case.scenario].has_history,
         has_a_region=found.kind == SHAPE
         and not inquiry.case.route
         and _has_a_region(inquiry, survey),
@@ -239,7 +236,7 @@ def _minimise(inquiry: Inquiry, found: Classification) -> tuple[Classification, 
         elimination.simplify(inquiry)
         found = Classification(elimination.kind_of(inquiry))
     case = inquiry.case
-    if (case.data, case.mode) == ("integers", "once") and found.kind != "precision":
+    if (case.data, case.scenario) == ("integers", "once") and found.kind != "precision":
         inquiry.adopt(case.but(data="ones", draw=0), same_sign=True)
     if inquiry.case != case and not inquiry.sign.is_fatal:
         is_smallest = shrink(inquiry)
@@ -250,36 +247,41 @@ def _example(inquiry: Inquiry, survey: Survey | None) -> Outcome | None:
     """A failure that is large enough on every axis to show a pattern."""
     if survey is None or inquiry.sign is not Sign.WRONG_VALUE:
         return None
-    smallest = sizes_of(inquiry.case.shape)
+    smallest = inquiry.case.shape.sizes
 
     def room(shape: Shape) -> int:
-        lengths = inquiry.plan.operation.lengths(shape).items()
+        lengths = shape.lengths.items()
         return sum(min(size - smallest[axis], _ROOM) for axis, size in lengths)
 
     def is_alike(shape: Shape) -> bool:
-        geometry = inquiry.plan.operation.parameter_axes
-        is_same = all(getattr(shape, axis) == smallest[axis] for axis in geometry)
+        geometry = inquiry.plan.operation.shapes.axes.geometry
+        is_same = all(shape[axis] == smallest[axis] for axis in geometry)
         return is_same and (not survey.rule or survey.in_first_region(shape))
 
-    cheapest_first = sorted(filter(is_alike, survey.failing), key=inquiry.plan.operation.cost)
+    cheapest_first = sorted(
+        filter(is_alike, survey.failing), key=inquiry.plan.operation.counts.cost
+    )
 
     data = "integers" if inquiry.case.data == "ones" else inquiry.case.data
     return inquiry.failure(inquiry.case.but(shape=max(cheapest_first, key=room), data=data))
 
 
 def _has_a_region(inquiry: Inquiry, survey: Survey | None) -> bool:
-    return bool(survey and (survey.rule or inquiry.plan.own_shapes is not None))
+    return bool(survey and (survey.rule or inquiry.plan.shapes.listed is not None))
 
 
 def _predictor(
     inquiry: Inquiry, kind: str, survey: Survey | None, declaration: str
 ) -> Callable[[Case], bool]:
     if kind == SHAPE and survey and not inquiry.case.route:
-        if inquiry.plan.own_shapes is not None:
+        if inquiry.plan.shapes.listed is not None:
             return lambda case: case.shape == survey.failing[0]
         return lambda case: survey.in_first_region(case.shape)
     if kind == "layout" and declaration and (roles := inquiry.unusual_roles):
-        sends, passed = inquiry.plan.assigning(declaration).sends, inquiry.plan.passed
+        sends, passed = (
+            inquiry.plan.assigning(declaration).layouts.allows,
+            inquiry.plan.layouts.passed,
+        )
         return lambda case: all(
             role in passed(case) and not sends(role, case.layouts[role]) for role in roles
         )

@@ -10,7 +10,7 @@ from pytest_gemm.diagnosis.fitting import Fitter
 from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.diagnosis.rules import Clause, Region, Rule
 from pytest_gemm.diagnosis.sampling import Sampler
-from pytest_gemm.model.shapes import Shape, sizes_of
+from pytest_gemm.model.shapes import Shape
 
 _UNTRIED_A_ROUND = 1200
 _FRESH_SAMPLES = 200  # that a rule must get right in a row, none of which it was fitted to
@@ -29,7 +29,7 @@ class Samples:
         self, inquiry: Inquiry, failing: Iterable[Shape] = (), passing: Iterable[Shape] = ()
     ) -> None:
         case = inquiry.case
-        self._inquiry, self._quantities = inquiry, inquiry.plan.operation.quantities
+        self._inquiry, self._quantities = inquiry, inquiry.plan.operation.shapes.quantities
         self._case = case.but(data="integers") if case.data == "ones" else case
         self._failed = dict.fromkeys([case.shape, *failing], True) | dict.fromkeys(passing, False)
         self.sampler = Sampler(inquiry.plan, case.shape, f"survey{len(self._failed)}")
@@ -94,15 +94,15 @@ class Samples:
 
     def has_no_second_region(self, rule: Rule) -> bool:
         """At failures mirrored or reshaped, and beside those that are extreme on some axis."""
-        failing = sorted(self.where(True), key=self._inquiry.plan.operation.cost)
-        sizes = [partial(_size_on, axis) for axis in sizes_of(failing[0])]
+        failing = sorted(self.where(True), key=self._inquiry.plan.operation.counts.cost)
+        sizes = [partial(_size_on, axis) for axis in failing[0].sizes]
         outliers = dict.fromkeys(pick(failing, key=size) for size in sizes for pick in (min, max))
-        beside = [shape for one in outliers for shape in self.sampler.aligned_steps(one)]
+        beside = [shape for one in outliers for shape in self.sampler.mutator.aligned_steps(one)]
         self._rng.shuffle(beside)
         is_outside = partial(self._clauses_missed, rule)
         shapes = chain(
-            islice(filter(is_outside, self.sampler.mirrored(failing)), _FAR_SAMPLES),
-            islice(filter(is_outside, self.sampler.traded(failing[0])), _FAR_SAMPLES),
+            islice(filter(is_outside, self.sampler.mutator.mirrored(failing)), _FAR_SAMPLES),
+            islice(filter(is_outside, self.sampler.mutator.traded(failing[0])), _FAR_SAMPLES),
             islice(filter(is_outside, beside), 2 * _NEAR_MISSES),
         )
         is_refuted = any(map(self._fails_at, shapes))
@@ -133,7 +133,7 @@ class Samples:
         far = list(filter(is_a_near_miss, self.sampler.far_away()))
         ways = (
             chain.from_iterable(paths),
-            (x for one in starts for x in self.sampler.reshaped(one)),
+            (x for one in starts for x in self.sampler.mutator.flattened(one)),
             drawn,
             self._rng.sample(far, min(len(far), _FAR_SAMPLES // 2)),
         )
@@ -149,7 +149,7 @@ class Samples:
         missing = [one for one in self.sampler.far_away() if self._clauses_missed(rule, one) == 1]
         shapes = self._rng.sample(missing, min(len(missing), _FAR_SAMPLES))
         for failing in self._rng.choices(self.where(True), k=_BORDER_POINTS):
-            shapes += self.sampler.reshaped(failing)
+            shapes += self.sampler.mutator.flattened(failing)
         shapes += self.sampler.stretched(rule)
         self.add(shapes)
         return all(self._agrees(rule, shape) for shape in shapes if shape in self._failed)
@@ -157,10 +157,13 @@ class Samples:
     def _beats_rivals(self, rule: Rule) -> bool:
         """Draw many shapes, and try only those on which a rule as good as this one differs."""
         failing, passing = self.where(True), self.where(False)
-        drawn = (self.sampler.draw(failing, passing, dear=0.5) for _ in range(_UNTRIED_A_ROUND))
+        drawn = (
+            self.sampler.draw(failing, passing, expensive_share=0.5)
+            for _ in range(_UNTRIED_A_ROUND)
+        )
         self._untried += drawn
         untried = [one for one in dict.fromkeys(self._untried) if one not in self._failed]
-        untried.sort(key=self._inquiry.plan.operation.cost)
+        untried.sort(key=self._inquiry.plan.operation.counts.cost)
         disputed = self.fitter().disputed(rule, [self._quantities(one) for one in untried])
         self.add(shapes := [untried[index] for index in disputed])
         return all(self._agrees(rule, shape) for shape in shapes if shape in self._failed)
@@ -189,13 +192,15 @@ class Samples:
 
     def fitter(self) -> Fitter:
         samples = [self._quantities(shape) for shape in self._failed]
-        return Fitter(samples, list(self._failed.values()), self._inquiry.plan.operation.axes)
+        return Fitter(
+            samples, list(self._failed.values()), self._inquiry.plan.operation.shapes.axes.names
+        )
 
     def _try(self, shape: Shape, draws: int | None = 1) -> bool:
         """Whether it is a new sample."""
         inquiry, case = self._inquiry, self._case.but(shape=shape)
-        is_new = shape not in self._failed and type(shape) is type(self._case.shape)
-        if not (is_new and inquiry.admits(case) and inquiry.plan.operation.is_telling(shape)):
+        is_new = shape not in self._failed and shape.has_axes_of(self._case.shape)
+        if not (is_new and inquiry.admits(case) and not shape.is_degenerate):
             return False
         if not inquiry.may_try(case):
             return False
@@ -216,7 +221,7 @@ class Samples:
 
     def _doubt_passes(self, rule: Rule) -> bool:
         """Whether every pass inside the rule was one by chance."""
-        true_passes, cost = 0, self._inquiry.plan.operation.cost
+        true_passes, cost = 0, self._inquiry.plan.operation.counts.cost
         for shape in sorted(self.where(False), key=cost):
             is_new = shape not in self._doubted
             true_passes += is_new and not self._agrees(rule, shape)
@@ -226,4 +231,4 @@ class Samples:
 
 
 def _size_on(axis: str, shape: Shape) -> int:
-    return sizes_of(shape)[axis]
+    return shape.sizes[axis]

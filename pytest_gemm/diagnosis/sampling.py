@@ -1,191 +1,99 @@
 """Shapes at which to try a failing case again: near it, far from it, and along a rule's borders."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice, permutations, product
+from itertools import islice, product
 from random import Random
 
+from pytest_gemm.cases.mutation import ShapeMutator
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.diagnosis.rules import Clause, Region, Rule, covers, within
-from pytest_gemm.model.shapes import Shape, sizes_of
-from pytest_gemm.runner.plan import Plan
+from pytest_gemm.model.shapes import Shape
 
-_USUAL_COST, _RARE_COST = 8, 120  # in tiny calls, beside a multiple of the smallest failure's
-_DEAR = 0.08  # the share of draws that may have the rare cost
+# The least that a sample may cost, in cost units. It may also cost a multiple of the failure.
+_USUAL_COST, _EXPENSIVE_COST = 8, 120
+_EXPENSIVE_SHARE = 0.08  # of the random samples
 _TRIES = 30
-_FARTHEST_STEP = 130  # to a size at which other clauses hold again
+_FARTHEST_STEP = 130  # to a size at which a rule's other clauses hold again
 
 
 class Sampler:
     def __init__(self, plan: Plan, smallest: Shape, seed: object) -> None:
-        self._plan, self._operation, self._smallest = plan, plan.operation, smallest
+        """`smallest` is the shape of the smallest failure."""
+        self._plan, self._smallest = plan, smallest
+        self._quantities = plan.operation.shapes.quantities
         self._rng = Random(f"{plan.settings.seed} {seed}")
-        cost = plan.operation.cost(smallest)
-        self._usual, self._dearest = max(_USUAL_COST, 2.5 * cost), max(_RARE_COST, 5 * cost)
+        cost = plan.operation.counts.cost(smallest)
+        self._cheap = ShapeMutator(plan, self._rng, max(_USUAL_COST, 2.5 * cost))
+        self.mutator = ShapeMutator(plan, self._rng, max(_EXPENSIVE_COST, 5 * cost))
 
     def neighbours(self) -> Iterator[Shape]:
-        smallest = self._smallest
-        for axis, size in sizes_of(smallest).items():
-            near = (
-                1,
-                size // 2,
-                size - 1,
-                size + 1,
-                2 * size - 2,
-                2 * size,
-                3 * size - 3,
-                3 * size,
-            )
-            yield from (
-                self._plan.limits.fit(smallest._replace(**{axis: n})) for n in near if n > 0
-            )
-        yield from self._plan.catalogue("tiles")
+        yield from self.mutator.neighbours(self._smallest)
+        yield from self._plan.shapes.sweep("tiles")
+
+    def _any_mutator(self, expensive_share: float = _EXPENSIVE_SHARE) -> ShapeMutator:
+        return self.mutator if self._rng.random() < expensive_share else self._cheap
 
     def draw(
-        self, failing: Sequence[Shape], passing: Sequence[Shape] = (), dear: float = _DEAR
+        self,
+        failing: Sequence[Shape],
+        passing: Sequence[Shape] = (),
+        expensive_share: float = _EXPENSIVE_SHARE,
     ) -> Shape:
-        """One from anywhere, or a known one with some axes changed. A share may be `dear`."""
-        rng, is_rare = self._rng, self._rng.random() < dear
-        most = self._dearest if is_rare else self._usual
+        """Return a mutation of a known shape or, now and then, a shape from anywhere."""
+        rng, mutator = self._rng, self._any_mutator(expensive_share)
         for _ in range(_TRIES):
-            shape = far = self._operation.shape_anywhere(rng, self._smallest)
             if rng.random() < 0.85:
                 parents = rng.choice(([self._smallest], failing, failing, passing or failing))
-                shape = self._changed(rng.choice(parents), far)
-            shape = self._plan.limits.fit(shape)
-            is_usable = type(shape) is type(self._smallest) and self._plan.takes(shape)
-            if (
-                is_usable
-                and self._operation.cost(shape) <= most
-                and self._operation.is_telling(shape)
-            ):
+                shape = mutator.mutated(rng.choice(parents))
+            else:
+                shape = mutator.anywhere(self._smallest)
+            if shape and shape.has_axes_of(self._smallest) and not shape.is_degenerate:
                 return shape
         return self._smallest
 
     def scattered(self, parent: Shape) -> Shape | None:
-        """Each axis stays or moves by a throw of its own, or several grow by one factor."""
-        rng, sizes, geometry = self._rng, sizes_of(parent), self._operation.parameter_axes
-        factor, share = rng.choice((0, 0, 0, 2, 3, 4)), rng.uniform(0.3, 0.9)
-        for axis, size in sizes.items():
-            if rng.random() > share:
-                continue
-            if axis in geometry:
-                sizes[axis] = size * factor or rng.choice((size, 1, self._near(size, True)))
-            else:
-                anywhere = int(2 ** (rng.random() * rng.choice((4, 8, 12, 17))))
-                sizes[axis] = size * factor or rng.choice((anywhere, self._near(size, False)))
-        shape = self._plan.limits.fit(parent._replace(**sizes))
-        most = self._dearest if rng.random() < _DEAR else self._usual
-        return shape if self._plan.takes(shape) and self._operation.cost(shape) <= most else None
+        return self._any_mutator().scattered(parent)
 
     def far_away(self) -> list[Shape]:
-        """Those of the standard level that a draw seldom reaches, and that can be afforded."""
-        shapes = [] if self._plan.is_quick else self._plan.catalogue("middle", "large")
-        alike = (one for one in shapes if type(one) is type(self._smallest))
-        cost = self._operation.cost
-        return [x for x in alike if cost(self._smallest) / 2 < cost(x) <= self._dearest]
-
-    def reshaped(self, shape: Shape) -> Iterator[Shape]:
-        """With one axis at 1, and another as many times longer, so that products stay the same."""
-        lengths = self._operation.lengths(shape).items()
-        for ((thin, size), (long, length)), more in product(permutations(lengths, 2), (0, 1)):
-            flat = self._plan.limits.fit(shape._replace(**{thin: 1, long: length * size + more}))
-            if self._is_affordable(flat):
-                yield flat
+        """Return the affordable shapes of the standard level that a draw seldom reaches."""
+        shapes = [] if self._plan.is_quick else self._plan.shapes.sweep("middle", "large")
+        cost = self._plan.operation.counts.cost
+        return [
+            shape
+            for shape in filter(self.mutator.is_usable, shapes)
+            if shape.has_axes_of(self._smallest) and cost(shape) > cost(self._smallest) / 2
+        ]
 
     def stretched(self, rule: Rule) -> Iterator[Shape]:
-        """The smallest failure with one axis ever longer, inside the rule."""
-        for axis, size in self._operation.lengths(self._smallest).items():
+        """Yield the smallest failure with one axis ever longer, inside a rule."""
+        for axis, size in self._smallest.lengths.items():
             for longer in (size << power for power in range(2, 20, 2)):
                 near = (longer, longer + size, longer + 1)
-                shapes = (self._plan.limits.fit(self._smallest._replace(**{axis: n})) for n in near)
-                affordable = filter(self._is_affordable, shapes)
-                inside = (x for x in affordable if covers(rule, self._operation.quantities(x)))
-                yield from islice(inside, 1)
-
-    def mirrored(self, shapes: Iterable[Shape]) -> Iterator[Shape]:
-        """A kernel often treats rows and columns alike."""
-        return filter(self._is_affordable, map(self._operation.mirrored, shapes))
-
-    def traded(self, shape: Shape) -> Iterator[Shape]:
-        """Its longest axis shorter and another longer, for about as many elements or tiles."""
-        lengths = self._operation.lengths(shape)
-        long = max(lengths, key=lengths.__getitem__)
-        others = [axis for axis in lengths if axis != long]
-        for factor, tile, other in product((2, 4, 8, 16, 64), (1, 64, 256), others):
-            sizes = {long: lengths[long] // factor + 1, other: max(lengths[other], tile) * factor}
-            if self._is_affordable(moved := self._plan.limits.fit(shape._replace(**sizes))):
-                yield moved
-
-    def aligned_steps(self, shape: Shape) -> Iterator[Shape]:
-        """Each axis at other sizes that are about as round as its own."""
-        moved = list[Shape]()
-        for axis, size in sizes_of(shape).items():
-            step = size & -size
-            sizes = [step >> power for power in range(5)] + [size // 2, 2 * size, 4 * size]
-            sizes += [size + count * step for count in (-4, -3, -2, -1, 1, 2, 3, 4)]
-            moved += (shape._replace(**{axis: one}) for one in dict.fromkeys(sizes) if one > 0)
-        return filter(self._is_affordable, map(self._plan.limits.fit, moved))
-
-    def _is_affordable(self, shape: Shape) -> bool:
-        return self._plan.takes(shape) and self._operation.cost(shape) <= self._dearest
-
-    def _changed(self, parent: Shape, far: Shape) -> Shape:
-        rng, sizes, geometry = self._rng, sizes_of(parent), self._operation.parameter_axes
-        lengths, style = list(self._operation.lengths(parent)), rng.random()
-        first, second = rng.sample(lengths, 2)
-        if style < 0.06:
-            return parent._replace(**{first: sizes[second], second: sizes[first]})
-        if style < 0.2:  # the same product, from other factors
-            first = rng.choice((first, max(lengths, key=sizes.__getitem__)))
-            factor = max(int(sizes[first] ** rng.uniform(0, 0.6)), 2)
-            fewer = -(-sizes[first] // factor)
-            tile = rng.choice((1, 1, 32, 64, 128, 256))  # or the same count of tiles
-            return parent._replace(**{first: fewer, second: max(sizes[second], tile) * factor})
-        for axis in rng.sample(parent._fields, rng.choice((1, 1, 2, 3))):
-            size = getattr(far, axis)
-            if axis in sizes and rng.random() < 0.6:
-                size = self._near(sizes[axis], axis in geometry)
-            # Axes that are equal may have to stay so.
-            alike = [one for one in sizes if sizes[one] == sizes.get(axis) and rng.random() < 0.9]
-            alike = [one for one in alike if (one in geometry) == (axis in geometry)]
-            moves_together = sizes.get(axis, 0) > 1 and rng.random() < 0.4
-            parent = parent._replace(**dict.fromkeys([axis, *alike * moves_together], size))
-        return parent
-
-    def _near(self, size: int, is_geometry: bool) -> int:
-        """Near a multiple of this size, small, a little larger or smaller, or round."""
-        rng = self._rng
-        if is_geometry:
-            return rng.choice((size - 1, size + 1, rng.randint(-1, 4), rng.randint(1, 9)))
-        multiple = max(size - rng.randint(0, 1), 1) * rng.randint(1, 4) + rng.choice((-1, 0, 0, 1))
-        step = 2 ** rng.randint(2, 9)
-        rounded = -(-size // step) * step
-        choices = (
-            *(multiple, rng.randint(1, 40), size + rng.randint(-8, 40)),
-            *(int(size * rng.uniform(0.5, 3)), rounded, step * rng.randint(1, 3)),
-        )
-        return max(rng.choice(choices), 1)
+                shapes = filter(
+                    None, (self.mutator.resized(self._smallest, {axis: x}) for x in near)
+                )
+                yield from islice((x for x in shapes if covers(rule, self._quantities(x))), 1)
 
     def across(self, rule: Rule, region: Region, inside: Shape) -> Iterator[Iterator[Shape]]:
-        """For each clause, and each axis that leads out through it alone, shapes ever farther."""
-        for clause, (axis, size), sign in product(region, sizes_of(inside).items(), (-1, 1)):
-            if (border := self._border(clause, inside, axis, size, sign)) is not None:
-                others = tuple(one for one in region if one != clause)
+        """Yield paths out of a region. Each crosses one clause along one axis, and goes ever farther."""
+        for clause, axis, sign in product(region, inside.sizes, (-1, 1)):
+            if (border := self._border(clause, inside, axis, sign)) is not None:
+                others = tuple(other for other in region if other != clause)
                 reach = border if sign < 0 else 8 * border
                 steps = (0, *(2**power for power in range(reach.bit_length())))
-                sizes = [border + sign * step for step in steps]
-                find = partial(self._outside, rule, others, inside, axis, sign)
-                yield filter(None, map(find, sizes))
+                find = partial(self._first_outside, rule, others, inside, axis, sign)
+                yield filter(None, map(find, [border + sign * step for step in steps]))
 
-    def _border(self, clause: Clause, at: Shape, axis: str, size: int, sign: int) -> int | None:
-        """The nearest size in one direction at which the clause no longer holds."""
+    def _border(self, clause: Clause, start: Shape, axis: str, sign: int) -> int | None:
+        """Return the nearest size in one direction at which a clause no longer holds."""
 
         def holds(size: int) -> bool:
-            return within((clause,), self._operation.quantities(at._replace(**{axis: size})))
+            return within((clause,), self._quantities(start.resized({axis: size})))
 
-        least, inside = self._operation.smallest(axis), size
-        for power in range(max(size.bit_length() + 3, 8)):
-            outside = max(size + sign * 2**power, least)
+        inside = start[axis]
+        for power in range(max(inside.bit_length() + 3, 8)):
+            outside = max(start[axis] + sign * 2**power, start.minimum(axis))
             if not holds(outside):
                 while abs(outside - inside) > 1:
                     middle = (inside + outside) // 2
@@ -194,17 +102,15 @@ class Sampler:
             inside = outside
         return None
 
-    def _outside(
-        self, rule: Rule, others: Region, at: Shape, axis: str, sign: int, start: int
+    def _first_outside(
+        self, rule: Rule, others: Region, shape: Shape, axis: str, sign: int, start: int
     ) -> Shape | None:
-        """The first shape on from a size where the other clauses hold, and the rule does not."""
-        has_steps = any(one.modulus for region in rule for one in region)
-        steps = _FARTHEST_STEP if has_steps or self._plan.limits.multiple_of else 1
-        for size in range(
-            start, max(start + sign * steps, self._operation.smallest(axis) - 1), sign
-        ):
-            if self._plan.takes(shape := at._replace(**{axis: size})):
-                quantities = self._operation.quantities(shape)
+        """Return the first shape on from a size where the other clauses hold and the rule does not."""
+        has_steps = any(clause.modulus for region in rule for clause in region)
+        steps = _FARTHEST_STEP if has_steps or self._plan.shapes.limits.multiple_of else 1
+        for size in range(start, max(start + sign * steps, shape.minimum(axis) - 1), sign):
+            if self._plan.shapes.accepts(moved := shape.resized({axis: size})):
+                quantities = self._quantities(moved)
                 if within(others, quantities) and not covers(rule, quantities):
-                    return shape if self._is_affordable(shape) else None
+                    return moved if self.mutator.is_usable(moved) else None
         return None

@@ -5,10 +5,10 @@ Sizes are tried upwards: most of those calls pass, and a pass, unlike a crash, c
 
 from collections.abc import Iterable
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.shapes import Shape, sizes_of
-from pytest_gemm.runner.plan import Plan
+from pytest_gemm.model.shapes import Shape
 
 _SMALL, _SCANNED = 6, 72
 _STEPS = tuple(2**power for power in reversed(range(13)))
@@ -17,12 +17,12 @@ _PARTS_FOR_A_CRASH = 48
 
 def shrink(inquiry: Inquiry) -> bool:
     """True if it ended at a case that no step along one axis makes smaller."""
-    if inquiry.plan.own_shapes is not None:
+    if inquiry.plan.shapes.listed is not None:
         _shrink_among_listed(inquiry)
         return True
     while True:
         before = inquiry.case.shape
-        sizes = sizes_of(before)
+        sizes = before.sizes
         for axis in sorted(sizes, key=lambda axis: -abs(sizes[axis])):
             _shrink_axis(inquiry, axis)
         if inquiry.case.shape == before:
@@ -34,22 +34,21 @@ def shrink(inquiry: Inquiry) -> bool:
 
 
 def _shrink_among_listed(inquiry: Inquiry) -> None:
-    work = inquiry.plan.operation.work
-    for shape in sorted(inquiry.plan.own_shapes or (), key=work):
+    work = inquiry.plan.operation.counts.multiply_adds
+    for shape in sorted(inquiry.plan.shapes.listed or (), key=work):
         if work(shape) >= work(inquiry.case.shape) or _try(inquiry, shape):
             return
 
 
 def _shrink_equal_axes(inquiry: Inquiry) -> None:
     """Together, since the failure may need them equal."""
-    operation = inquiry.plan.operation
-    for sizes in (operation.lengths(inquiry.case.shape), sizes_of(inquiry.case.shape)):
+    for sizes in (inquiry.case.shape.lengths, inquiry.case.shape.sizes):
         for size in sorted(set(sizes.values()), reverse=True):
             shape = inquiry.case.shape
-            axes = [axis for axis in sizes if getattr(shape, axis) == size]
+            axes = [axis for axis in sizes if shape[axis] == size]
             smaller = (*range(1, min(size, _SMALL)), size // 2, size - 1)
             for one in smaller if len(axes) > 1 and size > 1 else ():
-                if _try(inquiry, operation.shrunk(shape, axes, one)):
+                if _try(inquiry, shape.shrunk(axes, one)):
                     break
 
 
@@ -58,7 +57,7 @@ def _shrink_axis(inquiry: Inquiry, axis: str) -> None:
     if size < 0:
         _take_first(inquiry, axis, range(0, size, -1))
         return
-    if _take_first(inquiry, axis, range(inquiry.plan.operation.smallest(axis), min(size, _SMALL))):
+    if _take_first(inquiry, axis, range(inquiry.case.shape.minimum(axis), min(size, _SMALL))):
         return
     if inquiry.is_cheap(inquiry.case):
         _take_first(inquiry, axis, range(_SMALL, min(size, _SCANNED)), draws=1)
@@ -82,7 +81,7 @@ def _close_in(inquiry: Inquiry, axis: str, parts: int) -> None:
 
 
 def _size(inquiry: Inquiry, axis: str) -> int:
-    return sizes_of(inquiry.case.shape)[axis]
+    return inquiry.case.shape.sizes[axis]
 
 
 def _take_first(
@@ -96,20 +95,28 @@ def _take_first(
 def _smaller(plan: Plan, case: Case, axis: str, size: int) -> Shape | None:
     """Other axes may have to follow, as channels follow groups."""
     shape, tied = case.shape, {axis}
-    pairs = (*plan.limits.equal, *plan.operation.tied_by(case.mode))
+    pairs = (*plan.shapes.limits.equal, *_tied_by_aliasing(plan, case))
     for pair in pairs * 2:  # twice, for axes that are tied through a third
         if tied.intersection(pair):
             tied.update(pair)
-    wanted = plan.operation.shrunk(shape, tied, plan.limits.nearest(axis, size))
-    if not plan.takes(wanted):
-        wanted = plan.limits.fit(wanted)
+    wanted = shape.shrunk(tied, plan.shapes.limits.nearest(axis, size))
+    if not plan.shapes.accepts(wanted):
+        wanted = plan.shapes.limits.fit(wanted)
     return wanted if _bulk(plan, wanted) < _bulk(plan, shape) else None
+
+
+def _tied_by_aliasing(plan: Plan, case: Case) -> list[tuple[str, str]]:
+    """Return the pairs of axes that must stay equal for two operands to share their memory."""
+    if case.aliasing is None or case.aliasing.is_partial:
+        return []
+    own, owners = (plan.operation.operands[role].axes[-2:] for role in case.aliasing[:2])
+    return list(zip(own, owners[::-1] if case.aliasing.is_transposed else owners, strict=False))
 
 
 def _bulk(plan: Plan, shape: Shape) -> tuple[int, int]:
     """Geometry counts first: less padding is simpler, even if the image must grow for it."""
-    sizes = {axis: abs(size) for axis, size in sizes_of(shape).items()}
-    return sum(sizes[axis] for axis in plan.operation.parameter_axes), sum(sizes.values())
+    sizes = {axis: abs(size) for axis, size in shape.sizes.items()}
+    return sum(sizes[axis] for axis in plan.operation.shapes.axes.geometry), sum(sizes.values())
 
 
 def _try(inquiry: Inquiry, shape: Shape, draws: int | None = None) -> bool:

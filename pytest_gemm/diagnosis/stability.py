@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_gemm.diagnosis.elimination import MODES_WITH_HISTORY
-from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry
-from pytest_gemm.model.case import Case
+from pytest_gemm.diagnosis.inquiry import Inquiry
+from pytest_gemm.model.case import ONCE, Case
 from pytest_gemm.model.symptom import Sign
+from pytest_gemm.ops.experiments import Explanation
 from pytest_gemm.runner.outcome import Outcome, Status
+from pytest_gemm.runner.scenarios import SCENARIOS
 from pytest_gemm.runner.wording import describe_case
 
 _SHORT_HISTORIES = ("repeated", "after-other-data", "after-a-loop")
@@ -30,7 +31,7 @@ class Instability(NamedTuple):
 def instability(inquiry: Inquiry, earlier: Sequence[Case]) -> Instability | None:
     """None if the case, or one that is then adopted, fails every time in a fresh process."""
     case = inquiry.case
-    if inquiry.sign is Sign.HUNG or case.mode == "threads":
+    if inquiry.sign is Sign.HUNG or SCENARIOS[case.scenario].options.threads > 1:
         return None
     alone = _afresh(inquiry, case)
     if not alone.failed:
@@ -39,8 +40,8 @@ def instability(inquiry: Inquiry, earlier: Sequence[Case]) -> Instability | None
     if inquiry.sign.is_fatal or inquiry.sign is Sign.BITS_DIFFER:
         return None
     inquiry.begin_stage(0.2, weight=0.2)
-    if case.mode in MODES_WITH_HISTORY:
-        once = _afresh(inquiry, case.but(mode="once"))
+    if SCENARIOS[case.scenario].has_history:
+        once = _afresh(inquiry, case.but(scenario=ONCE))
         inquiry.outcome = once if once.failed else alone
     return _intermittent([True, *_repeats(inquiry, _REPEATS)])
 
@@ -64,10 +65,10 @@ def _of_history(inquiry: Inquiry, earlier: Sequence[Case]) -> Instability | None
     seen = [False, *_repeats(inquiry, _RARE_REPEATS)]
     if not _never_recovers(seen) and (found := _intermittent(seen)):
         return found
-    for mode in _SHORT_HISTORIES if inquiry.case.mode == "once" else ():
-        again = _afresh(inquiry, inquiry.case.but(mode=mode))
-        if again.failed and _afresh(inquiry, again.case.but(mode=mode)).failed:
-            inquiry.outcome = again._replace(case=again.case.but(mode=mode))
+    for mode in _SHORT_HISTORIES if inquiry.case.scenario == ONCE else ():
+        again = _afresh(inquiry, inquiry.case.but(scenario=mode))
+        if again.failed and _afresh(inquiry, again.case.but(scenario=mode)).failed:
+            inquiry.outcome = again._replace(case=again.case.but(scenario=mode))
             return None
     if any(seen):
         count = seen.index(True)

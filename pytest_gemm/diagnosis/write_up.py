@@ -5,16 +5,15 @@ from functools import partial
 
 import numpy as np
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.diagnosis.conditions import Survey
-from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry
+from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.diagnosis.script import script
 from pytest_gemm.diagnosis.stability import Instability
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.results import Finding
-from pytest_gemm.model.shapes import sizes_of
-from pytest_gemm.numerics.data import FAMILIES
+from pytest_gemm.ops.experiments import Explanation
 from pytest_gemm.runner.outcome import Outcome
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.wording import describe_case, rerun_case, rerun_whole
 
 _EXAMPLES = 4
@@ -39,7 +38,7 @@ def bare_facts(inquiry: Inquiry, kind: str, explanation: Explanation, cause: str
         kind,
         in_its_words(explanation.message),
         dtype=plan.name,
-        shape=list(sizes_of(case.shape).values()),
+        shape=list(case.shape.sizes.values()),
         rerun=rerun_case(inquiry.session.worker.target, plan, case),
         case=in_its_words(describe_case(plan, case)) + seen,
         declaration=explanation.declaration,
@@ -73,13 +72,13 @@ def add_condition(finding: Finding, survey: Survey) -> None:
 
 def add_error_map(finding: Finding, plan: Plan, example: Outcome) -> None:
     # A probe of the sums asks its question of some rows only, which would look like a pattern.
-    is_even = finding.kind != "precision" or bool(FAMILIES[example.case.data].role)
+    is_even = finding.kind != "precision" or bool(plan.operation.generators[example.case.data].role)
     if example.wrong is None or example.wrong.size < 2:
         return
     finding.error_grid = _error_grid(example.wrong)
     if is_even and shows_a_pattern(example.wrong):
         finding.error_map, caption = _text_map(example.wrong)
-        finding.map_caption = f"at {plan.operation.describe(example.case.shape)}, {caption}"
+        finding.map_caption = f"at {plan.operation.shapes.describe(example.case.shape)}, {caption}"
 
 
 def shows_a_pattern(wrong: Array) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import chain
 
+from pytest_gemm.cases.plan import Cases
 from pytest_gemm.fingerprint import widths
-from pytest_gemm.fingerprint.scales import read_scales
 from pytest_gemm.fingerprint.summation import output_rounding, read_summation
 from pytest_gemm.fingerprint.survey import Survey, cheapest_first, survey
 from pytest_gemm.model.results import Fingerprint
@@ -13,7 +13,6 @@ from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.rounding import MODES
 from pytest_gemm.runner.clock import Limit
 from pytest_gemm.runner.outcome import Outcome
-from pytest_gemm.runner.plan import Cases
 from pytest_gemm.runner.session import Session
 from pytest_gemm.runner.wording import describe_case
 
@@ -31,8 +30,8 @@ def measure(
     """
     session = session.under(session.plan.but(usual_placement="inside"))
     fingerprint = Fingerprint(integer=session.plan.arithmetic.is_integer)
-    if session.plan.operation.is_quantised:
-        fingerprint.scales = read_scales(session)
+    if scale_probe := session.plan.operation.scale_probe:
+        fingerprint.scales = scale_probe(session.plan.operation, session)
         _read_traits(session, fingerprint, limit, promises)
         return fingerprint
     limit.until(1 / 2)
@@ -90,7 +89,7 @@ def _read_traits(
         rest = (
             case
             for case in cases
-            if case not in always and plan.operation.elements(case.shape) <= largest
+            if case not in always and plan.operation.counts.elements(case.shape) <= largest
         )
         return _has_trait(
             session, chain(session.outcomes(always), session.outcomes(rest, limit)), lack

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.fingerprint.widths import Unobservable
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.formats import Array
-from pytest_gemm.numerics.data.draw import Draw, Terms
-from pytest_gemm.numerics.problem import from_terms
 from pytest_gemm.numerics.rounding import widened
-from pytest_gemm.ops.operation import Factoring
+from pytest_gemm.ops.contraction import Factoring
+from pytest_gemm.ops.data.assembly import from_terms
+from pytest_gemm.ops.data.draw import Draw, Terms
 from pytest_gemm.runner.clock import Limit
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.session import Session
 
 _LANES = 96
@@ -20,11 +20,17 @@ _SHORTEST = 4
 
 def adding_case(plan: Plan, length: int) -> tuple[Case, Factoring]:
     """A plain call with many sums of about that length, and no taps. Raises `Unobservable`."""
-    shapes = plan.own_shapes or plan.fitted([plan.operation.probe_shape(_LANES, length, _COLUMNS)])
-    for shape in sorted(shapes, key=plan.operation.work):
-        factoring = plan.operation.factorings(shape)[0]
-        if factoring.inner == 1 and factoring.shared >= _SHORTEST and plan.operation.work(shape):
-            return plan.case(shape), factoring
+    shapes = plan.shapes.listed or plan.shapes.fitted(
+        [plan.operation.shapes.probe(_LANES, length, _COLUMNS)]
+    )
+    for shape in sorted(shapes, key=plan.operation.counts.multiply_adds):
+        factoring = plan.operation.contraction.factorings(shape)[0]
+        if (
+            factoring.inner == 1
+            and factoring.shared >= _SHORTEST
+            and plan.operation.counts.multiply_adds(shape)
+        ):
+            return plan.cases.at(shape), factoring
     raise Unobservable
 
 

@@ -136,10 +136,14 @@ def output_rounding(session: Session) -> str | None:
     if plan.formats.c.bits < single.bits:
         # Wider sums often reach a narrow output through f32. The last step is the one asked about.
         session = session.declaring(accumulate=plan.arithmetic.accumulate.narrowed_to(single))
-    shapes = plan.own_shapes or plan.fitted([plan.operation.probe_shape(96, 16, 2)])
+    shapes = plan.shapes.listed or plan.shapes.fitted([plan.operation.shapes.probe(96, 16, 2)])
     if not shapes:
         return None
-    case = plan.case(min(shapes, key=plan.operation.work), data="ties", output=plan.outputs[-1])
+    case = plan.cases.at(
+        min(shapes, key=plan.operation.counts.multiply_adds),
+        data="ties",
+        output=plan.cases.outputs[-1],
+    )
     problem = session.problems.of(case)
     if problem is None:
         return None

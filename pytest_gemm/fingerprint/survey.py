@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from pytest_gemm.cases.plan import Cases, Plan
 from pytest_gemm.fingerprint import widths
 from pytest_gemm.fingerprint.widths import Unobservable, Widths
 from pytest_gemm.model.case import Case
 from pytest_gemm.runner.clock import Limit
-from pytest_gemm.runner.plan import Cases, Plan
 from pytest_gemm.runner.session import Session
 
 _SMALL = 2**13  # elements in all; larger shapes are usually probed in their plainest form alone
@@ -45,8 +45,8 @@ def survey(session: Session, limit: Limit, paths: Cases, suspect: bool) -> Surve
 
 
 def cheapest_first(plan: Plan, cases: Iterable[Case]) -> list[Case]:
-    admitted = dict.fromkeys(filter(plan.admits, cases))
-    return sorted(admitted, key=lambda case: plan.operation.work(case.shape))
+    admitted = dict.fromkeys(filter(plan.cases.admits, cases))
+    return sorted(admitted, key=lambda case: plan.operation.counts.multiply_adds(case.shape))
 
 
 def _probed_paths(plan: Plan, paths: Cases) -> list[Case]:
@@ -60,9 +60,11 @@ def _wrapping_paths(plan: Plan) -> list[Case]:
     """Bytes fill a 32-bit accumulator only in a sum that is longer than any other path's."""
     arithmetic = plan.arithmetic
     bytes_into_words = arithmetic.stored.bits == 8 and plan.formats.c.bits >= 32
-    if not (arithmetic.is_integer and bytes_into_words) or plan.own_shapes is not None:
+    if not (arithmetic.is_integer and bytes_into_words) or plan.shapes.listed is not None:
         return []
-    return list(map(plan.case, plan.fitted([plan.operation.probe_shape(2, _WRAPPING_SUM, 2)])))
+    return list(
+        map(plan.cases.at, plan.shapes.fitted([plan.operation.shapes.probe(2, _WRAPPING_SUM, 2)]))
+    )
 
 
 def _keeps_more_than_declared(plan: Plan, seen: Widths) -> bool:
@@ -72,11 +74,11 @@ def _keeps_more_than_declared(plan: Plan, seen: Widths) -> bool:
 
 
 def _is_cheap(plan: Plan, path: Case) -> bool:
-    elements = plan.operation.elements(path.shape)
+    elements = plan.operation.counts.elements(path.shape)
     if elements <= _SMALL or path in _wrapping_paths(plan):
         return True
     return (
-        path == plan.case(path.shape)
+        path == plan.cases.at(path.shape)
         and elements * max(plan.formats.input.itemsize, 4) <= _LARGEST_BYTES
     )
 

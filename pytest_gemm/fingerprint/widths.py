@@ -12,7 +12,7 @@ import numpy as np
 from pytest_gemm.model.case import FACTORS, Case
 from pytest_gemm.model.formats import INNER_PRECISIONS, Precision
 from pytest_gemm.model.symptom import Sign
-from pytest_gemm.numerics.data.probes import ALL_HUGE, ALL_TINY, FAR_APART, FLAT, NEAR
+from pytest_gemm.ops.data.probes import ALL_HUGE, ALL_TINY, FAR_APART, FLAT, NEAR
 from pytest_gemm.runner.outcome import Status
 from pytest_gemm.runner.session import Session
 
@@ -95,7 +95,8 @@ def holds(session: Session, case: Case) -> bool:
 
 
 def selectors(path: Case, variant: int, bits: int) -> list[Case]:
-    return [path.but(data=f"selector-{role}", variant=variant, bits=bits) for role in FACTORS]
+    roles = (role for role in FACTORS if role in path.layouts)
+    return [path.but(data=f"selector-{role}", variant=variant, bits=bits) for role in roles]
 
 
 def _operand_widths(session: Session, path: Case, so_far: Widths) -> Widths:
@@ -137,7 +138,7 @@ def _integer_widths(session: Session, path: Case, so_far: Widths) -> Widths:
     if (lowered or operand_bits < so_far.operand_bits) and not holds(session, control):
         raise Unobservable
     # Only a sum that reaches the width shows it, and a narrow output would hide any usual one.
-    largest_sum = session.plan.operation.length(path.shape) * 4 ** (operand_bits - 1)
+    largest_sum = session.plan.operation.counts.sum_length(path.shape) * 4 ** (operand_bits - 1)
     reached = largest_sum >= 2 ** (accumulator_bits - 1) and session.plan.formats.c.bits >= 32
     seen = so_far.accumulator_seen or reached or lowered
     return Widths(operand_bits, accumulator_bits, accumulator_seen=seen)

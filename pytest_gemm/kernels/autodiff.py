@@ -10,12 +10,12 @@ from typing import Any
 from pytest_gemm.kernels.binding import Argument, Binding
 from pytest_gemm.kernels.code_reading import unread_parameters
 from pytest_gemm.kernels.tracebacks import frames_of, was_raised_by_a_statement
-from pytest_gemm.model.case import FACTORS, LONE_GRADIENT, OUTPUT, SECOND_FORWARD
+from pytest_gemm.model.call_options import CallOptions
+from pytest_gemm.model.case import FACTORS, OUTPUT
 from pytest_gemm.model.errors import KernelFault, NoBackward, Unavailable, UsageError
-from pytest_gemm.ops.gradient import BIAS, Gradient
+from pytest_gemm.ops.operation import Operation
 
 DIFFERENTIATING = ("torch", "jax")
-_DIFFERENTIABLE = (*FACTORS, BIAS)
 _IRRELEVANT_ALPHA = 0.25
 _NONE_OF_ITS_OWN = "it has no backward of its own"
 
@@ -26,6 +26,8 @@ class GradientBinding(Binding):
     passed_as: tuple[tuple[str, str], ...]  # each operand, and its role in the forward call
     upstream: str
     of: str
+    scalar: str | None  # the forward scalar that a case's alpha is passed as
+    differentiable: frozenset[str]  # the forward operands that require grad in training
     library: str
     is_declared: bool  # if not, only a backward of the kernel's own is judged
     is_in_sight: bool  # such a backward was found by reading the kernel's code
@@ -34,28 +36,29 @@ class GradientBinding(Binding):
     def _forward_values(
         self, values: Mapping[str, Any], constant: Callable[[float], Any] = float
     ) -> dict[str, Any]:
-        others = {role: value for role, value in values.items() if role not in _DIFFERENTIABLE}
-        if self.of == OUTPUT:  # Beta scales this gradient, and alpha must make no difference.
+        others = {role: value for role, value in values.items() if role not in FACTORS}
+        if self.scalar == "beta":  # Beta scales this gradient, and alpha must make no difference.
             others |= {"beta": values["alpha"], "alpha": constant(_IRRELEVANT_ALPHA)}
         return others | {theirs: values[ours] for ours, theirs in self.passed_as if ours in values}
 
-    def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    def call(
+        self, function: Callable[..., Any], values: Mapping[str, Any], options: CallOptions
+    ) -> Any:
         given, upstream = self._forward_values(values), values[self.upstream]
         if self.library == "jax":
             return self._by_jax(
-                lambda operand: self.forward.call(function, given | {self.of: operand}),
+                lambda operand: self.forward.call(function, given | {self.of: operand}, options),
                 given[self.of],
                 upstream,
             )
         # Usually all require it, as in training.
-        is_lone = values["mode"] == LONE_GRADIENT
-        for role in [self.of] if is_lone else given.keys() & {*_DIFFERENTIABLE, self.of}:
+        for role in [self.of] if options.is_lone_gradient else given.keys() & self.differentiable:
             given[role].requires_grad_()
         with self._unless_forward_only():
-            returned = self.forward.call(function, given)
-        if values["mode"] == SECOND_FORWARD:
-            operands = given.keys() & {*_DIFFERENTIABLE, OUTPUT}
-            self.forward.call(function, given | {role: -given[role] for role in operands})
+            returned = self.forward.call(function, given, options)
+        if options.repeats_forward:
+            operands = given.keys() & {*self.differentiable, OUTPUT}
+            self.forward.call(function, given | {role: -given[role] for role in operands}, options)
         is_in_output = self.forward.leaves_result_in(given.get(OUTPUT), returned)
         result = given[OUTPUT] if is_in_output else returned
         gradient = self._by_torch(result, given[self.of], upstream)
@@ -111,34 +114,38 @@ class GradientBinding(Binding):
         if self.library == "jax":
             call = self.forward.source(name, given | {self.of: "one"})
             return f"jax.vjp(lambda one: {call}, {given[self.of]})[1]({upstream})[0]"
-        roles = given.keys() & {*_DIFFERENTIABLE, self.of}
+        roles = given.keys() & self.differentiable
         given |= {role: f"{given[role]}.requires_grad_()" for role in roles}
         call = self.forward.source(name, given | {self.of: f"(one := {given[self.of]})"})
         return f"torch.autograd.grad({call}, one, {upstream})[0]"
 
 
 def bind_gradient(
-    forward: Binding, gradient: Gradient, library: str, is_in_sight: bool
+    forward: Binding, operation: Operation, library: str, is_in_sight: bool
 ) -> GradientBinding:
-    """Beta stays at 0. So does alpha at 1, where an activation's slope would depend on it."""
-    fixed = {*gradient.forward.operands, "beta", *["alpha"] * gradient.has_doubts}
-    varied, is_of_c = forward.roles - fixed, gradient.differentiates == OUTPUT
-    if is_of_c:
-        varied = varied | {"alpha"} if "beta" in forward.roles else varied - {"alpha"}
-    arguments = [Argument(role) for role in (*FACTORS, *gradient.derived, *varied)]
-    for role in forward.roles.intersection(gradient.extras):
+    """Return the binding that computes a gradient by differentiating a forward call."""
+    gradient, operands = operation.gradient, operation.operands
+    assert gradient
+    varied = set(forward.roles) - {*gradient.forward.operands, "alpha", "beta"}
+    if gradient.scalar in forward.roles:
+        varied.add("alpha")
+    arguments = [Argument(role) for role in (*operands.required, *varied)]
+    for role in forward.roles.intersection(operands.optional):
         arguments.append(Argument(role, optional=forward.guessed or role not in forward.required))
+    scalar = gradient.scalar if gradient.scalar in forward.roles else None
     return GradientBinding(
         tuple(arguments),
         "returns",
         untried=forward.untried,
-        names=(("alpha", "beta"),) if is_of_c else (),
+        names=(("alpha", scalar),) if scalar else (),
         forward=forward,
-        passed_as=tuple(gradient.passed_as.items()),
+        passed_as=tuple(gradient.forward_roles.items()),
         upstream=gradient.upstream,
-        of=gradient.differentiates,
+        of=gradient.of,
+        scalar=scalar,
+        differentiable=frozenset(gradient.forward.derivatives.keys() - {OUTPUT} | {gradient.of}),
         library=library,
-        is_declared=bool(gradient.declaration.gradients) and not is_of_c,
+        is_declared=bool(operation.declaration.gradients) and gradient.of != OUTPUT,
         is_in_sight=is_in_sight,
     )
 

@@ -11,6 +11,7 @@ from pytest_gemm.kernels.guesses import other_args
 from pytest_gemm.kernels.preparing import prepared
 from pytest_gemm.kernels.roles import ADDENDS, STREAM, role_named, roles_of
 from pytest_gemm.kernels.signatures import Parameter
+from pytest_gemm.model.call_options import CallOptions
 from pytest_gemm.model.case import FACTORS, OUTPUT
 from pytest_gemm.model.errors import Unbound, UsageError, unknown
 from pytest_gemm.ops.operation import Operation
@@ -103,7 +104,9 @@ class Binding:
             return returned is output or getattr(returned, "ndim", 0) == 0
         return self.result != "returns" or returned is output
 
-    def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    def call(
+        self, function: Callable[..., Any], values: Mapping[str, Any], options: CallOptions
+    ) -> Any:
         positional, keywords = self.passed(values)
         return self.unwrapped(function(*positional, **keywords))
 
@@ -137,7 +140,7 @@ def bind(parameters: Sequence[Parameter] | None, operation: Operation) -> Bindin
     if declaration.args:
         arguments = _from_args(declaration.args, operation)
     elif parameters is None:
-        arguments = tuple(Argument(role) for role in operation.usual_arguments)
+        arguments = tuple(Argument(role) for role in operation.interface.usual_arguments)
     else:
         arguments = _from_names(parameters, operation)
     passed = _by_parameter(parameters or (), arguments)
@@ -159,12 +162,14 @@ def bind(parameters: Sequence[Parameter] | None, operation: Operation) -> Bindin
     else:
         result = declaration.result or ("accumulates" if is_added else "overwrites")
     offered = (
-        *FACTORS,
-        *operation.companions,
-        *operation.derived,
-        *roles.intersection(operation.extras),
+        *operation.operands.required,
+        *roles.intersection(operation.operands.optional),
     )
-    for role in () if declaration.prepare else {*operation.derived, *operation.companions} - roles:
+    for role in (
+        ()
+        if declaration.prepare
+        else {*operation.operands.fixed, *operation.operands.scales} - roles
+    ):
         raise UsageError(f"{role} is declared, but no parameter has that name; see `args`")
     idle = {name for name, one in by_name.items() if one.role == "beta" and OUTPUT not in roles}
     return Binding(
@@ -205,7 +210,7 @@ def _from_args(args: tuple[str, ...], operation: Operation) -> tuple[Argument, .
                 raise
             raise UsageError(f"args: {entry!r} is not a role, a constant or a tuple") from None
     roles = [leaf.role for one in arguments for leaf in one.leaves()]
-    for role in FACTORS:
+    for role in operation.operands.factors:
         if roles.count(role) != 1:
             fault = "given twice" if role in roles else "missing"
             raise UsageError(f"args: {operation.synonyms[role][0]!r} is {fault}")
@@ -249,12 +254,12 @@ def _from_names(parameters: Sequence[Parameter], operation: Operation) -> tuple[
         by_position &= not (one.by_keyword and one.optional)
         if role is not None and (by_position or one.by_keyword):
             arguments.append(Argument(role, None if by_position else one.name, one.optional))
-    if not set(FACTORS) <= _roles_in(arguments):
+    if not _roles_in(arguments).issuperset(operation.operands.factors):
         names = ", ".join(one.name for one in parameters)
         raise UsageError(f"its parameters ({names}) do not hold two operands")
     return tuple(arguments)
 
 
 def _example(operation: Operation) -> str:
-    names = (operation.synonyms[role][0] for role in operation.usual_arguments)
-    return operation.example_arguments or ",".join(names)
+    names = (operation.synonyms[role][0] for role in operation.interface.usual_arguments)
+    return operation.interface.example_arguments or ",".join(names)

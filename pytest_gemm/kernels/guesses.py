@@ -6,7 +6,7 @@ from itertools import islice, permutations, product
 
 from pytest_gemm.kernels.roles import roles_of
 from pytest_gemm.kernels.signatures import Parameter
-from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND
+from pytest_gemm.model.case import BIAS, FACTORS, FIRST, OUTPUT, SECOND
 from pytest_gemm.ops.operation import Operation
 
 _MOST = 40
@@ -52,7 +52,8 @@ def _fillings(
     numbers = [one for one in open_ if one.is_a_number and not _constants_for(one)]
     knobs = [one for one in open_ if _constants_for(one)]
     others = [one for one in open_ if one not in numbers + knobs]
-    unused = [role for role in (*operation.operands, *_SIZES) if role not in roles.values()]
+    usual = (*operation.operands.factors, OUTPUT, BIAS, *operation.operands.required, *_SIZES)
+    unused = [role for role in dict.fromkeys(usual) if role not in roles.values()]
     arrays = [role for role in unused if role in operation.operands]
     sizes = [role for role in unused if role in _SIZES and role in operation.synonyms]
 
@@ -61,7 +62,7 @@ def _fillings(
     if sizes and not numbers and len(others) >= len(sizes):
         count = min(len(others) - len(sizes), count)
     names = [one.name for one in knobs + others + numbers]
-    for first, second in (FACTORS, (SECOND, FIRST)):
+    for first, second in (FACTORS, (SECOND, FIRST))[: len(operation.operands.factors)]:
         for constants, of_arrays, of_numbers in product(
             product(*map(_constants_for, knobs)),
             _array_roles(arrays, count),
@@ -70,7 +71,11 @@ def _fillings(
             chosen = roles | dict(zip(names, constants + of_arrays + of_numbers, strict=True))
             exchanged = {FIRST: first, SECOND: second}
             yield [exchanged.get(chosen[one.name], chosen[one.name]) for one in required]
-        if OUTPUT in chosen.values() and len(required) == 3 and not roles.keys() & {"c", "out"}:
+        if (
+            {SECOND, OUTPUT} <= set(chosen.values())
+            and len(required) == 3
+            and not roles.keys() & {"c", "out"}
+        ):
             yield [OUTPUT, first, second]
 
 

@@ -12,7 +12,6 @@ from pytest_gemm.kernels import arrays
 from pytest_gemm.kernels.arrays.interface import ArrayLibrary
 from pytest_gemm.kernels.autodiff import DIFFERENTIATING, has_its_own_backward
 from pytest_gemm.kernels.binding import Binding, bind
-from pytest_gemm.kernels.branches import files_with_branches
 from pytest_gemm.kernels.classes import as_function
 from pytest_gemm.kernels.code_reading import Hints, hints_in
 from pytest_gemm.kernels.constants import constants_among, reached_from
@@ -20,7 +19,7 @@ from pytest_gemm.kernels.gpu_code import has_code_for_a_gpu
 from pytest_gemm.kernels.guesses import other_args
 from pytest_gemm.kernels.provenance import Route, provenance_of
 from pytest_gemm.kernels.signatures import Parameter, implied_keys, parameters_of
-from pytest_gemm.model.case import UNOPTIMISED
+from pytest_gemm.model.call_options import CallOptions
 from pytest_gemm.model.declaration import Declaration, declared_keys
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import Unavailable, UsageError
@@ -64,7 +63,6 @@ class Description:
     guesses: tuple[str, ...] = ()  # values of `args` to try, if it cannot be called
     has_a_backward: bool = False  # one of its author's own is in sight in its code
     wrapping: str | None = None  # Python text that makes `kernel` of what its name imports
-    files_with_branches: tuple[str, ...] = ()
     takes_pointers: bool = False
     hints: Hints = Hints()
     unvaried: tuple[str, ...] = ()  # parameters of a constructor that keep their defaults
@@ -81,11 +79,17 @@ class Kernel:
     description: Description
     settings: tuple[Setting, ...] = ()  # the innermost first
 
-    def call(self, binding: Binding, values: Mapping[str, Any]) -> Any:
+    def call(
+        self,
+        binding: Binding,
+        values: Mapping[str, Any],
+        options: CallOptions = CallOptions(),  # noqa: B008
+    ) -> Any:
         values = binding.prepared(values)
-        is_unoptimised = values.get("mode") == UNOPTIMISED
-        other_build = provenance_of(self.function).unoptimised if is_unoptimised else None
-        call: Callable[[], Any] = partial(binding.call, other_build or self.function, values)
+        other_build = provenance_of(self.function).unoptimised if options.is_unoptimised else None
+        call: Callable[[], Any] = partial(
+            binding.call, other_build or self.function, values, options
+        )
         for setting in self.settings:
             call = partial(setting, call, values)
         return call()
@@ -133,7 +137,6 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
         () if declaration.args else tuple(other_args(parameters, operation)),
         has_a_backward,
         provenance.wrapping,
-        files_with_branches(reached),
         provenance.takes_pointers,
         hints,
         provenance.unvaried,

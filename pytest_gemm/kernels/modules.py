@@ -12,7 +12,7 @@ from pytest_gemm.kernels.code_reading import names_among
 from pytest_gemm.kernels.constants import reached_from
 from pytest_gemm.kernels.signatures import Parameter
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.ops.conv.forms import DEFAULTS, Form
+from pytest_gemm.ops.conv.axes import DEFAULTS, ConvAxes
 
 # The constructor's names for each size.
 _SIZES = {
@@ -127,8 +127,8 @@ class Layer:
         return bool(getattr(self._owner, "transposed", by_probe))
 
     @cached_property
-    def _form(self) -> Form:
-        return Form(len(self._weights[0]) - 2, self.is_turned)
+    def _form(self) -> ConvAxes:
+        return ConvAxes(len(self._weights[0]) - 2, self.is_turned)
 
     def _takes_a_tuple(self, parameter: Parameter) -> bool:
         """Return whether its annotation or its default says so."""

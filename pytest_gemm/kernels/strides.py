@@ -19,3 +19,12 @@ def storage(matrix: Array, preferred: str = "row") -> tuple[str, int]:
         if step := leading_dimension_in(order, matrix):
             return order, step
     raise Inexpressible("a leading dimension cannot describe these strides")
+
+
+def stride_argument(array: Array) -> int:
+    """Return the leading dimension of a matrix, or the increment of a vector."""
+    if array.ndim > 1:
+        return storage(array)[1]
+    if array.strides[0] == 0:
+        raise Inexpressible("an increment may not be 0")
+    return array.strides[0] // array.itemsize

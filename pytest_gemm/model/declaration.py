@@ -42,9 +42,14 @@ class Declaration:
     """
 
     op: str | None = None
-    """`gemm`, or a convolution: `conv1d`, `conv2d`, `conv3d`, each with `_grad_input` or
-    `_grad_weight`, and `conv_transpose1d` to `3d`. By default it is found by flag, signature and
-    trial."""
+    """`gemm`, `gemv`, `syrk`, or a convolution: `conv1d`, `conv2d`, `conv3d`, each with
+    `_grad_input` or `_grad_weight`, and `conv_transpose1d` to `3d`. By default it is found by
+    option, name, signature and trial."""
+    einsum: str | None = None
+    """The subscripts of a contraction of two operands, as in `bhqd,bhkd->bhqk`."""
+    triangle: str | None = None
+    """The part of its output that a `syrk` computes: `full`, `lower` or `upper`. By default it is
+    found by trial."""
     dtypes: tuple[Formats, ...] = ()
     """Formats: `f64 f32 f16 bf16 e4m3 e5m2 e4m3fnuz e5m2fnuz c64 c128 i8 u8 i16 i32 u32 i64`, or
     their names in NumPy and ml_dtypes; input:output as in `bf16:f32` and `u8xi8:i32`. For codes,
@@ -62,6 +67,8 @@ class Declaration:
     activation: str | None = None
     """One of the [named functions](layers.md#activations), such as `relu`, `gelu` and `silu`, or
     `module:function`."""
+    residual: str = "last"
+    """Where a parameter named `residual` is added: `last`, or `before_activation`."""
     layouts: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """Among `row col padded strided reversed broadcast channels_last`, or a table by role. With no
     order listed, it is `row`. By default all are tried, and may be refused."""

@@ -2,11 +2,12 @@
 
 import math
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from pytest_gemm.model.case_syntax import CaseOption
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import Formats
 
@@ -53,9 +54,9 @@ class Settings:
     layouts: frozenset[str] = frozenset()
     device: str | None = None
     shapes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by an operation's flag
-    # A shapes file's rows with transposes: each shape, and the operands that are column-major.
-    transposed: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    case: str | None = None
+    # By the same flags: a shapes file's rows with transposes, each with its column-major operands.
+    transposed: Mapping[str, Sequence[tuple[str, tuple[str, ...]]]] = field(default_factory=dict)
+    case: CaseOption | None = None
     declared: tuple[str, ...] = ()  # `--gemm-declare`, as typed, for rerun commands
 
     @property

@@ -30,7 +30,7 @@ class Variant:
     is_a_guess: bool = False  # nothing says that the kernel knows this input, so it may even crash
     is_a_pair: bool = False
     is_sampled: bool = False  # it is unlikely to run other code, so a sample of the cases will do
-    rejected_batch_forms: frozenset[str] = frozenset()
+    rejected_forms: frozenset[str] = frozenset()  # of shapes, such as arrangements of batch axes
 
     @property
     def name(self) -> str:

@@ -1,172 +1,266 @@
-"""A gradient through autodiff, as a product of its own: the upstream gradient and one operand."""
+"""Makes an operation of a gradient, so that a backward pass gets the same tests as a forward one.
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
+The gradient of a factor is a contraction of the upstream gradient with the other factor. The
+gradient of an addend is a sum of the upstream gradient. If an activation follows, the upstream
+gradient is first multiplied by its slope, which is modelled as an `Encoding`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from math import isqrt, prod
-from typing import Any, ClassVar
 
 import numpy as np
 
-from pytest_gemm.model.activations import slope_and_doubt
+from pytest_gemm.model.activations import RELU, slope_and_doubt
+from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.layouts import DECLARABLE, ORDERS
-from pytest_gemm.model.shapes import Limits, Shape
-from pytest_gemm.ops.operation import Convention, Factoring, MatrixProduct, Operand, Operation
+from pytest_gemm.model.shapes import ArrayShape, Shape
+from pytest_gemm.ops.contraction import Contraction, Factoring, MatrixProduct
+from pytest_gemm.ops.data import GENERATORS, PLAIN
+from pytest_gemm.ops.epilogue.activation import Activate
+from pytest_gemm.ops.epilogue.addend import Addend
+from pytest_gemm.ops.operands import Operand, OperandKind
+from pytest_gemm.ops.operation import Generator, Gradient, Operation
+from pytest_gemm.ops.problem import Problem, Rule
 
-BIAS = "bias"
-_PERIOD = 100_003  # a prime, so that no row repeats another
-_WHOLE = ("integers", "ones")
-
-
-class Gradient(Operation):
-    """To be mixed in before an operation that has the mathematics, and takes the same shapes."""
-
-    upstream: ClassVar[str] = FIRST  # the factor that is the upstream gradient
-
-    def __init__(self, forward: Operation, of: str, passes_output: bool = False) -> None:
-        self._forward, self.differentiates, self._passes_output = forward, of, passes_output
-        (self._kept,) = set(FACTORS) - {self.upstream}
-        kept = {FIRST: SECOND, SECOND: FIRST}.get(of, of)
-        others = [role for role in (*FACTORS, *[OUTPUT] * passes_output) if role != kept]
-        # For each operand of the call, its role in the forward operation.
-        self.passed_as = {self._kept: kept, **{f"forward_{role}": role for role in others}}
-        self.passed_as |= {one: one for one in forward.extras + forward.derived if one != kept}
-        if forward.declaration.activation:
-            self.has_doubts, self.data_families = True, _WHOLE
-        super().__init__(self._own_declaration())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.forward, self.differentiates, self._passes_output)
-
-    def declaring(self, declaration: Declaration) -> Operation:
-        forward = self.forward.declaring(declaration)
-        return type(self)(forward, self.differentiates, self._passes_output)
-
-    @property
-    def forward(self) -> Operation:
-        return self._forward
-
-    def _own_declaration(self) -> Declaration:
-        """Autodiff hands on an upstream gradient in any layout, whatever the kernel declares."""
-        declared = self.forward.declaration
-        layouts = {role: declared.layouts_of(theirs) for role, theirs in self.passed_as.items()}
-        layouts |= {role: one & ORDERS.keys() for role, one in layouts.items() if "_" in role}
-        layouts[self.upstream] = frozenset(DECLARABLE)
-        by_role = {role: frozenset(names) for role, names in layouts.items()}
-        return replace(declared, layouts=by_role, activation=None, promises=(), reads_c=False)
-
-    def table(self) -> list[Operand]:
-        theirs, of = self.forward.operands, self.differentiates
-        label = f"the gradient of {theirs[of].label}"
-        factors = {
-            self.upstream: theirs[OUTPUT]._replace(label="the upstream gradient"),
-            self._kept: theirs[self.passed_as[self._kept]]._replace(adds=None),
-            OUTPUT: theirs[of]._replace(label=label, adds=None),
-        }
-        rows = [factors[role]._replace(role=role) for role in (*FACTORS, OUTPUT)]
-        for role, name in self.passed_as.items():
-            row = theirs[name]._replace(role=role, adds=None)
-            if role != name and role != self._kept:
-                is_turned = "col" in self.declaration.layouts_of(role)
-                rows.append(row._replace(derived=partial(self._fixed, name), strided=is_turned))
-            elif role != self._kept:
-                rows.append(row._replace(draw=_small_whole_numbers))
-        return rows
-
-    def _fixed(self, role: str, shape: Shape) -> Array:
-        """Values that only an activation's slope depends on. They keep its sums near the bend."""
-        sizes = self.forward.operand_shapes(shape)[role]
-        if role == OUTPUT:
-            return np.zeros(sizes, np.float32)
-        values = _small_whole_numbers(np.random.default_rng(sizes), (min(prod(sizes), _PERIOD),))
-        shift = isqrt(9 * self.forward.length(shape)).bit_length() * (
-            role != FIRST or self.differentiates == FIRST
-        )
-        return np.resize(values * np.float32(2.0 ** -min(shift, 12)), sizes)
-
-    def multiplied(self, shape: Shape, operands: Mapping[str, Array]) -> tuple[Array, Array]:
-        factors = {role: operands[role] for role in FACTORS}
-        if self.has_doubts:
-            slope, _ = self._slope(shape, operands)
-            factors[self.upstream] = factors[self.upstream].astype(np.float64) * slope
-        return factors[FIRST], factors[SECOND]
-
-    def doubts(self, case: Case, operands: Mapping[str, Array], is_exact: bool) -> dict[str, Array]:
-        if not self.has_doubts:
-            return {}
-        _, doubt = self._slope(case.shape, operands)
-        return {self.upstream: np.abs(operands[self.upstream].astype(np.float64)) * doubt}
-
-    def _slope(self, shape: Shape, operands: Mapping[str, Array]) -> tuple[Array, Array]:
-        forward, rows = self.forward, self.operands
-        values = {
-            theirs: (row.derived(shape) if row.derived else operands[role]).astype(np.float64)
-            for role, theirs in self.passed_as.items()
-            if (row := rows[role]).derived or role in operands
-        }
-        sums = forward.contract(shape, values[FIRST], values[SECOND], np.matmul)
-        adds, stored = forward.operands[BIAS].adds, format_of(operands[self.upstream].dtype)
-        assert adds and stored and forward.declaration.activation
-        sums = sums + adds(values[BIAS]) if BIAS in values else sums
-        return slope_and_doubt(forward.declaration.activation, sums, stored.precision.roundoff)
-
-    def parameters(self, shape: Shape, pairs: bool, route: str = "") -> dict[str, Any]:
-        return self.forward.parameters(shape, pairs, route)
-
-    def limits(self, roles: Collection[str], pairs: bool = True) -> Limits:
-        return self.forward.limits(roles, pairs)
-
-    def first_rows(self, shape: Shape, count: int) -> None:
-        """Batch invariance is asked of the forward pass alone."""
-
-    def other_conventions(self) -> Iterator[Convention]:
-        yield from ()
+_PERIOD = 100_003  # a prime, so that no row of a repeated draw equals another
+# The generators that make sense where the second factor is all ones.
+_FOR_SUMS = (
+    *(*PLAIN, "wide", "signs", "halves", "normal", "positive", "constant"),
+    *("cancelling", "cancelling-control", "nan-a", "inf-a"),
+)
 
 
-class BiasGradient(Gradient):
-    """Sums of the upstream gradient. The bias itself is the other factor, and holds ones."""
+@dataclass(frozen=True)
+class Reduction(Contraction):
+    """The gradient of an addend: the upstream gradient, summed over the axes that the addend lacks.
 
-    data_families: tuple[str, ...] = (
-        *(*_WHOLE, "wide", "signs", "halves", "normal", "positive", "constant"),
-        *("cancelling", "cancelling-control", "nan-a", "inf-a"),
-    )
+    The addend itself is the second factor, and holds ones.
+    """
 
-    def table(self) -> list[Operand]:
-        return [
-            row._replace(strided=False) if row.role == SECOND else row for row in super().table()
-        ]
+    forward: Contraction
+    axis: int | None = None  # of the output, along which a bias lies; None if no axis is summed
 
-    def _as_rows(self, upstream: Array) -> Array:
-        moved = np.moveaxis(upstream, self.forward.bias_axis(), 0)
-        return moved.reshape(len(moved), prod(moved.shape[1:]))
+    def array_shape(self, role: str, shape: Shape) -> ArrayShape:
+        upstream = self.forward.array_shape(OUTPUT, shape)
+        return upstream if role == FIRST or self.axis is None else (upstream[self.axis],)
 
-    def contract(self, shape: Shape, a: Array, b: Array, multiply: MatrixProduct) -> Array:
-        rows = self._as_rows(a)
-        return multiply(rows, np.ones((rows.shape[1], 1), b.dtype))[:, 0]
-
-    def as_matrices(self, shape: Shape, a: Array, b: Array) -> None:
-        """The result is a vector."""
-
-    def may_be_touched(self, shape: Shape, a: Array, b: Array) -> bool:
-        return False
+    def _summed_sizes(self, shape: Shape) -> list[int]:
+        if self.axis is None:
+            return []
+        sizes = list(self.array_shape(FIRST, shape))
+        del sizes[self.axis]
+        return sizes
 
     def sum_axes(self, shape: Shape) -> dict[str, int]:
-        sizes = list(self.operand_shapes(shape)[FIRST])
-        del sizes[self.forward.bias_axis()]
-        return {"outputs": prod(sizes)}
+        return {"outputs": prod(self._summed_sizes(shape))}
+
+    def evaluate(self, shape: Shape, a: Array, b: Array, multiply: MatrixProduct) -> Array:
+        result_shape, length = self.array_shape(OUTPUT, shape), prod(self._summed_sizes(shape))
+        rows = np.moveaxis(a, self.axis or 0, 0).reshape(prod(result_shape), length)
+        return multiply(rows, np.ones((length, 1), b.dtype)).reshape(result_shape)
 
     def factorings(self, shape: Shape) -> list[Factoring]:
-        sizes, axis = list(self.operand_shapes(shape)[FIRST]), self.forward.bias_axis()
-        lanes = sizes.pop(axis)
+        kept, summed = self.array_shape(OUTPUT, shape), self._summed_sizes(shape)
 
         def to_operands(anchor: Array, partner: Array) -> tuple[Array, Array]:
-            return np.moveaxis(anchor.reshape(lanes, *sizes), 0, axis), np.ones(lanes, np.int8)
+            upstream = np.moveaxis(anchor.reshape(*kept, *summed), 0, self.axis or 0)
+            return upstream, np.ones(kept, np.int8)
 
-        return [Factoring(lanes, prod(sizes), 1, 1, FIRST, to_operands, lambda sums: sums[:, None])]
+        def by_lane(sums: Array) -> Array:
+            return sums.reshape(-1, 1)
+
+        return [Factoring(prod(kept), prod(summed), 1, 1, FIRST, to_operands, by_lane)]
 
 
-def _small_whole_numbers(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+@dataclass(frozen=True)
+class _ThroughActivation:
+    """Decodes the upstream gradient by multiplying it by the slope of the forward activation."""
+
+    gradient: Gradient
+    activation: str
+    operands: Sequence[Operand] = ()
+
+    def decode(self, shape: Shape, arrays: Mapping[str, Array]) -> Array:
+        slope, _ = self._slope_and_error(shape, arrays)
+        return np.asarray(arrays[self.gradient.upstream].astype(np.float64) * slope)
+
+    def error_bound(self, case: Case, arrays: Mapping[str, Array], is_exact: bool) -> Array:
+        _, error = self._slope_and_error(case.shape, arrays)
+        return np.asarray(np.abs(arrays[self.gradient.upstream].astype(np.float64)) * error)
+
+    def pack(self, stored: Array) -> Array:
+        return stored
+
+    def _slope_and_error(self, shape: Shape, arrays: Mapping[str, Array]) -> tuple[Array, Array]:
+        forward, gradient = self.gradient.forward, self.gradient
+        inputs = {
+            forward_role: arrays[role].astype(np.float64)
+            for role, forward_role in gradient.forward_roles.items()
+            if role in arrays
+        }
+        for role in FACTORS:
+            if role not in inputs:
+                inputs[role] = _forward_input(gradient, role, shape).astype(np.float64)
+        sums = forward.contraction.evaluate(shape, inputs[FIRST], inputs[SECOND], np.matmul)
+        for stage in forward.epilogue:
+            if not isinstance(stage, Addend):
+                break
+            if stage.operand.role in inputs.keys() - {OUTPUT}:
+                sums = sums + stage.broadcast(shape, inputs[stage.operand.role])
+        dtype = format_of(arrays[gradient.upstream].dtype)
+        assert dtype
+        return slope_and_doubt(self.activation, sums, dtype.precision.roundoff)
+
+
+def gradient_of(forward: Operation, role: str, passes_output: bool) -> Operation:
+    """Return the operation that is the gradient of one operand.
+
+    `passes_output` says that the forward call needs an array to write its result in.
+    """
+    if role not in forward.derivatives:
+        raise UsageError(f"gradients: those of this {forward.name} cannot be checked")
+    derivative = forward.derivatives[role]
+    (partner,) = set(FACTORS) - {derivative.upstream}
+    partner_role = {FIRST: SECOND, SECOND: FIRST}.get(role, role)
+    # The forward call also needs the operands that this gradient does not depend on.
+    needed = (*FACTORS, OUTPUT) if passes_output else FACTORS
+    addends = [stage.operand.role for stage in forward.epilogue if isinstance(stage, Addend)]
+    forward_roles = {partner: partner_role}
+    forward_roles |= {f"forward_{other}": other for other in needed if other != partner_role}
+    for other in (*forward.operands.optional, *forward.operands.fixed):
+        if other != partner_role:
+            forward_roles[other] = other
+
+    activation = _activation_after(forward, role)
+    scalar = None if activation else derivative.scalar  # The slope would depend on it.
+    gradient = Gradient(forward, role, derivative.upstream, scalar, forward_roles)
+    declaration = _declaration_of(gradient)
+    arrays = _operands_of(gradient, declaration, partner, addends)
+    generators: Mapping[str, Generator] = GENERATORS
+    if isinstance(derivative.contraction, Reduction):
+        arrays[partner] = arrays[partner]._replace(is_strided=False)
+        names = PLAIN if derivative.contraction.axis is None else _FOR_SUMS
+        generators = {name: GENERATORS[name] for name in names}
+    if activation:
+        encoding = _ThroughActivation(gradient, activation)
+        arrays[gradient.upstream] = arrays[gradient.upstream]._replace(encoding=encoding)
+        generators = (
+            PLAIN if activation == RELU else {name: _inexact(PLAIN[name]) for name in PLAIN}
+        )
+
+    assert forward.rebuild
+    return replace(
+        forward,
+        declaration=declaration,
+        arrays=tuple(arrays.values()),
+        shapes=derivative.shapes,
+        interface=replace(forward.interface, conventions=tuple),
+        contraction=derivative.contraction,
+        epilogue=(),
+        generators=generators,
+        derivatives={},
+        gradient=gradient,
+        rebuild=partial(_rebuilt, forward.rebuild, role, passes_output),
+    )
+
+
+def _rebuilt(
+    rebuild_forward: Callable[[Declaration], Operation],
+    role: str,
+    passes_output: bool,
+    declaration: Declaration,
+) -> Operation:
+    return gradient_of(rebuild_forward(declaration), role, passes_output)
+
+
+def _activation_after(forward: Operation, role: str) -> str | None:
+    """Return the name of the activation that comes between an operand and the result, if any."""
+    for stage in reversed(forward.epilogue):
+        if isinstance(stage, Activate):
+            return stage.name
+        if any(operand.role == role for operand in stage.operands):
+            break
+    return None
+
+
+def _declaration_of(gradient: Gradient) -> Declaration:
+    """Return the forward declaration, with the layouts under the gradient's own roles."""
+    declared, layouts = gradient.forward.declaration, {}
+    for role, forward_role in gradient.forward_roles.items():
+        layouts[role] = declared.layouts_of(forward_role)
+        if role not in (*FACTORS, forward_role):
+            layouts[role] &= frozenset(ORDERS)
+    # Autodiff hands on an upstream gradient in any layout, whatever the kernel declares.
+    layouts[gradient.upstream] = frozenset(DECLARABLE)
+    return replace(declared, layouts=layouts, activation=None, promises=(), reads_c=False)
+
+
+def _operands_of(
+    gradient: Gradient, declaration: Declaration, partner: str, addends: Sequence[str]
+) -> dict[str, Operand]:
+    forward = gradient.forward.operands
+    differentiated = forward[gradient.of]
+    main = {
+        gradient.upstream: forward[OUTPUT]._replace(label="the upstream gradient"),
+        partner: forward[gradient.forward_roles[partner]],
+        OUTPUT: differentiated._replace(label=f"the gradient of {differentiated.label}"),
+    }
+    kinds = {FIRST: OperandKind.FACTOR, SECOND: OperandKind.FACTOR, OUTPUT: OperandKind.OUTPUT}
+    operands = {role: main[role]._replace(role=role, kind=kind) for role, kind in kinds.items()}
+    for role, forward_role in gradient.forward_roles.items():
+        operand = forward[forward_role]._replace(role=role)
+        if role == partner:
+            continue
+        if role != forward_role:
+            operands[role] = operand._replace(
+                kind=OperandKind.FIXED,
+                fixed_values=partial(_forward_input, gradient, forward_role),
+                is_strided="col" in declaration.layouts_of(role),
+            )
+        elif role in addends:
+            operands[role] = operand._replace(draw=_small_integers)
+        else:  # The operand of any other stage gets its neutral value, so that it has no effect.
+            operands[role] = operand._replace(draw=partial(_filled, operand.neutral))
+    return operands
+
+
+def _forward_input(gradient: Gradient, role: str, shape: Shape) -> Array:
+    """Return values for an operand of the forward call that only an activation's slope depends on.
+
+    They are scaled so that the forward sums stay near zero, where an activation bends.
+    """
+    counts = gradient.forward.counts
+    sizes = counts.array_shapes(shape)[role]
+    if role == OUTPUT:
+        return np.zeros(sizes, np.float32)
+    values = _small_integers(np.random.default_rng(sizes), (min(prod(sizes), _PERIOD),))
+    if role != FIRST or gradient.of == FIRST:  # Only one of the two factors is scaled.
+        shift = isqrt(9 * counts.sum_length(shape)).bit_length()
+        return np.resize(values * np.float32(2.0 ** -min(shift, 12)), sizes)
+    return np.resize(values.astype(np.float32), sizes)
+
+
+def _small_integers(rng: np.random.Generator, shape: ArrayShape) -> Array:
     return rng.choice(np.array([-2, -1, 1, 2], np.int8), shape)
+
+
+def _filled(value: float, rng: np.random.Generator, shape: ArrayShape) -> Array:
+    return np.full(shape, value)
+
+
+def _inexact(generator: Generator) -> Generator:
+    """Return the same generator, judged by the proven bound, since a curve's slope is no integer."""
+
+    def generate(
+        operation: Operation, case: Case, arithmetic: Arithmetic, rng: np.random.Generator
+    ) -> Problem | None:
+        problem = generator.generate(operation, case, arithmetic, rng)
+        return problem and replace(problem, rule=Rule.BOUNDED)
+
+    return generator._replace(generate=generate)

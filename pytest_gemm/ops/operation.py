@@ -1,361 +1,123 @@
-"""What every other folder needs to know about an operation."""
+"""An operation is the mathematics that a kernel is checked against, as a record of its parts.
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import lru_cache
-from math import prod
-from random import Random
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+Each part does one job and has its own file. A builder such as `product.gemm.gemm` puts the parts
+together. A feature such as quantisation or a gradient is a function from one `Operation` to
+another, which replaces some of them. Nothing outside `ops/` asks which operation it has.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
+from pytest_gemm.model.arithmetic import Arithmetic
+from pytest_gemm.model.case import FIRST, Case
 from pytest_gemm.model.declaration import Declaration
-from pytest_gemm.model.formats import Array, Format, Formats
-from pytest_gemm.model.settings import Level
-from pytest_gemm.model.shapes import ArrayShape, Limits, Shape, sizes_of
-
-MatrixProduct = Callable[[Array, Array], Array]
-WEIGHTS = ("weight", "weights", "w", "wt", "weight_t")  # as parameters are named
-
-
-class Operand(NamedTuple):
-    """One row of an operation's table. One that is neither a factor nor the output is an extra."""
-
-    role: str
-    label: str  # what messages call it
-    names: tuple[str, ...]  # of the parameters that take it
-    shape: Callable[[Shape], ArrayShape]
-    format: Callable[[Formats], Format]
-    strided: bool = True  # False keeps it dense and row-major, wherever it is placed
-    is_vector: bool = False
-    is_a_companion: bool = False  # of a factor, as a scale is: it is drawn and passed with it
-    may_repeat: bool = True  # whether a stride of 0 would leave its data as exact as it was drawn
-    # For extras:
-    adds: Callable[[Array], Array] | None = None  # its values, as they add to the output
-    draw: Callable[[np.random.Generator, ArrayShape], Array] | None = None  # if not as for C
-    neutral: float = 0  # what it holds for a kernel that requires it, when it is not in use
-    derived: Callable[[Shape], Array] | None = None  # its values, if the shape alone fixes them
+from pytest_gemm.model.formats import Format
+from pytest_gemm.numerics.comparison import Expectation
+from pytest_gemm.ops.contraction import Contraction
+from pytest_gemm.ops.counts import Counts
+from pytest_gemm.ops.epilogue.stage import Stage
+from pytest_gemm.ops.experiments import Experiments, Explanation, Prober
+from pytest_gemm.ops.interface import Interface
+from pytest_gemm.ops.operands import Encoding, Operand, Operands
+from pytest_gemm.ops.problem import Problem
+from pytest_gemm.ops.shape_space import ShapeSpace
 
 
-class Convention(NamedTuple):
-    """Keys that a kernel may have been written for."""
-
-    keys: Mapping[str, str]
-    message: str  # what is so, if it is right under them
-    kind: str = "interface"
-    is_adopted: bool = False  # if the usual call is refused; otherwise it is only suggested
-    hints: Collection[str] = ()  # names of the second factor that adopt it without a refusal
-    changes_types: bool = False  # of an argument, where others change only the operands' shapes
-    without: str = ""  # a parameter that the kernel must lack
-    refinements: tuple["Convention", ...] = ()  # to add to it, if the kernel takes its operands
-
-    @property
-    def declaration(self) -> str:
-        return " ".join(f"{key}={value}" for key, value in self.keys.items())
-
-    def refined(self) -> Iterator["Convention"]:
-        for one in self.refinements:
-            yield one._replace(
-                keys={**self.keys, **one.keys}, message=f"{self.message}; {one.message}"
-            )
+class Oracle(Protocol):
+    def __call__(self, problem: Problem, dtype: Format, /) -> Expectation:
+        """Return each output's expected value and tolerance, and which must be NaN or infinite."""
 
 
-class Experiments(Protocol):
-    """Runs a failing case again at other shapes."""
+class Generator(NamedTuple):
+    """Draws one kind of test data. A case names it in its `data` field."""
 
-    def passes(self, shape: Shape) -> bool: ...
-
-    def wrong_result(self, shape: Shape) -> tuple[Shape, Array, Array, Array] | None:
-        """The shape that was sent, the two factors and what came back, if that is wrong."""
-
-
-class Factoring(NamedTuple):
-    """The two operands, arranged by how their elements meet in sums.
-
-    The *anchor*, of shape (lanes, shared, inner), gives each output all of its terms from one
-    lane. The *partner*, of shape (shared, rest), varies along the shared part of the sum and
-    between outputs. In a matrix product these are A and B, and `inner` is 1. In a convolution
-    the filters are the anchor, channels are shared, and `inner` counts the taps.
-    """
-
-    lanes: int
-    shared: int
-    inner: int
-    rest: int
-    anchor_role: str
-    to_operands: Callable[[Array, Array], tuple[Array, Array]]
-    by_lane: Callable[[Array], Array]  # an output, as (lanes, outputs of each lane)
-    mixes_rest: bool = False  # an output has terms from several columns, even with `inner` at 1
-
-    @property
-    def length(self) -> int:
-        return self.shared * self.inner
+    # It returns None where such data does not exist for the shape or the dtypes.
+    generate: Callable[["Operation", Case, Arithmetic, np.random.Generator], Problem | None]
+    description: str  # with {} for the label of the operand that it is about
+    role: str = ""  # of that operand; the output stands for whatever is added to the product
+    kind: str = "precision"  # of a bug that only this data shows
+    is_integer: bool = False  # Its products are integers, whose sum is exact in any order.
 
 
-class Operation(ABC):
+class Explainer(NamedTuple):
+    """Looks for a cause that only this operation can have, and confirms it by experiment."""
+
+    kind: str  # of the finding
+    explain: Callable[["Operation", Experiments], Explanation | None]
+    needs_smallest_case: bool = False  # It runs after shrinking, and not before.
+
+
+class Derivative(NamedTuple):
+    """The parts in which the gradient of one operand differs from the forward operation."""
+
+    contraction: Contraction  # of the upstream gradient with one other operand
+    shapes: ShapeSpace
+    upstream: str = FIRST  # the factor of that contraction which is the upstream gradient
+    scalar: str | None = "alpha"  # the forward call's scalar that multiplies this gradient
+
+
+class Gradient(NamedTuple):
+    """Ties an operation that is a gradient to the forward call whose autodiff computes it."""
+
+    forward: "Operation"
+    of: str  # the role, in the forward operation, of the operand that is differentiated
+    upstream: str
+    scalar: str | None  # the forward scalar that a case's alpha is passed as; None if it stays 1
+    forward_roles: Mapping[str, str]  # the role that each other operand has in the forward call
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Operation:
+    """result = epilogue(contraction(decoded factors)), with all that is needed to test it."""
+
     name: str
-    flag: ClassVar[str]  # the prefix of its command-line options
-    axes: tuple[str, ...]
-    parameter_axes: tuple[str, ...] = ()  # axes that are geometry rather than size
-    plane: tuple[str, ...]  # two axes whose exchange keeps the count of outputs
-    independent_axes: tuple[str, ...] = ()  # along which no output depends on another's operands
-    orders: ClassVar[tuple[str, ...]]
-    parameter_names: ClassVar[Mapping[str, tuple[str, ...]]]  # by role, for all but the operands
-    usual_arguments: tuple[str, ...]  # for a callable with no readable signature
-    differentiates = ""  # the role in `forward` of the operand whose gradient this is
-    data_families: Collection[str] | None = None  # that it can be judged on, if not all
-    example_arguments: ClassVar[str | None] = None  # for a message, if not the usual ones
+    declaration: Declaration
+    arrays: tuple[Operand, ...]  # the factors, the output, and any fixed operands
+    shapes: ShapeSpace
+    interface: Interface
+    contraction: Contraction
+    epilogue: tuple[Stage, ...]
+    oracle: Oracle
+    generators: Mapping[str, Generator]
+    explainers: tuple[Explainer, ...] = ()
+    derivatives: Mapping[str, Derivative] = field(default_factory=dict)  # by role
+    gradient: Gradient | None = None  # if this operation is the gradient of another
+    # Measures how scales are applied, where the factors cannot hold the fingerprint's own probes.
+    scale_probe: Callable[["Operation", Prober], str] | None = None
+    # Builds the same operation for another declaration. `ops.operation_for` provides it.
+    rebuild: Callable[[Declaration], "Operation"] | None = None
 
-    def __init__(self, declaration: Declaration) -> None:
-        self.declaration = declaration
-        rows = self.table()
-        self.operands = {row.role: row for row in rows}
-        self.labels = {row.role: row.label for row in rows}
-        self.derived = [row.role for row in rows if row.derived]  # passed in every call
-        self.companions = [row.role for row in rows if row.is_a_companion]
-        others = (*FACTORS, OUTPUT, *self.derived, *self.companions)
-        self.extras = [role for role in self.operands if role not in others]
-        self.synonyms = {row.role: row.names for row in rows} | dict(self.parameter_names)
-        # Every case asks, and most shapes have many cases.
-        for name in ("operand_shapes", "length", "work", "elements", "cost", "quantities"):
-            setattr(self, name, lru_cache(4096)(getattr(self, name)))
+    @cached_property
+    def operands(self) -> Operands:
+        """Every array of a call: `arrays`, and those that the encodings and the epilogue add."""
+        encodings = (operand.encoding for operand in self.arrays if operand.encoding)
+        parts: list[Encoding | Stage] = [*encodings, *self.epilogue]
+        added = (operand for part in parts for operand in part.operands)
+        return Operands([*self.arrays, *added])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.declaration,)
+    @cached_property
+    def counts(self) -> Counts:
+        return Counts(self.operands, self.contraction)
 
-    def declaring(self, declaration: Declaration) -> "Operation":
-        """The same for a kernel that is declared otherwise."""
-        return type(self)(declaration)
+    @cached_property
+    def synonyms(self) -> dict[str, tuple[str, ...]]:
+        """The parameter names that each role goes by."""
+        of_arrays = {role: operand.names for role, operand in self.operands.items()}
+        return of_arrays | dict(self.interface.parameter_names)
 
     @property
     def forward(self) -> "Operation":
-        """What the kernel is called for. It is another where this is a gradient of that."""
-        return self
+        """The operation that the kernel is called for, which is this one unless it is a gradient."""
+        return self.gradient.forward if self.gradient else self
 
-    # The mathematics
+    def declaring(self, declaration: Declaration) -> "Operation":
+        """Return the operation of the same kernel under another declaration."""
+        assert self.rebuild
+        return self.rebuild(declaration)
 
-    @abstractmethod
-    def table(self) -> list[Operand]:
-        """The two factors, the output, and any extras."""
-
-    def multiplied(self, shape: Shape, operands: Mapping[str, Array]) -> tuple[Array, Array]:
-        """The values that the two factors stand for, once any scales have been applied."""
-        return operands[FIRST], operands[SECOND]
-
-    def as_passed(self, role: str, values: Array) -> Array:
-        """An operand as it lies in memory, where codes may share bytes."""
-        return values
-
-    def added(self, role: str, shape: Shape, values: Array) -> Array:
-        """An extra that adds to the output, shaped to do so."""
-        adds = self.operands[role].adds
-        assert adds
-        return adds(values)
-
-    is_quantised = False  # its data is drawn as codes, and only exact data has no `doubts`
-    has_doubts = False
-
-    def doubts(self, case: Case, operands: Mapping[str, Array], is_exact: bool) -> dict[str, Array]:
-        """By factor, how far a right kernel's own `multiplied` may be off, if it `has_doubts`."""
-        return {}
-
-    def bias_axis(self) -> int:
-        """That of the output along which a bias lies."""
-        return -1
-
-    def as_matrices(self, shape: Shape, a: Array, b: Array) -> tuple[Array, Array] | None:
-        """Two stacks of matrices whose product is the result as it stands, if there are such."""
-        return None
-
-    @abstractmethod
-    def contract(self, shape: Shape, a: Array, b: Array, multiply: MatrixProduct) -> Array:
-        """The result, with every sum done by `multiply` on stacks of matrices."""
-
-    @abstractmethod
-    def sum_axes(self, shape: Shape) -> dict[str, int]:
-        """The axes that are summed over, with their lengths."""
-
-    @abstractmethod
-    def factorings(self, shape: Shape) -> list[Factoring]: ...
-
-    def may_be_touched(self, shape: Shape, a: Array, b: Array) -> Array | bool:
-        """Outputs in which marked operand elements may meet zeros that are not operands."""
-        return False
-
-    # Shapes
-
-    @property
-    @abstractmethod
-    def timed_shapes(self) -> Mapping[str, tuple[str, ...]]:
-        """Sets by name. The first is the default."""
-
-    @abstractmethod
-    def catalogue(self, name: str, level: Level) -> list[Shape]:
-        """The shapes that exercise one idea. Every operation has the same names."""
-
-    @abstractmethod
-    def random_shape(self, pick: Callable[[int, int], int]) -> Shape: ...
-
-    @abstractmethod
-    def shape_anywhere(self, rng: Random, like: Shape = None) -> Shape:
-        """With each axis from any class of size. It has batch axes if `like` has."""
-
-    @abstractmethod
-    def probe_shape(self, lanes: int, length: int, rest: int) -> Shape:
-        """A shape whose first factoring has these sizes, with nothing but a shared axis."""
-
-    @abstractmethod
-    def parse_shape(self, text: str) -> Shape: ...
-
-    @abstractmethod
-    def shape_of(self, a: Array, b: Array, **parameters: Any) -> Shape:
-        """The shape of a call with a user's own operands."""
-
-    @abstractmethod
-    def describe(self, shape: Shape) -> str: ...
-
-    @abstractmethod
-    def is_possible(self, shape: Shape) -> bool: ...
-
-    @abstractmethod
-    def limits(self, roles: Collection[str], pairs: bool = True) -> Limits:
-        """The declared limits, and those of a kernel that takes only these roles."""
-
-    @abstractmethod
-    def first_rows(self, shape: Shape, count: int) -> Shape | None:
-        """A smaller batch, each of whose operands is the leading corner of the larger one's."""
-
-    def other_geometry(self, shape: Shape) -> dict[str, int]:
-        """Other values of its parameters, under which every operand keeps its sizes."""
-        return {}
-
-    def lengths(self, shape: Shape) -> dict[str, int]:
-        """The sizes that are not geometry."""
-        return {axis: n for axis, n in sizes_of(shape).items() if axis not in self.parameter_axes}
-
-    def length(self, shape: Shape) -> int:
-        """The most terms that one output has."""
-        return prod(self.sum_axes(shape).values())
-
-    def outputs(self, shape: Shape) -> int:
-        return prod(self.operand_shapes(shape)[OUTPUT])
-
-    def work(self, shape: Shape) -> int:
-        """Multiply-adds."""
-        return self.outputs(shape) * self.length(shape)
-
-    def elements(self, shape: Shape) -> int:
-        return sum(map(prod, self.operand_shapes(shape).values()))
-
-    def is_empty(self, shape: Shape) -> bool:
-        return self.work(shape) == 0
-
-    def operand_shapes(self, shape: Shape) -> dict[str, ArrayShape]:
-        return {role: row.shape(shape) for role, row in self.operands.items()}
-
-    def cost(self, shape: Shape) -> float:
-        """Of checking a call, in tiny calls, for a kernel of BLAS speed."""
-        return 1 + self.elements(shape) / 30_000 + self.work(shape) / 3_000_000
-
-    def footprint(self, shape: Shape) -> int:
-        """The elements that a simple kernel holds while it works."""
-        return self.elements(shape)
-
-    # Calling
-
-    lowered_as: ClassVar[str] = "{}"  # what `contract` is called, given the name of `multiply`
-
-    @abstractmethod
-    def parameters(self, shape: Shape, pairs: bool, route: str = "") -> dict[str, Any]:
-        """The arguments other than arrays and scalars, by role."""
-
-    def roles_of_numbers(self, names: Sequence[str], taken: Collection[str]) -> dict[str, str]:
-        """For required parameters whose names are not among its synonyms."""
-        return {}
-
-    @property
-    def routes(self) -> tuple[str, ...]:
-        """Other ways to spell some of its parameters."""
-        return ()
-
-    def by_route(self, shape: Shape, route: str) -> Shape:
-        """The nearest shape that can be spelled that way."""
-        return shape
-
-    def may_refuse(self, shape: Shape, route: str) -> bool:
-        return False
-
-    def keywords(self, shape: Shape) -> dict[str, Any]:
-        """What `shape_of` needs beside the factors."""
-        return {}
-
-    def converted(self, role: str, values: Array, source: Self) -> Array:
-        """An operand in the axis order that this kernel declares, from that of another."""
-        return values
-
-    # Diagnosis
-
-    tile_axes: tuple[str, ...] = ()  # rows, columns and terms, where it has just those
-    telling_shapes: ClassVar[str] = ""  # `is_telling` in words, where it asks for more
-    other_products: ClassVar[Mapping[str, MatrixProduct]] = {}  # that it is mistaken for
-
-    def quantities(self, shape: Shape) -> dict[str, int]:
-        """By name, what a kernel may choose its path by: the axes, and what follows from them."""
-        return sizes_of(shape)
-
-    def mirrored(self, shape: Shape) -> Shape:
-        """With the two axes of its plane exchanged, and all that belongs to each."""
-        first, second = self.plane
-        return shape._replace(**{first: getattr(shape, second), second: getattr(shape, first)})
-
-    def is_telling(self, shape: Shape) -> bool:
-        """Whether a fault could show. Conditions speak of such shapes alone."""
-        return not self.is_empty(shape)
-
-    def plainer(self, shape: Shape) -> list[Shape]:
-        """The same sizes in simpler forms, the simplest first."""
-        return []
-
-    def extents(self, shape: Shape) -> tuple[int, ...]:
-        """Of the loops that compute it. Its time grows at most in proportion to each."""
-        return tuple(getattr(shape, axis, 1) for axis in self.axes)
-
-    def shrunk(self, shape: Shape, axes: Collection[str], size: int) -> Shape:
-        """With these axes at another size, and any others that must follow them."""
-        return shape._replace(**dict.fromkeys(axes, size))
-
-    def smallest(self, axis: str) -> int:
-        return 1
-
-    def tied_by(self, mode: str) -> list[tuple[str, str]]:
-        """The axes that must be equal for operands to share memory in this way."""
-        return []
-
-    def batch_size(self, shape: Shape) -> int:
-        """Of batch axes that a plain call lacks."""
-        return 0
-
-    def has_geometry(self, shape: Shape) -> bool:
-        """Whether any parameter differs from its default."""
-        return False
-
-    def is_about_geometry(self, smallest: Shape, is_ragged: bool) -> bool:
-        """Whether a fault that shrinks to this shape lies in the geometry, and not at an edge."""
-        return False
-
-    def misread_geometry(self, smallest: Shape, experiments: Experiments) -> str | None:
-        """Which parameter a kernel gets wrong, and how."""
-        return None
-
-    def simpler_geometries(self) -> list[dict[str, int]]:
-        """Values of `max_shape` that each rule one parameter out."""
-        return []
-
-    def other_conventions(self) -> Iterator[Convention]:
-        """The likeliest first."""
-        yield from ()
-
-    def why_nothing_fits(self) -> Iterator[tuple[str, dict[str, str]]]:
-        """Declarations that may let in a shape which is refused, each with its condition."""
-        yield from ()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.rebuild, (self.forward.declaration,)

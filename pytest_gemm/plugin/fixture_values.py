@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pytest
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.cuda.gpu import why_absent
 from pytest_gemm.kernels.binding import bind
 from pytest_gemm.model.case import FACTORS, FIRST
-from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import Inexpressible, Unavailable, UsageError
 from pytest_gemm.model.formats import ALL_FORMATS, Array, parse_formats
@@ -23,7 +24,6 @@ from pytest_gemm.plugin.items import RESULTS
 from pytest_gemm.plugin.kernels import KERNELS
 from pytest_gemm.plugin.settings import settings_of
 from pytest_gemm.report.text import headline
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.bound_kernel import BoundKernel
 from pytest_gemm.suite.samples import Device, Sample, sample
 
@@ -64,10 +64,10 @@ def plan_for(node: pytest.Item, flag: str) -> Plan:
     declaration = parse_declaration(
         {key: one for mark in marks for key, one in mark.kwargs.items()}
     )
-    operation = declaration.op and operation_for(declaration.op, declaration)
-    if not operation or operation.flag != flag:
-        operation = operation_for(USUAL[flag](Declaration()).name, declaration)
-    formats = ((operation.is_quantised and declaration.dtypes) or _USUAL_FORMATS)[0]
+    operation = operation_for(USUAL[flag], declaration)
+    if operation.shapes.flag != flag:  # The marker's `op` is meant for the other fixtures.
+        operation = operation_for(USUAL[flag], replace(declaration, op=None))
+    formats = ((operation.operands.encoded and declaration.dtypes) or _USUAL_FORMATS)[0]
     return Plan(operation, bind(None, operation), formats, settings_of(node.config))
 
 
@@ -97,12 +97,16 @@ def needing_an_absent_gpu(config: pytest.Config, items: list[pytest.Item]) -> li
 
 
 def _orders(plan: Plan) -> Iterable[str]:
-    return (order for order in plan.operation.orders if plan.sends(FIRST, Layout(order)))
+    return (
+        order
+        for order in plan.operation.interface.orders
+        if plan.layouts.allows(FIRST, Layout(order))
+    )
 
 
 def _spacings(plan: Plan) -> Iterable[str]:
-    order = plan.base_layouts[FIRST].order
-    return (spacing for spacing in _SPACINGS if plan.sends(FIRST, Layout(order, spacing)))
+    order = plan.layouts.base[FIRST].order
+    return (spacing for spacing in _SPACINGS if plan.layouts.allows(FIRST, Layout(order, spacing)))
 
 
 def _kernels(config: pytest.Config, plan: Plan) -> Iterable[Any]:
@@ -111,7 +115,7 @@ def _kernels(config: pytest.Config, plan: Plan) -> Iterable[Any]:
         assert kernels
         suites = kernels.open(target)
         if suites.obstacle:
-            matches = target.flag == plan.operation.flag
+            matches = target.flag == plan.operation.shapes.flag
         else:
             matches = suites[0].plan.operation.name == plan.operation.name
         if matches:
@@ -119,7 +123,7 @@ def _kernels(config: pytest.Config, plan: Plan) -> Iterable[Any]:
 
 
 _CHOICES: dict[str, Callable[[Plan], Iterable[Any]]] = {
-    "shape": lambda plan: plan.shapes("fixture"),
+    "shape": lambda plan: plan.shapes.of("fixture"),
     "layout": _orders,
     "strides": _spacings,
     "dtype": _dtypes,
@@ -144,10 +148,11 @@ def case(
     """A test that parametrises a fixture itself may give plain tuples and names."""
     plan = plan_for(request.node, flag).but(formats=parse_formats(dtype))
     text = "x".join(map(str, shape)) if type(shape) in (tuple, list) else str(shape)
-    plain = plan.case(plan.operation.parse_shape(text))
+    plain = plan.cases.at(plan.operation.shapes.parse(text))
     layout = parse_layout(f"{order}+{spacing}")
     layouts = {
-        role: layout if plan.sends(role, layout) else plain.layouts[role] for role in FACTORS
+        role: layout if plan.layouts.allows(role, layout) else plain.layouts[role]
+        for role in FACTORS
     }
     with _skipping():
         return sample(

@@ -8,7 +8,8 @@ from typing import Any
 
 import pytest
 
-from pytest_gemm.model.declaration import DEVICES, Declaration
+from pytest_gemm.model.case_syntax import CaseOption
+from pytest_gemm.model.declaration import DEVICES
 from pytest_gemm.model.declaration_syntax import items_of
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import parse_formats
@@ -21,7 +22,7 @@ from pytest_gemm.model.settings import (
     parse_seed,
 )
 from pytest_gemm.model.shapes import Shape
-from pytest_gemm.ops import USUAL, flag_of_shape, models
+from pytest_gemm.ops import USUAL, flag_of_shape, models, usual_spelling
 from pytest_gemm.plugin import options
 
 _KEY = pytest.StashKey[Settings]()
@@ -64,7 +65,7 @@ def _read(config: pytest.Config) -> Settings:
         all_dtypes="all" in dtypes,
         layouts=frozenset(layouts),
         device=device,
-        case=config.getoption("gemm_case"),
+        case=None if (case := config.getoption("gemm_case")) is None else CaseOption.parse(case),
         declared=tuple(config.getoption("gemm_declare") or ()),
         **(sent.get("gemm_shapes") or _shapes(config)),
     )
@@ -73,17 +74,20 @@ def _read(config: pytest.Config) -> Settings:
 def _shapes(config: pytest.Config) -> dict[str, Any]:
     """Return the settings `shapes` and `transposed`, with each shape spelt in one way, and once."""
     texts = {flag: list(config.getoption(f"{flag}_shape") or ()) for flag in USUAL}
-    transposed = []
+    transposed: dict[str, dict[tuple[str, tuple[str, ...]], None]] = {flag: {} for flag in USUAL}
     for name in config.getoption("gemm_shapes") or ():
         for shape, roles in _rows_named(name, start_directory(config)):
-            texts[flag_of_shape(str(shape))].append(str(shape))
-            transposed += [(str(shape), tuple(sorted(roles)))] if roles else []
-    parsers = {flag: operation(Declaration()).parse_shape for flag, operation in USUAL.items()}
-    shapes = {
-        flag: tuple(dict.fromkeys(str(parsers[flag](text)) for text in texts[flag]))
-        for flag in texts
+            flag = flag_of_shape(str(shape))
+            texts[flag].append(str(shape))
+            if roles:
+                transposed[flag][str(shape), tuple(sorted(roles))] = None
+    return {
+        "shapes": {
+            flag: tuple(dict.fromkeys(usual_spelling(flag, text) for text in texts[flag]))
+            for flag in USUAL
+        },
+        "transposed": {flag: tuple(rows) for flag, rows in transposed.items()},
     }
-    return {"shapes": shapes, "transposed": tuple(dict.fromkeys(transposed))}
 
 
 def _rows_named(name: str, folder: Path) -> Sequence[tuple[Shape, frozenset[str]]]:

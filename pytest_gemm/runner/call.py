@@ -10,23 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.arrays.interface import View
 from pytest_gemm.kernels.binding import Binding
 from pytest_gemm.kernels.kernel import Dialect
-from pytest_gemm.kernels.strides import storage
-from pytest_gemm.model.case import FIRST, MODES, OUTPUT, SECOND, Case
+from pytest_gemm.kernels.strides import stride_argument
+from pytest_gemm.model.call_options import CallOptions
+from pytest_gemm.model.case import BIAS, FIRST, OUTPUT, SECOND
 from pytest_gemm.model.declaration import NO_GRAD, TRAINING
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.layouts import reach
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.model.symptom import Symptom
-from pytest_gemm.model.trace import Trace
-from pytest_gemm.numerics.problem import Problem
-from pytest_gemm.ops.gradient import BIAS
-from pytest_gemm.runner.periodic import Whole
-from pytest_gemm.runner.plan import Plan
+from pytest_gemm.ops.problem import Problem
+from pytest_gemm.runner.periods import Whole
 
-_THREADS = 4
 _PAGE = 4096
 # A layer's parameters require grad under `no_grad` too.
 _REQUIRING_GRAD: dict[str | None, tuple[str, ...]] = {
@@ -46,6 +44,7 @@ class Placed(NamedTuple):
     alignment: int = 1
     overread: int = 0
     label: str = ""
+    stride_role: str = ""  # of the parameter that takes its leading dimension or increment, if any
 
     @property
     def span(self) -> int:
@@ -68,6 +67,17 @@ class Placed(NamedTuple):
         first = start + reach(values.shape, self.strides)[0] * size
         return View(first, values.shape, tuple(step * size for step in self.strides), values.dtype)
 
+    def argument_view(self, view: View) -> View:
+        """Return the view that the kernel is given, where `view` has the operand's elements.
+
+        A vector with an increment is passed as BLAS takes it: as all the memory that it spans.
+        """
+        if not (self.stride_role and self.values.ndim == 1):
+            return view
+        before, span = reach(self.values.shape, self.strides)
+        size = self.values.itemsize
+        return View(view.offset - before * size, (span,), (size,), view.dtype)
+
     def write(self, memory: Array, view: View) -> None:
         if self.has_no_gaps:
             memory[: view.offset] = memory[view.offset + self.span :] = self.gap
@@ -88,15 +98,13 @@ class Placed(NamedTuple):
 
 class Call(NamedTuple):
     operands: dict[str, Placed]
-    others: dict[str, Any]  # what is passed beside them, by role
+    others: dict[str, Any]  # the arguments that are not arrays, by role
     result_shape: ArrayShape
     dialect: Dialect
     binding: Binding
-    threads: int = 1
-    keeps_arrays: bool = False  # those of the last call are passed again, where they are alike
+    options: CallOptions = CallOptions()
     grad_mode: str | None = None
     wholes: Mapping[str, Whole] = {}  # by role, if its operands are each one period
-    is_watched: bool = False  # for its branches, in a process that must then be ended
 
     @property
     def requiring_grad(self) -> list[str]:
@@ -108,10 +116,10 @@ class Call(NamedTuple):
         """By role, given what stands for each operand. Raises `Inexpressible`."""
         arguments = {**self.others, **arrays}
         for role, operand in self.operands.items():
-            if f"ld{role}" in self.binding.roles:
-                geometry = self.wholes.get(role, (operand.values.shape, operand.strides))
-                never_read = as_strided(np.empty(1, np.uint8), *geometry)
-                arguments[f"ld{role}"] = storage(never_read)[1]
+            if operand.stride_role:
+                sizes, strides = self.wholes.get(role, (operand.values.shape, operand.strides))
+                never_read = as_strided(np.empty(1, np.uint8), sizes, strides)
+                arguments[operand.stride_role] = stride_argument(never_read)
         return arguments
 
 
@@ -121,25 +129,29 @@ class Answer(NamedTuple):
     result_library: str | None = None  # of the array that was returned, if one was
     seconds: float | None = None  # None for a call that may have compiled
     spoiled: bool = False  # the process cannot be trusted with another call
-    trace: Trace | None = None
 
 
-def call_for(plan: Plan, problem: Problem, strides: Mapping[str, tuple[int, ...]] = {}) -> Call:
-    """`strides` stand in for those of the case's layouts."""
+def call_for(
+    plan: Plan,
+    problem: Problem,
+    strides: Mapping[str, tuple[int, ...]] = {},
+    options: CallOptions = CallOptions(),  # noqa: B008
+) -> Call:
+    """Return a problem in the kernel's convention. `strides` replace those of the case's layouts."""
     case, operation, declared = problem.case, plan.operation, plan.declaration
-    shapes, borrowed = operation.operand_shapes(case.shape), MODES[case.mode].borrowed
+    shapes = operation.counts.array_shapes(case.shape)
     # Where nothing is protected, canaries on both sides see more than an edge would.
     has_guards = plan.dialect.device != "cuda" and not plan.settings.in_process
-
     operands = {}
-    for role, layout in plan.passed(case).items():
-        row, owner = operation.operands[role], borrowed.get(role, role)
-        values = problem.operands.get(role)
-        if row.derived:
-            values = row.derived(case.shape).astype(row.format(plan.formats).dtype)
+    for role, layout in plan.layouts.passed(case).items():
+        operand, aliasing = operation.operands[role], case.aliasing
+        owner = aliasing.owner if aliasing and aliasing.role == role else role
+        values, dtype = problem.operands.get(role), operand.dtype(plan.formats).dtype
+        if operand.fixed_values:
+            values = operand.fixed_values(case.shape).astype(dtype)
         elif values is None:
-            values = np.full(shapes[role], row.neutral, row.format(plan.formats).dtype)
-        values, placement = operation.as_passed(role, values), case.layouts[owner].placement
+            values = np.full(shapes[role], operand.neutral, dtype)
+        values, placement = operand.packed(values), case.layouts[owner].placement
         operands[role] = Placed(
             values,
             strides.get(role)
@@ -149,35 +161,17 @@ def call_for(plan: Plan, problem: Problem, strides: Mapping[str, tuple[int, ...]
             _gap_byte(role, values.dtype, case.gaps),
             declared.alignment,
             declared.overread,
-            row.label,
+            operand.label,
+            operand.stride_role if operand.stride_role in plan.binding.roles else "",
         )
-
     arithmetic = plan.arithmetic
     number: Any = int if arithmetic.is_integer else complex if arithmetic.is_complex else float
-    others = operation.parameters(case.shape, plan.dialect.pairs, case.route)
+    others = operation.interface.arguments(case.shape, plan.dialect.pairs, case.route)
     others |= {"alpha": number(case.alpha), "beta": number(case.beta), "route": case.route}
-    others |= {"stream": 0, "mode": case.mode}  # the default stream
-    threads = _THREADS if case.mode == "threads" else 1
-    has_a_grad_mode = plan.dialect.arrays == "torch" and not operation.differentiates
-    return Call(
-        operands,
-        others,
-        shapes[OUTPUT],
-        plan.dialect,
-        plan.binding,
-        threads,
-        MODES[case.mode].keeps_arrays,
-        declared.grad_mode if has_a_grad_mode else None,
-    )
-
-
-def periodic_call(plan: Plan, period: Problem, case: Case) -> Call:
-    call, shapes = call_for(plan, period), plan.operation.operand_shapes(case.shape)
-    wholes = {
-        role: Whole(sizes, case.layouts[role].strides(sizes)) for role, sizes in shapes.items()
-    }
-    sizes = plan.operation.parameters(case.shape, plan.dialect.pairs, case.route)
-    return call._replace(others=call.others | sizes, wholes=wholes)
+    others["stream"] = 0  # the default stream
+    has_a_grad_mode = plan.dialect.arrays == "torch" and not operation.gradient
+    grad_mode = declared.grad_mode if has_a_grad_mode else None
+    return Call(operands, others, shapes[OUTPUT], plan.dialect, plan.binding, options, grad_mode)
 
 
 @cache

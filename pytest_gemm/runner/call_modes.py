@@ -7,11 +7,8 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from pytest_gemm.model.case import OPENMP_THREADS, UNOPTIMISED
 from pytest_gemm.model.declaration import INFERENCE_MODE, NO_GRAD
 from pytest_gemm.runner.call import Call
-
-_THREADS = OPENMP_THREADS | {UNOPTIMISED: min(OPENMP_THREADS.values())}
 
 
 @contextmanager
@@ -22,6 +19,6 @@ def entered_modes(call: Call, arguments: Mapping[str, Any]) -> Iterator[None]:
     with ExitStack() as stack:
         if call.grad_mode in (NO_GRAD, INFERENCE_MODE):
             stack.enter_context(getattr(sys.modules["torch"], call.grad_mode)())
-        if threads := _THREADS.get(arguments["mode"]):
+        if threads := call.options.openmp_threads:
             stack.enter_context(threadpool_limits(threads, "openmp"))
         yield

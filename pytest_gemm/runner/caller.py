@@ -9,7 +9,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +20,6 @@ from pytest_gemm.kernels import arrays
 from pytest_gemm.kernels.absence import absence_behind, missing_dependency
 from pytest_gemm.kernels.arrays.interface import View
 from pytest_gemm.kernels.autodiff import GradientBinding
-from pytest_gemm.kernels.branches import Watcher
 from pytest_gemm.kernels.compiling import compilations
 from pytest_gemm.kernels.kernel import Description, Kernel
 from pytest_gemm.model.case import FIRST, OUTPUT
@@ -34,7 +33,7 @@ from pytest_gemm.model.errors import (
 from pytest_gemm.model.formats import Array, Format, format_of
 from pytest_gemm.model.settings import Target
 from pytest_gemm.model.symptom import EXIT, Sign, Symptom
-from pytest_gemm.runner import float_modes, periodic
+from pytest_gemm.runner import float_modes, periods
 from pytest_gemm.runner.attribution import attributing_errors
 from pytest_gemm.runner.call import Answer, Call
 from pytest_gemm.runner.call_modes import entered_modes
@@ -97,7 +96,7 @@ class Caller:
                 return
             started -= compilations.seconds
             try:
-                answer = self._watched(call) if call.is_watched else self._call(call)
+                answer = self._call(call)
             except Unsupported as error:
                 yield error
                 return
@@ -118,14 +117,6 @@ class Caller:
             return symptom.absent or symptom
         self._modes = float_modes.Watch()
         return self._kernel.description
-
-    @cached_property
-    def _watcher(self) -> Watcher:
-        return Watcher(self._kernel.description.files_with_branches)
-
-    def _watched(self, call: Call) -> Answer:
-        watcher = self._watcher
-        return Answer(symptom=self._call(call).symptom, trace=watcher.take())
 
     def _call(self, call: Call) -> Answer:
         if call.wholes:
@@ -150,12 +141,12 @@ class Caller:
         """With no guards, since they would need a second copy."""
         memories, views = {}, {}
         for role, operand in call.operands.items():
-            memories[role], views[role] = periodic.laid_out(operand.values, call.wholes[role])
+            memories[role], views[role] = periods.laid_out(operand.values, call.wholes[role])
         whole = call._replace(result_shape=call.wholes[OUTPUT].shape)
         answer = self._attempt(whole, memories, views)
         if answer.result is None:
             return answer
-        return answer._replace(result=periodic.telling_periods(answer.result, call.result_shape))
+        return answer._replace(result=periods.telling_periods(answer.result, call.result_shape))
 
     def _attempt(self, call: Call, memories: dict[str, Array], views: dict[str, View]) -> Answer:
         try:
@@ -187,9 +178,9 @@ class Caller:
         arguments = self._arguments(call, uploaded, views)
         self._pass_again(call, arguments, memories, views)
         _spoil_free_memory(call)
-        is_alone = call.threads == 1
+        is_alone = call.options.threads == 1
         with entered_modes(call, arguments) if is_alone else self._rivals(call, memories, views):
-            returned = self._kernel.call(binding, arguments)
+            returned = self._kernel.call(binding, arguments, call.options)
         for role, memory in memories.items():
             library.download(uploaded[role], memory)
 
@@ -212,7 +203,7 @@ class Caller:
     ) -> None:
         """The last call's own objects, as after an update in place."""
         earlier, self._passed = self._passed, {}
-        for role in memories if call.keeps_arrays else ():
+        for role in memories if call.options.reuses_arrays else ():
             place = call.dialect, call.grad_mode, memories[role].ctypes.data, views[role]
             if place in earlier and call.dialect.library.may_pass_again(earlier[place]):
                 arguments[role] = earlier[place]
@@ -227,7 +218,7 @@ class Caller:
             made[role] = (  # A·A passes one object twice
                 made[operand.owner]
                 if is_its_owner
-                else library.view(uploaded[operand.owner], views[role])
+                else library.view(uploaded[operand.owner], operand.argument_view(views[role]))
             )
         return call.arguments(made)
 
@@ -237,7 +228,7 @@ class Caller:
     ) -> Iterator[None]:
         """Other threads that keep calling the kernel on operands of their own."""
         library = call.dialect.library
-        ready, done = threading.Barrier(call.threads), threading.Event()
+        ready, done = threading.Barrier(call.options.threads), threading.Event()
 
         def compete(values: Mapping[str, Any]) -> None:
             ready.wait()
@@ -246,7 +237,7 @@ class Caller:
                     self._kernel.call(call.binding, values)
 
         threads = []
-        for _ in range(call.threads - 1):
+        for _ in range(call.options.threads - 1):
             zeros = {role: library.upload(np.zeros_like(one)) for role, one in memories.items()}
             threads.append(
                 threading.Thread(target=compete, args=[self._arguments(call, zeros, views)])

@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from heapq import nlargest
-from itertools import takewhile
+from itertools import islice, takewhile
 from statistics import median_low
 from typing import TypeVar
 
@@ -44,7 +44,7 @@ class Clock:
     def __init__(self, operation: Operation, timeout: float) -> None:
         self.effort = 0.0
         self.longest_call = timeout * _SAFE_SHARE_OF_TIMEOUT
-        self._operation, self._work = operation, operation.work
+        self._operation, self._work = operation, operation.counts.multiply_adds
         self._times: dict[Shape, list[float]] = defaultdict(list)
         self._usual: dict[Shape, float] = {}
         self._slow_shapes: set[Shape] = set()
@@ -56,7 +56,7 @@ class Clock:
             times.append(seconds)
             # The median passes over both a call that compiled and one that alpha = 0 cut short.
             self._usual[shape] = usual = median_low(times)
-            if not self._operation.is_empty(shape):
+            if not self._operation.counts.is_empty(shape):
                 for timings in (self._every,) if _is_round(shape) else (self._every, self._ragged):
                     timings.set(shape, usual)
 
@@ -185,8 +185,10 @@ class _Timings:
 
     def __init__(self, operation: Operation) -> None:
         self.rows: dict[Shape, int] = {}
-        self._extents = operation.extents
-        self._sizes = np.zeros((len(operation.extents(operation.probe_shape(1, 1, 1))), 64))
+        self._extents = operation.shapes.loop_extents
+        self._sizes = np.zeros(
+            (len(operation.shapes.loop_extents(operation.shapes.probe(1, 1, 1))), 64)
+        )
         self._seconds = np.zeros(64)
 
     def set(self, shape: Shape, seconds: float) -> None:
@@ -209,4 +211,4 @@ class _Timings:
 
 
 def _is_round(shape: Shape) -> bool:
-    return not (shape[0] % _TILE or shape[1] % _TILE or shape[2] % _TILE)
+    return not any(size % _TILE for size in islice(shape.sizes.values(), 3))

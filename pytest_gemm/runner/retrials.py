@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.errors import Unavailable, UsageError
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.runner.clock import for_seconds
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.session import Session
 from pytest_gemm.runner.trials import Trial, first_trial
 from pytest_gemm.runner.wording import rerun_as_asked

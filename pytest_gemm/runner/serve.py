@@ -11,12 +11,12 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from pytest_gemm.cases.memory import total_memory
 from pytest_gemm.kernels.compiling import compilations
 from pytest_gemm.model.errors import MachineError
 from pytest_gemm.runner.call import Answer
 from pytest_gemm.runner.caller import Caller, Open, quietly
 from pytest_gemm.runner.channel import Channel
-from pytest_gemm.runner.memory import total_memory
 from pytest_gemm.runner.process import LOST_CHANNEL
 
 _HAS_A_C_STACK = sys.version_info >= (3, 14)

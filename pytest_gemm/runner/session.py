@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytest_gemm.model.case import PERIODIC, Case
+from pytest_gemm.cases.plan import Plan
+from pytest_gemm.model.case import Case
+from pytest_gemm.model.formats import Array
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.symptom import Sign
-from pytest_gemm.numerics.expectation import expect
-from pytest_gemm.numerics.problem import Problem, Problems
-from pytest_gemm.runner.call import Answer, Call, call_for, periodic_call
+from pytest_gemm.ops.data.source import ProblemSource
+from pytest_gemm.ops.problem import Problem
+from pytest_gemm.runner.call import Answer, Call, call_for
 from pytest_gemm.runner.caller import Batch
 from pytest_gemm.runner.clock import Clock, Limit, SafetyLimit
-from pytest_gemm.runner.outcome import Outcome, Status, judge_all, problems_for
-from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.outcome import Outcome, Status
+from pytest_gemm.runner.scenarios import SCENARIOS
 from pytest_gemm.runner.worker import Worker
 
 _LARGEST_BATCH = 32  # cases
@@ -41,12 +43,12 @@ class _Question(NamedTuple):
 class Session:
     def __init__(self, worker: Worker, plan: Plan, clock: Clock | None = None) -> None:
         self.worker, self.plan = worker, plan
-        self.problems = Problems(plan.operation, plan.arithmetic, plan.settings.seed)
+        self.problems = ProblemSource(plan.operation, plan.arithmetic, plan.settings.seed)
         self._ready: dict[Case, _Question] = {}  # the batch that is likely to be next
         self._clock = clock or Clock(plan.operation, plan.settings.timeout)
 
     def under(self, plan: Plan) -> "Session":
-        is_alike = plan.operation.axes == self.plan.operation.axes
+        is_alike = plan.operation.name == self.plan.operation.name
         return Session(self.worker, plan, self._clock if is_alike else None)
 
     def declaring(self, **keys: Any) -> "Session":
@@ -89,19 +91,20 @@ class Session:
         return self._run_together([case])[0]
 
     def passes(self, case: Case) -> bool:
-        return self.plan.admits(case) and self.run(case).passed
+        return self.plan.cases.admits(case) and self.run(case).passed
 
     def call(self, problem: Problem, strides: Mapping[str, tuple[int, ...]] = {}) -> Answer:
         """Call the kernel, and judge nothing."""
         self.worker.send(Batch([call_for(self.plan, problem, strides)]))
         return self._answers([problem])[0]
 
-    def watch(self, case: Case) -> Answer:
-        """Call the kernel to see its branches. Restart the worker before a case is judged."""
-        if (problem := self.problems.of(case)) is None:
-            return Answer()
-        self.worker.send(Batch([call_for(self.plan, problem)._replace(is_watched=True)]))
-        return self._answers([problem])[0]
+    def result(self, problem: Problem) -> Array | None:
+        return self.call(problem).result
+
+    def problem_near(self, shape: Shape, data: str) -> Problem | None:
+        """Return the plainest problem near a shape, inside the kernel's limits."""
+        cases = [self.plan.cases.at(near, data=data) for near in self.plan.shapes.fitted([shape])]
+        return self.problems.of(cases[0]) if cases else None
 
     def approach(self, shape: Shape, limit: Limit, calls: int) -> list[Outcome]:
         """Call at growing fractions of a shape, until it is known to fit. Returns any failure.
@@ -111,16 +114,19 @@ class Session:
         plan = self.plan.with_any_shape
         if limit.seconds_left <= 0:
             return []
-        lengths = plan.operation.lengths(shape).items()
+        lengths = shape.lengths.items()
         for divisor in _FRACTIONS:
             part = {axis: min(size, max(size // divisor, 16)) for axis, size in lengths}
-            for smaller in plan.fitted([shape._replace(**part)]):
-                if plan.operation.elements(smaller) > _LARGEST_APPROACH:
+            for smaller in plan.shapes.fitted([shape.resized(part)]):
+                if plan.operation.counts.elements(smaller) > _LARGEST_APPROACH:
                     return []
                 if limit.has_room(shape, calls) or not limit.can_call(smaller, 4 * calls):
                     return []
-                if not self._clock.knows(smaller) and (seen := self.run(plan.case(smaller))).failed:
-                    if self.plan.is_listed(smaller):
+                if (
+                    not self._clock.knows(smaller)
+                    and (seen := self.run(plan.cases.at(smaller))).failed
+                ):
+                    if self.plan.shapes.is_listed(smaller):
                         return [seen]
                     self.worker.restart()
         return []
@@ -128,7 +134,7 @@ class Session:
     def _batch(self, cases: Iterable[Case], limit: Limit | None = None) -> Iterator[Case]:
         effort = 0.0
         for index, case in enumerate(cases):
-            effort += self.plan.operation.cost(case.shape)
+            effort += self.plan.operation.counts.cost(case.shape)
             if index and (
                 effort > _BATCH_EFFORT or (limit and not limit.has_room(case.shape, _ROOM))
             ):
@@ -147,9 +153,9 @@ class Session:
         # While the worker is busy:
         for question in questions:
             for problem in question.problems[-1:]:
-                expect(problem, plan.formats.c)
+                problem.expect(plan.formats.c)
         affordable = (
-            one for one in following if plan.operation.elements(one.shape) <= _LARGEST_AHEAD
+            one for one in following if plan.operation.counts.elements(one.shape) <= _LARGEST_AHEAD
         )
         self._ready = {case: self._question(case) for case in affordable}
 
@@ -159,23 +165,26 @@ class Session:
                 continue
             answers = self._answers(problems)
             if len(answers) == len(problems) or any(one.symptom for one in answers):
-                outcomes.append(judge_all(plan, case, problems, answers))
+                outcomes.append(SCENARIOS[case.scenario].judge(plan, case, problems, answers))
             if len(answers) < len(problems) or self.worker.is_fresh:
                 break
         return outcomes
 
     def _question(self, case: Case) -> _Question:
-        problems = problems_for(self.plan, self.problems, case)
-        if case.mode == PERIODIC:
-            return _Question(problems, [periodic_call(self.plan, one, case) for one in problems])
-        return _Question(problems, [call_for(self.plan, problem) for problem in problems])
+        scenario = SCENARIOS[case.scenario]
+        problems = scenario.problems(self.plan, self.problems, case)
+        return _Question(
+            problems, [scenario.call(self.plan, problem, case) for problem in problems]
+        )
 
     def _answers(self, problems: Sequence[Problem]) -> list[Answer]:
         """There are fewer if time runs out, or the process dies."""
         answers, clock = [], self._clock
         for problem in problems:
             shape = problem.case.shape
-            clock.effort += self.plan.operation.cost(shape) + _START_EFFORT * self.worker.is_fresh
+            clock.effort += (
+                self.plan.operation.counts.cost(shape) + _START_EFFORT * self.worker.is_fresh
+            )
             if (answer := self.worker.receive(clock.timeout_for(shape))) is None:
                 break
             answers.append(answer)

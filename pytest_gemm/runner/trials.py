@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.code_reading import Hints
 from pytest_gemm.kernels.kernel import Dialect
 from pytest_gemm.model.case import SECOND, Case
 from pytest_gemm.model.errors import Unavailable
 from pytest_gemm.model.formats import ALL_FORMATS, Formats, format_of
 from pytest_gemm.model.symptom import REFUSALS, Blame, Sign, Symptom
-from pytest_gemm.ops.operation import Convention
+from pytest_gemm.ops.interface import Convention, Use
 from pytest_gemm.runner.outcome import Outcome
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.session import Session
 
 _MISUNDERSTANDINGS = ("TypeError", "AttributeError")  # how arrays of another library usually end
@@ -90,7 +90,7 @@ def on_fixed_shapes(search: Search, session: Session, dialects: Sequence[Dialect
     At a shape of the user's, a bug could be taken for the sign of another calling convention.
     """
     plan, worker, search = session.plan, session.worker, partial(_gpu_first, search)
-    if plan.asked_shapes and plan.with_any_shape.first_case:
+    if plan.shapes.requested and plan.with_any_shape.first_case:
         with worker.without_extra_time():  # a kernel may loop on a shape that the user left out
             trial = search(session.under(plan.with_any_shape), dialects)
         found = trial.plan.but(settings=replace(trial.plan.settings, shapes=plan.settings.shapes))
@@ -126,20 +126,24 @@ def discover(session: Session, dialects: Sequence[Dialect]) -> Trial:
         return usual
     best, name = usual, plan.binding.name_of(SECOND)
     # Scales with axes that a kernel does not expect give its result more axes.
-    is_misshapen = usual.outcome.sign is Sign.BAD_RESULT and bool(plan.operation.companions)
+    is_misshapen = usual.outcome.sign is Sign.BAD_RESULT and bool(plan.operation.operands.scales)
     is_refused = usual.refused or is_misshapen or not usual.is_tiny
-    for convention in plan.operation.other_conventions():
-        if not (convention.is_adopted and (is_refused or name in convention.hints)):
+    for convention in plan.operation.interface.conventions():
+        is_hinted = name in convention.hints or convention.use is Use.ADOPTED_IF_WRONG
+        if (
+            not (convention.is_adopted and (is_refused or is_hinted))
+            or convention.without in plan.roles
+        ):
             continue
         if (declared := plan.assigning(convention.declaration)).first_case:
             other = replace(settle(session.under(declared), dialects), convention=convention)
             if other.outcome.passed:
                 # On square tiles nothing was refused, so only a name can say what was meant.
-                is_meant = (
-                    usual.refused or is_misshapen or other.is_tiny or name in convention.hints
-                )
+                is_meant = usual.refused or is_misshapen or other.is_tiny or is_hinted
                 return _unless_it_hides_a_bug(session, other, usual) if is_meant else usual
-            best = other if _is_more_telling(other, best) else best
+            is_a_rival = convention.use is Use.ADOPTED_IF_REFUSED or usual.outcome.result is None
+            if is_a_rival and _is_more_telling(other, best):
+                best = other
     return best
 
 
@@ -164,7 +168,7 @@ def _is_more_telling(other: Trial, usual: Trial) -> bool:
     """A crash or a result of the wrong shape says only that the other convention is wrong."""
     if other.outcome.result is not None:
         return other.wrong_outputs < usual.wrong_outputs or usual.outcome.result is None
-    if other.outcome.sign is Sign.BAD_RESULT and other.plan.operation.parameter_axes:
+    if other.outcome.sign is Sign.BAD_RESULT and other.plan.operation.shapes.axes.geometry:
         return usual.refused  # but a convolution may have a padding of its own
     return other.outcome.sign in REFUSALS and other.progress[:-1] > usual.progress[:-1]
 
@@ -223,13 +227,15 @@ def _try(session: Session, plan: Plan, case: Case) -> Trial:
 def _in_whole_tiles(session: Session, refused: Sequence[Trial]) -> Iterator[Trial]:
     """A kernel that refuses a tiny shape may still have been called in the right form."""
     for trial in refused:
-        for shape in trial.plan.catalogue("tiles"):
+        for shape in trial.plan.shapes.sweep("tiles"):
             yield _try(session, trial.plan, trial.outcome.case.but(shape=shape))
 
 
 def _forms(plan: Plan, dialects: Sequence[Dialect]) -> Iterator[Plan]:
-    scalar_geometry = plan.declaration.scalar_geometry if plan.operation.parameter_axes else False
-    for order in ("row", "col") if "col" in plan.operation.orders else ("row",):
+    scalar_geometry = (
+        plan.declaration.scalar_geometry if plan.operation.shapes.axes.geometry else False
+    )
+    for order in ("row", "col") if "col" in plan.operation.interface.orders else ("row",):
         for pairs in (True, False) if scalar_geometry is None else (not scalar_geometry,):
             for dialect in dialects:
                 yield plan.but(dialect=dialect._replace(pairs=pairs), usual_order=order)
@@ -287,7 +293,7 @@ def accepted_formats(session: Session, dialects: Sequence[Dialect]) -> list[Form
 
 
 def _takes_its_output(session: Session, trial: Trial) -> bool:
-    case = trial.outcome.case.but(output=trial.plan.outputs[-1])
+    case = trial.outcome.case.but(output=trial.plan.cases.outputs[-1])
     return not _try(session, trial.plan, case).refuses_the_dtype
 
 

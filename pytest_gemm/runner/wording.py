@@ -2,25 +2,26 @@
 
 import shlex
 
-from pytest_gemm.model.case import GRADIENT, MODES, OUTPUT, Case, case_settings
+from pytest_gemm.cases.plan import Plan
+from pytest_gemm.model.case import OUTPUT, Case
+from pytest_gemm.model.case_syntax import spell_case
 from pytest_gemm.model.settings import Settings, Target
-from pytest_gemm.numerics.data import FAMILIES
-from pytest_gemm.runner.plan import Plan
+from pytest_gemm.runner.scenarios import SCENARIOS
 
 SUITE_PATH = "gemm-suite"
 
 
 def describe_case(plan: Plan, case: Case) -> str:
-    plain = plan.case(case.shape)
+    plain = plan.cases.at(case.shape)
     words = [
-        plan.operation.describe(case.shape),
+        plan.operation.shapes.describe(case.shape),
         describe_layouts(plan, case),
         f"alpha = {case.alpha:g}" if case.alpha != plain.alpha else "",
         f"beta = {case.beta:g}" if case.beta != plain.beta else "",
         _output(plan, case),
-        *(f"with {plan.operation.labels[role]}" for role in sorted(case.given)),
+        *(f"with {plan.operation.operands[role].label}" for role in sorted(case.given)),
         describe_data(plan, case),
-        MODES[case.mode].words,
+        SCENARIOS[case.scenario].description,
         f"{'with' if case.route.startswith('config-') else 'by route'} {case.route}"
         if case.route
         else "",
@@ -30,22 +31,26 @@ def describe_case(plan: Plan, case: Case) -> str:
 
 def describe_layouts(plan: Plan, case: Case) -> str:
     by_layout: dict[str, list[str]] = {}
-    passed = plan.passed(case)
-    for role in filter(passed.__contains__, plan.strided_roles):
-        by_layout.setdefault(passed[role].describe(), []).append(plan.operation.labels[role])
+    passed = plan.layouts.passed(case)
+    for role in filter(passed.__contains__, plan.layouts.strided_roles):
+        by_layout.setdefault(passed[role].describe(), []).append(
+            plan.operation.operands[role].label
+        )
     if len(by_layout) == 1:
         return next(iter(by_layout))
     return ", ".join(f"{' and '.join(labels)} {text}" for text, labels in by_layout.items())
 
 
 def describe_data(plan: Plan, case: Case) -> str:
-    family = FAMILIES[case.data]
-    role = min(case.given) if family.role == OUTPUT and case.given else family.role
-    return family.words.format(plan.operation.labels.get(role))
+    generator, operands = plan.operation.generators[case.data], plan.operation.operands
+    role = generator.role
+    if role == OUTPUT:  # The data is about whatever is added to the product.
+        role = next((role for role in operands.optional if role in case.given), OUTPUT)
+    return generator.description.format(operands[role].label if role else "")
 
 
 def _output(plan: Plan, case: Case) -> str:
-    label = plan.operation.labels[OUTPUT]
+    label = plan.operation.operands[OUTPUT].label
     if case.output == "absent" or case.beta:
         return ""
     if case.output == "poison" and not (plan.arithmetic.is_integer or plan.declaration.reads_c):
@@ -54,19 +59,18 @@ def _output(plan: Plan, case: Case) -> str:
 
 
 def rerun_case(target: Target, plan: Plan, case: Case) -> str:
-    settings = case_settings(case, plan.passed(case))
-    if role := plan.operation.differentiates:
-        settings = f"{GRADIENT}{role},{settings}"
-    shape = f"--{plan.operation.flag}-shape={case.shape}"
+    gradient = plan.operation.gradient
+    settings = spell_case(case, plan.layouts.passed(case), gradient.of if gradient else "")
+    shape = f"--{plan.operation.shapes.flag}-shape={case.shape}"
     options = (shape, f"--gemm-dtype={plan.formats}", f"--gemm-case={settings}")
     return _command(target, plan.settings, *options)
 
 
 def rerun_whole(target: Target, plan: Plan) -> str:
     """For a failure that one case does not repeat."""
-    settings, flag = plan.settings, plan.operation.flag
-    options = [f"--gemm-dtype={plan.formats}", f"--gemm-level={plan.level.name.lower()}"]
-    options += [f"--{flag}-shape={shape}" for shape in plan.asked_shapes]
+    settings, flag = plan.settings, plan.operation.shapes.flag
+    options = [f"--gemm-dtype={plan.formats}", f"--gemm-level={plan.settings.level.name.lower()}"]
+    options += [f"--{flag}-shape={shape}" for shape in plan.shapes.requested]
     return _command(target, settings, *options)
 
 

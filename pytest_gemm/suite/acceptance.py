@@ -7,17 +7,16 @@ from itertools import count
 
 import numpy as np
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.errors import MissingDependency, Unsupported
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.symptom import REFUSALS, Sign
 from pytest_gemm.model.variant import Varies
-from pytest_gemm.numerics.data import ACTIVATION
 from pytest_gemm.numerics.rounding import widened
-from pytest_gemm.ops import batch_form, simplest_batch_form
+from pytest_gemm.ops.epilogue.activation import ACTIVATION_DATA
 from pytest_gemm.report.text import declare_options
 from pytest_gemm.runner.outcome import Outcome, Status
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.session import Session
 from pytest_gemm.runner.trials import Trial
 
@@ -31,9 +30,9 @@ class Acceptance:
 def probes(plan: Plan) -> list[Case]:
     """Return the first calls of a short pass. Only a square shows that a transpose is ignored."""
     assert plan.first_case
-    shapes = [plan.catalogue(name)[:1] for name in ("square", "tiles")]
+    shapes = [plan.shapes.sweep(name)[:1] for name in ("square", "tiles")]
     cases = [plan.first_case, *(plan.first_case.but(shape=shape[0]) for shape in shapes if shape)]
-    return list(filter(plan.admits, dict.fromkeys(cases)))
+    return list(filter(plan.cases.admits, dict.fromkeys(cases)))
 
 
 def find_acceptance(session: Session, meanings: Sequence[Plan]) -> Acceptance:
@@ -72,7 +71,9 @@ def _name_of(plan: Plan) -> str:
 def _is_correct(session: Session) -> bool:
     """Sums from the whole range tell one activation from another."""
     plan = session.plan
-    cases = (plan.case(shape, data=ACTIVATION) for shape in plan.shapes("mixed", "round")[:2])
+    cases = (
+        plan.cases.at(shape, data=ACTIVATION_DATA) for shape in plan.shapes.of("mixed", "round")[:2]
+    )
     return all(map(session.passes, cases))
 
 
@@ -116,8 +117,8 @@ def _of_batches(session: Session) -> Acceptance:
     plan, rejected, claims = session.plan, dict[str, str](), []
     assert plan.variant
     for form, case in _one_of_each_form(plan):
-        if (simplest := simplest_batch_form(form)) in rejected:
-            rejected[form] = rejected[simplest]
+        if (extended := plan.operation.shapes.simpler(case.shape)[-1].form) in rejected:
+            rejected[form] = rejected[extended]
         elif _claims(session, plan, outcome := session.run(case)) and _saw_the_batch(outcome):
             claims.append(outcome)
         else:
@@ -125,9 +126,7 @@ def _of_batches(session: Session) -> Acceptance:
     if not claims:
         return Acceptance(rejected={_name_of(plan): next(iter(rejected.values()), "")})
     is_by_chance = not session.worker.description.hints.mentions_batches
-    variant = replace(
-        plan.variant, rejected_batch_forms=frozenset(rejected), is_a_guess=is_by_chance
-    )
+    variant = replace(plan.variant, rejected_forms=frozenset(rejected), is_a_guess=is_by_chance)
     by_reason = defaultdict(list)
     for form, reason in rejected.items():
         by_reason[reason].append(form)
@@ -138,17 +137,22 @@ def _of_batches(session: Session) -> Acceptance:
 def _one_of_each_form(plan: Plan) -> Iterator[tuple[str, Case]]:
     """The sizes differ if the limits allow it, so that no result has its shape by chance."""
     by_form: dict[str, Case] = {}
-    for shape in filter(plan.operation.batch_size, plan.quick.catalogue("batches")):
+    for shape in filter(plan.operation.shapes.batch_size, plan.quick.shapes.sweep("batches")):
         if _has_equal_sizes(shape):
-            shape = plan.limits.fit(shape._replace(n=2 * shape.n, k=3 * shape.k))
-        batch = next(size for size in count(3) if size not in (shape.m, shape.n, shape.k))
-        for fitted in plan.fitted([shape._replace(batch=batch)]):
-            by_form.setdefault(batch_form(shape), plan.case(fitted).with_all(placement="inside"))
+            axes = list(shape.sizes)[:-1]  # The batch axis is the last.
+            grown = {axis: factor * shape[axis] for factor, axis in enumerate(axes, 1)}
+            shape = plan.shapes.limits.fit(shape.resized(grown))
+        *sizes, _ = shape.sizes.values()
+        batch = next(size for size in count(3) if size not in sizes)
+        for fitted in plan.shapes.fitted([shape.resized(batch=batch)]):
+            by_form.setdefault(shape.form, plan.cases.at(fitted).with_all(placement="inside"))
     yield from by_form.items()
 
 
 def _has_equal_sizes(shape: Shape) -> bool:
-    return len({shape.m, shape.n, shape.k}) < 3
+    """Return whether two axes of the matrices have the same size."""
+    *sizes, _ = shape.sizes.values()
+    return len(set(sizes)) < len(sizes)
 
 
 def _saw_the_batch(outcome: Outcome) -> bool:

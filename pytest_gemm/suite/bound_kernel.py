@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.arrays import to_numpy
 from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.errors import Inexpressible
@@ -9,10 +10,9 @@ from pytest_gemm.model.formats import Array, Formats, format_of
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.symptom import Sign
-from pytest_gemm.numerics.data.draw import Rule
-from pytest_gemm.numerics.problem import Problem, ignored_output
+from pytest_gemm.ops.data.assembly import ignored_output
 from pytest_gemm.ops.operation import Operation
-from pytest_gemm.runner.plan import Plan
+from pytest_gemm.ops.problem import Problem, Rule
 from pytest_gemm.runner.session import Session
 from pytest_gemm.suite.opening import Suites
 
@@ -35,29 +35,32 @@ class BoundKernel:
         """The factors, with codes unpacked; any scales and extras; and the geometry by name."""
         __tracebackhide__ = True
         own = self._suites[0].plan.operation
-        if own.is_quantised or own.declaration.grouped:
+        if own.operands.encoded or own.operands.required != self._callers.operands.required:
             self._callers = own  # no other convention has its operands
-        roles = [*FACTORS, *own.companions, *self._callers.extras]
+        roles = [*FACTORS, *own.operands.scales, *self._callers.operands.optional]
         if len(passed) > len(roles):
             raise TypeError(f"{self._name} takes the operands {', '.join(roles)}, and no more")
         given = dict(zip(roles, passed, strict=False))
         given |= {role: parameters.pop(role) for role in roles if role in parameters}
         theirs = {role: to_numpy(array) for role, array in given.items() if array is not None}
-        if missing := [role for role in own.companions if role not in theirs]:
+        if missing := [role for role in own.operands.scales if role not in theirs]:
             raise Inexpressible(f"{self._name} also takes {', '.join(missing)}")
         session, is_its_format = self._session_for(theirs[FIRST], theirs[SECOND])
         plan = session.plan
-        shape = self._callers.shape_of(theirs[FIRST], theirs[SECOND], **parameters)
+        shape = self._callers.interface.shape_of(theirs[FIRST], theirs[SECOND], **parameters)
         operands = {
-            role: plan.operation.converted(role, one, self._callers) for role, one in theirs.items()
+            role: plan.operation.interface.converted(role, one, self._callers.interface)
+            for role, one in theirs.items()
         }
 
-        extras = frozenset(operands.keys() - {*FACTORS, *own.companions})
-        case = plan.case(shape, given=extras, output=plan.outputs[-1])  # ours has canaries
+        extras = frozenset(operands.keys() - {*FACTORS, *own.operands.scales})
+        case = plan.cases.at(
+            shape, given=extras, output=plan.cases.outputs[-1]
+        )  # ours has canaries
         case = case.laid_out(
             {role: _layout_of(operands[role], case.layouts[role]) for role in FACTORS}
         )
-        if not (plan.admits(case) and _has_aligned_rows(plan, case, operands)):
+        if not (plan.cases.admits(case) and _has_aligned_rows(plan, case, operands)):
             raise Inexpressible(f"{self._name} has declared this call out")
         if case.output != "absent":
             ignored = case.but(output="zero" if case.beta else "poison")
@@ -65,7 +68,7 @@ class BoundKernel:
 
         strides = {
             role: tuple(step // operands[role].itemsize for step in operands[role].strides)
-            for role in plan.unusual_roles(case)
+            for role in plan.layouts.unusual_roles(case)
             if not plan.declaration.pack  # packing makes a new array
         }
         answer = session.call(
@@ -75,7 +78,7 @@ class BoundKernel:
             message = f"{self._name}: {answer.symptom.summary}"
             if answer.symptom.sign is Sign.OUT_OF_MEMORY or answer.symptom.absent:
                 raise answer.symptom.as_error(self._name)
-            if (answer.symptom.is_a_refusal and plan.may_refuse(case)) or (
+            if (answer.symptom.is_a_refusal and plan.cases.may_refuse(case)) or (
                 answer.symptom.may_refuse_the_dtype and not is_its_format
             ):
                 self._tally.refused += 1
@@ -87,7 +90,7 @@ class BoundKernel:
         if not is_its_format and output and not output.holds(plan.formats.c):
             raise Inexpressible(f"{self._name} answers this in {output.name}")
         self._tally.run += 1
-        return self._callers.converted(OUTPUT, answer.result, plan.operation)
+        return self._callers.interface.converted(OUTPUT, answer.result, plan.operation.interface)
 
     def _session_for(self, a: Array, b: Array) -> tuple[Session, bool]:
         """For these operands' format, and whether the suite would test the kernel in it."""

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
+from pytest_gemm.cases.memory import fits_in_memory
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.kernel import Description
-from pytest_gemm.ops import is_a_plain_product
-from pytest_gemm.runner.memory import fits_in_memory
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.suite.variants import dtypes_to_try
 
 
@@ -33,12 +32,11 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
         kinds = {"fp8": "e4m3", "complex": "c64", "integer": "i32"}
         untried = (kind for kind, name in kinds.items() if name not in tried)
         yield f"{'/'.join((*untried, 'mixed'))} dtypes", ""
-    if not (described.takes_pointers or plan.operation.parameter_axes or plan.suffix):
-        has_no_batches = not (is_a_plain_product(plan.operation) or plan.declaration.batched)
-        yield "1-D and batched operands" if has_no_batches else "1-D operands", ""
+    if not (described.takes_pointers or plan.suffix):
+        yield from ((form, "") for form in plan.operation.interface.untried_forms)
     if described.hints.takes_kwargs:
         yield "**kwargs", ""
-    if plan.own_shapes is not None:
+    if plan.shapes.listed is not None:
         yield "shapes that were not listed", ""
     if settings.layouts:
         yield "layouts that were not named", ""
@@ -52,6 +50,8 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
         yield "stray reads, crashes and hangs", "it ran in process"
     if blind_spot := described.blind_spots.get(plan.dialect._replace(pairs=True)):
         yield "some stray accesses", blind_spot
-    huge = plan.catalogue("huge")
-    if not all(fits_in_memory(plan.operation.elements(shape), plan.formats) for shape in huge):
+    huge = plan.shapes.sweep("huge")
+    if not all(
+        fits_in_memory(plan.operation.counts.elements(shape), plan.formats) for shape in huge
+    ):
         yield "operands past 2 GiB", "this machine has too little memory"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.code_reading import Hints
 from pytest_gemm.kernels.kernel import Description
 from pytest_gemm.kernels.signatures import Parameter
@@ -11,8 +12,6 @@ from pytest_gemm.model.activations import ACTIVATIONS, LEAKY, RELU, leak_in
 from pytest_gemm.model.case import FIRST, OUTPUT, SECOND
 from pytest_gemm.model.keywords import ReluFunction, spell_keywords
 from pytest_gemm.model.variant import Variant, Varies
-from pytest_gemm.ops import is_a_plain_product
-from pytest_gemm.runner.plan import Plan
 
 # Each pattern matches a parameter's name in lower case, without its underscores.
 _TRANSPOSE = "(?:trans(?:posed?)?|adj(?:oint)?|t)"
@@ -53,7 +52,10 @@ def flag_variants(plan: Plan, described: Description) -> Iterator[Variant]:
         for parameter in described.parameters or ()
         if parameter.name in plan.binding.untried and parameter.default is not ...
     ]
-    if is_a_plain_product(plan.operation):
+    operands = plan.operation.operands
+    if operands[FIRST].axes and not (
+        operands.encoded or operands.fixed
+    ):  # They are plain matrices.
         yield from _transpositions(plan, idle)
     for parameter in idle:
         yield from _activations(plan, parameter, described.hints)

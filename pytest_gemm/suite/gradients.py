@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pytest_gemm.kernels.autodiff import DIFFERENTIATING, GradientBinding
-from pytest_gemm.model.case import FACTORS, GRADIENT, LONE_GRADIENT, OUTPUT, SECOND
+from pytest_gemm.model.case import BIAS, OUTPUT, SECOND
 from pytest_gemm.model.errors import Unsupported, UsageError, unknown
 from pytest_gemm.model.formats import Formats
-from pytest_gemm.ops import has_gradients, is_a_plain_product
-from pytest_gemm.ops.gradient import BIAS
 from pytest_gemm.runner.outcome import Status
+from pytest_gemm.runner.scenarios import LONE_GRADIENT
 from pytest_gemm.runner.session import Session
 from pytest_gemm.suite.acceptance import probes
 from pytest_gemm.suite.suite import Suite
@@ -21,7 +20,7 @@ def gradient_roles(forward: Suite) -> list[str]:
     roles, plan = _roles_of_inputs(forward), forward.session.plan
     if not (roles and OUTPUT in plan.roles and plan.binding.may_return):
         return roles
-    if plan.declaration.activation or not is_a_plain_product(plan.operation):
+    if OUTPUT not in plan.operation.derivatives:
         forward.unchecked["the gradient of C"] = ""
     elif reason := is_differentiable(plan.formats) and _why_it_has_none(forward.session, OUTPUT):
         forward.unchecked["the gradient of C"] = reason
@@ -33,13 +32,14 @@ def gradient_roles(forward: Suite) -> list[str]:
 def _roles_of_inputs(forward: Suite) -> list[str]:
     """Return the factors and the bias if gradients are declared, and else those that it offers."""
     plan = forward.session.plan
-    roles, declared = [*FACTORS, *sorted(plan.extras)], plan.declaration.gradients
+    optional = sorted(plan.optional_roles.intersection(plan.operation.derivatives))
+    roles, declared = [*plan.operation.operands.factors, *optional], plan.declaration.gradients
     if plan.dialect.arrays not in DIFFERENTIATING:
         if declared:
             arrays = plan.dialect.arrays
             raise UsageError(f"gradients need torch or JAX, and it takes {arrays} arrays")
         return []
-    can_have_them = has_gradients(plan.operation) and is_differentiable(plan.formats)
+    can_have_them = bool(plan.operation.derivatives) and is_differentiable(plan.formats)
     if declared or (plan.settings.case is not None and can_have_them):
         return roles
     if declared is False or not can_have_them or not forward.can_be_called:
@@ -51,17 +51,19 @@ def _roles_of_inputs(forward: Suite) -> list[str]:
     if all(reasons.values()):
         forward.unchecked["gradients"] = reasons[roles[0]]
     else:
-        labels = plan.operation.labels
+        operands = plan.operation.operands
         missing = (role for role in roles if reasons[role])
-        forward.unchecked |= {f"the gradient of {labels[role]}": reasons[role] for role in missing}
+        forward.unchecked |= {
+            f"the gradient of {operands[role].label}": reasons[role] for role in missing
+        }
     return [role for role in roles if not reasons[role]]
 
 
 def with_gradients(forward: Sequence[Suite], roles: Sequence[str]) -> Iterator[Suite]:
     """Each is followed by those of its gradients. A case that is given picks just one."""
     plan, worker = forward[0].session.plan, forward[0].worker
-    case = plan.settings.case or ""
-    asked = case.removeprefix(GRADIENT).partition(",")[0] if case.startswith(GRADIENT) else None
+    case = plan.settings.case
+    asked = case.gradient if case else None
     if asked is not None and asked not in roles:
         raise unknown("gradient", asked, roles, "" if roles else "gradients need torch or JAX")
     for suite in forward:
@@ -89,7 +91,7 @@ def _why_it_has_none(session: Session, role: str) -> str:
     # A backward that is in sight may serve only whole tiles, or only one gradient at a time.
     cases = probes(plan)
     if plan.has_a_backward:
-        cases += [case.but(mode=LONE_GRADIENT) for case in cases]
+        cases += [case.but(scenario=LONE_GRADIENT) for case in cases]
     reasons = []
     for case in cases if plan.has_a_backward else cases[:1]:
         try:

@@ -10,15 +10,14 @@ from math import prod
 
 import numpy as np
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.formats import INNER_PRECISIONS, Array, Precision, format_of
 from pytest_gemm.model.symptom import Sign
-from pytest_gemm.numerics.data import PLAIN
-from pytest_gemm.numerics.data.draw import Rule
-from pytest_gemm.numerics.expectation import expect
 from pytest_gemm.numerics.rounding import magnitude, widened
+from pytest_gemm.ops.data import PLAIN
+from pytest_gemm.ops.problem import Rule
 from pytest_gemm.runner.outcome import Outcome
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.session import Session
 
 # The other data families probe precision or range.
@@ -45,9 +44,9 @@ def could_explain(plan: Plan, failure: Outcome) -> bool:
     assert output
     lowest = Precision(_lowest_bits(plan), min_exponent=f16.min_exponent)
     arithmetic = replace(plan.arithmetic, declared_multiply=lowest, declared_accumulate=lowest)
-    wrong = expect(replace(problem, arithmetic=arithmetic, rule=Rule.SPARSE), output).wrong(result)
+    wrong = replace(problem, arithmetic=arithmetic, rule=Rule.SPARSE).expect(output).wrong(result)
     largest = [_largest_finite(operand) for operand in problem.operands.values()]
-    largest_sum = prod(map(_largest_finite, problem.factors)) * plan.operation.length(
+    largest_sum = prod(map(_largest_finite, problem.factors)) * plan.operation.counts.sum_length(
         problem.case.shape
     )
     may_overflow = max(*largest, largest_sum) > 2.0**f16.max_exponent

@@ -4,15 +4,16 @@ import sys
 from dataclasses import replace
 from itertools import chain, product
 
+from pytest_gemm.cases.memory import refuse_if_too_large
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.activations import ACTIVATIONS, activation_named
 from pytest_gemm.model.errors import DeclaredOut, Unavailable, Unbound, UsageError
 from pytest_gemm.model.formats import Formats
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.model.symptom import Sign
+from pytest_gemm.ops.interface import Use
 from pytest_gemm.runner import trials
-from pytest_gemm.runner.memory import refuse_if_too_large
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.retrials import remedy_among
 from pytest_gemm.runner.session import Session
 from pytest_gemm.runner.wording import rerun_as_asked
@@ -91,16 +92,18 @@ class Suites(list[Suite]):
         plan = _suiting_its_shapes(Plan.of(described, self.settings))
         if plan.first_case is None:
             raise DeclaredOut(_why_no_shape(plan))
-        if not (plan.with_any_shape if plan.reruns_by_periods else plan).admits(plan.first_case):
+        if not (plan.with_any_shape if plan.reruns_a_huge_case else plan).cases.admits(
+            plan.first_case
+        ):
             raise DeclaredOut("it has declared out the layouts that were asked for")
 
         chosen = self._chosen_formats(declared)
         self._check_activation(plan, chosen)
         for formats, shape in product(
-            chosen or [plan.formats], plan.own_shapes or [plan.first_case.shape]
+            chosen or [plan.formats], plan.shapes.listed or [plan.first_case.shape]
         ):
-            if not plan.reruns_by_periods:
-                refuse_if_too_large(shape, plan.operation.elements(shape), formats)
+            if not plan.reruns_a_huge_case:
+                refuse_if_too_large(shape, plan.operation.counts.elements(shape), formats)
         session = Session(self.worker, plan)
         if not chosen and not self.settings.all_dtypes:
             trial = trials.on_fixed_shapes(trials.default_format, session, dialects)
@@ -155,19 +158,19 @@ class Suites(list[Suite]):
     def _not_run(self) -> dict[str, str]:
         """Return what was asked for and is not checked, with the reason."""
         plan, tested, reasons = self[0].plan, tuple(suite.plan.formats for suite in self), {}
-        left = [
+        left: list[object] = [
             wish
             for wish in self.settings.dtypes
             if not any(_is_asked_for(one, wish, tested) for one in tested)
         ]
-        left += [shape for shape in plan.asked_shapes if not plan.takes(shape)]
+        left += [shape for shape in plan.shapes.requested if not plan.shapes.accepts(shape)]
         if left:
             more = f" and {len(left) - 5} more" if len(left) > 5 else ""
             reasons[", ".join(map(str, left[:5])) + more] = "outside its declaration"
-        if not all(map(plan.admits, plan.listed_transposes)):
+        if not all(map(plan.cases.admits, plan.cases.listed_transposes)):
             reasons["some of the listed transposes"] = "outside its declaration"
-        if any(self.settings.shapes.values()) and not plan.asked_shapes:
-            reasons["the given shapes"] = f"it takes those of --{plan.operation.flag}-shape"
+        if any(self.settings.shapes.values()) and not plan.shapes.requested:
+            reasons["the given shapes"] = f"it takes those of --{plan.operation.shapes.flag}-shape"
         return reasons
 
     def _unavailable(self, reason: Unavailable) -> CheckResult:
@@ -184,7 +187,7 @@ class Suites(list[Suite]):
 
 def _suiting_its_shapes(plan: Plan) -> Plan:
     """Listed shapes may be of a convention that no trial has yet found, such as another rank."""
-    conventions = (one for one in plan.operation.other_conventions() if one.is_adopted)
+    conventions = (one for one in plan.operation.interface.conventions() if one.is_adopted)
     plans = chain(
         [plan], (plan.assigning(one.declaration) for one in conventions if "op" in one.keys)
     )
@@ -199,8 +202,10 @@ def _is_asked_for(formats: Formats, wish: Formats, declared: tuple[Formats, ...]
 
 def _why_no_shape(plan: Plan) -> str:
     reason = "none of the shapes to be tested lies inside its declared limits"
-    for condition, keys in plan.operation.why_nothing_fits():
-        declaration = " ".join(f"{key}={value}" for key, value in keys.items())
-        if plan.assigning(declaration).first_case:
-            return f"{reason}; {condition}, declare {declaration}"
+    for convention in plan.operation.interface.conventions():
+        if (
+            convention.use is Use.ADMITS_SHAPES
+            and plan.assigning(convention.declaration).first_case
+        ):
+            return f"{reason}; if {convention.message}, declare {convention.declaration}"
     return reason

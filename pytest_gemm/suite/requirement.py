@@ -6,14 +6,12 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from pytest_gemm.model.case import GRADIENT, Case
+from pytest_gemm.cases.plan import Cases, Plan
+from pytest_gemm.model.case import Case
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.results import Finding, Fingerprint
-from pytest_gemm.runner.plan import Cases, Plan
-from pytest_gemm.suite.forms import Forms
 
 Reading = Callable[[Plan, Fingerprint], Finding | None]
-OnPaths = Callable[[Plan, list[list[Case]], Forms], Iterable[Case]]
 PACKAGE = "pytest_gemm_conformance"
 SHORT_PASS = "test_undeclared.py::test_short_pass"
 GIVEN_CASE = "test_interface.py::test_given_case"
@@ -23,11 +21,10 @@ GIVEN_CASE = "test_interface.py::test_given_case"
 class Requirement:
     """One test of the suite. It applies to a kernel for which it has a case."""
 
-    source: Cases | Reading | OnPaths
+    source: Cases | Reading
     cases: Cases
     reading: Reading | None = None
     promise: str | None = None
-    on_paths: OnPaths | None = None
 
     @property
     def name(self) -> str:
@@ -45,11 +42,12 @@ class Requirement:
         return Path(self.source.__code__.co_filename), self.source.__code__.co_firstlineno
 
     def cases_for(self, plan: Plan) -> Iterable[Case]:
-        if self.reading and plan.operation.data_families and not plan.operation.is_quantised:
+        has_probes = "selector-a" in plan.operation.generators or plan.operation.scale_probe
+        if self.reading and not has_probes:
             return ()  # the fingerprint needs its probes
         if self.promise and self.promise not in plan.declaration.promises:
             return ()
-        return filter(plan.admits, self.cases(plan))
+        return filter(plan.cases.admits, self.cases(plan))
 
     def applies_to(self, plan: Plan) -> bool:
         return any(True for _ in self.cases_for(plan))
@@ -63,17 +61,6 @@ def required(cases: Cases) -> Requirement:
 def promised(promise: str) -> Callable[[Cases], Requirement]:
     """As `required`, for a kernel that has this among its promises."""
     return lambda cases: Requirement(cases, cases, promise=promise)
-
-
-def steered(on_paths: OnPaths) -> Requirement:
-    """As `required`. The function is given calls that take each path of the kernel's own code."""
-
-    def first(plan: Plan) -> Iterable[Case]:
-        can_be_watched = plan.has_branches and not plan.settings.in_process
-        is_free = not plan.is_quick and plan.own_shapes is None
-        return map(plan.case, plan.shapes("mixed")[:1] if can_be_watched and is_free else ())
-
-    return Requirement(on_paths, first, on_paths=on_paths)
 
 
 def measured(promise: str | None = None) -> Callable[[Reading], Requirement]:
@@ -97,7 +84,7 @@ def requirements_for(plan: Plan) -> list[Requirement]:
     if plan.variant:
         return [test for test in all_requirements() if test.name == SHORT_PASS]
     if plan.settings.case is not None:
-        if plan.settings.case.startswith(GRADIENT) and not plan.suffix:
+        if plan.settings.case.gradient is not None and not plan.suffix:
             return []
         (given,) = (one for one in all_requirements() if one.name == GIVEN_CASE)
         if not given.applies_to(plan):

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from pytest_gemm.cases.plan import Plan
+from pytest_gemm.closeness.assertions import assert_solves
 from pytest_gemm.kernels import arrays
 from pytest_gemm.kernels.arrays import to_numpy
 from pytest_gemm.kernels.arrays.interface import ArrayLibrary
@@ -10,11 +12,9 @@ from pytest_gemm.model.case import FACTORS, Case
 from pytest_gemm.model.errors import Inexpressible
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.layouts import Layout
-from pytest_gemm.numerics.expectation import expect
-from pytest_gemm.numerics.problem import Problem, Problems
+from pytest_gemm.ops.data.source import ProblemSource
+from pytest_gemm.ops.problem import Problem
 from pytest_gemm.runner.call import Placed, call_for
-from pytest_gemm.runner.plan import Plan
-from pytest_gemm.suite.closeness import assert_solves
 
 
 @dataclass(frozen=True)
@@ -55,16 +55,19 @@ class Sample:
 
 def sample(plan: Plan, case: Case, device: Device) -> Sample:
     """Raises `Inexpressible` if the device's arrays cannot have the case's layout."""
-    problem = Problems(plan.operation, plan.arithmetic, plan.settings.seed).of(case)
+    problem = ProblemSource(plan.operation, plan.arithmetic, plan.settings.seed).of(case)
     if problem is None:
         raise Inexpressible("with a stride of 0, sums of this length would not be exact")
     operation, placed = plan.operation, call_for(plan, problem).operands
-    roles, parameters = (*FACTORS, *operation.companions), operation.keywords(case.shape)
-    described = operation.derived if plan.declaration.grouped else ()
+    roles, parameters = (
+        (*FACTORS, *operation.operands.scales),
+        operation.interface.keywords(case.shape),
+    )
+    described = operation.operands.fixed
     operands = {
         role: device.library.array(*placed[role].in_own_memory()) for role in (*roles, *described)
     }
     unpacked = {role: problem.operands[role] for role in roles} | parameters
-    expected = expect(problem, plan.formats.c).value.astype(plan.formats.output)
+    expected = problem.expect(plan.formats.c).value.astype(plan.formats.output)
     a, b = (operands[role] for role in FACTORS)
     return Sample(a, b, expected, parameters, problem, operands, unpacked)

@@ -5,15 +5,14 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from itertools import zip_longest
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model import settings
 from pytest_gemm.model.case import Case
 from pytest_gemm.runner.clock import Limit
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.session import Session
 from pytest_gemm.suite.requirement import Requirement
 
 _FINGERPRINT_CALLS = 600
-_STEERED_CALLS = 2000
 _SMALLEST_SHARE = 0.03
 _MOST_KEPT = 5000  # cases of one test that stay listed until it runs
 _MOST_COUNTED = 12_000  # of the effort of one test, so that the dearest do not starve the rest
@@ -44,9 +43,10 @@ class Schedule:
             if len(cases) <= _MOST_KEPT:
                 self._listed[requirement] = cases
             probes = _FINGERPRINT_CALLS if requirement.reading and not requirement.promise else 0
-            probes += _STEERED_CALLS * bool(requirement.on_paths)
-            self._work[requirement] = sum(plan.operation.work(case.shape) for case in cases)
-            effort = sum(plan.operation.cost(case.shape) for case in cases)
+            self._work[requirement] = sum(
+                plan.operation.counts.multiply_adds(case.shape) for case in cases
+            )
+            effort = sum(plan.operation.counts.cost(case.shape) for case in cases)
             self._needs[requirement] = len(cases) + probes, min(effort, _MOST_COUNTED) + probes
 
     def cases(self, requirement: Requirement, plan: Plan) -> tuple[list[Case], list[Case]]:
@@ -103,16 +103,16 @@ class Schedule:
 
 
 def _always(requirement: Requirement, plan: Plan, cases: list[Case]) -> Iterable[Case]:
-    if plan.own_shapes is None:
+    if plan.shapes.listed is None:
         if quick := cases if plan.is_quick else list(requirement.cases_for(plan.quick)):
             return quick
-        small = [case for case in cases if plan.operation.cost(case.shape) <= _SMALL_COST]
-        return sorted(small, key=lambda case: plan.operation.work(case.shape))[:1]
+        small = [case for case in cases if plan.operation.counts.cost(case.shape) <= _SMALL_COST]
+        return sorted(small, key=lambda case: plan.operation.counts.multiply_adds(case.shape))[:1]
     # One large shape of the user's would make even the quick cases take hours.
     first_at_each = {case.shape: case for case in reversed(cases)}.values()
-    cheapest_first = sorted(first_at_each, key=lambda case: plan.operation.cost(case.shape))
-    sweeps_shapes = len(cases) <= len(plan.own_shapes) * len(plan.outputs) + len(
-        plan.listed_transposes
+    cheapest_first = sorted(first_at_each, key=lambda case: plan.operation.counts.cost(case.shape))
+    sweeps_shapes = len(cases) <= len(plan.shapes.listed) * len(plan.cases.outputs) + len(
+        plan.cases.listed_transposes
     )
     return cheapest_first if sweeps_shapes else cheapest_first[:1]
 
@@ -136,13 +136,13 @@ def _in_turns(plan: Plan, cases: list[Case]) -> list[Case]:
 
     by_kind = defaultdict(list)
     for turn in turns:
-        lengths = plan.operation.lengths(turn[0].shape).values()
+        lengths = turn[0].shape.lengths.values()
         by_kind[tuple((size.bit_length() + 1) // 3 for size in lengths)].append(turn)
-    kinds = sorted(by_kind.values(), key=lambda kind: plan.operation.cost(kind[0][0].shape))
+    kinds = sorted(by_kind.values(), key=lambda kind: plan.operation.counts.cost(kind[0][0].shape))
     return [case for each in zip_longest(*kinds, fillvalue=()) for turn in each for case in turn]
 
 
 def _specialisation(plan: Plan, case: Case) -> Hashable:
     """Cases that Triton is likely to compile once for. It looks at sizes, strides and addresses."""
-    sizes = plan.operation.lengths(case.shape).values()
+    sizes = case.shape.lengths.values()
     return tuple((size == 1, size % 16 == 0) for size in sizes), case.layouts, case.route

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import combinations
 from typing import TYPE_CHECKING
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.symptom import Sign
@@ -13,7 +14,6 @@ from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.report.text import declare_options
 from pytest_gemm.runner.clock import Limit
 from pytest_gemm.runner.outcome import Outcome
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.session import Session
 from pytest_gemm.suite import low_precision
 from pytest_gemm.suite.acceptance import Acceptance, find_acceptance, probes
@@ -80,8 +80,8 @@ class ShortPass(Suite):
     def _possible_plans(self) -> list[Plan]:
         """Return a plan for each meaning of the variant. Its parts have each settled on one."""
         settled = [trial.plan for part in self._parts if (trial := part._acceptance.trial)]
-        if role := self.plan.operation.differentiates:
-            return [settled[0].differentiating(role)]
+        if gradient := self.plan.operation.gradient:
+            return [settled[0].differentiating(gradient.of)]
         variant = self.variant
         if variant.is_a_pair:
             first, second = (plan.variant for plan in settled)
@@ -122,11 +122,11 @@ class ShortPass(Suite):
         if not self._full.has_xfailed_tests():
             return False
         plan = self._full.session.plan
-        if role := self.plan.operation.differentiates:
-            plan = plan.differentiating(role)
-        shape = next(iter(plan.operation.plainer(case.shape)), case.shape)
+        if gradient := self.plan.operation.gradient:
+            plan = plan.differentiating(gradient.of)
+        shape = next(iter(plan.operation.shapes.simpler(case.shape)), case.shape)
         plain = case.but(shape=shape)
-        return plan.admits(plain) and self.session.under(plan).run(plain).failed
+        return plan.cases.admits(plain) and self.session.under(plan).run(plain).failed
 
     def _where_it_is_ignored(self) -> str | None:
         """Return on which probes a wrong result is just what the kernel gives without the flag."""

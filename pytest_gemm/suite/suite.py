@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pytest_gemm import fingerprint
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.fingerprint.widths import Unobservable
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.errors import Unavailable
@@ -16,17 +17,12 @@ from pytest_gemm.model.results import KINDS, CheckResult, Finding, Fingerprint
 from pytest_gemm.runner import trials
 from pytest_gemm.runner.clock import Limit
 from pytest_gemm.runner.outcome import Outcome, Status
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.session import Session
-from pytest_gemm.runner.steering import Steering
 from pytest_gemm.runner.wording import SUITE_PATH, rerun_whole
 from pytest_gemm.suite.coverage import notes_on, unchecked_by
-from pytest_gemm.suite.forms import Forms
 from pytest_gemm.suite.requirement import (
-    OnPaths,
     Reading,
     Requirement,
-    all_requirements,
     cases_to_measure,
     requirements_for,
 )
@@ -39,7 +35,6 @@ if TYPE_CHECKING:
 
 _SHARE_FOR_MEASURING = 1 / 6  # of the budget, and beside it
 _LEAST_FOR_MEASURING = 3.0  # seconds
-_SHARE_FOR_STEERING = 1 / 2  # of the test that needs it
 _MOST_HANGS = 4
 
 
@@ -186,8 +181,6 @@ class Suite:
     ) -> "Diagnosis | None":
         """A known or excused cause must not hide a new one, so its cases are moved or dropped."""
         always, rest = map(deque, self._schedule.cases(requirement, self.plan))
-        if requirement.on_paths:
-            rest += self._on_its_own_paths(requirement.on_paths, result, limit)
         met: list[Diagnosis] = []
         earlier: list[Case] = []
         while failure := (
@@ -216,20 +209,6 @@ class Suite:
             earlier.clear()
         return min(met, key=self._causes.is_excused) if met else None
 
-    def _on_its_own_paths(self, cases: OnPaths, result: CheckResult, limit: Limit) -> list[Case]:
-        plan = self.plan
-        forms = Forms(plan, (one.cases_for for one in all_requirements() if not one.reading))
-        limit.until(_SHARE_FOR_STEERING)
-        steering = Steering(self.session, limit, forms.reform)
-        paths = steering.paths(forms.seeds())
-        limit.until(1)
-        result.left_out += limit.cut
-        if lines := steering.unreached():
-            result.unchecked[lines] = (
-                f"no {plan.name} call was found that runs there; short passes are not traced"
-            )
-        return list(dict.fromkeys(filter(plan.admits, cases(plan, paths, forms))))
-
     def _sweep(
         self, queue: deque[Case], limit: Limit | None, result: CheckResult, earlier: list[Case]
     ) -> Outcome | None:
@@ -241,7 +220,7 @@ class Suite:
             if queue[0] in (outcome.case, outcome.came_before):
                 queue.popleft()
             if outcome.status is Status.CANNOT_RUN and outcome.symptom:
-                shape = self.plan.operation.describe(outcome.case.shape)
+                shape = self.plan.operation.shapes.describe(outcome.case.shape)
                 raise outcome.symptom.as_error(f"{self.name} [{self.plan.name}] at {shape}")
             tally(result, self.plan, outcome)
             if outcome.failed:
@@ -255,7 +234,7 @@ class Suite:
         if not excused.finding.declaration:
             return []
         declared = self.plan.assigning(excused.finding.declaration)
-        if declared.admits(case):
+        if declared.cases.admits(case):
             self._session = self.session.under(declared)
             return []
         listed = set(requirement.cases_for(self.plan))

@@ -2,18 +2,18 @@
 
 import numpy as np
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.formats import Array, Precision, format_of
 from pytest_gemm.model.layouts import ORDERS
 from pytest_gemm.model.results import MIXED_LAYOUTS, CheckResult, Sensitivity
 from pytest_gemm.numerics.bounds import fewest_operand_bits
 from pytest_gemm.numerics.comparison import Expectation
-from pytest_gemm.numerics.data import REAL, SELECTORS
-from pytest_gemm.numerics.oracle import count_product
-from pytest_gemm.numerics.problem import Problem
+from pytest_gemm.numerics.products import count_product
 from pytest_gemm.numerics.rounding import round_to
+from pytest_gemm.ops.data import REAL, SELECTORS
+from pytest_gemm.ops.problem import Problem
 from pytest_gemm.runner.outcome import Outcome, Status
-from pytest_gemm.runner.plan import Plan
 
 _SPACINGS = {
     "padded": "padded rows",
@@ -36,17 +36,17 @@ def tally(result: CheckResult, plan: Plan, outcome: Outcome) -> None:
     if outcome.passed:
         _note_sensitivity(result.sensitivity, outcome)
         case = outcome.case
-        if case.data in REAL and case == plan.case(case.shape, data=case.data):
+        if case.data in REAL and case == plan.cases.at(case.shape, data=case.data):
             result.rounding_errors += _error_in_roundoffs(plan, outcome)
 
 
 def _refused_inputs(plan: Plan, outcome: Outcome) -> str:
     """Name a case's one unusual feature, which must be why it was refused."""
     case = outcome.case
-    features = {"empty shapes"} if plan.operation.is_empty(case.shape) else set()
-    for role in (unusual := plan.unusual_roles(case)):
+    features = {"empty shapes"} if plan.operation.counts.is_empty(case.shape) else set()
+    for role in (unusual := plan.layouts.unusual_roles(case)):
         layout, where = case.layouts[role], " in the output" if unusual == [OUTPUT] else ""
-        if layout.order != plan.base_layouts[role].order:
+        if layout.order != plan.layouts.base[role].order:
             features.add(f"{ORDERS[layout.order]} order{where}")
         if layout.spacing_family != "dense":
             features.add(_SPACINGS[layout.spacing_family] + where)
@@ -70,9 +70,9 @@ def _error_in_roundoffs(plan: Plan, outcome: Outcome) -> list[list[float]]:
     if not judged.any():
         return []
     with np.errstate(all="ignore"):
-        ratios = (expectation.error(result) / unit, expectation.slack / unit)
+        ratios = (expectation.error(result) / unit, expectation.tolerance / unit)
     largest = (float(np.broadcast_to(one, result.shape)[judged].max()) for one in ratios)
-    return [[plan.operation.length(outcome.case.shape), *largest]]
+    return [[plan.operation.counts.sum_length(outcome.case.shape), *largest]]
 
 
 def _note_sensitivity(seen: Sensitivity, outcome: Outcome) -> None:
@@ -81,9 +81,12 @@ def _note_sensitivity(seen: Sensitivity, outcome: Outcome) -> None:
     if problem is None or expectation is None or result is None:
         return
     case = problem.case
-    if case.bits or case.alpha != 1 or problem.operation.is_empty(case.shape):
+    if case.bits or case.alpha != 1 or problem.operation.counts.is_empty(case.shape):
         return
-    if case.data == "integers" and problem.operation.length(case.shape) > seen.longest_sum:
+    if (
+        case.data == "integers"
+        and problem.operation.counts.sum_length(case.shape) > seen.longest_sum
+    ):
         if (longest := _longest_sum(problem, expectation, result)) > seen.longest_sum:
             seen.longest_sum, seen.longest_sum_at = longest, str(case.shape)
     elif case.data in SELECTORS and not problem.arithmetic.is_integer:
@@ -96,7 +99,7 @@ def _note_sensitivity(seen: Sensitivity, outcome: Outcome) -> None:
 
 def _longest_sum(problem: Problem, expectation: Expectation, result: Array) -> int:
     """The most terms in a sum that fails when it is off by one, which is the least a term is."""
-    if problem.operation.elements(problem.case.shape) > _LARGEST_COUNTED:
+    if problem.operation.counts.elements(problem.case.shape) > _LARGEST_COUNTED:
         return 0
     a, b = (factor != 0 for factor in problem.factors)
     if not (a.all() and b.all()):

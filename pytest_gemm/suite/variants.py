@@ -1,19 +1,17 @@
 """Lists what a kernel may accept beyond what was declared or asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.binding import bind
 from pytest_gemm.kernels.kernel import Description
-from pytest_gemm.model.case import SECOND
+from pytest_gemm.model.case import BIAS, SECOND
 from pytest_gemm.model.declaration import GRAD_MODES
 from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.model.keywords import spell_keywords
 from pytest_gemm.model.variant import Variant, Varies
-from pytest_gemm.ops import is_a_plain_product
-from pytest_gemm.ops.gradient import BIAS
-from pytest_gemm.ops.operation import WEIGHTS
-from pytest_gemm.runner.plan import Plan
+from pytest_gemm.ops.interface import Clues
 from pytest_gemm.suite.flags import flag_variants
 
 REAL_DTYPES = ("f32", "f64", "f16", "bf16")
@@ -25,9 +23,8 @@ LARGEST_WORK = 2**28  # multiply-adds; NumPy takes a second for that many in f16
 def variants_of(plan: Plan, described: Description) -> Iterator[Variant]:
     if plan.settings.case is None:
         yield from _other_dtypes(plan, described)
-        yield from _batches(plan, described)
+        yield from _other_forms(plan, described)
         yield from flag_variants(plan, described)
-        yield from _other_convolutions(plan, described)
         yield from _grad_modes(plan, described)
         yield from _null_bias(plan, described)
 
@@ -49,14 +46,18 @@ def _plan_for(plan: Plan, described: Description, variant: Variant) -> Plan | No
         plan = plan.but(binding=bind(described.parameters, plan.operation))
     if plan.declaration.scalar_geometry:
         plan = plan.but(dialect=plan.dialect._replace(pairs=False))
-    if plan.own_shapes is not None:
-        smallest = sorted(plan.own_shapes, key=plan.operation.work)[:_MOST_LISTED_SHAPES]
+    if plan.shapes.listed is not None:
+        smallest = sorted(plan.shapes.listed, key=plan.operation.counts.multiply_adds)[
+            :_MOST_LISTED_SHAPES
+        ]
         texts = tuple(
-            str(shape) for shape in smallest if plan.operation.work(shape) <= LARGEST_WORK
+            str(shape)
+            for shape in smallest
+            if plan.operation.counts.multiply_adds(shape) <= LARGEST_WORK
         )
         if not texts:
             return None
-        plan = plan.but(settings=replace(plan.settings, shapes={plan.operation.flag: texts}))
+        plan = plan.but(settings=replace(plan.settings, shapes={plan.operation.shapes.flag: texts}))
     return plan if plan.first_case and plan.arithmetic.takes_its_activation else None
 
 
@@ -73,15 +74,20 @@ def dtypes_to_try(plan: Plan, described: Description) -> list[str]:
     return list(dict.fromkeys((*REAL_DTYPES, *siblings, *described.hints.mentioned_dtypes)))
 
 
-def _batches(plan: Plan, described: Description) -> Iterator[Variant]:
-    """A kernel that is told M, N and K has no way to learn of a batch."""
-    is_told_the_sizes = described.takes_pointers or not plan.roles.isdisjoint("mnk")
-    is_open = plan.declaration.batched is None and plan.own_shapes is None
-    if is_a_plain_product(plan.operation) and is_open and not is_told_the_sizes:
-        meaning = "batched=a" if plan.binding.name_of(SECOND) in WEIGHTS else "batched=true"
-        yield Variant(
-            Varies.BATCH, "batched=false", "batched", meanings=(meaning,), is_a_guess=True
-        )
+def _other_forms(plan: Plan, described: Description) -> Iterable[Variant]:
+    """Return what the operation knows of, such as batches. Bare pointers cannot show any of it."""
+    if described.takes_pointers or plan.shapes.listed is not None:
+        return ()
+    hints, second_factor = described.hints, plan.binding.name_of(SECOND)
+    clues = Clues(
+        plan.roles,
+        second_factor,
+        described.keys,
+        hints.words,
+        hints.mentions_batches,
+        plan.dialect.pairs,
+    )
+    return plan.operation.interface.variants(clues)
 
 
 def _grad_modes(plan: Plan, described: Description) -> Iterator[Variant]:
@@ -106,32 +112,3 @@ def _null_bias(plan: Plan, described: Description) -> Iterator[Variant]:
             keywords=((name, None),),
             is_a_guess=True,
         )
-
-
-def _other_convolutions(plan: Plan, described: Description) -> Iterator[Variant]:
-    """Yield the other ways in which PyTorch's convolution may be called."""
-
-    def variant(label: str, opt_out: str, more_keys: str = "") -> Variant:
-        meanings = (f"{label} {more_keys}",)
-        return Variant(Varies.CONVENTION, opt_out, label, meanings=meanings, is_a_guess=True)
-
-    operation, declared, hints = plan.operation, described.keys, described.hints
-    if not operation.parameter_axes or described.takes_pointers or plan.own_shapes is not None:
-        return
-    has_geometry = not plan.roles.isdisjoint(("stride", "padding", "dilation"))
-    if has_geometry and plan.dialect.pairs and "scalar_geometry" not in declared:
-        yield variant("scalar_geometry=true", "scalar_geometry=false")
-    words = [word for word in hints.words if word in ("same", "valid", "SAME", "VALID")]
-    if words and "padding" in plan.roles and plan.declaration.paddings == ("symmetric",):
-        # Libraries disagree about "same" with a stride, but "SAME" is always TensorFlow's.
-        limits = {**plan.declaration.max_shape, "stride": 1}.items() if "same" in words else ()
-        max_shape = ",".join(f"{axis}:{size}" for axis, size in limits)
-        max_shape = max_shape and f"max_shape={max_shape}"
-        if "paddings" not in declared:
-            yield variant(f"paddings=symmetric,{','.join(words)}", "paddings=symmetric", max_shape)
-    if hints.mentions_batches:  # it looks at the rank of its operands
-        if "order" not in declared:
-            yield variant("order=CHW", "order=NCHW")
-        for other in operation.other_conventions():
-            if other.is_adopted and "op" in other.keys:
-                yield variant(other.declaration, f"op={operation.name}")

@@ -43,13 +43,13 @@ class NumpyBaseline:
         has_blas = plan.formats.a.name in _BLAS_FORMATS
         dtype = plan.formats.input if has_blas else np.dtype(np.float32)
         inputs = cycle([[factor.astype(dtype) for factor in one.factors] for one in job.problems])
-        contract = plan.operation.contract
+        contract = plan.operation.contraction.evaluate
 
         def call() -> None:
             a, b = next(inputs)
             contract(shape, a, b, np.matmul)
 
-        name = plan.operation.lowered_as.format("numpy.matmul")
+        name = plan.operation.contraction.lowering.format("numpy.matmul")
         seconds = median(effort.sample(call, time.perf_counter))
         return Measured(name if has_blas else f"{name} in f32", seconds)
 
@@ -114,7 +114,7 @@ class TargetBaseline:
         own = [one for one in self._results if one.dtype == plan.formats.name]
         if reason := verification.objection(own):
             raise NoBaseline(reason)
-        if not plan.takes(job.shape):
+        if not plan.shapes.accepts(job.shape):
             raise NoBaseline(f"{name} does not take {job.shape}")
         if not verification.is_affordable(suite, job.shape, self._longest_call):
             raise NoBaseline(f"{name} is too slow at {job.shape} for the budget")

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.timing import Roofline, Timing
 from pytest_gemm.report.report import KernelReport
 from pytest_gemm.report.text import finding_lines
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.wording import rerun_whole
 from pytest_gemm.suite.opening import Suites
 from pytest_gemm.suite.suite import Suite
@@ -102,7 +102,7 @@ class Bench:
     def _verified_job(self, task: Task, report: KernelReport, seconds: float) -> Job:
         suite, shape = task.suite, task.shape
         plan = suite.session.plan
-        if not plan.takes(shape):
+        if not plan.shapes.accepts(shape):
             raise NotTimed(f"{shape} is outside its declared limits")
         each = seconds / (self.effort.rounds + _UNTIMED_CALLS)
         if not (task.at_any_cost or verification.is_affordable(suite, shape, each)):
@@ -153,7 +153,7 @@ def _wrong_when_timed(task: Task, symptom: str) -> CheckResult:
     target, plan = task.suites.target, task.suite.plan
     message = f"right at first, but not after repeated calls on normal data: {symptom}"
     finding = Finding("state", message, plan.formats.name, cause="wrong when timed")
-    finding.case = plan.operation.describe(task.shape)
+    finding.case = plan.operation.shapes.describe(task.shape)
     finding.rerun = f"{rerun_whole(target, plan)} --gemm-bench --gemm-bench-shapes={task.shape}"
     result = CheckResult(target.name, finding.dtype, verification.TEST, "failed", finding=finding)
     result.test_id = verification.test_id(task.suite, task.shape)

@@ -28,5 +28,5 @@ def counts_of(target: Target, job: Job) -> dict[str, Any]:
         "dtype": plan.formats.name,
         "shape": str(job.shape),
         **asdict(traffic),
-        "multiply_adds_per_byte": plan.operation.work(job.shape) / max(moved, 1),
+        "multiply_adds_per_byte": plan.operation.counts.multiply_adds(job.shape) / max(moved, 1),
     }

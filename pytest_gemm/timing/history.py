@@ -121,9 +121,9 @@ def _verified(suites: Suites) -> Suite:
 
 def _job(suite: Suite, shape: Shape) -> Job | None:
     plan = suite.session.plan
-    if flag_of_shape(str(shape)) != plan.operation.flag:
+    if flag_of_shape(str(shape)) != plan.operation.shapes.flag:
         raise UsageError(f"{suite.name} is a {plan.operation.name}; {shape} is not")
-    if not plan.takes(shape):
+    if not plan.shapes.accepts(shape):
         return None
     _require([verification.check_at(suite, shape)])
     return Job.of(suite.session, shape)

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
+from pytest_gemm.cases.memory import fits_in_memory
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.shapes import Shape
-from pytest_gemm.ops import USUAL, flag_of_shape
-from pytest_gemm.runner.memory import fits_in_memory
-from pytest_gemm.runner.plan import Plan
+from pytest_gemm.ops import USUAL, flag_of_shape, operation_for
 
-SETS = {name: one.flag for one in USUAL.values() for name in one(Declaration()).timed_shapes}
+_SPACES = {flag: operation_for(name, Declaration()).shapes for flag, name in USUAL.items()}
+SETS = {name: flag for flag, space in _SPACES.items() for name in space.timed()}
 
 
 @dataclass(frozen=True)
@@ -22,16 +23,21 @@ class Choice:
     def shapes_for(self, plan: Plan) -> dict[Shape, bool]:
         """Cheapest first, each with whether it is timed however long that takes."""
         operation = plan.operation
-        spelled = (str(one) for one in self.spelled if flag_of_shape(str(one)) == operation.flag)
-        own = [*map(operation.parse_shape, spelled), *(plan.own_shapes or ())]
-        listed = operation.timed_shapes
+        spelled = (
+            str(one) for one in self.spelled if flag_of_shape(str(one)) == operation.shapes.flag
+        )
+        own = [*map(operation.shapes.parse, spelled), *(plan.shapes.listed or ())]
+        listed = operation.shapes.timed()
         sets = self.sets if own or self.spelled else self.sets or list(listed)[:1]
-        named = [operation.parse_shape(text) for name in sets for text in listed.get(name, ())]
+        named = [shape for name in sets for shape in listed.get(name, ())]
         for shape in own:
-            if not fits_in_memory(operation.elements(shape), plan.formats):
+            if not fits_in_memory(operation.counts.elements(shape), plan.formats):
                 raise UsageError(f"shape {shape} is too large to be checked on this machine")
-        chosen = dict.fromkeys(plan.fitted(named), False) | dict.fromkeys(own, True)
-        shapes = sorted((one for one in chosen if not operation.is_empty(one)), key=operation.work)
+        chosen = dict.fromkeys(plan.shapes.fitted(named), False) | dict.fromkeys(own, True)
+        shapes = sorted(
+            (one for one in chosen if not operation.counts.is_empty(one)),
+            key=operation.counts.multiply_adds,
+        )
         return {shape: chosen[shape] for shape in shapes}
 
 
@@ -46,4 +52,4 @@ def parse_shape(text: str) -> Shape:
     """MxNxK, or the descriptor of a convolution."""
     if not any(map(str.isdigit, text)):
         raise unknown("set of shapes", text, SETS)
-    return USUAL[flag_of_shape(text)](Declaration()).parse_shape(text)
+    return _SPACES[flag_of_shape(text)].parse(text)

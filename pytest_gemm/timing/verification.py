@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.shapes import Shape
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.wording import SUITE_PATH
 from pytest_gemm.suite.requirement import required
 from pytest_gemm.suite.suite import Suite
@@ -28,7 +28,7 @@ def check_at(suite: Suite, shape: Shape) -> CheckResult:
     """Exactly, on integers: at a large shape, the bound for real data can hide a lost term."""
 
     def test_speed(plan: Plan) -> Iterator[Case]:
-        yield plan.case(shape)
+        yield plan.cases.at(shape)
 
     result = suite.run(required(test_speed))
     return replace(result, test=TEST, test_id=test_id(suite, shape))

@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.arrays import to_numpy
-from pytest_gemm.model.case import FACTORS, OUTPUT
+from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.settings import Target
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.numerics.comparison import Expectation
-from pytest_gemm.numerics.expectation import expect
-from pytest_gemm.numerics.problem import Problem
+from pytest_gemm.ops.problem import Problem
 from pytest_gemm.runner import float_modes
 from pytest_gemm.runner.call import call_for
 from pytest_gemm.runner.opening import open_kernel
-from pytest_gemm.runner.plan import Plan
 from pytest_gemm.runner.session import Session
 from pytest_gemm.timing.sampling import timer_for
 
@@ -38,9 +37,9 @@ class Job:
         """On normal data where the format has any, since small integers flatter a kernel."""
         problems, plan = [], session.plan
         # On a GPU, making and zeroing an output would be a good part of the time.
-        output = plan.outputs[-1 if plan.dialect.device == "cuda" else 0]
+        output = plan.cases.outputs[-1 if plan.dialect.device == "cuda" else 0]
         for draw in range(_INPUT_SETS):
-            case = plan.case(shape, draw=draw, output=output)
+            case = plan.cases.at(shape, draw=draw, output=output)
             problem = session.problems.of(case.but(data="normal")) or session.problems.of(case)
             assert problem, "a shape is timed only after it has passed on integers"
             problems.append(problem)
@@ -49,14 +48,19 @@ class Job:
 
     @property
     def operations(self) -> int:
-        return self.plan.operation.work(self.shape) * (8 if self.plan.arithmetic.is_complex else 2)
+        return self.plan.operation.counts.multiply_adds(self.shape) * (
+            8 if self.plan.arithmetic.is_complex else 2
+        )
 
     @property
     def bytes_moved(self) -> int:
         """The least that a call can move."""
         operation, operands = self.plan.operation, self.problems[0].operands
-        read = (operation.as_passed(x, operands[x]) for x in (*FACTORS, *operation.companions))
-        written = operation.outputs(self.shape) * self.plan.formats.output.itemsize
+        read = (
+            operation.operands[x].packed(operands[x])
+            for x in (*operation.operands.factors, *operation.operands.scales)
+        )
+        written = operation.counts.outputs(self.shape) * self.plan.formats.output.itemsize
         return sum(one.nbytes for one in read) + written
 
 
@@ -162,11 +166,11 @@ class Workload:
     def _last_result(self) -> tuple[Array, Expectation]:
         result = self._result(self._returned, self._output)
         output = format_of(result.dtype)
-        shape = self._plan.operation.operand_shapes(self.job.shape)[OUTPUT]
+        shape = self._plan.operation.counts.array_shapes(self.job.shape)[OUTPUT]
         if not (output and output.holds(self._plan.formats.c) and result.shape == shape):
             wanted = f"{self._plan.formats.output} of shape {shape}"
             raise WrongWhenTimed(f"it gives {result.dtype} of shape {result.shape}, not {wanted}")
-        return result, expect(self.job.problems[self._turn], output)
+        return result, self.job.problems[self._turn].expect(output)
 
 
 def completed(result: Any) -> Any:

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from pytest_gemm.model.declaration import Declaration
-from pytest_gemm.ops.gemm import BATCH_FORMS, Gemm
-from pytest_gemm.ops.gemm_shape import BatchedShape
+from pytest_gemm.ops.product.shape import BATCH_FORMS, batched_shape
 from tests.running import first_failure, outcomes, run
 
 pytestmark = pytest.mark.libraries
@@ -13,7 +12,7 @@ GEMM = Gemm(Declaration(batched=True))
 
 @pytest.mark.parametrize("form", BATCH_FORMS)
 def test_a_batched_shape_survives_text_and_arrays(form):
-    shape = BatchedShape(2, 3, 4, 5, form)
+    shape = batched_shape(2, 3, 4, 5, form)
     a, b, c = (np.zeros(GEMM.operand_shapes(shape)[role]) for role in "abc")
     assert (a @ b).shape == c.shape
     assert GEMM.parse_shape(str(shape)) == GEMM.shape_of(a, b) == shape

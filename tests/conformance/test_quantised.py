@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from pytest_gemm import UsageError, check
-from pytest_gemm.ops.quantised.coding import packed
+from pytest_gemm.ops.quantisation.parameters import packed
 from tests.diagnosis.running import PATIENT, finding_of, run_command, run_script
 from tests.faults.collection import entries
 from tests.faults.quantised_parts import W4, W8A8, down, f32, nibbles, w4

@@ -11,10 +11,9 @@ from pytest_gemm.model.case import Case
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.model.settings import Level
-from pytest_gemm.numerics.data import STRUCTURED
-from pytest_gemm.numerics.expectation import expect
-from pytest_gemm.numerics.problem import Problems
-from pytest_gemm.ops import OPERATIONS, models
+from pytest_gemm.ops import models
+from pytest_gemm.ops.data import STRUCTURED
+from pytest_gemm.ops.data.source import ProblemSource
 from tests.faults import conv_parts
 from tests.faults.parts import rounded
 
@@ -24,13 +23,13 @@ TUNED = {(4096, 11008): 64}
 
 def problem(shape, dtype, data, **case):
     arithmetic = Declaration().arithmetic(parse_formats(dtype))
-    return Problems(GEMM, arithmetic, 0).of(Case(GEMM.parse_shape(shape), data, **case))
+    return ProblemSource(GEMM, arithmetic, 0).of(Case(GEMM.parse_shape(shape), data, **case))
 
 
 def is_rejected(drawn, result):
     output = drawn.arithmetic.formats.c
     with np.errstate(all="ignore"):
-        return expect(drawn, output).wrong(result.astype(output.dtype)).any()
+        return drawn.expect(output).wrong(result.astype(output.dtype)).any()
 
 
 def test_every_combination_of_small_and_large_axes_is_sent():
@@ -119,9 +118,9 @@ def test_a_model_is_named_in_place_of_a_file(pytester, name, said):
 @pytest.mark.parametrize("text", ["mb2ic3ih67oc24kh7sh4ph2", "g2mb3ic4ih50oc40kh3sh4dh1ph3"])
 def test_the_input_gradient_by_phases_is_right(text):
     operation = OPERATIONS["conv2d_grad_input"](Declaration())
-    shape, rng = operation.parse_shape(text), np.random.default_rng(0)
-    sizes = operation.operand_shapes(shape)
+    shape, rng = operation.shapes.parse(text), np.random.default_rng(0)
+    sizes = operation.counts.array_shapes(shape)
     dy, w = (rng.integers(-3, 4, sizes[role]).astype(float) for role in "ab")
     steps = (shape.stride_h,) * 2, (shape.top,) * 2, (shape.dilation_h,) * 2
     right = conv_parts.grad_input(sizes["c"], w, dy, conv_parts.Geometry(*steps, shape.groups))
-    assert np.array_equal(operation.contract(shape, dy, w, np.matmul), right)
+    assert np.array_equal(operation.contraction.evaluate(shape, dy, w, np.matmul), right)

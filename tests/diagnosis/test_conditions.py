@@ -6,7 +6,6 @@ import pytest
 
 import pytest_gemm
 from pytest_gemm.model.declaration import Declaration
-from pytest_gemm.ops.gemm import Gemm
 from tests.diagnosis.running import PATIENT
 from tests.faults.claims import holds
 from tests.faults.collection import entries

@@ -8,8 +8,8 @@ import re
 import shlex
 from itertools import islice
 
-from pytest_gemm.model.case import parse_case
-from pytest_gemm.model.shapes import sizes_of
+from pytest_gemm.model.case_syntax import CaseOption
+from pytest_gemm.runner.scenarios import SCENARIOS
 
 REBINDING = ("args=", "dtypes=", "result=")  # these would need the kernel to be opened again
 ONE_SIDED = ", but not always"  # it claims only that the other shapes pass
@@ -23,10 +23,10 @@ def false_claims(suite, finding, witness=None):
         return
     # A known fault may have changed the suite's plan, to keep clear of itself.
     session, operation = suite.session, suite.plan.operation
-    smallest = operation.parse_shape(words[f"--{operation.flag}-shape"])
-    case = parse_case(smallest, words["--gemm-case"], operation.operands)
+    smallest = operation.shapes.parse(words[f"--{operation.shapes.flag}-shape"])
+    case = CaseOption.parse(words["--gemm-case"]).at(smallest, operation.operands, SCENARIOS)
     case = case.but(data="integers") if case.data == "ones" else case
-    first = [operation.parse_shape(witness)] if witness else []
+    first = [operation.shapes.parse(witness)] if witness else []
     if finding.condition:
         yield from islice(_against_condition(session, case, finding.condition, first), 1)
     if finding.declaration and not finding.declaration.startswith(REBINDING):
@@ -45,10 +45,10 @@ def holds(condition, quantities):
 
 
 def _against_condition(session, case, condition, first):
-    first = [shape for shape in first if type(shape) is type(case.shape)]
+    first = [shape for shape in first if shape.has_axes_of(case.shape)]
 
     def is_inside(shape):
-        return holds(condition, session.plan.operation.quantities(shape))
+        return holds(condition, session.plan.operation.shapes.quantities(shape))
 
     def is_claimed(shape):
         return ONE_SIDED not in condition or not is_inside(shape)
@@ -65,8 +65,8 @@ def _against_condition(session, case, condition, first):
 
 def _against_declaration(session, case, first):
     plan = session.plan
-    if not plan.admits(case.but(shape=plan.limits.fit(case.shape))):
-        case = plan.case(case.shape, output=plan.outputs[-1])
+    if not plan.cases.admits(case.but(shape=plan.shapes.limits.fit(case.shape))):
+        case = plan.cases.at(case.shape, output=plan.cases.outputs[-1])
     for outcome in session.outcomes(_fresh(plan, case, first)):
         if outcome.failed:
             yield f"FALSE: so declared, {outcome.case.shape} fails"
@@ -74,21 +74,26 @@ def _against_declaration(session, case, first):
 
 def _fresh(plan, case, first, is_claimed=lambda shape: True):
     rng, operation = random.Random(2), plan.operation
-    most = max(100, 4 * operation.cost(case.shape))
-    drawn = (plan.limits.fit(_drawn(rng, operation, case.shape)) for _ in range(100 * FRESH))
-    shapes = (one for one in drawn if plan.takes(one) and operation.cost(one) <= most)
+    most = max(100, 4 * operation.counts.cost(case.shape))
+    drawn = (plan.shapes.limits.fit(_drawn(rng, operation, case.shape)) for _ in range(100 * FRESH))
+    shapes = (
+        one for one in drawn if plan.shapes.accepts(one) and operation.counts.cost(one) <= most
+    )
     shapes, first = (
-        filter(is_claimed, filter(operation.is_telling, shapes)),
+        filter(is_claimed, (shape for shape in shapes if not shape.is_degenerate)),
         filter(is_claimed, first),
     )
-    cases = filter(plan.admits, (case.but(shape=shape) for shape in shapes))
-    return [*filter(plan.admits, (case.but(shape=one) for one in first)), *islice(cases, FRESH)]
+    cases = filter(plan.cases.admits, (case.but(shape=shape) for shape in shapes))
+    return [
+        *filter(plan.cases.admits, (case.but(shape=one) for one in first)),
+        *islice(cases, FRESH),
+    ]
 
 
 def _drawn(rng, operation, smallest):
-    sizes = sizes_of(smallest)
+    sizes = dict(smallest.sizes)
     for axis, size in sizes.items():
-        if axis in operation.parameter_axes:
+        if axis in operation.shapes.axes.geometry:
             sizes[axis] = rng.choice((size, size, size, 1, rng.randint(-1, 5)))
         else:
             anywhere = int(2 ** rng.uniform(0, rng.choice((5, 9, 17))))
@@ -96,4 +101,4 @@ def _drawn(rng, operation, smallest):
             sizes[axis] = rng.choice(
                 (size, rng.randint(1, 3 * size + 1), anywhere, anywhere, round_one)
             )
-    return smallest._replace(**sizes)
+    return smallest.resized(sizes)

@@ -11,10 +11,8 @@ import numpy as np
 
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.symptom import Sign
-from pytest_gemm.numerics.data.draw import Rule
-from pytest_gemm.numerics.problem import Problem
 from pytest_gemm.numerics.rounding import widened
-from pytest_gemm.ops.gemm_shape import GemmShape
+from pytest_gemm.ops.problem import Problem, Rule
 from pytest_gemm.runner.outcome import judge
 
 _UNSEEN = (Sign.STRAY_ACCESS, Sign.MODES_CHANGED, Sign.RESULT_OVERWRITTEN)
@@ -25,14 +23,14 @@ def usual_allclose(session):
     rng, narrow = np.random.default_rng(0), session.plan.formats.c.bits < 24
     return all(
         _is_close(session, shape, rng.standard_normal, 1e-2 if narrow else 1e-3)
-        for shape in (GemmShape(128, 128, 128), GemmShape(100, 75, 50))
+        for shape in (gemm_shape(128, 128, 128), gemm_shape(100, 75, 50))
     )
 
 
 def kernelbench(session):
     """Five draws of uniform data at one round shape; atol = rtol = 1e-4, or 1e-2 in 16 bits."""
     rng, narrow = np.random.default_rng(0), session.plan.formats.c.bits < 24
-    shape = GemmShape(128, 256, 4096)  # its problems are larger, and as round
+    shape = gemm_shape(128, 256, 4096)  # its problems are larger, and as round
     return all(_is_close(session, shape, rng.random, 1e-2 if narrow else 1e-4) for _ in range(5))
 
 
@@ -61,19 +59,19 @@ def netlib(session):
 def _netlib_cases(plan):
     layouts = [Layout(order, "padded") for order in ("col", "row")]
     for sizes in product((0, 1, 2, 3, 5, 9), repeat=3):
-        plain = plan.case(plan.limits.fit(GemmShape(*sizes)), gaps="zero")
+        plain = plan.cases.at(plan.shapes.limits.fit(gemm_shape(*sizes)), gaps="zero")
         plain = plain.but(output="finite" if "c" in plan.roles else "absent")
         scalars = product((0, 1, 0.7), (0, 1, 1.3))
         cases = (
             plain.but(alpha=alpha, beta=beta).laid_out({"a": a, "b": b, "c": layouts[0]})
             for (alpha, beta), a, b in product(scalars, layouts, layouts)
         )
-        yield from filter(plan.admits, cases)
+        yield from filter(plan.cases.admits, cases)
 
 
 def _is_close(session, shape, sample, tolerance):
     plan = session.plan
-    case = plan.case(plan.limits.fit(shape), gaps="zero").with_all(placement="inside")
+    case = plan.cases.at(plan.shapes.limits.fit(shape), gaps="zero").with_all(placement="inside")
     problem = _problem(plan, case if case.output == "absent" else case.but(output="zero"), sample)
     answer = session.call(problem)
     if answer.result is None:
@@ -84,14 +82,17 @@ def _is_close(session, shape, sample, tolerance):
 
 def _problem(plan, case, sample):
     def values(role):
-        stored, shape = getattr(plan.formats, role), plan.operation.operand_shapes(case.shape)[role]
+        stored, shape = (
+            getattr(plan.formats, role),
+            plan.operation.counts.array_shapes(case.shape)[role],
+        )
         drawn = sample(shape) + 1j * sample(shape) if stored.is_complex else sample(shape)
         if stored.is_integer:
             drawn = (drawn * 2**16).astype(np.int64)  # wraps to the whole range
         zeroed = role == "c" and case.output == "zero"
         return np.zeros(shape, stored.dtype) if zeroed else drawn.astype(stored.dtype)
 
-    operands = {role: values(role) for role in plan.passed(case)}
+    operands = {role: values(role) for role in plan.layouts.passed(case)}
     return Problem(plan.operation, plan.arithmetic, case, operands, Rule.BOUNDED)
 
 

@@ -11,7 +11,7 @@ from tests.faults.claims import false_claims
 ROOT = Path(__file__).parents[2]
 TIMEOUT = 30.0
 HANG_TIMEOUT = 0.5  # a first call has ten times as long
-READING_ITS_CODE = ("::test_around_its_own_constants", "::test_each_of_its_own_paths")
+READING_ITS_CODE = "::test_around_its_own_constants"
 
 
 @dataclass(frozen=True)

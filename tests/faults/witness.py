@@ -34,12 +34,12 @@ def _plain_call(entry, kernel):
         a, b = drawn(formats.a, *batch, m, k), drawn(formats.b, *batch, k, n)
         return kernel(a, b), a.astype(float) @ b.astype(float)
     shape = parse_descriptor(entry.witness)
-    x = drawn(formats.a, shape.n, shape.c, shape.h, shape.w)
-    w = drawn(formats.b, shape.k, shape.c // shape.groups, shape.r, shape.s)
+    x = drawn(formats.a, shape.n, shape.c, shape["h"], shape["w"])
+    w = drawn(formats.b, shape.k, shape.c // shape.groups, shape["r"], shape["s"])
     geometry = conv_parts.Geometry(
-        (shape.stride_h, shape.stride_w),
-        (shape.top, shape.left),
-        (shape.dilation_h, shape.dilation_w),
+        (shape["stride_h"], shape["stride_w"]),
+        (shape["top"], shape["left"]),
+        (shape["dilation_h"], shape["dilation_w"]),
         shape.groups,
     )
     right = conv_parts.forward(x.astype(float), w.astype(float), geometry)

@@ -10,11 +10,10 @@ from pytest_gemm import assert_gemm_close
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.formats import ALL_FORMATS
-from pytest_gemm.numerics import oracle
-from pytest_gemm.numerics.expectation import expect
-from pytest_gemm.numerics.problem import Problems
+from pytest_gemm.numerics import products
 from pytest_gemm.ops import operation_for
-from pytest_gemm.ops.gemm_shape import BatchedShape, GemmShape
+from pytest_gemm.ops.data.source import ProblemSource
+from pytest_gemm.ops.product.shape import GemmShape
 
 SIZES = st.sampled_from([0, 0, 1, 2, 3, 7, 32, 65])
 SHAPES = st.builds(GemmShape, SIZES, SIZES, SIZES) | st.builds(
@@ -24,7 +23,7 @@ SHAPES = st.builds(GemmShape, SIZES, SIZES, SIZES) | st.builds(
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
 @pytest.mark.parametrize(
-    "multiply", [oracle.whole_product, oracle.exact_product, oracle.checked_product]
+    "multiply", [products.whole_product, products.exact_product, products.checked_product]
 )
 def test_an_empty_sum_is_zero_whatever_the_strides_and_the_memory(multiply, dtype):
     memory = np.full(64, np.nan, dtype)
@@ -53,17 +52,17 @@ def correct_product(a, b, formats):
 @pytest.mark.parametrize("formats", ALL_FORMATS, ids=str)
 @settings(derandomize=True, deadline=None, database=None, max_examples=25)
 @given(SHAPES, st.sampled_from(["integers", "normal", "positive"]), st.integers(0, 99))
-@example(GemmShape(64, 32, 0), "integers", 0)
+@example(gemm_shape(64, 32, 0), "integers", 0)
 def test_a_correct_product_passes(formats, shape, data, seed):
     declaration = Declaration(batched=True)
     operation, arithmetic = operation_for("gemm", declaration), declaration.arithmetic(formats)
-    problems = Problems(operation, arithmetic, seed)
+    problems = ProblemSource(operation, arithmetic, seed)
     leave_nan_in_freed_memory()
     # Integer dtypes have no real data.
     problem = problems.of(Case(shape, data=data)) or problems.of(Case(shape))
     a, b = problem.factors
     result = correct_product(a, b, formats)
     leave_nan_in_freed_memory()
-    assert not expect(problem, formats.c).wrong(result).any()
+    assert not problem.expect(formats.c).wrong(result).any()
     leave_nan_in_freed_memory()
     assert_gemm_close(result, a, b)

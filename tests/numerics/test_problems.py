@@ -5,9 +5,7 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 
-from pytest_gemm.numerics.expectation import expect
-from pytest_gemm.numerics.problem import Problems
-from pytest_gemm.ops.gemm_shape import GemmShape
+from pytest_gemm.ops.data.source import ProblemSource
 from tests.numerics.probing import suites
 
 
@@ -33,27 +31,27 @@ def test_every_case_gets_its_own_problem_and_answer(suite):
     cases = {case: None for one in suite.requirements for case in one.cases_for(plan)}
     answers = []
     for case in cases:
-        fresh, kept = Problems(plan.operation, plan.arithmetic, 0).of(case), problems.of(case)
+        fresh, kept = ProblemSource(plan.operation, plan.arithmetic, 0).of(case), problems.of(case)
         assert (fresh is None) == (kept is None), case
         if fresh:
-            answers.append(expect(kept, plan.formats.c))
+            answers.append(kept.expect(plan.formats.c))
             assert kept.case == case and same_arrays(kept.operands, fresh.operands), case
-            assert same_arrays(asdict(answers[-1]), asdict(expect(fresh, plan.formats.c))), case
+            assert same_arrays(asdict(answers[-1]), asdict(fresh.expect(plan.formats.c))), case
     assert len(set(map(id, answers))) < len(answers) * 0.8
 
 
 def test_other_operands_get_another_answer(suite):
     plan, problems = suite.session.plan, suite.session.problems
-    problem = problems.of(plan.case(GemmShape(5, 5, 5)))
-    usual = expect(problem, plan.formats.c).value
+    problem = problems.of(plan.cases.at(gemm_shape(5, 5, 5)))
+    usual = problem.expect(plan.formats.c).value
     doubled = replace(problem, operands=problem.operands | {"a": 2 * problem.operands["a"]})
-    assert np.array_equal(expect(doubled, plan.formats.c).value, 2 * usual)
+    assert np.array_equal(doubled.expect(plan.formats.c).value, 2 * usual)
 
 
 def test_the_oldest_problem_goes_when_there_is_no_room(suite, monkeypatch):
     monkeypatch.setattr("pytest_gemm.numerics.problem._ROOM_BYTES", (0, 2**20))
     plan, problems = suite.session.plan, suite.session.problems
-    cases = [plan.case(GemmShape(128, 128, 128), draw=draw) for draw in range(8)]
+    cases = [plan.cases.at(gemm_shape(128, 128, 128), draw=draw) for draw in range(8)]
     operands = [problems.of(case).operands["a"] for case in cases]
     assert problems.of(cases[-1]).operands["a"] is operands[-1]
     assert problems.of(cases[0]).operands["a"] is not operands[0]

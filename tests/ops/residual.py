@@ -4,9 +4,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from pytest_gemm.ops import OPERATIONS
-from pytest_gemm.ops.gemm import Gemm
-from pytest_gemm.ops.operation import Operand
+from pytest_gemm.ops.operands import Operand
 
 
 class WithResidual(Gemm):

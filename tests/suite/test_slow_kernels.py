@@ -7,8 +7,6 @@ import pytest
 
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.settings import Level
-from pytest_gemm.ops.gemm import Gemm
-from pytest_gemm.ops.gemm_shape import GemmShape
 from pytest_gemm.report.text import options_to_finish
 from pytest_gemm.runner.clock import Clock
 from pytest_gemm.runner.outcome import Outcome, Status
@@ -107,14 +105,14 @@ def test_the_options_that_it_names_would_finish(monkeypatch, model):
 
 
 def test_shortcuts_vouch_for_no_other_call():
-    pace, ragged = Clock(Gemm(Declaration()), 30), GemmShape(101, 101, 101)
+    pace, ragged = Clock(Gemm(Declaration()), 30), gemm_shape(101, 101, 101)
     for seconds in (9.0, 1.0, 1e-4, 1.0):  # it compiled; it ran; alpha was 0; it ran
         pace.record(ragged, seconds)
-    pace.record(GemmShape(500, 500, 0), 1e-4)
-    pace.record(GemmShape(256, 256, 256), 1e-3)
+    pace.record(gemm_shape(500, 500, 0), 1e-4)
+    pace.record(gemm_shape(256, 256, 256), 1e-3)
     assert pace.at_most(ragged) == pytest.approx(1)
-    assert pace.at_most(GemmShape(202, 303, 1)) == pytest.approx(6)
-    assert pace.at_most(GemmShape(256, 256, 512)) == pytest.approx(2e-3)
+    assert pace.at_most(gemm_shape(202, 303, 1)) == pytest.approx(6)
+    assert pace.at_most(gemm_shape(256, 256, 512)) == pytest.approx(2e-3)
 
 
 @pytest.fixture
@@ -128,7 +126,7 @@ def small_sizes():
 def test_quick_cases_always_run_and_no_case_is_lost(small_sizes):
     requirement, suite = small_sizes
     always, rest = Schedule(suite.plan, [requirement]).cases(requirement, suite.plan)
-    assert set(always) == set(requirement.cases_for(suite.plan.at(Level.QUICK)))
+    assert set(always) == set(requirement.cases_for(suite.plan.at_level(Level.QUICK)))
     assert {*always, *rest} == set(requirement.cases_for(suite.plan))
 
 

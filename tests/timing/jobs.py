@@ -2,12 +2,11 @@
 
 from pytest_gemm.kernels.kernel import Dialect
 from pytest_gemm.model.settings import Settings
-from pytest_gemm.ops.gemm_shape import GemmShape
 from pytest_gemm.suite.api import target_for
 from pytest_gemm.suite.opening import Suites
 from pytest_gemm.timing.workload import Job
 
-SHAPE = GemmShape(3, 5, 7)
+SHAPE = gemm_shape(3, 5, 7)
 
 
 def job_for(function, dialect=None, **declaration):

@@ -5,11 +5,12 @@ import numpy as np
 from pytest_gemm.diagnosis.conditions import Survey
 from pytest_gemm.diagnosis.elimination import SHAPE
 from pytest_gemm.diagnosis.explanations import layout, precision, scaling, terms
-from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, mismatch_in
-from pytest_gemm.model.case import MODES
+from pytest_gemm.diagnosis.inquiry import Inquiry, mismatch_in
 from pytest_gemm.model.symptom import Sign
-from pytest_gemm.numerics.data import SUBNORMAL
+from pytest_gemm.ops.data import SUBNORMAL
+from pytest_gemm.ops.experiments import Explanation
 from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.scenarios import SCENARIOS
 from pytest_gemm.runner.wording import describe_data
 
 
@@ -30,10 +31,11 @@ def explain(
     if inquiry.sign is not Sign.WRONG_VALUE:
         return Explanation(inquiry.symptom.summary)
     if kind == SHAPE and survey:
-        misread = inquiry.plan.operation.misread_geometry(inquiry.case.shape, inquiry)
-        message = (
-            misread or terms.explain(inquiry, survey, example) or layout.uninitialised(inquiry)
-        )
+        operation = inquiry.plan.operation
+        for explainer in operation.explainers:
+            if explainer.needs_smallest_case and (found := explainer.explain(operation, inquiry)):
+                return found
+        message = terms.explain(inquiry, survey, example) or layout.uninitialised(inquiry)
         return Explanation(message) if message else None
     if kind == "scaling":
         return scaling.explain(inquiry, survey, example)
@@ -48,14 +50,16 @@ def explain(
     if kind == "activation":
         return Explanation("the activation is wrong on some sums, though not on every path")
     if kind == "empty":
-        case, labels = inquiry.case, inquiry.plan.operation.labels
-        left = ["beta · C"] * bool(case.beta) + [labels[role] for role in sorted(case.given)]
+        case, operands = inquiry.case, inquiry.plan.operation.operands
+        left = ["beta · C"] * bool(case.beta) + [
+            operands[role].label for role in sorted(case.given)
+        ]
         return Explanation(f"an empty sum does not give {' plus '.join(left) or 0}")
     if kind == "precision":
         vague = "it is less accurate than its formats allow"
-        is_plain = not inquiry.plan.operation.is_quantised
+        is_plain = not inquiry.plan.operation.operands.encoded
         return Explanation((is_plain and precision.of_products(inquiry)) or vague)
-    fault = MODES[inquiry.case.mode].fault
+    fault = SCENARIOS[inquiry.case.scenario].diagnosis
     return Explanation(fault) if fault else None
 
 

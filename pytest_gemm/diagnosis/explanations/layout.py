@@ -3,30 +3,34 @@
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, mismatch_in
-from pytest_gemm.model.case import FACTORS, MODES
+from pytest_gemm.diagnosis.inquiry import Inquiry
+from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.layouts import Layout, reach
 from pytest_gemm.model.symptom import Sign
+from pytest_gemm.ops.experiments import Explanation
 from pytest_gemm.runner.outcome import Outcome
 from pytest_gemm.runner.process import FRESH_BYTE
+from pytest_gemm.runner.scenarios import SCENARIOS
 
 _FARTHEST = 2**24  # elements that a replayed misreading may span
 _EDGES = {"end": "past the end of", "start": "before the start of"}
 
 
 def explain(inquiry: Inquiry, example: Outcome) -> Explanation:
-    case, labels = inquiry.case, inquiry.plan.operation.labels
+    case, operands = inquiry.case, inquiry.plan.operation.operands
+    labels = {role: operand.label for role, operand in operands.items()}
     unaligned = [labels[role] for role, one in inquiry.placements.items() if one == "offset"]
     if unaligned:
         return Explanation(f"it assumes a round address for {' and '.join(unaligned)}")
-    if case.shares_a_factor:
-        return Explanation(MODES[case.mode].fault)
+    if case.aliasing and case.aliasing.role != OUTPUT:
+        return Explanation(SCENARIOS[case.scenario].diagnosis)
     roles = inquiry.unusual_roles
     if not roles:
         return Explanation("it is wrong on a batch")
-    operation = inquiry.plan.operation
-    unpacked = [*FACTORS * (not operation.declaration.pack), *operation.companions]
+    unpacked = (
+        operands.scales if inquiry.plan.declaration.pack else (*operands.factors, *operands.scales)
+    )
     if (
         len(roles) == 1
         and roles[0] in unpacked
@@ -48,7 +52,7 @@ def _is_or_are(label: str) -> str:
 
 
 def _misreading(inquiry: Inquiry, example: Outcome, role: str) -> str | None:
-    mismatch = mismatch_in(inquiry.failure(example.case.but(gaps="zero", data="integers")))
+    mismatch = inquiry.mismatch(example.case.but(gaps="zero", data="integers"))
     if mismatch is None:
         return None
     layout, values = mismatch.case.layouts[role], mismatch.problem.operands[role]
@@ -56,7 +60,7 @@ def _misreading(inquiry: Inquiry, example: Outcome, role: str) -> str | None:
         if reach(values.shape, strides)[1] > _FARTHEST:
             continue
         misread = _read_with(values, layout.strides(values.shape), strides)
-        if mismatch.is_right_for(**{role: misread}):
+        if mismatch.fits_operands(**{role: misread}):
             return name
     return None
 
@@ -104,7 +108,7 @@ def of_memory(inquiry: Inquiry) -> Explanation:
     for role, placement in inquiry.placements.items():
         if placement in _EDGES:
             # Away from the page it passed, canaries included, so nothing there was changed.
-            message = f"it reads {_EDGES[placement]} {inquiry.plan.operation.labels[role]}"
+            message = f"it reads {_EDGES[placement]} {inquiry.plan.operation.operands[role].label}"
             return Explanation(message, notes=["the values are right where that memory exists"])
     return Explanation(
         "it uses memory outside its operands",

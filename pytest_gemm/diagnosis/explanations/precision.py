@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, mismatch_in
+from pytest_gemm.diagnosis.inquiry import Inquiry, mismatch_in
 from pytest_gemm.fingerprint import widths
-from pytest_gemm.model.case import FACTORS, Case
+from pytest_gemm.model.case import ONCE, OUTPUT, Case
 from pytest_gemm.model.formats import INNER_PRECISIONS, Precision
 from pytest_gemm.numerics.bounds import fewest_operand_bits
-from pytest_gemm.numerics.data import PLAIN
-from pytest_gemm.numerics.data.probes import ALL_TINY, FLAT
 from pytest_gemm.numerics.rounding import magnitude, round_to, widened
+from pytest_gemm.ops.data import PLAIN
+from pytest_gemm.ops.data.probes import ALL_TINY, FLAT
+from pytest_gemm.ops.experiments import Explanation
 from pytest_gemm.runner.outcome import Outcome
 from pytest_gemm.runner.wording import describe_layouts
 
@@ -31,7 +32,7 @@ class Shortfall:
 def shortfall(inquiry: Inquiry) -> Shortfall | None:
     """Measure the path of the failing case. None unless what is found accounts for the failure."""
     session, case = inquiry.session, inquiry.case
-    if case.mode != "once" and not case.shares_a_factor:
+    if case.scenario != ONCE and not (case.aliasing and case.aliasing.role != OUTPUT):
         return None
     if message := _of_result(inquiry):
         # A probe of one term sees this as narrow operands, so the two are one cause.
@@ -57,7 +58,7 @@ def _of_output(inquiry: Inquiry) -> Shortfall | None:
 
 def _of_widths(inquiry: Inquiry) -> Shortfall | None:
     session, arithmetic = inquiry.session, inquiry.plan.arithmetic
-    path = inquiry.case.but(alpha=1, variant=0, bits=0, mode="once")
+    path = inquiry.case.but(alpha=1, variant=0, bits=0, scenario=ONCE)
     ceilings = widths.ceilings(session)
     required = widths.Widths(
         min(ceilings.operand_bits, arithmetic.multiply.bits),
@@ -121,8 +122,11 @@ def _of_operands(
         message = "very small operands are lost" if loses_small else "very large operands are lost"
         return Shortfall("multiply", Precision(bits, -14, 15), Explanation(message))
     probes = widths.selectors(path, FLAT, 0)
-    failures = {role: inquiry.failure(probe) for role, probe in zip(FACTORS, probes, strict=True)}
-    labels = inquiry.plan.operation.labels
+    failures = {
+        role: inquiry.failure(probe)
+        for role, probe in zip(inquiry.plan.operation.operands.factors, probes, strict=True)
+    }
+    labels = {role: operand.label for role, operand in inquiry.plan.operation.operands.items()}
     narrow = {labels[role]: failure.case for role, failure in failures.items() if failure}
     subject = f"{next(iter(narrow))} is" if len(narrow) == 1 else "operands are"
     witness = next(iter(narrow.values()), None)
@@ -139,10 +143,13 @@ def _how_shortened(inquiry: Inquiry, probe: Case, bits: int) -> str:
     """Replay the probe on operands that were shortened beforehand."""
     mismatch = mismatch_in(inquiry.session.run(probe))
     if mismatch and not inquiry.plan.arithmetic.is_integer:
-        operands = {role: widened(mismatch.problem.operands[role]) for role in FACTORS}
+        operands = {
+            role: widened(mismatch.problem.operands[role])
+            for role in inquiry.plan.operation.operands.factors
+        }
         for mode, verb in _VERBS.items():
             short = {role: round_to(one, Precision(bits), mode) for role, one in operands.items()}
-            if mismatch.is_right_for(**short):
+            if mismatch.fits_operands(**short):
                 return verb
     return "reduced"
 
@@ -168,17 +175,26 @@ def explain(inquiry: Inquiry, found: Shortfall) -> Explanation:
     if plan.arithmetic.is_integer and found.key == "accumulate":
         found = replace(found, explanation=_of_integer_sums(inquiry, found))
     words = [found.explanation.message]
-    axes = plan.operation.sum_axes(case.shape)
+    axes = plan.operation.contraction.sum_axes(case.shape)
     long_axes = [name for name, length in axes.items() if length > 1]
     if found.key == "accumulate" and len(axes) > 1 and len(long_axes) == 1:
         words.append(f"along the {long_axes[0]} axis")
     others = (
-        case.laid_out({role: one.layouts[role] for role in FACTORS}).with_all(placement="inside")
-        for one in plan.in_each_order(case.shape)
+        case.laid_out(
+            {role: one.layouts[role] for role in inquiry.plan.operation.operands.factors}
+        ).with_all(placement="inside")
+        for one in plan.cases.in_each_order(case.shape)
     )
     if any(inquiry.may_try(one) and inquiry.session.passes(one) for one in others):
         all_alike = (
-            len({one for role, one in plan.passed(case).items() if role in plan.strided_roles}) == 1
+            len(
+                {
+                    one
+                    for role, one in plan.layouts.passed(case).items()
+                    if role in plan.layouts.strided_roles
+                }
+            )
+            == 1
         )
         words.append(f"with {describe_layouts(plan, case)}{' operands' if all_alike else ''}")
     return replace(found.explanation, message=", ".join(words))
@@ -187,10 +203,14 @@ def explain(inquiry: Inquiry, found: Shortfall) -> Explanation:
 def _of_result(inquiry: Inquiry) -> str | None:
     """A right sum that passes through a narrower format than the array it is returned in."""
     plan = inquiry.plan
-    shapes = [one for one in plan.shapes("mixed") if plan.operation.length(one) >= _FEWEST_TERMS]
+    shapes = [
+        one
+        for one in plan.shapes.of("mixed")
+        if plan.operation.counts.sum_length(one) >= _FEWEST_TERMS
+    ]
     if plan.arithmetic.is_integer or not shapes:
         return None
-    control = inquiry.case.but(shape=shapes[0], data="normal", variant=0, bits=0, mode="once")
+    control = inquiry.case.but(shape=shapes[0], data="normal", variant=0, bits=0, scenario=ONCE)
     for name in ("bf16", "f16", "f32"):
         narrow = INNER_PRECISIONS[name]
         fits = narrow.bits < plan.formats.c.bits and _is_rounded(inquiry.outcome, narrow)
@@ -203,7 +223,7 @@ def _is_rounded(outcome: Outcome | None, narrow: Precision) -> bool:
     if outcome is None or outcome.result is None or outcome.expectation is None:
         return False
     got, expected = widened(outcome.result), outcome.expectation
-    allowed = expected.slack + 2 * narrow.roundoff * magnitude(expected.value)
+    allowed = expected.tolerance + 2 * narrow.roundoff * magnitude(expected.value)
     with np.errstate(invalid="ignore"):
         return bool((round_to(got, narrow) == got).all() and (expected.error(got) <= allowed).all())
 

@@ -5,29 +5,38 @@ from itertools import product
 
 from pytest_gemm.diagnosis.conditions import Survey
 from pytest_gemm.diagnosis.explanations.terms import region
-from pytest_gemm.diagnosis.inquiry import Explanation, Inquiry, Mismatch, mismatch_in
+from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.model.case import OUTPUT, Case
 from pytest_gemm.numerics.rounding import widened
+from pytest_gemm.ops.experiments import Explanation, Mismatch
+from pytest_gemm.ops.oracle.sums import optional_addends
 from pytest_gemm.runner.outcome import Outcome
 
 _COUNTS = range(2, 65)  # of splits of a sum
 
 
 def explain(inquiry: Inquiry, survey: Survey | None, example: Outcome) -> Explanation:
-    case, label = inquiry.case, inquiry.plan.operation.labels[OUTPUT]
+    case, label = inquiry.case, inquiry.plan.operation.operands[OUTPUT].label
     cases = [one.but(data="integers") for one in (case, example.case)]
     if case.output == "poison" and not case.beta and not case.given:
         if inquiry.session.passes(case.but(output="finite")):
             message = f"{label} is read although beta is 0, so NaN in it comes through"
             return Explanation(message, "reads_c=true")
         cases = [one.but(output="finite") for one in cases]
-    mismatches = [mismatch_in(inquiry.failure(one)) for one in cases]
+    mismatches = [inquiry.mismatch(one) for one in cases]
 
     def is_as_with(**settings: object) -> bool:
-        return all(one and one.is_right_with(**settings) for one in mismatches)
+        return all(one and one.fits_scalars(**settings) for one in mismatches)
 
+    for stage in inquiry.plan.operation.epilogue:
+        if (other := stage.alternative) and any(each.role in case.given for each in stage.operands):
+            command = inquiry.command_if_declared(other.declaration, cases[1], "mixed")
+            if command is not None:
+                return Explanation(other.message, other.declaration, command=command)
     if case.given:
-        extras = " and ".join(inquiry.plan.operation.labels[role] for role in sorted(case.given))
+        extras = " and ".join(
+            inquiry.plan.operation.operands[role].label for role in sorted(case.given)
+        )
         fate = "left out" if is_as_with(given=frozenset()) else _fate_of_extras(mismatches)
         where = survey and mismatches[1] and region(inquiry, survey, mismatches[1])
         return Explanation(f"{extras} is {fate}" + (f" in {where[0]}" if where else ""))
@@ -59,14 +68,14 @@ def _fate_of_extras(mismatches: Sequence[Mismatch | None]) -> str:
 def _is_scaled_by(mismatch: Mismatch, factor: complex) -> bool:
     operands = mismatch.problem.operands
     scaled = {role: factor * widened(operands[role]) for role in mismatch.case.given}
-    return mismatch.is_right_for(**scaled)
+    return mismatch.fits_operands(**scaled)
 
 
 def _is_added_last(mismatch: Mismatch) -> bool:
     problem, expectation = mismatch.problem, mismatch.expectation
-    extras = sum(map(widened, problem.added_extras(problem.operands)))
+    extras = sum(optional_addends(problem))
     value = expectation.finished(expectation.sums - extras) + extras
-    slack = expectation.slack + 4 * problem.arithmetic.formats.c.precision.roundoff * abs(value)
+    slack = expectation.tolerance + 4 * problem.arithmetic.formats.c.precision.roundoff * abs(value)
     return bool((abs(widened(mismatch.result) - value) <= 2 * slack)[mismatch.wrong].all())
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from pytest_gemm.diagnosis.conditions import Survey
-from pytest_gemm.diagnosis.inquiry import Inquiry, Mismatch, mismatch_in
+from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.model.case import FACTORS, OUTPUT, Case
 from pytest_gemm.model.formats import Array
-from pytest_gemm.numerics.data.draw import Draw, Terms
-from pytest_gemm.numerics.expectation import expect
-from pytest_gemm.numerics.problem import from_terms
 from pytest_gemm.numerics.rounding import widened
+from pytest_gemm.ops.data.assembly import from_terms
+from pytest_gemm.ops.data.draw import Draw, Terms
+from pytest_gemm.ops.experiments import Mismatch
 from pytest_gemm.runner.outcome import Outcome
 
 _MOST_CALLS = 120
@@ -22,12 +22,12 @@ _MOST_RUNS = 4
 
 def explain(inquiry: Inquiry, survey: Survey, example: Outcome) -> str | None:
     larger = example.case.but(data="integers")
-    mismatch = mismatch_in(inquiry.failure(larger))
+    mismatch = inquiry.mismatch(larger)
     if mismatch is None:
         return None
     where = region(inquiry, survey, mismatch)
     fate = _fate_of_outputs(inquiry, survey, mismatch)
-    can_count = not inquiry.plan.operation.is_quantised
+    can_count = not inquiry.plan.operation.operands.encoded
     if can_count and not fate and (lost := _lost_terms(inquiry, survey, larger)):
         return f"{lost} in {where[0]}" if where else lost
     if where:
@@ -37,17 +37,17 @@ def explain(inquiry: Inquiry, survey: Survey, example: Outcome) -> str | None:
 
 def _fate_of_outputs(inquiry: Inquiry, survey: Survey, mismatch: Mismatch) -> str | None:
     """If the wrong ones hold what was there before, or zeros."""
-    given = mismatch_in(inquiry.failure(mismatch.case.but(output="finite")))
+    given = inquiry.mismatch(mismatch.case.but(output="finite"))
     if given and (given.wrong_values == widened(given.problem.operands[OUTPUT])[given.wrong]).all():
         return "never written"
-    if mismatch.problem.arithmetic.activation and mismatch.is_right_after(None):
+    if mismatch.problem.arithmetic.activation and mismatch.fits_activation(None):
         return "left without the activation"
     may_be_an_empty_sum = mismatch.wrong.all() or _block_of_the_sum(inquiry, survey)
     return None if may_be_an_empty_sum or mismatch.wrong_values.any() else "left as zeros"
 
 
 def _block_of_the_sum(inquiry: Inquiry, survey: Survey) -> int | None:
-    return survey.modulus(inquiry.tile_axes[-1]) if inquiry.tile_axes else None
+    return survey.modulus(inquiry.axes.summed) if inquiry.axes.summed else None
 
 
 def _lost_terms(inquiry: Inquiry, survey: Survey, larger: Case) -> str | None:
@@ -64,8 +64,8 @@ def _lost_terms(inquiry: Inquiry, survey: Survey, larger: Case) -> str | None:
 
     block = _block_of_the_sum(inquiry, survey)
     if block and are_the_last(lambda length: length % block):
-        return f"the last {inquiry.tile_axes[-1].upper()} % {block} terms are {fate}"
-    if inquiry.plan.operation.length(larger.shape) == 1:
+        return f"the last {str(inquiry.axes.summed).upper()} % {block} terms are {fate}"
+    if inquiry.plan.operation.counts.sum_length(larger.shape) == 1:
         return None  # a lost term cannot be told from a lost output
     if are_the_last(lambda length: 1):
         return f"the last term is {fate}"
@@ -77,10 +77,10 @@ def _lost_terms(inquiry: Inquiry, survey: Survey, larger: Case) -> str | None:
 
 def _weights(inquiry: Inquiry, case: Case) -> Array | None:
     """How often each term is counted in the wrong outputs, if that accounts for their values."""
-    mismatch = mismatch_in(inquiry.failure(case))
+    mismatch = inquiry.mismatch(case)
     if mismatch is None:
         return None
-    factoring = inquiry.plan.operation.factorings(case.shape)[0]
+    factoring = inquiry.plan.operation.contraction.factorings(case.shape)[0]
     draw = Draw(
         inquiry.plan.operation, case, inquiry.plan.arithmetic, factoring, np.random.default_rng(0)
     )
@@ -88,7 +88,7 @@ def _weights(inquiry: Inquiry, case: Case) -> Array | None:
     role = factoring.anchor_role
     factors = factoring.to_operands(_in_every_lane(draw, weights), np.ones(draw.partner_shape))
     weighted = widened(mismatch.problem.operands[role]) * factors[FACTORS.index(role)]
-    return weights if mismatch.is_right_for(**{role: weighted}) else None
+    return weights if mismatch.fits_operands(**{role: weighted}) else None
 
 
 def _counted(inquiry: Inquiry, draw: Draw, element: tuple[int, ...]) -> Array:
@@ -117,10 +117,10 @@ def _surplus(inquiry: Inquiry, draw: Draw, element: tuple[int, ...], run: slice)
     if result is None:
         return np.nan
     arithmetic, count = inquiry.plan.arithmetic, int(picked.sum())
-    expected, got = expect(problem, arithmetic.formats.c), widened(result)[element]
+    expected, got = problem.expect(arithmetic.formats.c), widened(result)[element]
     surplus = got - expected.value[element]
     if arithmetic.is_curved:
-        slack = np.broadcast_to(expected.slack, result.shape)[element]
+        slack = np.broadcast_to(expected.tolerance, result.shape)[element]
         values = expected.finished(expected.sums[element] * np.array([1, 0, 2]))
         fitting = np.array([0, -count, count])[np.abs(values - got) <= 2 * slack]
         surplus = fitting[0] if len(fitting) == 1 else np.nan
@@ -135,10 +135,12 @@ def _in_every_lane(draw: Draw, by_place: Array) -> Array:
 
 def region(inquiry: Inquiry, survey: Survey, mismatch: Mismatch) -> tuple[str, str] | None:
     """Its name, and the verb that goes with that: "is" or "are"."""
-    if not inquiry.tile_axes:
+    if not (axes := inquiry.axes.output):
         return None
-    down, across, _ = inquiry.tile_axes
-    wrong = mismatch.wrong.reshape(mismatch.wrong.shape[-2:])  # any batch is of one
+    if len(axes) == 1:
+        return _lines(mismatch.wrong[:, None], "output", axes[0].upper(), survey.modulus(axes[0]))
+    down, across = axes
+    wrong = mismatch.wrong.reshape(mismatch.wrong.shape[-2:])  # Any batch has one matrix.
     rows = _lines(wrong, "row", down.upper(), survey.modulus(down))
     columns = _lines(wrong.T, "column", across.upper(), survey.modulus(across))
     if rows and columns:

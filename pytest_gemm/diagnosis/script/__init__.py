@@ -16,10 +16,12 @@ from pytest_gemm.kernels import preparing
 from pytest_gemm.kernels.loading import package_of
 from pytest_gemm.kernels.provenance import quoted
 from pytest_gemm.kernels.registry import split_spec
-from pytest_gemm.model.case import MODES, Case
+from pytest_gemm.model.case import ONCE, Case
 from pytest_gemm.model.symptom import Sign
-from pytest_gemm.runner.earlier_calls import earlier_problem
 from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.scenarios import SCENARIOS
+from pytest_gemm.runner.scenarios.earlier_calls import AfterEarlierCalls
+from pytest_gemm.runner.scenarios.same_bits import Repeated
 from pytest_gemm.runner.session import Session
 
 _MOST_EARLIER_CALLS = 4
@@ -33,7 +35,7 @@ def script(
 ) -> str:
     """Empty where none can be written. It may need `earlier` calls, or some `repeats`, to fail."""
     case = failure.case
-    if not MODES[case.mode].has_a_script or len(earlier) > _MOST_EARLIER_CALLS:
+    if not SCENARIOS[case.scenario].has_a_script or len(earlier) > _MOST_EARLIER_CALLS:
         return ""
     if not (earlier or repeats):
         failure = with_short_data(session, failure)
@@ -60,7 +62,7 @@ def _call_of(session: Session, case: Case) -> CallText:
 
 def _strays(session: Session, failure: Outcome) -> bool:
     """Whether it writes around its operands, or gives other values when zeros lie there."""
-    if failure.sign is not Sign.WRONG_VALUE or failure.case.mode != "once":
+    if failure.sign is not Sign.WRONG_VALUE or failure.case.scenario != ONCE:
         return failure.sign is Sign.STRAY_ACCESS
     assert failure.problem and failure.result is not None
     among_zeros = replace(failure.problem, case=failure.case.but(gaps="zero"))
@@ -74,8 +76,11 @@ def _failing_lines(session: Session, failure: Outcome, repeats: int) -> list[str
         session, failure.problem, failure.sign, not repeats and _strays(session, failure)
     )
     case = failure.problem.case
-    if count := MODES[failure.case.mode].earlier_calls:
-        earlier = earlier_problem(session.plan, session.problems, failure.problem)
+    if isinstance(scenario := SCENARIOS[failure.case.scenario], AfterEarlierCalls):
+        earlier, count = (
+            scenario.earlier(session.plan, session.problems, failure.problem),
+            scenario.count,
+        )
         if earlier is None:
             raise NoScript
         first = CallText(session, earlier)
@@ -84,7 +89,7 @@ def _failing_lines(session: Session, failure: Outcome, repeats: int) -> list[str
         again = call.refill() if earlier.case.shape == case.shape else call.operands()
         scene = first.operands() + assertions.in_a_loop(first.invocation(), count)
         return scene + again + assertions.about(call, failure)
-    if failure.sign is Sign.BITS_DIFFER or case.mode == "repeated" or repeats:
+    if failure.sign is Sign.BITS_DIFFER or isinstance(scenario, Repeated) or repeats:
         return call.operands() + assertions.repeats_agree(call, repeats or _REPEATS)
     return call.operands() + assertions.about(call, failure)
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from pytest_gemm.diagnosis.inquiry import Mismatch, mismatch_in
+from pytest_gemm.diagnosis.inquiry import mismatch_in
 from pytest_gemm.diagnosis.script.calls import CallText
 from pytest_gemm.diagnosis.script.values import number
 from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.symptom import EXIT, Sign
+from pytest_gemm.ops.experiments import Mismatch
 from pytest_gemm.runner.outcome import Outcome
 
 _MODES = """\
@@ -68,7 +69,7 @@ def _first_wrong_element(mismatch: Mismatch, is_an_array: bool) -> list[str]:
     expectation, index = mismatch.expectation, tuple(map(int, np.argwhere(mismatch.wrong)[0]))
     value, slack, non_finite = (
         np.broadcast_to(one, mismatch.wrong.shape)[index]
-        for one in (expectation.value, expectation.slack, expectation.non_finite)
+        for one in (expectation.value, expectation.tolerance, expectation.non_finite)
     )
     in_torch_or_numpy = is_an_array or OUTPUT in mismatch.problem.operands
     reading = f"value = {'got' if in_torch_or_numpy else 'np.asarray(got)'}{list(index)}.item()"
@@ -93,7 +94,7 @@ def _within(error: str, slack: float) -> str:
 def _form_of_the_result(call: CallText, failure: Outcome) -> str:
     if failure.result is not None:
         return f"assert str(got.dtype).endswith({call.plan.formats.output.name!r}), got.dtype"
-    shape = call.plan.operation.operand_shapes(failure.case.shape)[OUTPUT]
+    shape = call.plan.operation.counts.array_shapes(failure.case.shape)[OUTPUT]
     return f"assert tuple(np.shape(got)) == {shape}, np.shape(got)"
 
 

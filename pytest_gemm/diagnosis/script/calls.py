@@ -3,12 +3,12 @@
 import numpy as np
 
 from pytest_gemm.diagnosis.script.values import expression
-from pytest_gemm.model.case import MODES, OUTPUT
+from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.declaration import INFERENCE_MODE, NO_GRAD
 from pytest_gemm.model.errors import Inexpressible
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.symptom import Sign
-from pytest_gemm.numerics.problem import Problem
+from pytest_gemm.ops.problem import Problem
 from pytest_gemm.runner.call import Placed, call_for
 from pytest_gemm.runner.session import Session
 
@@ -56,11 +56,13 @@ class CallText:
 
     def operands(self) -> list[str]:
         lines = _PLACE.splitlines() if self._is_placed else []
-        mode, operands = MODES[self.problem.case.mode], self._call.operands
+        aliasing, operands = self.problem.case.aliasing, self._call.operands
         for role in sorted(operands, key=lambda role: role not in self.owners):
-            if (operand := operands[role]).owner != role:
-                part = "[:{}, :{}]".format(*operand.values.shape) if mode.in_part else ""
-                lines.append(f"{role} = {operand.owner}{'.mT' * mode.transposed}{part}")
+            if (operand := operands[role]).owner != role and aliasing:
+                part = "[:{}, :{}]".format(*operand.values.shape) if aliasing.is_partial else ""
+                lines.append(
+                    f"{role} = {operand.owner}{'.mT' if aliasing.is_transposed else ''}{part}"
+                )
             elif self._is_placed:
                 lines += self._placed(role, operand)
             else:
@@ -81,7 +83,7 @@ class CallText:
             texts = {role: repr(value) for role, value in self._call.arguments({}).items()}
         except Inexpressible:
             raise NoScript from None
-        texts |= {role: self._converted(role) for role in operands}
+        texts |= {role: self._as_argument(role, self._converted(role)) for role in operands}
         lines = []
         if binding.prepare:
             offered = [role for role in binding.operands if role in operands]
@@ -93,7 +95,11 @@ class CallText:
         if not (writes_c and OUTPUT in operands):
             lines += [f"got = {binding.source('kernel', texts)}"]
         else:
-            lines += [f"got = {texts[OUTPUT]}", binding.source("kernel", texts | {OUTPUT: "got"})]
+            passed = self._as_argument(OUTPUT, "got")
+            lines += [
+                f"got = {self._converted(OUTPUT)}",
+                binding.source("kernel", texts | {OUTPUT: passed}),
+            ]
         if (grad_mode := self._call.grad_mode) in (NO_GRAD, INFERENCE_MODE):
             lines[-1] = f"with torch.{grad_mode}(): {lines[-1]}"
         return lines if self._on_cpu else [*lines, _WAITING[self.plan.dialect.arrays]]
@@ -138,6 +144,17 @@ class CallText:
             page = f"{role}.base.ctypes.data + {_PAGE + room if operand.placement == 'end' else 0}"
             lines.append(f"ctypes.CDLL(None).mprotect(ctypes.c_void_p({page}), {_PAGE}, 0)")
         return lines
+
+    def _as_argument(self, role: str, array: str) -> str:
+        """Return the text of what is passed for an array: itself, or the memory that it spans."""
+        operand = self._call.operands[role]
+        passed = operand.argument_view(own := operand.view(0))
+        if passed == own:
+            return array
+        if self.plan.dialect.arrays != "numpy":
+            raise NoScript
+        lowest_first = array if own.strides[0] > 0 else f"{array}[::-1]"
+        return f"np.lib.stride_tricks.as_strided({lowest_first}, {passed.shape}, {passed.strides})"
 
     def _converted(self, role: str) -> str:
         dialect, dtype = self.plan.dialect, self._call.operands[role].values.dtype

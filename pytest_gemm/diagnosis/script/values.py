@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from pytest_gemm.model.case import ONCE
 from pytest_gemm.model.formats import Array
-from pytest_gemm.numerics.data import PLAIN
 from pytest_gemm.numerics.rounding import widened
+from pytest_gemm.ops.data import PLAIN
 from pytest_gemm.runner.outcome import Outcome, judge
 from pytest_gemm.runner.session import Session
 
@@ -54,10 +55,16 @@ def with_short_data(session: Session, failure: Outcome) -> Outcome:
     problem, case = failure.problem, failure.case
     assert problem
     is_exact = (
-        _HEADROOM * problem.operation.length(case.shape) <= problem.arithmetic.exact_sum_limit
+        _HEADROOM * problem.operation.counts.sum_length(case.shape)
+        <= problem.arithmetic.exact_sum_limit
     )
-    is_exact &= not problem.operation.is_quantised
-    if case.data not in PLAIN or case.mode != "once" or case.layouts.has_broadcast or not is_exact:
+    is_exact &= not problem.operation.operands.encoded
+    if (
+        case.data not in PLAIN
+        or case.scenario != ONCE
+        or case.layouts.has_broadcast
+        or not is_exact
+    ):
         return failure
     shorter = {
         role: _formula(role, values.shape).astype(values.dtype)

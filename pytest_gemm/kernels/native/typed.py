@@ -49,8 +49,7 @@ class TypedFunction:
         self._variables = lone.fields if lone and self.is_spread else prototype.parameters
         self.forms = [_form_of(one.type, one.name) for one in prototype.parameters]
         parameters = parameters_in(signature_of(self._variables))
-        name = declaration.op or USUAL[flag](declaration).name
-        self._operation = operation_for(name, declaration)
+        self._operation = operation_for(USUAL[flag], declaration)
         self._arguments = bind(parameters, self._operation).arguments
         for place, one in enumerate(() if self.is_spread else self._arguments[: len(self.forms)]):
             of = prototype.parameters[place].type
@@ -61,12 +60,14 @@ class TypedFunction:
     def reading(self) -> str:
         """What a convolution's parameters were taken for, since one letter can mean much."""
         roles = (self._operation.synonyms.get(x.role, ["…"])[0] for x in self._arguments)
-        is_guessed = self._operation.flag != "gemm" and not self._declaration.args
+        is_guessed = self._operation.shapes.flag != "gemm" and not self._declaration.args
         return f", taken as args={','.join(roles)}" if is_guessed else ""
 
     @property
     def is_one_product(self) -> bool:
-        return self._operation.flag == "gemm" and all(x.role != "batch" for x in self._arguments)
+        return self._operation.shapes.flag == "gemm" and all(
+            x.role != "batch" for x in self._arguments
+        )
 
     @property
     def script(self) -> str:
@@ -128,7 +129,7 @@ class TypedFunction:
         if a and b and c:
             a, b, c = (parse_format(one).name for one in (a, b, c))
             keys["dtypes"] = (a if a == b else f"{a}x{b}") + ("" if a == b == c else f":{c}")
-        if self._operation.flag != "gemm":
+        if self._operation.shapes.flag != "gemm":
             is_nested = any(_is_by_rows(types[role]) for role in _MATRICES)
             return keys | keys_of_a_convolution(self.prototype, self._declaration, types, is_nested)
         return keys | {"op": "gemm"} | self._keys_of_a_product(types)

@@ -7,15 +7,20 @@ from typing import NamedTuple
 
 from pytest_gemm.model.settings import Level
 from pytest_gemm.ops.conv import networks, workloads
+from pytest_gemm.ops.conv.axes import PLANE
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
-from pytest_gemm.ops.conv.forms import PARAMETERS, SIDES, ConvShape, directions
+from pytest_gemm.ops.conv.shape import (
+    ConvShape,
+    conv2d_shape,
+)
+from pytest_gemm.ops.shape_space import Catalogue
 
-SIZE_AXES = ("n", "c", "k", "h", "w")
+SIZE_AXES = PLANE.lengths
 
-Catalogue = Callable[[Level], Iterable[ConvShape]]
+_Listing = Callable[[Level], Iterable[ConvShape]]
 
-_BASE = ConvShape(n=2, c=4, k=6, h=9, w=11, r=3, s=3)
-_SAME = _BASE._replace(top=1, bottom=1, left=1, right=1)
+_BASE = conv2d_shape(n=2, c=4, k=6, h=9, w=11, r=3, s=3)
+_SAME = _BASE.resized(top=1, bottom=1, left=1, right=1)
 
 
 class _Parameter(NamedTuple):
@@ -30,10 +35,10 @@ class _Parameter(NamedTuple):
 
 _PARAMETERS = (
     _Parameter(("r", "s"), [(2, 3), (1, 1)], [(5, 5), (1, 4), (3, 1), (4, 2), (7, 7)]),
-    _Parameter(PARAMETERS["stride"], [(2, 3)], [(2, 2), (1, 2), (3, 1), (4, 4)]),
-    _Parameter(PARAMETERS["dilation"], [(3, 2)], [(2, 2), (1, 2), (2, 1)]),
+    _Parameter(PLANE.parameters["stride"], [(2, 3)], [(2, 2), (1, 2), (3, 1), (4, 4)]),
+    _Parameter(PLANE.parameters["dilation"], [(3, 2)], [(2, 2), (1, 2), (2, 1)]),
     _Parameter(
-        SIDES,
+        PLANE.sides,
         [(1, 1, 2, 2), (2, 1, 0, 3), (-1, 2, -2, -1)],
         [(1, 1, 1, 1), (0, 0, 1, 1), (2, 2, 0, 0), (4, 4, 3, 3), (0, 1, 0, 1), (-1, -1, -2, -2)],
     ),
@@ -46,7 +51,7 @@ _PARAMETERS = (
 )
 
 
-def _listed(quick: str = "", standard: str = "", thorough: str = "") -> Catalogue:
+def _listed(quick: str = "", standard: str = "", thorough: str = "") -> _Listing:
     """Descriptors, under the first level that runs them."""
     texts = {Level.QUICK: quick, Level.STANDARD: standard, Level.THOROUGH: thorough}
 
@@ -60,9 +65,9 @@ def _listed(quick: str = "", standard: str = "", thorough: str = "") -> Catalogu
 
 def _varied(*values: dict[str, int]) -> ConvShape:
     """With the image grown until the window moves both ways, or else a stride would not show."""
-    shape = _BASE._replace(**{axis: size for value in values for axis, size in value.items()})
-    height, width = (one.pixels + max(one.stride - one.travel, 0) for one in directions(shape))
-    return shape._replace(h=height, w=width)
+    shape = _BASE.resized(**{axis: size for value in values for axis, size in value.items()})
+    height, width = (one.pixels + max(one.stride - one.travel, 0) for one in shape.directions)
+    return shape.resized(h=height, w=width)
 
 
 _FILLING_THE_IMAGE = _listed(
@@ -90,50 +95,33 @@ def each_axis(level: Level) -> Iterator[ConvShape]:
     quick = level == Level.QUICK
     sizes = (1, 2, 3, 5, 8, 9, 17, 33) if quick else (*range(1, 20), 23, 24, 25, 31, 32, 33, 35)
     for axis, size in product(SIZE_AXES, sizes):
-        yield _SAME._replace(**{axis: size})
+        yield _SAME.resized(**{axis: size})
         if not quick:
-            yield _BASE._replace(**{axis: size}, r=1, s=1)
+            yield _BASE.resized(**{axis: size}, r=1, s=1)
     for axis, size in product("rs", range(1, 4 if quick else 13)):
-        yield _BASE._replace(h=13, w=14, **{axis: size})
+        yield _BASE.resized(h=13, w=14, **{axis: size})
     for groups in () if quick else (2, 5, 7, 8, 9, 15, 16, 31, 32, 33, 65):
-        yield _SAME._replace(groups=groups, c=groups, k=groups)
+        yield _SAME.resized(groups=groups, c=groups, k=groups)
 
 
 def blocks(level: Level) -> Iterator[ConvShape]:
     sizes = (65,) if level == Level.QUICK else (47, 49, 63, 64, 65, 97, 128, 129, 257, 515, 1025)
     for axis, size in product(SIZE_AXES, sizes):
-        yield ConvShape(n=2, c=3, k=2, h=4, w=5, r=3, s=3)._replace(**{axis: size})
+        yield conv2d_shape(n=2, c=3, k=2, h=4, w=5, r=3, s=3).resized(**{axis: size})
     for groups in () if level == Level.QUICK else (129, 257, 515):
-        yield _SAME._replace(groups=groups, c=groups, k=groups, stride_h=2, stride_w=2)
+        yield _SAME.resized(groups=groups, c=groups, k=groups, stride_h=2, stride_w=2)
 
 
 def corners(level: Level) -> Iterator[ConvShape]:
     for block in (8,) if level == Level.QUICK else (4, 8, 16, 32):
         for c, k, side in product((block, block + 1), repeat=3):
-            yield _SAME._replace(c=c, k=k, h=side, w=side)
+            yield _SAME.resized(c=c, k=k, h=side, w=side)
 
 
 def long_axis(level: Level) -> Iterator[ConvShape]:
     sizes = (2**16 + 1,) if level == Level.QUICK else (2**12 + 1, 2**15 + 1, 2**16 + 1)
     for size, axis in product(sizes, SIZE_AXES):
-        yield ConvShape(n=1, c=2, k=2, h=2, w=2, r=1, s=1)._replace(**{axis: size})
-
-
-def random_shape(pick: Callable[[int, int], int]) -> ConvShape:
-    groups = pick(1, 4)
-    steps = {axis: pick(1, 4) for axis in (*PARAMETERS["stride"], *PARAMETERS["dilation"])}
-    return ConvShape(
-        n=pick(1, 6),
-        c=groups * pick(1, 24),
-        k=groups * pick(1, 24),
-        h=pick(1, 40),
-        w=pick(1, 40),
-        r=pick(1, 7),
-        s=pick(1, 7),
-        groups=groups,
-        **steps,
-        **{side: pick(1, 6) - 2 for side in SIDES},
-    )
+        yield conv2d_shape(n=1, c=2, k=2, h=2, w=2, r=1, s=1).resized(**{axis: size})
 
 
 # Layers of real networks, at a reduced batch. One keeps a large batch over few channels.
@@ -145,15 +133,12 @@ _RESNET = (
 )
 _MOBILENET = "mb1ic3ih224oc32kh3sh2ph1 g32mb1ic32ih112oc32kh3ph1 g512mb2ic512ih14oc512kh3sh2ph1"
 
-CATALOGUES: dict[str, Catalogue] = {
+CATALOGUES: dict[Catalogue, _Listing] = {
     # No tensor has two axes of one size, so that a wrong order shows in its shape.
     "first": _listed("mb2ic3ih5iw9oc5kh2kw4"),
     "round": _listed("mb2ic16ih16oc16kh3 mb32ic32ih8oc32kh3"),
     "tiles": _listed("mb2ic16ih16oc16kh3 mb32ic32ih8oc32kh3 mb128ic64ih4oc128kh1"),
     "configurations": _listed("mb3ic5ih11iw9oc7kh3kw2sh2sw1ph1pw0 mb2ic37ih13oc139kh3ph1"),
-    "square": _listed(),
-    "gram": _listed(),
-    "batches": _listed(),
     "each-axis": each_axis,
     "blocks": blocks,
     "corners": corners,
@@ -167,14 +152,12 @@ CATALOGUES: dict[str, Catalogue] = {
     "huge": _listed(thorough="mb33ic4ih2048oc1kh1sh89"),
     "past-2-31": _listed(thorough="mb33001ic1ih32oc64kh1 mb33001ic64ih32oc1kh1"),
     "middle": workloads.middle,
-    "middle-batches": _listed(),
     "models": networks.cover,
     "stateful": _listed(
         standard="mb3ic3ih7iw10oc5kh3kw3ph1pw1 mb1ic16ih24iw40oc16kh3kw3ph1pw1"
         " mb5ic40ih14iw9oc24kh1kw1 mb3ic20ih17iw30oc33kh3kw3sh2sw2"
         " g24mb3ic24ih12iw20oc24kh3kw3ph1pw1 mb3ic130ih7iw5oc140kh3kw3ph1pw1"
     ),
-    "round-sums": _listed(),
     "looped": _listed(standard="mb1ic8ih12oc8kh3ph1 mb2ic3ih64oc64kh3ph1"),
     "structured": _listed(standard="mb3ic5ih9oc6kh3ph1 mb8ic32ih14oc48kh3ph1 mb2ic128ih16oc64kh1"),
     "geometry": geometry,

@@ -5,7 +5,9 @@ from functools import lru_cache
 import numpy as np
 
 from pytest_gemm.model.formats import Array
-from pytest_gemm.ops.conv.geometry import Geometry
+from pytest_gemm.ops.conv.shape import (
+    ConvShape,
+)
 
 
 @lru_cache(64)
@@ -19,16 +21,16 @@ def table_for(channels: int, groups: int, sharing: int) -> Array:
     return np.concatenate([rng.permuted(first, axis=0) for _ in range(sharing)]).astype(np.int32)
 
 
-def table_of(geometry: Geometry) -> Array:
-    return table_for(geometry.c, geometry.groups, geometry.sharing)
+def table_of(shape: ConvShape) -> Array:
+    return table_for(shape.c, shape.groups, shape.sharing)
 
 
-def gathered(geometry: Geometry, images: Array) -> Array:
+def gathered(shape: ConvShape, images: Array) -> Array:
     """With the channels of each group side by side, as an ordinary grouped convolution has them."""
-    return images[:, table_of(geometry).ravel()]
+    return images[:, table_of(shape).ravel()] if shape.axes.sparse else images
 
 
-def by_channel(geometry: Geometry, copies: Array) -> Array:
+def by_channel(shape: ConvShape, copies: Array) -> Array:
     """From gathered channels on axis 1, to channels on that axis and their copies on the next."""
-    places = np.argsort(table_of(geometry), axis=None, kind="stable")
-    return copies[:, places.reshape(geometry.c, geometry.sharing)]
+    places = np.argsort(table_of(shape), axis=None, kind="stable")
+    return copies[:, places.reshape(shape.c, shape.sharing)]

@@ -5,9 +5,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from pytest_gemm.model.errors import UsageError, unknown
-from pytest_gemm.model.shapes import Shape
-from pytest_gemm.ops.conv.forms import AXES, PLANE, TRANSPOSED, Form, flaw, geometry_of
-from pytest_gemm.ops.conv.geometry import Direction, crossed
+from pytest_gemm.ops.conv.axes import DIRECTIONS, PLANE, ConvAxes
+from pytest_gemm.ops.conv.shape import (
+    TRANSPOSED,
+    ConvShape,
+    Direction,
+    crossed,
+    with_axes,
+)
 
 LONGEST_DESCRIPTOR = 400
 
@@ -26,7 +31,7 @@ class _Keys(NamedTuple):
 
 
 _DIRECTIONS = [
-    _Keys._make([*(key + one.pixels for key in "ioksdpe"), one.after_key]) for one in AXES
+    _Keys._make([*(key + one.pixels for key in "ioksdpe"), one.after_key]) for one in DIRECTIONS
 ]
 _KEYS = ("g", "mb", "ic", "oc", "ov", *(key for keys in _DIRECTIONS for key in keys))
 
@@ -34,7 +39,7 @@ _ENTRY = r"([a-z]+)(-?[0-9]{1,9})_*"
 _NAME = r"(?<=[0-9_])n.*"
 
 
-def parse_descriptor(text: str, like: Form = PLANE) -> Shape:
+def parse_descriptor(text: str, like: ConvAxes = PLANE) -> ConvShape:
     """Its entries give the rank. It is transposed or sparse if it says so, or if `like` is."""
     if len(text) > LONGEST_DESCRIPTOR:
         raise UsageError(f"a descriptor has at most {LONGEST_DESCRIPTOR} characters")
@@ -42,16 +47,16 @@ def parse_descriptor(text: str, like: Form = PLANE) -> Shape:
     entries = _entries(text, body.removeprefix(TRANSPOSED))
     rank = next((3 - at for at, keys in enumerate(_DIRECTIONS) if entries.keys() & keys), 2)
     says_transposed = body.startswith(TRANSPOSED) or any(key[0] == "e" for key in entries)
-    form = Form(rank, like.transposed or says_transposed, like.sparse or "ov" in entries)
+    form = ConvAxes(rank, like.transposed or says_transposed, like.sparse or "ov" in entries)
     entries = _completed(text, entries, _DIRECTIONS[-rank:])
 
     sizes = {"n": entries.get("mb", 2), "c": entries["ic"], "k": entries["oc"]}
     sizes |= {"groups": entries.get("g", 1), "sharing": entries.get("ov", 1)}
-    for axes, keys in zip(form.axes, _DIRECTIONS[-rank:], strict=True):
+    for axes, keys in zip(form.directions, _DIRECTIONS[-rank:], strict=True):
         values = _of_transposed(entries, keys) if form.transposed else _direction(entries, keys)
         sizes |= dict(zip(axes, values, strict=False))
-    shape = form.of_sizes(sizes)
-    if reason := flaw(shape) or _contradiction(form, shape, entries):
+    shape = with_axes(form, sizes)
+    if reason := shape.flaw() or _contradiction(form, shape, entries):
         raise UsageError(f"impossible convolution {text!r}: {reason}")
     return shape
 
@@ -115,8 +120,8 @@ def _of_transposed(entries: dict[str, int], keys: _Keys) -> tuple[int, ...]:
     return *forward._replace(pixels=bare.pixels), entries.get(keys.extra, left_over)
 
 
-def _contradiction(form: Form, shape: Shape, entries: dict[str, int]) -> str | None:
-    geometry = geometry_of(shape)
+def _contradiction(form: ConvAxes, shape: ConvShape, entries: dict[str, int]) -> str | None:
+    geometry = shape.forward
     sizes = geometry.pixels if form.transposed else geometry.outputs
     pairs = zip(_DIRECTIONS[-form.rank :], sizes, strict=True)
     if all(entries.get(keys.outputs, size) == size for keys, size in pairs):

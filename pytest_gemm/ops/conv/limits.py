@@ -9,18 +9,22 @@ from pytest_gemm.model.declaration import PADDING_WORDS, Declaration
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.shapes import Limits, Shape
 from pytest_gemm.ops.conv import sizes
-from pytest_gemm.ops.conv.arguments import is_padded_as
-from pytest_gemm.ops.conv.forms import DEFAULTS, Axes, Form, directions, geometry_of
-from pytest_gemm.ops.conv.geometry import Direction
+from pytest_gemm.ops.conv.axes import DEFAULTS, ConvAxes, DirectionNames
+from pytest_gemm.ops.conv.call_syntax import is_padded_as
 from pytest_gemm.ops.conv.orders import axes_left_out
+from pytest_gemm.ops.conv.shape import (
+    ConvShape,
+    Direction,
+    as_conv,
+)
 
 _PER_GROUP = {"c": "c_per_group", "k": "k_per_group"}
-_EVERY_AXIS = Form(3, transposed=True, sparse=True).fields
+_EVERY_AXIS = ConvAxes(3, transposed=True, sparse=True).names
 
 
 @dataclass(frozen=True)
 class ConvLimits(Limits):
-    form: Form = Form()
+    form: ConvAxes = ConvAxes()
     # A gradient that is not told its result's size can only assume that no pixel is left over.
     whole_strides: bool = False
     words: tuple[str, ...] = ()  # that it takes for the padding
@@ -33,9 +37,10 @@ class ConvLimits(Limits):
         return replace(self, equal=equal, words=(), takes_numbers=True)
 
     def allow(self, shape: Shape) -> bool:
+        shape = as_conv(shape)
         if any(is_padded_as(word, shape) for word in self.words):
             return self._for_any_padding.allow(shape)
-        if self.whole_strides and any(one.travel % one.stride for one in directions(shape)):
+        if self.whole_strides and any(one.travel % one.stride for one in shape.directions):
             return False
         shares = {
             "c_per_group": shape.c // self._runs(shape),
@@ -45,39 +50,36 @@ class ConvLimits(Limits):
         return self.takes_numbers and is_grouped and super().allow(shape)
 
     def fit(self, shape: Shape) -> Shape:
-        fitted = self._in_groups(super().fit(shape))
-        if min(getattr(fitted, axis) for axis in self.form.each("stride")) < 1:
+        if as_conv(shape).axes != self.form:
+            return shape  # It is for another rank, which a trial may yet find.
+        fitted = self._in_groups(as_conv(super().fit(shape)))
+        if min(fitted[axis] for axis in self.form.each("stride")) < 1:
             return fitted  # no such shape can be sent
         if self.form.transposed:
-            most = {one.extra: getattr(fitted, one.stride) - 1 for one in self.form.axes}
-            fitted = fitted._replace(
-                **{axis: min(getattr(fitted, axis), most[axis]) for axis in most}
-            )
+            most = {one.extra: fitted[one.stride] - 1 for one in self.form.directions}
+            fitted = fitted.resized(**{axis: min(fitted[axis], most[axis]) for axis in most})
         if self.takes_numbers:
             return self._with_room(fitted)
-        is_padded = any(getattr(shape, side) for side in self.form.sides)
+        is_padded = any(shape[side] for side in self.form.sides)
         word = max(self.words, key=lambda word: (word.lower() != "valid") == is_padded)
         if word == "half":
-            fitted = fitted._replace(**{x: getattr(fitted, x) | 1 for x in self.form.each("taps")})
-        return self._padded(word, self._with_room(self._padded(word, fitted)))
+            fitted = fitted.resized(**{x: fitted[x] | 1 for x in self.form.each("taps")})
+        return self._with_room(fitted.padded_by_name(word)).padded_by_name(word)
 
-    def _padded(self, word: str, shape: Shape) -> Shape:
-        return self.form.shape(geometry_of(shape).padded_by_name(word))
-
-    def _runs(self, shape: Shape) -> int:
+    def _runs(self, shape: ConvShape) -> int:
         """Into how many parts the channels are cut."""
-        return int(shape.groups // (shape.sharing if self.form.sparse else 1))
+        return shape.groups // shape.sharing
 
-    def _in_groups(self, shape: Shape) -> Shape:
+    def _in_groups(self, shape: ConvShape) -> ConvShape:
         """Channels that one group cannot hold go into more groups."""
         fewest = _ceiling(shape.c, max(self.most.get("c_per_group", shape.c), 1))
         wanted = min(max(shape.groups, fewest), *(self.most.get(axis, inf) for axis in "ck"))
         groups = max(self.nearest("groups", int(wanted)), 1)
-        shape = shape._replace(groups=groups)
+        shape = shape.resized(groups=groups)
         if self.form.sparse:
-            shape = shape._replace(sharing=gcd(shape.sharing, groups))
+            shape = shape.resized(sharing=gcd(shape.sharing, groups))
         channels = self._count("c", shape.c, self._runs(shape))
-        return shape._replace(c=channels, k=self._count("k", shape.k, groups))
+        return shape.resized(c=channels, k=self._count("k", shape.k, groups))
 
     def _count(self, axis: str, wanted: int, groups: int) -> int:
         per_group = _PER_GROUP[axis]
@@ -85,27 +87,27 @@ class ConvLimits(Limits):
         count = _ceiling(groups * self.nearest(per_group, _ceiling(wanted, groups)), step) * step
         return min(count, self.most.get(axis, count) // step * step)
 
-    def _with_room(self, shape: Shape) -> Shape:
-        pairs = zip(self.form.axes, directions(shape), strict=True)
+    def _with_room(self, shape: ConvShape) -> ConvShape:
+        pairs = zip(self.form.directions, shape.directions, strict=True)
         pixels = {axes.pixels: self._pixels(shape, axes, direction) for axes, direction in pairs}
         for first, second in 2 * [pair for pair in self.equal if pixels.keys() >= set(pair)]:
             pixels[first] = pixels[second] = max(pixels[first], pixels[second])
-        return shape._replace(**pixels)
+        return shape.resized(**pixels)
 
-    def _pixels(self, shape: Shape, axes: Axes, direction: Direction) -> int:
+    def _pixels(self, shape: ConvShape, axes: DirectionNames, direction: Direction) -> int:
         """Enough of them for one window, and for negative padding to leave some."""
         no_travel = direction.pixels - direction.travel
         pixels = max(direction.pixels, no_travel, direction.cropped + 1)
         if self.form.transposed:
             more = _ceiling(pixels - direction.pixels, direction.stride)
-            pixels = getattr(shape, axes.pixels) + more
+            pixels = shape[axes.pixels] + more
         elif self.whole_strides:
             pixels += (no_travel - pixels) % direction.stride
         return self.nearest(axes.pixels, pixels)
 
 
 def limits_for(
-    form: Form, declaration: Declaration, roles: Collection[str], pairs: bool, knows_size: bool
+    form: ConvAxes, declaration: Declaration, roles: Collection[str], pairs: bool, knows_size: bool
 ) -> ConvLimits:
     least, most = _by_axis(form, declaration.min_shape), _by_axis(form, declaration.max_shape)
     most = dict.fromkeys(axes_left_out(declaration), 1) | most
@@ -139,7 +141,7 @@ def limits_for(
     )
 
 
-def _by_axis(form: Form, table: Mapping[str, int]) -> dict[str, int]:
+def _by_axis(form: ConvAxes, table: Mapping[str, int]) -> dict[str, int]:
     """Axes that only other forms have are let be, since the form may yet be found by trial."""
     dimensions = {
         **{axis: (axis,) for axis in (*_EVERY_AXIS, *_PER_GROUP.values())},
@@ -171,7 +173,7 @@ def _fixed_value(
 
 
 def _tied_axes(
-    form: Form, declaration: Declaration, roles: Collection[str], pairs: bool
+    form: ConvAxes, declaration: Declaration, roles: Collection[str], pairs: bool
 ) -> tuple[tuple[str, str], ...]:
     """The second of each pair follows the first, in this order."""
     alike = sizes.told_in_part(form, roles)
@@ -180,7 +182,7 @@ def _tied_axes(
     runs = [form.each(name) for name in alike]
     for name in declaration.equal:
         runs.append(tuple(axis for one in name.split("+") for axis in _by_axis(form, {one: 0})))
-    runs = [tuple(axis for axis in run if axis in form.fields) for run in runs]
+    runs = [tuple(axis for axis in run if axis in form.names) for run in runs]
     # Padding is tied by direction, and each far side then follows its near one.
     afters = form.each("after")
     tied = [(run[0], axis) for run in runs for axis in run[1:] if axis not in afters]

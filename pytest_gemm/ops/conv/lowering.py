@@ -11,8 +11,11 @@ from math import prod
 import numpy as np
 
 from pytest_gemm.model.formats import Array
-from pytest_gemm.ops.conv.geometry import Direction, Geometry
-from pytest_gemm.ops.operation import MatrixProduct
+from pytest_gemm.ops.contraction import MatrixProduct
+from pytest_gemm.ops.conv.shape import (
+    ConvShape,
+    Direction,
+)
 
 PIECE = 2**23  # about how many elements of a lowered matrix are built at once
 _WORTH_PHASES = 2**18  # the same
@@ -20,21 +23,21 @@ _WORTH_PHASES = 2**18  # the same
 _ZERO = -1  # in a table: the row or column of zeros that follows the tensor's own
 
 
-def forward(geometry: Geometry, images: Array, filters: Array, multiply: MatrixProduct) -> Array:
-    tables = [_pixels_read(one) for one in geometry.directions]
-    return _correlate(images, filters, tables, geometry.groups, multiply)
+def forward(shape: ConvShape, images: Array, filters: Array, multiply: MatrixProduct) -> Array:
+    tables = [_pixels_read(one) for one in shape.directions]
+    return _correlate(images, filters, tables, shape.groups, multiply)
 
 
 def input_gradient(
-    geometry: Geometry, gradient: Array, filters: Array, multiply: MatrixProduct
+    shape: ConvShape, gradient: Array, filters: Array, multiply: MatrixProduct
 ) -> Array:
-    tables, groups = [_outputs_reached(one) for one in geometry.directions], geometry.groups
+    tables, groups = [_outputs_reached(one) for one in shape.directions], shape.groups
     by_channel = swap_channels(filters, groups)
-    if geometry.n * geometry.k * prod(table.size for table in tables) < _WORTH_PHASES:
+    if shape.n * shape.k * prod(table.size for table in tables) < _WORTH_PHASES:
         return _correlate(gradient, by_channel, tables, groups, multiply)
     # Pixels a stride apart meet the same few taps, and the others would only add zeros.
     result = None
-    for phase in product(*map(_phases, tables, (one.stride for one in geometry.directions))):
+    for phase in product(*map(_phases, tables, (one.stride for one in shape.directions))):
         pixels, taps = zip(*phase, strict=True)
         cut = [table[met, these] for table, met, these in zip(tables, taps, pixels, strict=True)]
         filters = by_channel
@@ -42,7 +45,7 @@ def input_gradient(
             filters = filters.take(met, axis)
         part = _correlate(gradient, filters, cut, groups, multiply)
         if result is None:
-            result = np.empty((geometry.n, len(by_channel), *geometry.pixels), part.dtype)
+            result = np.empty((shape.n, len(by_channel), *shape.pixels), part.dtype)
         result[..., *pixels] = part
     return np.asarray(result)
 
@@ -55,10 +58,10 @@ def _phases(table: Array, stride: int) -> Iterator[tuple[slice, Array]]:
 
 
 def weight_gradient(
-    geometry: Geometry, images: Array, gradient: Array, multiply: MatrixProduct
+    shape: ConvShape, images: Array, gradient: Array, multiply: MatrixProduct
 ) -> Array:
-    (rows, *columns), groups = map(_pixels_read, geometry.directions), geometry.groups
-    length = prod(geometry.outputs) * geometry.n
+    (rows, *columns), groups = map(_pixels_read, shape.directions), shape.groups
+    length = prod(shape.outputs) * shape.n
     by_filter = np.moveaxis(gradient, 0, -1).reshape(groups, -1, length)
     strips = _strips(images, columns, groups)
     step = max(PIECE // (groups * len(rows) * length), 1)
@@ -66,7 +69,7 @@ def weight_gradient(
     for first in range(0, strips.shape[1], step):
         windows = strips[:, first : first + step].take(rows, axis=2)
         pieces.append(multiply(by_filter, windows.reshape(groups, -1, length).mT))
-    result = np.concatenate(pieces, axis=2).reshape(geometry.k, -1, *map(len, (*columns, rows)))
+    result = np.concatenate(pieces, axis=2).reshape(shape.k, -1, *map(len, (*columns, rows)))
     return np.moveaxis(result, -1, 2)
 
 

@@ -1,111 +1,119 @@
-"""Which parameter of a convolution is misread, found by replaying the usual mistakes."""
+"""Finds which parameter of a convolution is misread, by replaying the usual mistakes."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import combinations, permutations
 
 import numpy as np
 
-from pytest_gemm.model.shapes import Shape
-from pytest_gemm.ops.conv.forms import DEFAULTS, directions, form_of
-from pytest_gemm.ops.operation import Experiments, Operation
+from pytest_gemm.numerics.rounding import widened
+from pytest_gemm.ops.conv.axes import DEFAULTS
+from pytest_gemm.ops.conv.shape import ConvShape, as_conv
+from pytest_gemm.ops.experiments import Experiments, Explanation
+from pytest_gemm.ops.operation import Operation
 
-# Values at which no two of the mistakes give one result, in depth, height and width.
-_TELLING = {"stride": (4, 2, 3), "dilation": (4, 3, 2), "padding": (3, 3, 1, 1, 2, 2)}
-_ROOM = (13, 9, 11)
+# Values at which no two of the mistakes give the same result, for depth, height and width.
+_DISTINCT = {"stride": (4, 2, 3), "dilation": (4, 3, 2), "padding": (3, 3, 1, 1, 2, 2)}
+_MORE_PIXELS = (13, 9, 11)
 
 
-def misread_geometry(operation: Operation, shape: Shape, kernel: Experiments) -> str | None:
-    """For a shrunk case. None unless it passes without one of its parameters."""
-    form = form_of(shape)
-    needed = [name for name in form.parameters if kernel.passes(_without(shape, name))]
+def misread_geometry(operation: Operation, experiments: Experiments) -> Explanation | None:
+    """Explain a smallest failure that goes away when one of its parameters is at its default."""
+    shape = as_conv(experiments.case.shape)
+    axes = shape.axes
+
+    def passes(other: ConvShape) -> bool:
+        fitted = (each for each in experiments.fitted([other]) if each != shape)
+        cases = (experiments.case.but(shape=each, data="integers") for each in fitted)
+        return any(experiments.fails(case) is False for case in cases)
+
+    needed = [name for name in axes.parameters if passes(_without(shape, name))]
     if "output_padding" in needed and "stride" in needed:
-        needed.remove("stride")  # there is none without a stride
+        needed.remove("stride")  # There is no output padding without a stride.
     if not needed:
         return None
-    conditions, taps = list(needed), form.each("taps")
-    is_pointwise = all(getattr(shape, axis) == 1 for axis in taps)
-    if is_pointwise and kernel.passes(_roomy(shape)._replace(**dict.fromkeys(taps, 2))):
-        conditions.append("×".join("1" * form.rank) + " filters")
-    if "groups" in needed and kernel.passes(shape._replace(c=2 * shape.c)):
+    conditions, is_pointwise = list(needed), set(shape.taps) == {1}
+    if is_pointwise and passes(_larger(shape).resized(dict.fromkeys(axes.each("taps"), 2))):
+        conditions.append("×".join("1" * axes.rank) + " filters")
+    if "groups" in needed and passes(shape.resized(c=2 * shape.c)):
         conditions[needed.index("groups")] = "depthwise filters"
-    for name in () if form.transposed else needed:
-        if mistake := _confirmed_mistake(partial(_fitting, operation, kernel, name), shape, name):
-            others = " and ".join(one for one in conditions if one != name)
-            return f"{mistake}, with {others}" if others else mistake
-    return f"wrong values with {' and '.join(conditions)}"
+    for name in () if axes.transposed else needed:
+        if mistake := _confirmed_mistake(experiments, shape, name):
+            others = " and ".join(condition for condition in conditions if condition != name)
+            return Explanation(f"{mistake}, with {others}" if others else mistake)
+    return Explanation(f"wrong values with {' and '.join(conditions)}")
 
 
-def _without(shape: Shape, name: str) -> Shape:
-    return shape._replace(**dict.fromkeys(form_of(shape).parameters[name], DEFAULTS[name]))
+def _without(shape: ConvShape, parameter: str) -> ConvShape:
+    return shape.resized(dict.fromkeys(shape.axes.parameters[parameter], DEFAULTS[parameter]))
 
 
-def _grown(shape: Shape, name: str, steps: tuple[int, ...]) -> Shape:
-    pairs = zip(form_of(shape).each(name)[::-1], steps[::-1], strict=False)
-    return shape._replace(**{axis: getattr(shape, axis) + step for axis, step in pairs})
+def _grown(shape: ConvShape, field: str, steps: tuple[int, ...]) -> ConvShape:
+    pairs = zip(shape.axes.each(field)[::-1], steps[::-1], strict=False)
+    return shape.resized({axis: shape[axis] + step for axis, step in pairs})
 
 
-def _roomy(shape: Shape) -> Shape:
-    return _grown(shape, "pixels", _ROOM)
+def _larger(shape: ConvShape) -> ConvShape:
+    return _grown(shape, "pixels", _MORE_PIXELS)
 
 
-def _confirmed_mistake(
-    fitting: Callable[[Shape], list[str] | None], shape: Shape, name: str
-) -> str | None:
-    if name not in _TELLING:
+def _confirmed_mistake(experiments: Experiments, shape: ConvShape, parameter: str) -> str | None:
+    """Return a mistake that fits the smallest failure, and any failure at two larger shapes."""
+    if parameter not in _DISTINCT:
         return None
-    values = zip(form_of(shape).parameters[name][::-1], _TELLING[name][::-1], strict=False)
-    telling = _roomy(shape)._replace(**dict(values))
-    if any(one.taps > 1 for one in directions(shape)):
-        telling = _grown(telling, "taps", (1, 1, 1))
-    smallest, *larger = map(fitting, (shape, _roomy(shape), telling))
-    confirmed = (
-        one for one in smallest or () if all(one in fit for fit in larger if fit is not None)
+    values = zip(shape.axes.parameters[parameter][::-1], _DISTINCT[parameter][::-1], strict=False)
+    distinct = _larger(shape).resized(dict(values))
+    if max(shape.taps) > 1:
+        distinct = _grown(distinct, "taps", (1, 1, 1))
+    at_smallest, *at_larger = (
+        _fitting_mistakes(experiments, each, parameter)
+        for each in (shape, _larger(shape), distinct)
     )
-    return next(confirmed, None)
+    for mistake in at_smallest or ():
+        if all(mistake in fitting for fitting in at_larger if fitting is not None):
+            return mistake
+    return None
 
 
-def _fitting(
-    operation: Operation, kernel: Experiments, name: str, shape: Shape
+def _fitting_mistakes(
+    experiments: Experiments, near: ConvShape, parameter: str
 ) -> list[str] | None:
-    """The mistakes that give the kernel's very result, or None if it is right at this shape."""
-    if (failure := kernel.wrong_result(shape)) is None:
-        return None
-    sent, a, b, result = failure
-    return [
-        message
-        for message, mistaken in _mistakes(sent, name)
-        if np.array_equal(operation.contract(_sized_like(sent, mistaken), a, b, np.matmul), result)
-    ]
+    """Return the mistakes that give exactly the kernel's result, or None if it is correct here."""
+    for shape in map(as_conv, experiments.fitted([near])):
+        if mismatch := experiments.mismatch(experiments.case.but(shape=shape, data="integers")):
+            (a, b), result = map(widened, mismatch.problem.factors), widened(mismatch.result)
+            evaluate = mismatch.problem.operation.contraction.evaluate
+            return [
+                message
+                for message, misread in _mistakes(shape, parameter)
+                if np.array_equal(evaluate(_sized_like(shape, misread), a, b, np.matmul), result)
+            ]
+    return None
 
 
-def _mistakes(shape: Shape, name: str) -> Iterator[tuple[str, Shape]]:
-    form, default = form_of(shape), DEFAULTS[name]
-    axes = dict(
-        zip(form.each("word"), form.each("before" if name == "padding" else name), strict=True)
-    )
-    right = {word: getattr(shape, axis) for word, axis in axes.items()}
-    misreadings = {f"{name} is ignored": dict.fromkeys(right, default)}
-    for one, other in combinations(right, 2):
-        swapped = {one: right[other], other: right[one]}
-        misreadings[f"{one} and {other} are swapped in the {name}"] = swapped
-    for one, other in permutations(right, 2):
-        misreadings[f"the {one}'s {name} is used for the {other} too"] = {other: right[one]}
-    misreadings |= {f"the {one}'s {name} is ignored": {one: default} for one in right}
+def _mistakes(shape: ConvShape, name: str) -> Iterator[tuple[str, ConvShape]]:
+    """Yield each usual mistake with a parameter, and the shape that the kernel would then compute."""
+    field, default = "before" if name == "padding" else name, DEFAULTS[name]
+    axes = dict(zip(shape.axes.each("word"), shape.axes.each(field), strict=True))
+    correct = {word: shape[axis] for word, axis in axes.items()}
+    misreadings = {f"{name} is ignored": dict.fromkeys(correct, default)}
+    for first, second in combinations(correct, 2):
+        swapped = {first: correct[second], second: correct[first]}
+        misreadings[f"{first} and {second} are swapped in the {name}"] = swapped
+    for first, second in permutations(correct, 2):
+        misreadings[f"the {first}'s {name} is used for the {second} too"] = {second: correct[first]}
+    misreadings |= {f"the {word}'s {name} is ignored": {word: default} for word in correct}
     if name == "padding":
-        cropping = {word: max(size, 0) for word, size in right.items()}
-        misreadings = {"negative padding is taken as 0": cropping} | misreadings
-        afters = {one.word: getattr(shape, one.after) for one in form.axes}
+        without_cropping = {word: max(size, 0) for word, size in correct.items()}
+        misreadings = {"negative padding is taken as 0": without_cropping} | misreadings
+        afters = {names.word: shape[names.after] for names in shape.axes.directions}
         misreadings["padding before and after the image are swapped"] = afters
     for message, values in misreadings.items():
-        yield message, shape._replace(**{axes[word]: size for word, size in values.items()})
+        yield message, shape.resized({axes[word]: size for word, size in values.items()})
 
 
-def _sized_like(right: Shape, mistaken: Shape) -> Shape:
-    """With the padding after the image that gives the right number of outputs."""
-    each = zip(form_of(right).each("after"), directions(mistaken), directions(right), strict=True)
-    afters = {
-        axis: one.after + (wanted.outputs - 1) * one.stride - one.travel
-        for axis, one, wanted in each
-    }
-    return mistaken._replace(**afters)
+def _sized_like(correct: ConvShape, misread: ConvShape) -> ConvShape:
+    """Return a shape with the padding after the image that gives the correct number of outputs."""
+    return misread.with_directions(
+        own._replace(after=own.after + (wanted.outputs - 1) * own.stride - own.travel)
+        for own, wanted in zip(misread.directions, correct.directions, strict=True)
+    )

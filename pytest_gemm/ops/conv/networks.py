@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from functools import cache
 
 from pytest_gemm.model.settings import Level
+from pytest_gemm.ops.conv.axes import PLANE
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
-from pytest_gemm.ops.conv.forms import SIDES, ConvShape
+from pytest_gemm.ops.conv.shape import (
+    ConvShape,
+)
 
 
 def _resnet_50() -> Iterator[str]:
@@ -59,19 +62,21 @@ def cover(level: Level) -> list[ConvShape]:
         return []
     layers = [one for name in NETWORKS for one in layers_in(name)]
     if level < Level.THOROUGH:
-        layers = [one._replace(c=32, k=16) if one.dilation_h > 1 else one for one in layers]
+        layers = [one.resized(c=32, k=16) if one["dilation_h"] > 1 else one for one in layers]
     neighbours = [one for layer in layers for one in _neighbours(layer)]
-    batches = [one._replace(n=19) for one in layers_in("resnet-50")[2 : 3 * level + 1]]
+    batches = [one.resized(n=19) for one in layers_in("resnet-50")[2 : 3 * level + 1]]
     return list(dict.fromkeys([*layers, *neighbours, *batches]))
 
 
 def _neighbours(layer: ConvShape) -> Iterator[ConvShape]:
     """At a smaller size, with one thing changed that a path for this layer may have built in."""
     c, k = (min(size, 128) for size in (layer.c, layer.k))
-    side = layer.window_h + 11 + layer.window_h % 2 * 2
-    small = layer._replace(c=c, k=k, groups=min(layer.groups, c), h=side, w=side)
-    yield small._replace(n=2, h=side + 1, w=side + 3)
-    yield small._replace(stride_h=layer.stride_h + 1, stride_w=layer.stride_w + 1)
-    yield small._replace(**dict.fromkeys(SIDES, 0 if layer.top else 1))
-    if layer.top and layer.dilation_h == 1:
-        yield small._replace(dilation_h=2, dilation_w=2, **dict.fromkeys(SIDES, 2 * layer.top))
+    side = layer.directions[0].window + 11 + layer.directions[0].window % 2 * 2
+    small = layer.resized(c=c, k=k, groups=min(layer.groups, c), h=side, w=side)
+    yield small.resized(n=2, h=side + 1, w=side + 3)
+    yield small.resized(stride_h=layer["stride_h"] + 1, stride_w=layer["stride_w"] + 1)
+    yield small.resized(**dict.fromkeys(PLANE.sides, 0 if layer["top"] else 1))
+    if layer["top"] and layer["dilation_h"] == 1:
+        yield small.resized(
+            dilation_h=2, dilation_w=2, **dict.fromkeys(PLANE.sides, 2 * layer["top"])
+        )

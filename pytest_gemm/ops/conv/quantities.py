@@ -2,16 +2,17 @@
 
 from math import prod
 
-from pytest_gemm.model.shapes import Shape
-from pytest_gemm.ops.conv.forms import form_of, geometry_of
+from pytest_gemm.ops.conv.shape import (
+    ConvShape,
+)
 
 
-def quantities_of(shape: Shape) -> dict[str, int]:
-    form = form_of(shape)
-    if min(getattr(shape, axis) for axis in ("groups", *form.each("stride"))) < 1:
+def quantities_of(shape: ConvShape) -> dict[str, int]:
+    form = shape.axes
+    if min(shape[axis] for axis in ("groups", *form.each("stride"))) < 1:
         return {}
-    geometry, sides = geometry_of(shape), [getattr(shape, side) for side in form.sides]
-    each = list(zip(form.axes, geometry.directions, strict=True))
+    geometry, sides = shape.forward, [shape[side] for side in form.sides]
+    each = list(zip(form.directions, geometry.directions, strict=True))
     inputs, outputs = geometry.pixels, geometry.outputs
     if form.transposed:
         inputs, outputs = outputs, inputs

@@ -4,9 +4,11 @@ import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from pytest_gemm.model.shapes import Shape
-from pytest_gemm.ops.conv.forms import AXES, Form, directions, form_of
-from pytest_gemm.ops.conv.geometry import SINGLE
+from pytest_gemm.ops.conv.axes import DIRECTIONS, ConvAxes
+from pytest_gemm.ops.conv.shape import (
+    SINGLE,
+    ConvShape,
+)
 
 # For each field of `Axes`, its roles by depth, height and width.
 _BY_DIRECTION = {
@@ -82,13 +84,13 @@ def roles_by_name(names: Sequence[str], taken: Collection[str]) -> dict[str, str
     return roles
 
 
-@lru_cache(4096, typed=True)
-def values_by_role(shape: Shape) -> dict[str, int]:
+@lru_cache(4096)
+def values_by_role(shape: ConvShape) -> dict[str, int]:
     """By role. A direction that the shape lacks has one pixel."""
     values = dict(zip(COUNTS, (shape.n, shape.c, shape.k), strict=True))
-    every = (SINGLE, SINGLE, *directions(shape))[-len(AXES) :]
+    every = (SINGLE, SINGLE, *shape.directions)[-len(DIRECTIONS) :]
     for field, roles in _BY_DIRECTION.items():
-        if form_of(shape).transposed:
+        if shape.axes.transposed:
             field = {"pixels": "outputs", "outputs": "pixels"}.get(field, field)
         values |= {role: getattr(one, field) for role, one in zip(roles, every, strict=True)}
     return values
@@ -105,7 +107,7 @@ def parameters_among(roles: Collection[str]) -> list[str]:
     return [name for name, field in fields.items() if directions_told(field, roles)]
 
 
-def told_in_part(form: Form, roles: Collection[str]) -> list[str]:
+def told_in_part(form: ConvAxes, roles: Collection[str]) -> list[str]:
     """The fields for which one number has to serve every direction."""
     fields = (one for one in _BY_DIRECTION if one != "outputs")
     return [field for field in fields if 0 < directions_told(field, roles) < form.rank]

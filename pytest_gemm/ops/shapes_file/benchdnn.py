@@ -6,8 +6,7 @@ from itertools import product
 from pytest_gemm.model.case import FIRST, SECOND
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
-from pytest_gemm.ops.gemm import BATCH_FORMS
-from pytest_gemm.ops.gemm_shape import BatchedShape, GemmShape
+from pytest_gemm.ops.product.shape import GemmShape, batched_shape, gemm_shape, mnk, with_batch_axes
 from pytest_gemm.ops.shapes_file.modifiers import ListedShape
 from pytest_gemm.ops.shapes_file.sizes import read_sizes
 
@@ -42,7 +41,7 @@ class MemoryTags:
 
     def applied_to(self, shape: Shape) -> list[ListedShape]:
         """Return a GEMM shape once for each combination of tags: an option may list several."""
-        if not isinstance(shape, GemmShape | BatchedShape):
+        if not isinstance(shape, GemmShape):
             return [ListedShape(shape)]
         choices = [
             {frozenset([role] if _is_column_major(tag) else []) for tag in tags.split(",")}
@@ -85,20 +84,16 @@ def _parse_entries(text: str) -> Shape:
         raise ValueError(f"{text[:40]!r} must give each of m, n and k once")
     sizes = read_sizes(axes, texts)
     batch = sizes.pop("mb", 0)
-    shape = GemmShape(**sizes)
-    return BatchedShape(*shape, batch) if batch else shape
+    shape = gemm_shape(**sizes)
+    return batched_shape(*mnk(shape), batch) if batch else shape
 
 
 def _parse_matrices(text: str) -> Shape:
     """Parse the sizes of A, of B and perhaps of C, such as `10x30:30x20`."""
     a, b, *c = (tuple(map(int, matrix.split("x"))) for matrix in text.split(":"))
-    shape, batches = GemmShape(a[-2], b[-1], a[-1]), (a[:-2], b[:-2])
-    if shape.k != b[-2] or (c and c[0][-2:] != (shape.m, shape.n)):
+    (m, k), (inner, n) = a[-2:], b[-2:]
+    if k != inner or (c and c[0][-2:] != (m, n)):
         raise ValueError(f"the matrices of {text[:40]!r} do not fit together as MxK:KxN")
-    if not any(batches):
+    if shape := with_batch_axes(m, n, k, a[:-2], b[:-2]):
         return shape
-    batch = max(axes[-1] for axes in batches if axes)
-    for form, batch_axes in BATCH_FORMS.items():
-        if batch_axes(batch) == batches:
-            return BatchedShape(*shape, batch, form)
     raise ValueError(f"the batch axes of {text[:40]!r} are not supported; write BxMxK:BxKxN")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pytest_gemm.model.case import FIRST, SECOND
 from pytest_gemm.model.shapes import Shape
-from pytest_gemm.ops.gemm_shape import BatchedShape, GemmShape
+from pytest_gemm.ops.product.shape import GemmShape, batched_shape, mnk
 from pytest_gemm.ops.shapes_file.sizes import read_sizes
 
 
@@ -73,7 +73,7 @@ def modified(shape: GemmShape, values: dict[str, str]) -> ListedShape:
         )
     words = {modifier: re.sub(r"[\s_'-]", "", text) for modifier, text in values.items()}
     transposed = frozenset(role for role in (FIRST, SECOND) if _is_transposed(role, words))
-    return ListedShape(shape if batch == 1 else BatchedShape(*shape, batch), transposed)
+    return ListedShape(shape if batch == 1 else batched_shape(*mnk(shape), batch), transposed)
 
 
 def _is_transposed(role: str, words: dict[str, str]) -> bool:

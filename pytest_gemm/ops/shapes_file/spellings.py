@@ -2,7 +2,7 @@
 
 import re
 
-from pytest_gemm.ops.gemm_shape import GemmShape
+from pytest_gemm.ops.product.shape import gemm_shape
 from pytest_gemm.ops.shapes_file.benchdnn import benchdnn_shape, is_benchdnn
 from pytest_gemm.ops.shapes_file.lines import DELIMITERS, AxisOrder, cells_of
 from pytest_gemm.ops.shapes_file.modifiers import BOTH, ListedShape, modified, modifiers_named
@@ -35,7 +35,7 @@ def shape_in(text: str, order: AxisOrder, headings: str = "") -> ListedShape | N
         return ListedShape(benchdnn_shape(text))
     labelled = _LABELLED.findall(text)
     if sorted(axis for axis, _ in labelled) == ["k", "m", "n"]:
-        shape = GemmShape(**read_sizes(*zip(*labelled, strict=True)))
+        shape = gemm_shape(**read_sizes(*zip(*labelled, strict=True)))
         return modified(shape, _labelled_modifiers(text))
     joined = _TIMES.sub("x", _TUPLE.sub(r"\1x\2x\3", text)).strip("()[],")
     delimiter = next((mark for mark in DELIMITERS if mark in joined), ",")
@@ -50,7 +50,7 @@ def shape_in(text: str, order: AxisOrder, headings: str = "") -> ListedShape | N
     if not sizes:
         return None
     values = _unlabelled_modifiers(cells_of(joined, delimiter), cells_of(headings, delimiter))
-    return modified(GemmShape(**read_sizes(order.axes, sizes)), values | _labelled_modifiers(text))
+    return modified(gemm_shape(**read_sizes(order.axes, sizes)), values | _labelled_modifiers(text))
 
 
 def _labelled_modifiers(text: str) -> dict[str, str]:

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 
-from pytest_gemm.ops.gemm_shape import GemmShape
+from pytest_gemm.ops.product.shape import gemm_shape
 from pytest_gemm.ops.shapes_file.lines import (
     DELIMITERS,
     TOTAL,
@@ -142,7 +142,7 @@ def _shape_under(
     sizes = [cells[column] if column < len(cells) else "" for column in columns]
     if any(sizes):
         values = dict(zip(modifiers, cells, strict=False))
-        return modified(GemmShape(**read_sizes("mnk", sizes)), values)
+        return modified(gemm_shape(**read_sizes("mnk", sizes)), values)
     if any(len(re.findall("[0-9]+", cell)) >= 3 for cell in cells):
         raise ValueError("its numbers are not under the headings M, N and K")
     return None

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.ops import operation_for
-from pytest_gemm.ops.conv.forms import ConvShape
+from pytest_gemm.ops.conv.shape import conv2d_shape
 
 # The tensor that is each pass's first operand, second operand and result.
 PASSES = {"conv2d": "xwy", "conv2d_grad_input": "ywx", "conv2d_grad_weight": "xyw"}
@@ -74,7 +74,7 @@ def shapes(draw, least_padding=-2):
     w, s, stride_w, dilation_w, left, right = direction()
     n, groups, c, k = (draw(st.integers(1, most)) for most in (2, 3, 2, 3))
     steps = stride_h, stride_w, dilation_h, dilation_w
-    return ConvShape(
+    return conv2d_shape(
         n, c * groups, k * groups, h, w, r, s, *steps, groups, top, bottom, left, right
     )
 

@@ -6,7 +6,6 @@ import pytest
 
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.settings import Level
-from pytest_gemm.ops import gemm_catalogue
 from pytest_gemm.ops.conv.catalogue import CATALOGUES
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
 from tests.ops.conv.definition import EVERY_PADDING, EVERY_PARAMETER, PASSES, operation

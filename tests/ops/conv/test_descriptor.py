@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.ops.conv.descriptor import LONGEST_DESCRIPTOR, parse_descriptor
-from pytest_gemm.ops.conv.forms import ConvShape
+from pytest_gemm.ops.conv.shape import conv2d_shape
 from tests.ops.conv.definition import operation, shapes
 
 seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
@@ -17,21 +17,27 @@ seeded = settings(max_examples=200, derandomize=True, deadline=None, database=No
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("ic3ih8oc4kh3", ConvShape(2, 3, 4, 8, 8, 3, 3)),
-        ("mb1ic3ih8oc4kh3sh2dh1ph1", ConvShape(1, 3, 4, 8, 8, 3, 3, 2, 2, 2, 2, 1, 1, 1, 1, 1)),
+        ("ic3ih8oc4kh3", conv2d_shape(2, 3, 4, 8, 8, 3, 3)),
+        ("mb1ic3ih8oc4kh3sh2dh1ph1", conv2d_shape(1, 3, 4, 8, 8, 3, 3, 2, 2, 2, 2, 1, 1, 1, 1, 1)),
         (
             "g2ic4ih8iw9oc6kh3kw2sh2dw0ph1",
-            ConvShape(2, 4, 6, 8, 9, 3, 2, 2, 1, 1, 1, 2, 1, 1, 0, 0),
+            conv2d_shape(2, 4, 6, 8, 9, 3, 2, 2, 1, 1, 1, 2, 1, 1, 0, 0),
         ),
         (
             'mb50_ic3oc64_ih224oh112kh7sh2dh0ph3_iw224ow112kw7sw2dw0pw3_n"resnet_50:conv1*3"',
-            ConvShape(50, 3, 64, 224, 224, 7, 7, 2, 2, 1, 1, 1, 3, 3, 3, 3),
+            conv2d_shape(50, 3, 64, 224, 224, 7, 7, 2, 2, 1, 1, 1, 3, 3, 3, 3),
         ),
-        ("ic3ih224oc8oh112kh3sh2", ConvShape(2, 3, 8, 224, 224, 3, 3, 2, 2, 1, 1, 1, 0, 1, 0, 1)),
-        ("ic3ih56oc8oh28kh1sh2", ConvShape(2, 3, 8, 56, 56, 1, 1, 2, 2)),
-        ("ic3ih9oc8oh3kh3", ConvShape(2, 3, 8, 9, 9, 3, 3, top=-2, bottom=-2, left=-2, right=-2)),
-        ("ic1ih5oc1kh3ph1pb0", ConvShape(2, 1, 1, 5, 5, 3, 3, top=1, left=1)),
-        (" IC1IH1OC1KH1 ", ConvShape(2, 1, 1, 1, 1, 1, 1)),
+        (
+            "ic3ih224oc8oh112kh3sh2",
+            conv2d_shape(2, 3, 8, 224, 224, 3, 3, 2, 2, 1, 1, 1, 0, 1, 0, 1),
+        ),
+        ("ic3ih56oc8oh28kh1sh2", conv2d_shape(2, 3, 8, 56, 56, 1, 1, 2, 2)),
+        (
+            "ic3ih9oc8oh3kh3",
+            conv2d_shape(2, 3, 8, 9, 9, 3, 3, top=-2, bottom=-2, left=-2, right=-2),
+        ),
+        ("ic1ih5oc1kh3ph1pb0", conv2d_shape(2, 1, 1, 5, 5, 3, 3, top=1, left=1)),
+        (" IC1IH1OC1KH1 ", conv2d_shape(2, 1, 1, 1, 1, 1, 1)),
     ],
 )
 def test_examples(text, expected):

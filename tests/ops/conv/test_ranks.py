@@ -9,7 +9,6 @@ from pytest_gemm import assert_conv_close
 from pytest_gemm.model.settings import Level
 from pytest_gemm.ops.conv.connections import table_of
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
-from pytest_gemm.ops.conv.forms import geometry_of
 from tests.ops.conv.definition import operands, operation
 
 NAMES = [f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)]

@@ -1,0 +1,1 @@
+"""Chooses the cases that suit one kernel: its shapes, its layouts and its parameters."""

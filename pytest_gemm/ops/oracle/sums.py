@@ -1,0 +1,88 @@
+"""The exact value of alpha·A·B plus the addends that a kernel sums with it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import dropwhile
+
+import numpy as np
+
+from pytest_gemm.model.formats import Array
+from pytest_gemm.numerics.products import checked_product, exact_product, whole_product
+from pytest_gemm.numerics.rounding import magnitude, widened
+from pytest_gemm.ops.contraction import MatrixProduct
+from pytest_gemm.ops.epilogue.addend import Addend
+from pytest_gemm.ops.epilogue.stage import Stage
+from pytest_gemm.ops.problem import Problem, Rule
+
+
+@dataclass(frozen=True)
+class SumParts:
+    """The arrays that a kernel may round one by one before it adds them."""
+
+    product: Array  # alpha·A·B
+    addends: list[Array]  # beta·C, the bias and so on, where they are in use
+
+    @cached_property
+    def total(self) -> Array:
+        return sum(self.addends, self.product)
+
+    @cached_property
+    def size(self) -> Array:
+        """The sum of the magnitudes of the parts."""
+        return sum(map(magnitude, self.addends), magnitude(self.product))
+
+
+def later_stages(problem: Problem) -> list[Stage]:
+    """Return the stages of the epilogue that come after the sum."""
+    return list(dropwhile(lambda stage: isinstance(stage, Addend), problem.operation.epilogue))
+
+
+def addends_in_use(problem: Problem) -> list[Addend]:
+    """Return the addends at the start of the epilogue that the problem's case uses."""
+    addends = []
+    for stage in problem.operation.epilogue:
+        if not isinstance(stage, Addend):
+            break
+        if stage.coefficient(problem.case):
+            addends.append(stage)
+    return addends
+
+
+def optional_addends(problem: Problem) -> list[Array]:
+    """Return the bias and any like it that the sum includes, each shaped to broadcast against it."""
+    addends = (addend for addend in addends_in_use(problem) if addend.operands)
+    return [widened(addend.values(problem.case, problem.operands)) for addend in addends]
+
+
+def parts_of(problem: Problem) -> SumParts:
+    case = problem.case
+    if problem.has_small_integers:
+        product = widened(integer_product(problem))
+    else:
+        product = widened(problem.contract(*problem.factors, _accurate_product(problem)))
+    addends = [
+        addend.coefficient(case) * widened(addend.values(case, problem.operands))
+        for addend in addends_in_use(problem)
+    ]
+    return SumParts(product if case.alpha == 1 else case.alpha * product, addends)
+
+
+def integer_product(problem: Problem) -> Array:
+    """Return the contraction of a problem that `has_small_integers`, in f32."""
+    if problem.unit == 1:
+        return problem.contract(*problem.factors, whole_product)
+    a, b = (
+        factor if unit == 1 else factor.astype(np.float32, copy=False) / np.float32(unit)
+        for factor, unit in zip(problem.factors, problem.units, strict=True)
+    )
+    return np.asarray(problem.contract(a, b, whole_product) * np.float32(problem.unit))
+
+
+def _accurate_product(problem: Problem) -> MatrixProduct:
+    """Return the cheapest matrix product whose own error is negligible beside the tolerance."""
+    arithmetic = problem.arithmetic
+    if arithmetic.is_integer or problem.rule is Rule.EXACT:
+        return exact_product
+    if problem.rule is not Rule.SELECTED and arithmetic.needs_exact_oracle:
+        return exact_product
+    return checked_product

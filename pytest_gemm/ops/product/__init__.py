@@ -1,0 +1,1 @@
+"""The matrix products: GEMM, grouped GEMM, gemv, syrk and a user's own einsum."""

@@ -1,1 +1,0 @@
-"""Products whose factors are codes: a value is (code − zero) · scale + offset."""
