@@ -1,4 +1,4 @@
-"""Random declarations, each with a right kernel and a faulty one.
+"""Random declarations, each with a correct kernel and a buggy kernel.
 
 `python -m tests.conformance.drawn_declarations 2000` tries that many, where the tests try a few.
 """
@@ -29,11 +29,13 @@ SIGNATURES = (
 
 
 def declaration(rng):
-    """No limit is so tight that it would leave a fault nowhere to show."""
+    """Return random declaration keys, whose limits leave room for each bug to show."""
     keys = {"dtypes": rng.choice(FORMATS), "layouts": rng.choice(LAYOUTS)}
     steps = [rng.choice((1, 1, 1, 2, 3, 8, 16)) for _ in "mnk"]
     least = [rng.choice((0, 0, 1, 2, 5, 17)) for _ in "mnk"]
-    most = [max(one, 1) + step * rng.randint(2, 6) for one, step in zip(least, steps, strict=True)]
+    most = [
+        max(size, 1) + step * rng.randint(2, 6) for size, step in zip(least, steps, strict=True)
+    ]
     form = rng.random()
     if form < 0.1:
         keys["shapes"] = [f"{rng.randint(2, 9)}x{rng.randint(2, 9)}x{rng.randint(2, 20)}"]
@@ -47,7 +49,7 @@ def declaration(rng):
     return {key: value for key, value in keys.items() if value is not None}
 
 
-def drop_the_last_term(a, b):
+def drop_the_last_product(a, b):
     return a[..., :-1] @ b[..., :-1, :]
 
 
@@ -61,16 +63,17 @@ def repeat_the_first_column(a, b):
     return a @ np.concatenate([b[..., :1], b[..., :-1]], axis=-1)[..., : b.shape[-1]]
 
 
-def spoil_the_corner(a, b):
+def add_one_to_the_corner(a, b):
     product = a @ b
     product[..., -1:, -1:] += 1
     return product
 
 
-FAULTS = (drop_the_last_term, drop_the_last_row, repeat_the_first_column, spoil_the_corner)
+BUGS = (drop_the_last_product, drop_the_last_row, repeat_the_first_column, add_one_to_the_corner)
 
 
 def kernel(signature, formats, multiply):
+    """Return a kernel with this signature, which computes A·B by calling `multiply`."""
     wide = {"i": np.int64, "c": np.complex128}.get(formats.output.kind, np.float64)
     parameters = inspect.signature(eval(f"lambda {signature}: None"))
 
@@ -88,19 +91,19 @@ def kernel(signature, formats, multiply):
     return function
 
 
-def complaint(seed):
-    """What is wrong with the verdicts on one draw, or None."""
+def wrong_verdict(seed):
+    """Return a description of any wrong verdict for one seed, or None."""
     rng = random.Random(seed)
-    keys, signature, fault = declaration(rng), rng.choice(SIGNATURES), rng.choice(FAULTS)
+    keys, signature, bug = declaration(rng), rng.choice(SIGNATURES), rng.choice(BUGS)
     options = {"level": "quick", "seed": seed, "in_process": True, "budget": 1000, **keys}
-    for multiply in (np.matmul, fault):
+    for multiply in (np.matmul, bug):
         drawn = f"draw {seed}: {multiply.__name__}({signature}) with {keys}"
         try:
             report = check(kernel(signature, parse_formats(keys["dtypes"]), multiply), **options)
         except Exception as error:
             return f"{drawn}\n{error!r}"
         notes = [note for finding in report.findings for note in finding.notes]
-        expected = "failed" if multiply is fault else "passed"
+        expected = "failed" if multiply is bug else "passed"
         if report.verdict != expected or any("diagnosis stopped" in note for note in notes):
             return f"{drawn}\n{report}"
     return None
@@ -114,7 +117,7 @@ def main():
     options = parser.parse_args()
     seeds, wrong = range(options.first, options.first + options.count), 0
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
-        for found in filter(None, pool.map(complaint, seeds)):
+        for found in filter(None, pool.map(wrong_verdict, seeds)):
             wrong += 1
             print(found, flush=True)
     print(f"{wrong} of {options.count} draws got a wrong verdict")

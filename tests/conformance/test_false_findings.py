@@ -1,4 +1,4 @@
-"""Kernels that were once called wrong for the wrong reason, or that cost far too much to fail."""
+"""A kernel fails only for its real bug, and the failure takes little time and memory."""
 
 import resource
 import subprocess

@@ -1,4 +1,4 @@
-"""The suite's files are listed, since their order matters."""
+"""`conformance/__init__.py` must list every test file, since it gives their order."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Biases, activations and gradients: a spread of the collection, with what is said of each."""
+"""Biases, activations and gradients: a sample of the bug collection, with the messages."""
 
 import math
 import re
@@ -44,7 +44,7 @@ def test_the_cause_is_named(name):
         "reads_its_connections",
     ],
 )
-def test_a_right_kernel_passes(name):
+def test_a_correct_kernel_passes(name):
     verdict = quick_verdict(entries()[name])
     assert verdict.finding is None
     assert verdict.calls > 200
@@ -62,7 +62,7 @@ def test_a_right_kernel_passes(name):
         ("tanh", -0.7615941559557649),
     ],
 )
-def test_the_curves(name, at_minus_one):
+def test_the_value_of_each_activation_at_minus_one(name, at_minus_one):
     assert ACTIVATIONS[name].apply(np.array([-1.0]))[0] == pytest.approx(at_minus_one, rel=1e-14)
 
 
@@ -73,7 +73,7 @@ def test_an_activation_in_a_users_own_test():
         assert_gemm_close(gelu(a @ b), a, b, activation="silu")
 
 
-def test_a_curve_hides_the_last_bits_and_none_is_claimed():
+def test_the_fingerprint_reports_no_precision_behind_a_smooth_activation():
     report = check(lambda a, b: np.tanh(a @ b), activation="tanh", **PATIENT)
     assert report.passed
     assert (report.fingerprint["f32"].operand_bits, report.fingerprint["f32"].order) == (None, None)
@@ -90,7 +90,7 @@ def test_a_curve_hides_the_last_bits_and_none_is_claimed():
         ({"gradients": True, "arrays": "numpy"}, "need torch or JAX"),
     ],
 )
-def test_bad_keys(keys, message):
+def test_a_bad_key_is_a_usage_error(keys, message):
     with pytest.raises(UsageError, match=message):
         check(np.dot, **keys, **PATIENT)
 
@@ -123,15 +123,19 @@ def test_gradients_over_broadcast_batches(transposed):
     keys = {"gradients": True, "batched": True, "transposed": transposed, "shapes": shapes}
     report = check(matmul, **keys, **PATIENT)
     assert report.passed, report
-    assert {one.dtype for one in report.results} >= {"f32-grad_a", "f32-grad_b", "f32-grad_bias"}
+    assert {result.dtype for result in report.results} >= {
+        "f32-grad_a",
+        "f32-grad_b",
+        "f32-grad_bias",
+    }
 
 
 @pytest.mark.parametrize(
     "name",
     ["leaky_relu", "relu6", "elu", "softplus", "mish", "hardswish", "hardsigmoid", "hardtanh"],
 )
-def test_curves_that_are_named_after_torch(name):
+def test_activations_agree_with_torch(name):
     torch = pytest.importorskip("torch")
     sums = np.linspace(-9, 9, 73)
-    theirs = getattr(torch.nn.functional, name)(torch.from_numpy(sums)).numpy()
-    assert ACTIVATIONS[name].apply(sums) == pytest.approx(theirs, rel=1e-12, abs=1e-15)
+    expected = getattr(torch.nn.functional, name)(torch.from_numpy(sums)).numpy()
+    assert ACTIVATIONS[name].apply(sums) == pytest.approx(expected, rel=1e-12, abs=1e-15)

@@ -1,4 +1,4 @@
-"""torch and JAX under the suite."""
+"""The convolutions of torch and JAX pass the suite, except for their known defects."""
 
 import subprocess
 import sys
@@ -17,7 +17,11 @@ pytestmark = [pytest.mark.libraries, pytest.mark.usefixtures("one_thread")]
 
 
 def needs(library):
-    """Without importing it: pytester forgets a test's imports, and these cannot be loaded twice."""
+    """Return a mark that skips a test if a library is not installed.
+
+    The library is not imported: pytester forgets a test's imports, and torch and JAX cannot be
+    loaded twice.
+    """
     return pytest.mark.skipif(find_spec(library) is None, reason=f"{library} is not installed")
 
 

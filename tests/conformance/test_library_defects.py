@@ -1,4 +1,4 @@
-"""Defects of released libraries. Each is first confirmed by a script that uses none of ours."""
+"""Defects of released libraries. A script that does not use pytest-gemm confirms each first."""
 
 import subprocess
 import sys
@@ -14,6 +14,7 @@ SCRIPTS = ROOT / "examples" / "defects"
 
 
 def confirm(script, *arguments, by):
+    """Skip the test unless the script fails, and check that its stderr contains `by`."""
     ran = subprocess.run(
         [sys.executable, SCRIPTS / script, *arguments], capture_output=True, text=True
     )

@@ -1,4 +1,4 @@
-"""Library functions are checked as typed."""
+"""Library functions are checked by their names, with no declaration and no adapter."""
 
 import re
 
@@ -11,7 +11,7 @@ pytestmark = pytest.mark.libraries
 
 
 @pytest.mark.parametrize(
-    ("target", "sent"),
+    ("target", "expected_test"),
     [
         ("torch:addmm", "test_alpha_and_beta"),
         ("torch:baddbmm", "test_batches"),
@@ -21,9 +21,9 @@ pytestmark = pytest.mark.libraries
         ("scipy.linalg.blas:dgemm", "test_alpha_and_beta"),
     ],
 )
-def test_a_library_needs_no_declaration(target, sent):
+def test_a_library_needs_no_declaration(target, expected_test):
     pytest.importorskip(re.match(r"\w+", target)[0])
     report = check(target, **PATIENT)
     # On some processors, torch has real defects in bf16.
     assert {finding.dtype for finding in report.findings} <= {"bf16"}, report
-    assert any(one.test.endswith(sent) and one.run for one in report.results)
+    assert any(result.test.endswith(expected_test) and result.run for result in report.results)

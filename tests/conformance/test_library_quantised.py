@@ -26,10 +26,10 @@ def example(name):
         )
     ],
 )
-def test_a_right_routine_passes(name):
+def test_a_correct_routine_passes(name):
     seen = list(outcomes(example(name), "code", "scale", "group"))
-    assert [one.symptom for one in seen if one.failed] == []
-    assert sum(one.passed for one in seen) >= 5
+    assert [outcome.symptom for outcome in seen if outcome.failed] == []
+    assert sum(outcome.passed for outcome in seen) >= 5
 
 
 @needs("torch")
@@ -43,13 +43,13 @@ def test_int8pack_ignores_the_stride_of_its_scales():
 @needs("torch")
 def test_int8pack_reads_past_a_short_k():
     confirm("torch_int8pack_short_k.py", by="")
-    assert first_failure(example("torch:int8pack_mm")).case.shape.k % 16
+    assert first_failure(example("torch:int8pack_mm")).case.shape["k"] % 16
 
 
 @needs("torch")
 def test_int_mm_on_a_unit_axis():
     confirm("torch_int_mm_unit_axis.py", by="AssertionError")
-    assert 1 in first_failure(example("torch:int_mm")).case.shape[:3]
+    assert 1 in first_failure(example("torch:int_mm")).case.shape.sizes.values()
 
 
 @needs("jax")
@@ -61,7 +61,7 @@ def test_ragged_dot_lets_nan_into_other_groups():
 @needs("onnxruntime", "onnx")
 def test_matmul_integer_leaves_an_empty_sum_unwritten():
     confirm("onnxruntime_empty_sum.py", by="AssertionError")
-    assert first_failure(example("onnxruntime:matmul_integer")).case.shape.k == 0
+    assert first_failure(example("onnxruntime:matmul_integer")).case.shape["k"] == 0
 
 
 @needs("triton", "torch")

@@ -1,4 +1,4 @@
-"""Codes, scales, zero points and groups."""
+"""Quantised values, scales, zero points and groups."""
 
 import json
 import re
@@ -48,14 +48,14 @@ def test_the_cause_is_named(name):
     "name",
     ["takes_zero_points_off_last", "quantises_by_a_rounded_reciprocal", "scales_each_expert"],
 )
-def test_a_right_kernel_passes(name):
+def test_a_correct_kernel_passes(name):
     verdict = quick_verdict(entries()[name])
     assert verdict.finding is None
     assert verdict.calls > 200
 
 
 @pytest.mark.parametrize("name", ["swaps_its_nibbles", "lets_an_empty_group_shift_the_rest"])
-def test_the_script_shows_the_fault(name, tmp_path):
+def test_the_script_shows_the_bug(name, tmp_path):
     assert "AssertionError" in run_script(finding_of(name).script, tmp_path).stderr
 
 
@@ -103,7 +103,7 @@ def interleave(b, b_scale):
     return {"b": b[::-1].copy(), "b_scale": 1 / f32(b_scale)}
 
 
-def test_a_packing_of_the_kernels_own():
+def test_prepare_gives_a_kernel_its_own_packing():
     def matmul(a, b, b_scale, b_zero):
         weights = f32(nibbles(b[::-1], a.shape[1])) - down(b_zero, 32, a.shape[1])
         return (f32(a) @ (weights / down(b_scale, 32, a.shape[1]))).astype(np.float16)
@@ -121,7 +121,9 @@ def test_the_fingerprint_says_where_scales_are_applied():
         return f32(a) @ f32(b.astype(np.float16) * b_scale)
 
     keys = {"dtypes": "f16xi8:f32", "b_scale": "f16:row", **PATIENT}
-    (first,), (second,) = (check(one, **keys).fingerprint.values() for one in (on_sums, on_weights))
+    (first,), (second,) = (
+        check(kernel, **keys).fingerprint.values() for kernel in (on_sums, on_weights)
+    )
     assert first.scales.startswith("applied to sums")
     assert second.scales.startswith("applied to the weights, which are rounded to f16")
 

@@ -35,11 +35,11 @@ def test_the_folder_needs_a_kernel(pytester):
 def test_a_failure_points_at_its_test(pytester):
     target = f"--gemm-impl={ROOT}/examples/edge_bug.py:matmul"
     result = pytester.runpytest(target, *SMALL[1:], "-k", "every_small_size")
-    (requirement,) = (one for one in all_requirements() if "every_small_size" in one.name)
+    (requirement,) = (test for test in all_requirements() if "every_small_size" in test.name)
     result.stdout.fnmatch_lines([f"*{requirement.words}", "*{}:{}".format(*requirement.place)])
 
 
-def test_only_the_engine_and_the_timings_read_a_clock():
+def test_only_the_runner_and_the_timings_read_a_clock():
     package = ROOT / "pytest_gemm"
     readers = {
         path.relative_to(package).as_posix()

@@ -1,4 +1,4 @@
-"""A kernel that returns a result for an input has claimed it, and must be right."""
+"""A kernel that returns a result for an undeclared input must return the correct result."""
 
 import shlex
 import subprocess
@@ -14,7 +14,7 @@ from tests.faults import undeclared_kernels as kernels
 pytestmark = pytest.mark.collection
 
 # Fewer layouts make the full tests, which are not the subject here, short.
-BRIEFLY = {"level": "quick", "layouts": "row", "in_process": True}
+QUICK = {"level": "quick", "layouts": "row", "in_process": True}
 
 
 @pytest.mark.parametrize(
@@ -47,11 +47,11 @@ BRIEFLY = {"level": "quick", "layouts": "row", "in_process": True}
     ],
 )
 def test_a_wrong_result_fails_until_a_declaration_leaves_the_input_out(name, variant, opt_out):
-    report = check(getattr(kernels, name), **BRIEFLY)
+    report = check(getattr(kernels, name), **QUICK)
     expected = {variant, "f32-split_k=3"} if "split_k" in variant else {variant}
     assert {finding.dtype for finding in report.findings} == expected
     assert {finding.declaration for finding in report.findings} == {opt_out}
-    assert check(getattr(kernels, name), **BRIEFLY, **dict([opt_out.split("=", 1)]))
+    assert check(getattr(kernels, name), **QUICK, **dict([opt_out.split("=", 1)]))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_wrong_result_fails_until_a_declaration_leaves_the_input_out(name, var
     ],
 )
 def test_code_for_batches_may_not_break_on_some_of_them(name, words):
-    options = BRIEFLY | {
+    options = QUICK | {
         "layouts": "row,padded",
         "level": "standard",
         "max_shape": 8,
@@ -75,13 +75,13 @@ def test_code_for_batches_may_not_break_on_some_of_them(name, words):
 
 
 @pytest.mark.parametrize("limit", [{"multiple_of": 4}, {"square": True}])
-def test_code_for_matrices_claims_no_batch_by_chance(limit):
-    report = check(kernels.indexes_matrices, dtypes="f32", max_shape=20, **limit, **BRIEFLY)
+def test_code_for_matrices_is_not_taken_for_batched_code(limit):
+    report = check(kernels.indexes_matrices, dtypes="f32", max_shape=20, **limit, **QUICK)
     assert report.passed, report
 
 
-def test_a_value_that_we_made_up_may_be_ignored():
-    report = check(kernels.numbers_its_activations, **BRIEFLY)
+def test_a_guessed_flag_value_may_be_ignored():
+    report = check(kernels.numbers_its_activations, **QUICK)
     assert report.passed and report.untried == ["activation", "bt"]
 
 
@@ -89,19 +89,19 @@ def test_a_value_that_we_made_up_may_be_ignored():
     ("name", "where"), [("ignores_trans_b", ""), ("reshapes_for_trans_b", " for square operands")]
 )
 def test_an_ignored_flag_is_named(name, where):
-    (finding,) = check(getattr(kernels, name), **BRIEFLY).findings
+    (finding,) = check(getattr(kernels, name), **QUICK).findings
     assert finding.message == f"trans_b=True makes no difference to the result{where}"
 
 
 @pytest.mark.parametrize("name", ["forgets_the_diagonal", "takes_heads_for_dense"])
-def test_a_shortcut_for_special_operands_must_be_right(name):
+def test_a_shortcut_for_special_operands_must_be_correct(name):
     report = check(getattr(kernels, name), dtypes="f32", max_shape=64, in_process=True)
     assert {finding.kind for finding in report.findings} in ({"data"}, {"layout"})
 
 
 def test_a_misspelt_keyword_is_a_usage_error():
     with pytest.raises(UsageError, match="did you mean 'trans_b'"):
-        check(kernels.ignores_trans_b, keywords={"trans_c": True}, **BRIEFLY)
+        check(kernels.ignores_trans_b, keywords={"trans_c": True}, **QUICK)
 
 
 def test_keywords_add_up_on_the_command_line():
@@ -113,16 +113,16 @@ def test_an_xfail_pattern_hides_no_other_bug_of_a_short_pass():
     def kernel(a, b):
         return kernels.zeros_in_f16(a, b) + (b.shape[-2] == 0)
 
-    report = check(kernel, xfail={"test_empty_axes": "known"}, **BRIEFLY)
+    report = check(kernel, xfail={"test_empty_axes": "known"}, **QUICK)
     assert [finding.dtype for finding in report.findings] == ["f16"]
 
 
 def test_complex_operands_are_tried_if_the_code_mentions_them():
-    assert check(kernels.conjugates_complex_operands, **BRIEFLY).findings[0].dtype == "c64"
+    assert check(kernels.conjugates_complex_operands, **QUICK).findings[0].dtype == "c64"
 
 
 def test_a_decorator_hides_no_parameter():
-    (finding,) = check(kernels.subtracts_its_bias, dtypes="f32", shapes="3x4x5", **BRIEFLY).findings
+    (finding,) = check(kernels.subtracts_its_bias, dtypes="f32", shapes="3x4x5", **QUICK).findings
     assert finding.message == "the bias is subtracted"
 
 
@@ -204,10 +204,10 @@ def test_c_code_with_a_latent_bug_fails(tmp_path, suffix, start, wrong, correct,
     [("sums_in_f16", "f16", "sums are kept in f16"), ("f64_through_f32", "f64", "f32 (24 bits)")],
 )
 def test_low_precision_fails_only_in_a_declared_dtype(name, dtype, seen):
-    report = check(getattr(kernels, name), **BRIEFLY)
+    report = check(getattr(kernels, name), **QUICK)
     assert report.passed
     assert any(f"low precision in {dtype}" in note and seen in note for note in report.notes)
-    declared = check(getattr(kernels, name), dtypes=dtype, **BRIEFLY)
+    declared = check(getattr(kernels, name), dtypes=dtype, **QUICK)
     assert "precision" in {finding.kind for finding in declared.findings}
 
 
@@ -221,34 +221,34 @@ def test_low_precision_fails_only_in_a_declared_dtype(name, dtype, seen):
     ],
 )
 def test_a_correct_kernel_passes_and_the_report_says_in_what(name, words):
-    report = check(getattr(kernels, name), **BRIEFLY)
+    report = check(getattr(kernels, name), **QUICK)
     assert report.passed, report
     assert words in str(report)
     assert not report.untried
 
 
 def test_a_flag_that_is_rejected_on_purpose_is_named():
-    report = check(kernels.rejects_its_flag, **BRIEFLY)
+    report = check(kernels.rejects_its_flag, **QUICK)
     assert report.passed and report.untried == ["trans_b"]
     assert "trans_b=True (ValueError: not yet)" in report.not_checked
 
 
 def test_a_bug_of_the_full_tests_is_reported_once():
-    report = check(lambda a, b: a @ b + (b.shape[-2] == 9), **BRIEFLY)
+    report = check(lambda a, b: a @ b + (b.shape[-2] == 9), **QUICK)
     assert [finding.dtype for finding in report.findings] == ["f32"]
 
 
 @pytest.mark.parametrize(("key", "k"), [("edge:1x1x9", 9), ("test_empty_axes", 0)])
 def test_an_expected_failure_covers_the_short_passes(key, k):
-    report = check(lambda a, b: a @ b + (b.shape[-2] == k), xfail={key: "known"}, **BRIEFLY)
+    report = check(lambda a, b: a @ b + (b.shape[-2] == k), xfail={key: "known"}, **QUICK)
     assert report.passed, report
 
 
 @pytest.mark.parametrize("name", ["first_b_for_the_whole_batch", "function_before_bias"])
 def test_the_rerun_command_and_the_script_repeat_the_failure(project, name):
-    project.pytester.makepyfile(theirs=Path(kernels.__file__).read_text())
-    assert project.quick(f"--gemm-impl=theirs:{name}", "-k", "short_pass").ret == 1
-    (finding,) = project.kernels[f"theirs:{name}"]["findings"]
+    project.pytester.makepyfile(user_kernels=Path(kernels.__file__).read_text())
+    assert project.quick(f"--gemm-impl=user_kernels:{name}", "-k", "short_pass").ret == 1
+    (finding,) = project.kernels[f"user_kernels:{name}"]["findings"]
     rerun = project.run(*shlex.split(finding["rerun"])[1:])
     assert rerun.ret == 1
     assert finding["case"].rpartition(": ")[2] in rerun.stdout.str()
@@ -275,7 +275,7 @@ class TestTorch:
         ],
     )
     def test_a_wrong_backward_fails(self, kernels, name, gradient):
-        report = check(getattr(kernels, name), dtypes="f32", batched=False, **BRIEFLY)
+        report = check(getattr(kernels, name), dtypes="f32", batched=False, **QUICK)
         assert report.findings[0].dtype == f"f32-grad_{gradient}"
 
     @pytest.mark.parametrize(
@@ -290,16 +290,16 @@ class TestTorch:
         ],
     )
     def test_only_the_gradients_that_it_offers_are_judged(self, kernels, name, words):
-        report = check(getattr(kernels, name), dtypes="f32", **BRIEFLY)
+        report = check(getattr(kernels, name), dtypes="f32", **QUICK)
         assert report.passed, report
         assert words in str(report)
 
     def test_the_gradient_of_c_is_explained_in_terms_of_beta(self, kernels):
-        report = check(kernels.addmm_without_beta_in_dc, dtypes="f32", shapes="3x4x5", **BRIEFLY)
+        report = check(kernels.addmm_without_beta_in_dc, dtypes="f32", shapes="3x4x5", **QUICK)
         assert report.findings[0].message == "beta is ignored"
 
     def test_a_declaration_leaves_gradients_out(self, kernels):
-        assert check(kernels.doubled, gradients=False, **BRIEFLY)
+        assert check(kernels.doubled, gradients=False, **QUICK)
 
     @pytest.mark.parametrize(
         ("name", "words"),
@@ -348,10 +348,10 @@ class TestTorch:
         assert check(getattr(kernels, name), dtypes="f32", layouts="row").findings
 
     def test_a_number_that_only_torch_expands_stays_a_number(self, kernels):
-        assert check(kernels.TakesOneStride, dtypes="f32", **BRIEFLY)
+        assert check(kernels.TakesOneStride, dtypes="f32", **QUICK)
 
     def test_tensor_methods_show_that_a_kernel_takes_tensors(self, kernels):
-        assert check(kernels.names_no_library, dtypes="f32", **BRIEFLY)
+        assert check(kernels.names_no_library, dtypes="f32", **QUICK)
 
     def test_dropout_in_training_is_no_bug(self, kernels):
         report = check(kernels.Linear, dtypes="f32", shapes="3x4x5", level="quick", in_process=True)
@@ -368,20 +368,20 @@ class TestTorch:
         ],
     )
     def test_each_way_to_call_a_convolution_is_checked(self, project, kernels, name, variant):
-        project.pytester.makepyfile(theirs=Path(kernels.__file__).read_text())
-        options = (f"--conv-impl=theirs:{name}", "--gemm-dtype=f32", "-k", "short_pass")
+        project.pytester.makepyfile(user_kernels=Path(kernels.__file__).read_text())
+        options = (f"--conv-impl=user_kernels:{name}", "--gemm-dtype=f32", "-k", "short_pass")
         assert project.quick(*options).ret == 1
-        assert project.kernels[f"theirs:{name}"]["findings"][0]["dtype"] == f"f32-{variant}"
+        assert project.kernels[f"user_kernels:{name}"]["findings"][0]["dtype"] == f"f32-{variant}"
 
     @pytest.mark.parametrize("name", ["AddmmAtLongK", "addmm_at_long_k"])
     def test_torch_code_gets_tensors(self, kernels, name):
-        report = check(getattr(kernels, name), dtypes="f32", **BRIEFLY)
+        report = check(getattr(kernels, name), dtypes="f32", **QUICK)
         assert report.passed, report
         assert "called with torch arrays on cpu" in report.notes
 
     def test_a_method_that_means_something_else_in_numpy_is_no_bug(self, kernels):
         options = {"dtypes": "f32", "transposed": "b", "shapes": "16x16x16"}
-        assert check(lambda x, w: x @ w.transpose(0, 1), **options, **BRIEFLY)
+        assert check(lambda x, w: x @ w.transpose(0, 1), **options, **QUICK)
 
     def test_a_wrong_backward_fails_in_jax(self):
         jax = pytest.importorskip("jax")
@@ -389,5 +389,5 @@ class TestTorch:
         product.defvjp(
             lambda a, b: (a @ b, (a, b)), lambda saved, up: (up @ saved[1].T, -saved[0].T @ up)
         )
-        report = check(lambda a, b: product(a, b), dtypes="f32", shapes="2x3x4", **BRIEFLY)
+        report = check(lambda a, b: product(a, b), dtypes="f32", shapes="2x3x4", **QUICK)
         assert [finding.dtype for finding in report.findings] == ["f32-grad_b"]

@@ -11,19 +11,19 @@ from pytest_gemm.model.case import Case
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.model.settings import Level
-from pytest_gemm.ops import models
+from pytest_gemm.ops import models, operation_for
 from pytest_gemm.ops.data import STRUCTURED
 from pytest_gemm.ops.data.source import ProblemSource
 from tests.faults import conv_parts
 from tests.faults.parts import rounded
 
-GEMM = OPERATIONS["gemm"](Declaration())
+GEMM = operation_for("gemm", Declaration())
 TUNED = {(4096, 11008): 64}
 
 
 def problem(shape, dtype, data, **case):
     arithmetic = Declaration().arithmetic(parse_formats(dtype))
-    return ProblemSource(GEMM, arithmetic, 0).of(Case(GEMM.parse_shape(shape), data, **case))
+    return ProblemSource(GEMM, arithmetic, 0).of(Case(GEMM.shapes.parse(shape), data, **case))
 
 
 def is_rejected(drawn, result):
@@ -32,21 +32,24 @@ def is_rejected(drawn, result):
         return drawn.expect(output).wrong(result.astype(output.dtype)).any()
 
 
-def test_every_combination_of_small_and_large_axes_is_sent():
-    shapes = GEMM.catalogue("middle", Level.STANDARD)
+def test_every_combination_of_small_and_large_axes_is_run():
+    shapes = GEMM.shapes.catalogue("middle", Level.STANDARD)
     classes = {
-        tuple(int(np.searchsorted((2, 16, 128, 1024), n, "right")) for n in s) for s in shapes
+        tuple(
+            int(np.searchsorted((2, 16, 128, 1024), size, "right")) for size in shape.sizes.values()
+        )
+        for shape in shapes
     }
     assert classes == set(product(range(5), repeat=3))
-    assert max(map(GEMM.work, shapes)) <= 2**31
+    assert max(map(GEMM.counts.multiply_adds, shapes)) <= 2**31
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f64", "f16", "bf16:f32", "c64"])
 @pytest.mark.parametrize("shape", ["5x7x40", "40x50x3000"])
-def test_wide_data_is_exact_and_shows_lost_terms_and_bits(shape, dtype):
+def test_wide_data_is_exact_and_shows_lost_products_and_bits(shape, dtype):
     drawn = problem(shape, dtype, "wide")
-    in_sums = {"f64": np.float64, "c64": np.complex64}.get(dtype, np.float32)
-    a, b = (factor.astype(in_sums) for factor in drawn.factors)
+    accumulator = {"f64": np.float64, "c64": np.complex64}.get(dtype, np.float32)
+    a, b = (factor.astype(accumulator) for factor in drawn.factors)
     assert not is_rejected(drawn, a @ b)
     assert not is_rejected(drawn, np.einsum("ik,kj->ikj", a, b).cumsum(1)[:, -1])
     assert is_rejected(drawn, a[:, 1:] @ b[1:])
@@ -54,7 +57,7 @@ def test_wide_data_is_exact_and_shows_lost_terms_and_bits(shape, dtype):
         bits = drawn.arithmetic.multiply.bits // 2
         assert is_rejected(drawn, rounded(a, bits) @ b)
         assert is_rejected(drawn, a @ rounded(b, bits))
-        total = np.zeros((len(a), b.shape[1]), in_sums)
+        total = np.zeros((len(a), b.shape[1]), accumulator)
         for column, row in zip(a.T, b, strict=True):
             total = rounded(total + np.outer(column, row), 11)
         assert is_rejected(drawn, total)
@@ -107,20 +110,22 @@ def test_a_model_has_its_layers_whole_and_split():
 
 
 @pytest.mark.parametrize(
-    ("name", "said"), [("AlexNet", "*passed*"), ("llama-9", "*no such model*llama-3-8b*")]
+    ("name", "message"), [("AlexNet", "*passed*"), ("llama-9", "*no such model*llama-3-8b*")]
 )
-def test_a_model_is_named_in_place_of_a_file(pytester, name, said):
+def test_a_model_is_named_in_place_of_a_file(pytester, name, message):
     options = ("--gemm-impl=numpy:dot", f"--gemm-shapes={name}", "-k", "listed_shapes")
     result = pytester.runpytest_subprocess(*options)
-    (result.stderr if result.ret else result.stdout).fnmatch_lines([said])
+    (result.stderr if result.ret else result.stdout).fnmatch_lines([message])
 
 
 @pytest.mark.parametrize("text", ["mb2ic3ih67oc24kh7sh4ph2", "g2mb3ic4ih50oc40kh3sh4dh1ph3"])
-def test_the_input_gradient_by_phases_is_right(text):
-    operation = OPERATIONS["conv2d_grad_input"](Declaration())
+def test_the_input_gradient_by_phases_is_correct(text):
+    operation = operation_for("conv2d_grad_input", Declaration())
     shape, rng = operation.shapes.parse(text), np.random.default_rng(0)
     sizes = operation.counts.array_shapes(shape)
     dy, w = (rng.integers(-3, 4, sizes[role]).astype(float) for role in "ab")
-    steps = (shape.stride_h,) * 2, (shape.top,) * 2, (shape.dilation_h,) * 2
-    right = conv_parts.grad_input(sizes["c"], w, dy, conv_parts.Geometry(*steps, shape.groups))
-    assert np.array_equal(operation.contraction.evaluate(shape, dy, w, np.matmul), right)
+    steps = [(shape[axis],) * 2 for axis in ("stride_h", "top", "dilation_h")]
+    expected = conv_parts.grad_input(
+        sizes["c"], w, dy, conv_parts.Geometry(*steps, shape["groups"])
+    )
+    assert np.array_equal(operation.contraction.evaluate(shape, dy, w, np.matmul), expected)

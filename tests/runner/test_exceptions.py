@@ -1,4 +1,4 @@
-"""An exception is a refusal, a bug, or our own trouble, and each gets its own exit code."""
+"""An exception is a rejection, a bug or a limit of the machine. Each has its own exit code."""
 
 import shlex
 
@@ -7,7 +7,7 @@ import pytest
 
 from pytest_gemm import MachineError, check
 
-BRIEFLY = {"level": "quick", "in_process": True}
+QUICK = {"level": "quick", "in_process": True}
 KERNELS = """
 import os, signal
 import numpy as np
@@ -38,17 +38,19 @@ def is_killed(a, b):
 
 
 def test_a_bug_at_the_users_shape_is_not_taken_for_another_convention(project):
-    project.pytester.makepyfile(theirs=KERNELS)
-    assert project.quick("--gemm-impl=theirs:ragged_k_raises", "--gemm-shape=64x64x100").ret == 1
-    (finding,) = project.kernels["theirs:ragged_k_raises"]["findings"]
+    project.pytester.makepyfile(user_kernels=KERNELS)
+    assert (
+        project.quick("--gemm-impl=user_kernels:ragged_k_raises", "--gemm-shape=64x64x100").ret == 1
+    )
+    (finding,) = project.kernels["user_kernels:ragged_k_raises"]["findings"]
     assert "ValueError: K must be a multiple of 8" in finding["message"]
     assert project.run(*shlex.split(finding["rerun"])[1:]).ret == 1
 
 
 def test_listed_shapes_are_the_only_ones_judged(project):
-    project.pytester.makepyfile(theirs=KERNELS)
+    project.pytester.makepyfile(user_kernels=KERNELS)
     (project.path / "shapes.csv").write_text("M,N,K\n8,16,384\n")
-    assert project.run("--gemm-impl=theirs:wrong_at_385", "--gemm-shapes=shapes.csv").ret == 0
+    assert project.run("--gemm-impl=user_kernels:wrong_at_385", "--gemm-shapes=shapes.csv").ret == 0
 
 
 @pytest.mark.parametrize("error", [NameError, AttributeError, IndexError, KeyError])
@@ -60,7 +62,7 @@ def test_a_programming_error_in_f32_is_not_a_pass_in_f64_or_on_tensors(error):
             raise error("oops")
         return a @ b
 
-    (finding,) = check(kernel, **BRIEFLY).findings
+    (finding,) = check(kernel, **QUICK).findings
     assert finding.dtype == "f32" and error.__name__ in finding.message
 
 
@@ -72,7 +74,7 @@ def test_a_programming_error_refuses_no_layout_or_empty_shape(error, is_unusual)
             raise error("oops")
         return a @ b
 
-    report = check(kernel, dtypes="f32", max_shape=20, **BRIEFLY)
+    report = check(kernel, dtypes="f32", max_shape=20, **QUICK)
     assert error.__name__ in report.findings[0].message + report.findings[0].case
 
 
@@ -83,17 +85,17 @@ def test_a_programming_error_on_matrices_does_not_make_a_batched_kernel(error):
             raise error("oops")
         return a @ b
 
-    assert error.__name__ in check(kernel, **BRIEFLY).findings[0].message
+    assert error.__name__ in check(kernel, **QUICK).findings[0].message
 
 
-def test_a_result_on_numpy_arrays_is_not_excused_by_those_of_another_library():
+def test_a_bug_on_numpy_arrays_is_not_hidden_by_a_pass_in_another_library():
     pytest.importorskip("jax")
 
     def doubles_a_in_place(a, b):
         a *= 2
         return a @ b / 2
 
-    assert [found.kind for found in check(doubles_a_in_place, **BRIEFLY).findings] == ["memory"]
+    assert [found.kind for found in check(doubles_a_in_place, **QUICK).findings] == ["memory"]
 
 
 def test_the_exception_behind_each_refusal_is_shown():
@@ -106,7 +108,7 @@ def test_the_exception_behind_each_refusal_is_shown():
         assert batch and a.size, "nothing to do"
         return a @ b
 
-    report = check(kernel, **BRIEFLY)
+    report = check(kernel, **QUICK)
     assert report.passed
     for refusal in (
         "calls without batched=only (IndexError: tuple index out of range)",
@@ -127,31 +129,33 @@ def test_the_exception_behind_each_refusal_is_shown():
         ("is_killed", (), "memory ran out"),
     ],
 )
-def test_our_own_trouble_is_no_finding(project, name, options, words):
-    project.pytester.makepyfile(theirs=KERNELS)
-    result = project.quick(f"--gemm-impl=theirs:{name}", "-k", "first or small_size", *options)
+def test_a_check_that_cannot_be_made_is_not_a_finding(project, name, options, words):
+    project.pytester.makepyfile(user_kernels=KERNELS)
+    result = project.quick(
+        f"--gemm-impl=user_kernels:{name}", "-k", "first or small_size", *options
+    )
     assert result.ret == 4
     assert words in result.stdout.str()
     (kernel,) = project.report["kernels"]
     assert (kernel["verdict"], kernel["findings"]) == ("incomplete", [])
 
 
-def test_a_bug_that_was_found_outranks_later_trouble(project):
+def test_a_bug_decides_the_exit_code_though_memory_runs_out_later(project):
     project.pytester.makepyfile(
-        theirs="""
+        user_kernels="""
         import numpy as np
 
         def matmul(a, b):
             return np.empty(2**58) if a.dtype == np.float16 else a @ b * (a.itemsize < 8)
         """
     )
-    assert project.quick("--gemm-impl=theirs:matmul", "-k", "short_pass").ret == 1
+    assert project.quick("--gemm-impl=user_kernels:matmul", "-k", "short_pass").ret == 1
 
 
 def test_check_raises_when_torch_runs_out_of_memory():
     torch = pytest.importorskip("torch")
     with pytest.raises(MachineError, match="memory ran out"):
-        check(lambda a, b: torch.empty(2**58) if len(b) == 9 else a @ b, **BRIEFLY)
+        check(lambda a, b: torch.empty(2**58) if len(b) == 9 else a @ b, **QUICK)
 
 
 @pytest.mark.parametrize(

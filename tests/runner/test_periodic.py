@@ -1,11 +1,11 @@
-"""Calls that are judged by their periods, here at sizes that any machine holds."""
+"""The periodic scenario for huge operands, here at sizes that fit in any machine."""
 
 import pytest
 
 KERNELS = """
 import numpy as np
 
-def right(a, b, c, m, n, k):
+def correct(a, b, c, m, n, k):
     c[:m, :n] = a[:m, :k] @ b[:k, :n]
 
 def wraps(a, b):
@@ -22,12 +22,12 @@ def hungry(a, b):
 def test_the_last_period_counts_as_the_first_does(project, shape):
     project.pytester.makepyfile(huge=KERNELS)
     case = f"--gemm-shape={shape}", "--gemm-case=mode=periodic,output=poison"
-    assert project.run("--gemm-impl=huge:right", *case).ret == 0
+    assert project.run("--gemm-impl=huge:correct", *case).ret == 0
     failed = project.run("--gemm-impl=huge:wraps", case[0], "--gemm-case=mode=periodic")
     failed.stdout.fnmatch_lines(["*size: it fails on an operand of 7,000 elements"])
 
 
-def test_a_kernel_that_runs_out_of_memory_is_not_at_fault(project):
+def test_running_out_of_memory_is_not_a_bug(project):
     project.pytester.makepyfile(huge=KERNELS)
     ran = project.run(
         "--gemm-impl=huge:hungry", "--gemm-shape=1000x7x5", "--gemm-case=mode=periodic"

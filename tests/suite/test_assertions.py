@@ -14,7 +14,7 @@ def normal(*shape, dtype=np.float32):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, float, complex])
-def test_a_right_product_passes_and_a_lost_term_fails(dtype):
+def test_a_correct_result_passes_and_a_lost_product_fails(dtype):
     a, b = normal(9, 40, dtype=dtype), normal(40, 7, dtype=dtype)
     assert_gemm_close((a @ b).astype(dtype), a, b)
     with pytest.raises(AssertionError, match="wrong at 9×7×40"):
@@ -28,7 +28,7 @@ def test_a_long_sequential_sum_is_no_false_alarm():
     assert_gemm_close(c, a, a.T)
 
 
-def test_whole_numbers_are_held_to_equality():
+def test_integer_data_must_give_the_exact_result():
     a = np.ones((1, 100_000), np.float32)
     with pytest.raises(AssertionError, match="got 99999, expected 100000"):
         assert_gemm_close(a @ a.T - 1, a, a.T)

@@ -1,4 +1,4 @@
-"""`pytest_gemm.check`, and "right, or refuse"."""
+"""`pytest_gemm.check`: a kernel must be correct for an input, or else reject it."""
 
 import ctypes
 import errno
@@ -66,25 +66,25 @@ def test_cases_are_generated_inside_the_limits():
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float16"])
-def test_an_undeclared_kernel_is_tested_in_the_format_it_takes(dtype):
+def test_an_undeclared_kernel_is_tested_in_the_dtype_it_takes(dtype):
     def refuses_the_rest(a, b):
         assert a.dtype == np.float64
         return a @ b
 
-    def answers_narrower(a, b):
+    def returns_f16(a, b):
         return (a.astype(np.float32) @ b.astype(np.float32)).astype(np.float16)
 
-    report = quick(refuses_the_rest if dtype == "float64" else answers_narrower)
+    report = quick(refuses_the_rest if dtype == "float64" else returns_f16)
     assert report.passed
     assert list(report.fingerprint) == [dtype.replace("loat", "")]
 
 
-def test_a_narrower_answer_fails_a_format_that_was_declared():
+def test_a_narrower_result_fails_a_declared_dtype():
     report = quick(lambda a, b: (a @ b).astype(np.float32), dtypes="f64")
     assert kinds(report) == ["interface"]
 
 
-def test_with_no_budget_the_quick_cases_run_and_the_pass_is_partial():
+def test_with_a_budget_of_zero_the_quick_cases_run_and_the_pass_is_partial():
     report = check("numpy:dot", budget=0)
     assert report.passed
     assert report.cases["left_out"] > 1000
@@ -117,7 +117,7 @@ def test_noise_is_never_a_failure():
         (lambda a, b: input(), "crash", "EOFError"),
     ],
 )
-def test_a_kernel_that_never_answers_gets_one_finding(function, kind, words):
+def test_a_kernel_that_never_returns_a_result_gets_one_finding(function, kind, words):
     (finding,) = quick(function).findings
     assert finding.kind == kind
     assert words in finding.message
@@ -133,7 +133,7 @@ def test_a_forked_child_that_returns_does_not_answer():
     assert quick(forks, shapes=["3x4x5"], layouts="row").passed
 
 
-def test_a_worker_killed_from_outside_is_not_the_kernels_fault(tmp_path):
+def test_a_worker_killed_from_outside_is_not_a_bug(tmp_path):
     def killed_once(a, b):
         if not (tmp_path / "killed").exists():
             (tmp_path / "killed").touch()
@@ -143,7 +143,7 @@ def test_a_worker_killed_from_outside_is_not_the_kernels_fault(tmp_path):
     assert quick(killed_once, shapes=["3x4x5"], dtypes="f32").passed
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is glibc that spoils the heap")
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc fills new memory")
 def test_fresh_memory_is_never_zero():
     def adds_to_malloc(a, b):
         libc = ctypes.CDLL(None)
@@ -173,7 +173,7 @@ def test_the_kernels_temporary_files_are_removed(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_one_cause_in_two_formats_is_one_finding():
+def test_one_cause_in_two_dtypes_is_one_finding():
     report = quick(lambda a, b: a[:, :8] @ b[:8], dtypes="f32,f64", shapes=["2x2x8", "2x2x9"])
     assert len(report.findings) == 1
     assert [result.status for result in report.results].count("failed") == 1

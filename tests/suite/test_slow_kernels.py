@@ -1,4 +1,4 @@
-"""What a slow kernel gets. Time here is a number that a model of the kernel adds to."""
+"""How the time is shared for a slow kernel. A model of the kernel advances a mock clock."""
 
 import time
 from dataclasses import replace
@@ -7,6 +7,8 @@ import pytest
 
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.settings import Level
+from pytest_gemm.ops import operation_for
+from pytest_gemm.ops.product.shape import gemm_shape, mnk
 from pytest_gemm.report.text import options_to_finish
 from pytest_gemm.runner.clock import Clock
 from pytest_gemm.runner.outcome import Outcome, Status
@@ -18,22 +20,22 @@ STANDARD = {"level": Level.STANDARD, "budget": 60.0, "in_process": True}
 
 
 def blas_speed(case, is_new):
-    m, n, k = case.shape
+    m, n, k = mnk(case.shape)
     return 3e-4 + (m * k + k * n + m * n) * 1e-8 + m * n * k * 1e-10
 
 
 def python_loops(case, is_new):
-    m, n, k = case.shape
+    m, n, k = mnk(case.shape)
     return 3e-4 + (m * n * k * 3e-7 if case.alpha else 0)
 
 
 def loops_unless_in_whole_tiles(case, is_new):
-    is_round = all(size % 16 == 0 for size in case.shape)
+    is_round = all(size % 16 == 0 for size in mnk(case.shape))
     return (blas_speed if is_round else python_loops)(case, is_new)
 
 
 def interpreter(case, is_new):
-    m, n, k = (-(-size // 64) for size in case.shape)
+    m, n, k = (-(-size // 64) for size in mnk(case.shape))
     return 2e-3 + m * n * (k + 1) * 1e-3
 
 
@@ -46,14 +48,14 @@ def sleeps(case, is_new):
 
 
 def simulate(monkeypatch, seconds_for, **settings):
-    """The real scheduler, with each call replaced by the time that it would take."""
-    durations, met = [], set()
+    """Run the real scheduler, with each call replaced by the time that it would take."""
+    durations, seen_shapes = [], set()
     clock = [0.0]
 
     def run_together(session, cases, *_):
         case = cases[0]
-        durations.append(seconds_for(case, case.shape not in met))
-        met.add(case.shape)
+        durations.append(seconds_for(case, case.shape not in seen_shapes))
+        seen_shapes.add(case.shape)
         clock[0] += durations[-1]
         session._clock.record(case.shape, durations[-1])
         return [Outcome(case, Status.PASSED)]
@@ -63,7 +65,7 @@ def simulate(monkeypatch, seconds_for, **settings):
 
     with suites_for(kernel, STANDARD | settings, dtypes="f32") as suites:
         (suite,) = suites
-        sweeps = [one for one in suite.requirements if not one.reading]
+        sweeps = [test for test in suite.requirements if not test.reading]
         suite.select(sweeps)
         assert suite.session.plan.usual_order == "row"
         monkeypatch.setattr(time, "monotonic", lambda: clock[0])
@@ -98,21 +100,23 @@ def test_a_kernel_that_compiles_each_shape_still_gets_most_cases(monkeypatch):
 def test_the_options_that_it_names_would_finish(monkeypatch, model):
     with monkeypatch.context() as patch:
         cut, _ = simulate(patch, model, budget=20)
-    options = dict(one.removeprefix("--gemm-").split("=") for one in options_to_finish(cut).split())
+    options = dict(
+        word.removeprefix("--gemm-").split("=") for word in options_to_finish(cut).split()
+    )
     results, _ = simulate(monkeypatch, model, **{key: float(options[key]) for key in options})
     assert "budget" in options
     assert sum(result.left_out for result in results) == 0
 
 
-def test_shortcuts_vouch_for_no_other_call():
-    pace, ragged = Clock(Gemm(Declaration()), 30), gemm_shape(101, 101, 101)
+def test_calls_that_may_take_a_shortcut_predict_no_other_call():
+    clock, ragged = Clock(operation_for("gemm", Declaration()), 30), gemm_shape(101, 101, 101)
     for seconds in (9.0, 1.0, 1e-4, 1.0):  # it compiled; it ran; alpha was 0; it ran
-        pace.record(ragged, seconds)
-    pace.record(gemm_shape(500, 500, 0), 1e-4)
-    pace.record(gemm_shape(256, 256, 256), 1e-3)
-    assert pace.at_most(ragged) == pytest.approx(1)
-    assert pace.at_most(gemm_shape(202, 303, 1)) == pytest.approx(6)
-    assert pace.at_most(gemm_shape(256, 256, 512)) == pytest.approx(2e-3)
+        clock.record(ragged, seconds)
+    clock.record(gemm_shape(500, 500, 0), 1e-4)
+    clock.record(gemm_shape(256, 256, 256), 1e-3)
+    assert clock.at_most(ragged) == pytest.approx(1)
+    assert clock.at_most(gemm_shape(202, 303, 1)) == pytest.approx(6)
+    assert clock.at_most(gemm_shape(256, 256, 512)) == pytest.approx(2e-3)
 
 
 @pytest.fixture
@@ -120,7 +124,7 @@ def small_sizes():
     with suites_for("numpy:matmul", STANDARD, dtypes="f32") as suites:
         (suite,) = suites
     name = "test_shapes.py::test_every_small_size"
-    return next(one for one in suite.requirements if one.name == name), suite
+    return next(test for test in suite.requirements if test.name == name), suite
 
 
 def test_quick_cases_always_run_and_no_case_is_lost(small_sizes):

@@ -24,7 +24,7 @@ def matmul(a, b):
 
 @pytest.fixture
 def now(monkeypatch):
-    """A clock that only the kernel moves."""
+    """Replace the clock by one that only the kernel advances."""
     seconds = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: seconds[0])
     return seconds
@@ -59,7 +59,8 @@ def test_the_limit_makes_a_run_incomplete_and_that_is_said_early(now, caplog):
 
     def kernel(a, b):
         now[0] += 1
-        warned_at.extend([now[0]] if caplog.records else [])
+        if caplog.records:
+            warned_at.append(now[0])
         return a @ b
 
     with caplog.at_level(logging.WARNING):
