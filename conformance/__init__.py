@@ -1,10 +1,18 @@
-"""What is required of a kernel, one promise a file.
+"""The specification: what is required of a kernel, with one topic in each file.
 
-Each test yields cases. The plan keeps those that the kernel has parameters for and has not
-declared out, and the same judge decides them all. A test with no case left is not collected.
+A test is a function that yields cases. A case is one shape, one kind of data and one layout for
+each operand. The suite keeps the cases that the kernel has parameters for and that its declaration
+allows, runs them, and compares each result with the reference. A test that has no case left is not
+collected.
+
+A test builds its cases from a `Plan`. `plan.shapes.of(name)` returns a catalogue of shapes
+(`ops/shape_space.py` lists them), or the user's own shapes if there are any.
+`plan.shapes.sweep(name)` returns the same catalogue, or nothing if the user has listed shapes.
+`plan.cases.at(shape)` returns the plainest case at a shape, and `case.but(...)` changes its fields.
+The output "poison" means that C is passed, and is filled with NaN if beta is 0.
 """
 
-# The order in which they run: a fault in an earlier one would confuse the later ones.
+# The files run in this order, because a bug that an earlier file finds would confuse later ones.
 FILES = (
     "test_interface",
     "test_shapes",

@@ -1,13 +1,19 @@
-"""The calls on which a kernel may switch to other code, and so to other arithmetic."""
+"""Lists the calls at which a kernel may switch to another code path, with other arithmetic."""
 
 from collections.abc import Iterator
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
 
+BATCHED_SHAPES = 8
+
 
 def paths(plan: Plan) -> Iterator[Case]:
-    """Small and large, each layout, matrix-vector, edge tiles, with C, and long sums."""
+    """Yield one case for each code path that kernels commonly have.
+
+    The cases cover small and large sizes, each layout, matrix-vector products, edge tiles, calls
+    with C, long sums and batches. The precision tests run their data on each of them.
+    """
     for shape in plan.shapes.of("paths"):
         yield from plan.cases.in_each_order(shape)
         plain = plan.cases.at(shape)
@@ -22,5 +28,5 @@ def paths(plan: Plan) -> Iterator[Case]:
     for shape in plan.shapes.of("long-sums"):
         yield from plan.cases.in_each_order(shape)
         yield plan.cases.at(shape, beta=1)
-    yield from (plan.cases.at(shape) for shape in plan.shapes.sweep("batches")[:8])
-    yield from (plan.cases.at(shape) for shape in plan.shapes.sweep("large-paths"))
+    for shape in plan.shapes.sweep("batches")[:BATCHED_SHAPES] + plan.shapes.sweep("large-paths"):
+        yield plan.cases.at(shape)

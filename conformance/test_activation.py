@@ -1,4 +1,4 @@
-"""The activation is the declared one, for sums of every size."""
+"""The kernel applies the declared activation, to sums of every magnitude."""
 
 from collections.abc import Iterator
 
@@ -12,8 +12,11 @@ from .paths import paths
 
 @required
 def test_activation_over_its_range(plan: Plan) -> Iterator[Case]:
-    """The activation is right around its bend and far into both tails, on every path."""
-    if plan.arithmetic.activation and not plan.arithmetic.is_integer:
-        for shape in plan.shapes.of("mixed", "round"):
-            yield from (plan.cases.at(shape, data=ACTIVATION_DATA, draw=draw) for draw in range(4))
-        yield from (path.but(data=ACTIVATION_DATA) for path in paths(plan))
+    """The activation is correct near zero and far into both tails, on every code path."""
+    if not plan.arithmetic.activation or plan.arithmetic.is_integer:
+        return
+    for shape in plan.shapes.of("mixed", "round"):
+        for draw in range(4):
+            yield plan.cases.at(shape, data=ACTIVATION_DATA, draw=draw)
+    for path in paths(plan):
+        yield path.but(data=ACTIVATION_DATA)

@@ -1,4 +1,4 @@
-"""An empty sum is zero, so K = 0 gives beta · C. An empty result has the right shape."""
+"""An empty sum is zero, so K = 0 gives beta · C. An empty result has the correct shape."""
 
 from collections.abc import Iterator
 
@@ -9,10 +9,11 @@ from pytest_gemm.suite.requirement import required
 
 @required
 def test_empty_axes(plan: Plan) -> Iterator[Case]:
-    """With any axis at 0, the result has the right shape, and an empty sum leaves beta · C."""
+    """With any axis of size 0, the result has the correct shape, and K = 0 gives beta · C."""
     for shape in filter(plan.operation.counts.is_empty, plan.shapes.sweep("empty")):
         for case in plan.cases.in_each_order(shape):
-            yield from (case.but(output=output) for output in plan.cases.outputs)
+            for output in plan.cases.outputs:
+                yield case.but(output=output)
         for alpha, beta in ((1, 1), (2, 3), (0, 3), (2, 0)):
             case = plan.cases.at(shape, alpha=alpha, beta=beta)
             yield case

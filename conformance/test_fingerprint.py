@@ -1,4 +1,4 @@
-"""The arithmetic that is measured from outside is no narrower than what was declared."""
+"""The precision that the fingerprint measures is at least the declared precision."""
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.results import Finding, Fingerprint
@@ -8,24 +8,24 @@ from pytest_gemm.suite.requirement import measured
 
 @measured()
 def test_measured_arithmetic(plan: Plan, fingerprint: Fingerprint) -> Finding | None:
-    """Operands and sums are measured to keep at least the bits that were declared."""
+    """The operands and the accumulator are measured to keep at least the declared bits."""
     arithmetic = plan.arithmetic
     if arithmetic.normwise:
         return None
-    in_sums = arithmetic.accumulate.bits
+    accumulator_bits = arithmetic.accumulate.bits
     if arithmetic.is_integer:
-        # The probe counts no sign, and sees nothing past the output's width.
-        in_sums = min(in_sums, plan.formats.c.bits) - 1
-    for what, key, seen, required in (
+        # The probe does not count the sign bit, and cannot see more bits than the output has.
+        accumulator_bits = min(accumulator_bits, plan.formats.c.bits) - 1
+    for part, key, measured_bits, required_bits in (
         ("operands", "multiply", fingerprint.operand_bits, fewest_operand_bits(arithmetic)),
-        ("sums", "accumulate", fingerprint.accumulator_bits, in_sums),
+        ("sums", "accumulate", fingerprint.accumulator_bits, accumulator_bits),
     ):
-        if seen is not None and seen < required:
+        if measured_bits is not None and measured_bits < required_bits:
             return Finding(
                 "precision",
-                f"{what} keep {seen} bits, where {required} are required",
+                f"{part} keep {measured_bits} bits, where {required_bits} are required",
                 case=fingerprint.narrowest_path or "",
-                declaration=f"{key}={seen}",
+                declaration=f"{key}={measured_bits}",
                 cause=f"precision:{key}",
             )
     return None

@@ -1,4 +1,4 @@
-"""A first, tiny call gives the product, in the right shape and format."""
+"""The kernel can be called, and returns A·B with the correct shape and dtype."""
 
 from collections.abc import Iterator
 
@@ -11,14 +11,15 @@ from pytest_gemm.suite.requirement import required
 
 @required
 def test_first_call(plan: Plan) -> Iterator[Case]:
-    """One tiny call gives the product, with the output given and left out."""
-    if case := plan.first_case:
-        yield from (case.but(output=output) for output in plan.cases.outputs)
+    """A small call returns A·B, with and without the output argument."""
+    if plan.first_case:
+        for output in plan.cases.outputs:
+            yield plan.first_case.but(output=output)
 
 
 @required
 def test_given_case(plan: Plan) -> Iterator[Case]:
-    """The one case of a rerun command is right. It runs alone."""
+    """The case that `--gemm-case` describes is correct. No other test runs with it."""
     if plan.settings.case is None:
         return
     for shape in plan.shapes.requested:

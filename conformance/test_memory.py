@@ -1,7 +1,8 @@
-"""Nothing outside the operands is read or written.
+"""A kernel reads and writes nothing outside its operands.
 
-In every test of the suite the gaps between elements hold NaN, the bytes around each operand are
-compared afterwards, and most operands end at a protected page. These add the other placements.
+Every test of the suite checks this in part. The gaps between an operand's elements hold NaN, the
+bytes around each operand are compared after the call, and most operands end at a protected page.
+The tests here place all operands against a protected page, first at one end and then at the other.
 """
 
 from collections.abc import Iterator
@@ -11,24 +12,28 @@ from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.suite.requirement import required
 
+from .building import with_every_operand
 
-def _flush_against_a_page(plan: Plan, placement: str) -> Iterator[Case]:
+
+def _next_to_a_protected_page(plan: Plan, placement: str) -> Iterator[Case]:
+    """Yield cases in which the "start" or the "end" of every operand touches a protected page."""
     for shape in plan.shapes.of("mixed", "deep"):
         for case, spacing in product(plan.cases.in_each_order(shape), ("dense", "padded")):
             yield case.with_all(spacing=spacing, placement=placement)
     for shape in plan.shapes.of("corners", "vectors"):
-        # With beta = 1, C is read as well as written.
-        case = plan.cases.at(shape, output=plan.cases.outputs[-1], given=plan.optional_roles)
-        yield case.but(beta=1 if "beta" in plan.roles else case.beta).with_all(placement=placement)
+        case = with_every_operand(plan, plan.cases.at(shape))
+        if "beta" in plan.roles:
+            case = case.but(beta=1)  # C is then read as well as written.
+        yield case.with_all(placement=placement)
 
 
 @required
 def test_nothing_past_the_end(plan: Plan) -> Iterator[Case]:
-    """Operands may end at a protected page."""
-    yield from _flush_against_a_page(plan, "end")
+    """Nothing past the end of an operand is read or written."""
+    yield from _next_to_a_protected_page(plan, "end")
 
 
 @required
 def test_nothing_before_the_start(plan: Plan) -> Iterator[Case]:
-    """Operands may start at a protected page."""
-    yield from _flush_against_a_page(plan, "start")
+    """Nothing before the start of an operand is read or written."""
+    yield from _next_to_a_protected_page(plan, "start")

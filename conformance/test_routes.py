@@ -1,20 +1,18 @@
-"""Every way to ask a library for a product gives it: interfaces, conjugates, configurations."""
+"""Every route to the same product gives the correct result.
+
+A route is a second interface of a library (such as Fortran beside CBLAS), a conjugate transpose, or
+one configuration of an autotuner.
+"""
 
 from collections.abc import Iterator
 from itertools import product
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import FACTORS, OUTPUT, Case
-from pytest_gemm.model.shapes import Shape
 from pytest_gemm.suite.requirement import required
 
+from .building import in_every_order
 from .paths import paths
-
-
-def _in_every_order(plan: Plan, shape: Shape) -> Iterator[Case]:
-    for of_a, of_b, of_c in product(plan.operation.interface.orders, repeat=3):
-        case = plan.cases.at(shape).with_one("a", order=of_a).with_one("b", order=of_b)
-        yield case.with_one("c", order=of_c)
 
 
 def _scaled_and_padded(plan: Plan, case: Case) -> Case:
@@ -23,51 +21,54 @@ def _scaled_and_padded(plan: Plan, case: Case) -> Case:
 
 
 def _through_a_second_interface(plan: Plan) -> Iterator[Case]:
+    """Yield a sample of the other tests' cases, to be repeated through a second interface."""
     for shape in plan.shapes.sweep("each-axis", "corners", "vectors", "blocks", "empty", "large"):
         yield plan.cases.at(shape)
     for shape in plan.shapes.of("mixed", "deep", "empty"):
-        for case in _in_every_order(plan, shape):
-            yield from (case, _scaled_and_padded(plan, case))
+        for case in in_every_order(plan, plan.cases.at(shape)):
+            yield case
+            yield _scaled_and_padded(plan, case)
     for shape, role in product(plan.shapes.of("mixed"), FACTORS):
         yield plan.cases.at(shape, data=f"nan-{role}")
         yield plan.cases.at(shape).with_all(placement="start")
     for path in paths(plan):
         if path == plan.cases.at(path.shape):
-            yield from (path.but(data=data) for data in ("selector-a", "selector-b", "cancelling"))
+            for data in ("selector-a", "selector-b", "cancelling"):
+                yield path.but(data=data)
 
 
 @required
 def test_other_interfaces(plan: Plan) -> Iterator[Case]:
-    """A library's second interface gets the same shapes, orders, scalars and probes right."""
+    """A library's second interface is correct for the same shapes, orders, scalars and data."""
     for route in plan.dialect.routes:
         if not (route.conjugated or route.is_a_configuration):
-            yield from (case.but(route=route.name) for case in _through_a_second_interface(plan))
+            for case in _through_a_second_interface(plan):
+                yield case.but(route=route.name)
 
 
 @required
 def test_conjugate_transposes(plan: Plan) -> Iterator[Case]:
-    """A factor that is transposed may be conjugated too. For real numbers that changes nothing."""
-    shapes = (
-        plan.shapes.of("mixed", "deep")
-        if plan.arithmetic.is_complex
-        else plan.shapes.of("mixed")[:2]
-    )
-    for route, shape in product(plan.dialect.routes, shapes):
-        roles = route.conjugated
-        for case in _in_every_order(plan, shape):
-            if roles and all(
-                case.layouts[role].order != case.layouts[OUTPUT].order for role in roles
-            ):
-                yield case.but(route=route.name)
-                yield _scaled_and_padded(plan, case).but(route=route.name)
+    """A transposed factor may also be conjugated, which changes nothing for real numbers."""
+    if plan.arithmetic.is_complex:
+        shapes = plan.shapes.of("mixed", "deep")
+    else:
+        shapes = plan.shapes.of("mixed")[:2]
+    routes = [route for route in plan.dialect.routes if route.conjugated]
+    for route, shape in product(routes, shapes):
+        for case in in_every_order(plan, plan.cases.at(shape, route=route.name)):
+            # BLAS conjugates only a transposed factor, which is one whose order differs from C's.
+            order_c = case.layouts[OUTPUT].order
+            if all(case.layouts[role].order != order_c for role in route.conjugated):
+                yield case
+                yield _scaled_and_padded(plan, case)
 
 
 @required
 def test_every_configuration(plan: Plan) -> Iterator[Case]:
-    """Each configuration that an autotuner may choose is right, on ragged and on round sizes.
+    """Each configuration that an autotuner may choose is correct, at ragged and aligned sizes.
 
-    Triton compiles again for a size of 1 and for a multiple of 16. These shapes keep to two such
-    classes, whatever their number.
+    Triton compiles a kernel again when a size is 1 or a multiple of 16. The shapes here fall into
+    only two such classes, so each configuration is compiled twice.
     """
     for route in plan.dialect.routes:
         if route.is_a_configuration:

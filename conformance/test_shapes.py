@@ -1,48 +1,58 @@
-"""Every term is there, once, in its place, at every shape. The data is exact in any order."""
+"""At every shape, each output is the sum of all its products along K, each counted once.
+
+The data is small integers, whose sums are exact in any order, so the result must be exact.
+"""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import cycle, product
 
 from pytest_gemm.cases.plan import Plan
-from pytest_gemm.model.case import FACTORS, OUTPUT, Case
+from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.suite.requirement import required
 
+from .building import output_if_possible
+
+# The activations of a model have these spacings: with the sequence axis outside the batch axis or
+# the heads, or as a slice of a longer sequence.
+ACTIVATION_SPACINGS = ("strided-outer", "strided-heads", "padded-outer")
+
 
 def _plain_calls(plan: Plan, shapes: list[Shape]) -> Iterator[Case]:
-    for shape in shapes:
-        yield from (plan.cases.at(shape, output=output) for output in plan.cases.outputs)
+    """Yield the plainest case at each shape. An optional output is both left out and passed."""
+    for shape, output in product(shapes, plan.cases.outputs):
+        yield plan.cases.at(shape, output=output)
 
 
 @required
 def test_listed_shapes(plan: Plan) -> Iterator[Case]:
-    """The user's own shapes are right, or else the only ones that the kernel takes."""
+    """The result is correct at the shapes that the user has listed or declared."""
     yield from _plain_calls(plan, list(plan.shapes.listed or ()))
     yield from plan.cases.listed_transposes
 
 
 @required
 def test_every_small_size(plan: Plan) -> Iterator[Case]:
-    """Each axis is right at every small size."""
+    """The result is correct at every small size of each axis."""
     yield from _plain_calls(plan, plan.shapes.sweep("each-axis"))
 
 
 @required
 def test_ragged_and_round_corners(plan: Plan) -> Iterator[Case]:
-    """Every mixture of ragged and round axes is right."""
+    """The result is correct for every combination of ragged and tile-aligned axes."""
     yield from _plain_calls(plan, plan.shapes.sweep("corners"))
 
 
 @required
 def test_around_block_sizes(plan: Plan) -> Iterator[Case]:
-    """Sizes just under, at and just over the usual blocks are right."""
-    for index, shape in enumerate(plan.shapes.sweep("blocks")):
-        yield plan.cases.at(shape, output=plan.cases.outputs[index % len(plan.cases.outputs)])
+    """The result is correct at sizes just under, at and just over the usual block sizes."""
+    for shape, output in zip(plan.shapes.sweep("blocks"), cycle(plan.cases.outputs)):
+        yield plan.cases.at(shape, output=output)
 
 
 @required
 def test_vectors(plan: Plan) -> Iterator[Case]:
-    """An axis of 1, which often leads to another routine, is right in every order."""
+    """An axis of size 1, which often selects another routine, is correct in every memory order."""
     for shape in plan.shapes.sweep("vectors"):
         yield from plan.cases.in_each_order(shape)
         yield plan.cases.at(shape, output="poison")
@@ -50,25 +60,25 @@ def test_vectors(plan: Plan) -> Iterator[Case]:
 
 @required
 def test_batches(plan: Plan) -> Iterator[Case]:
-    """Batches are right, with batch axes in either factor, broadcast or not."""
+    """Batched products are correct, with batch axes in either factor, broadcast or not."""
     for shape in plan.shapes.sweep("batches"):
+        plain, with_output = plan.cases.at(shape), plan.cases.at(shape, output="poison")
         yield from plan.cases.in_each_order(shape)
-        yield plan.cases.at(shape, output="poison")
+        yield with_output
         yield plan.cases.at(shape, alpha=2, beta=3)
-        for role, spacing in (("a", "broadcast"), ("b", "broadcast"), ("a", "reversed-outer")):
-            yield plan.cases.at(shape).with_one(role, spacing=spacing)
-        # As activations lie: with the sequence before the batch, or cut from a longer one.
-        spacings = ("strided-outer", "strided-heads", "padded-outer")
-        for role, spacing in product(FACTORS, spacings):
-            yield plan.cases.at(shape).with_one(role, spacing=spacing)
-        for spacing in spacings:
-            yield plan.cases.at(shape, output="poison").with_one(OUTPUT, spacing=spacing)
-        yield plan.cases.at(shape, output=plan.cases.outputs[-1]).with_all(spacing="padded")
+        yield plain.with_one(FIRST, spacing="broadcast")
+        yield plain.with_one(SECOND, spacing="broadcast")
+        yield plain.with_one(FIRST, spacing="reversed-outer")
+        for role, spacing in product(FACTORS, ACTIVATION_SPACINGS):
+            yield plain.with_one(role, spacing=spacing)
+        for spacing in ACTIVATION_SPACINGS:
+            yield with_output.with_one(OUTPUT, spacing=spacing)
+        yield plain.but(output=output_if_possible(plan)).with_all(spacing="padded")
 
 
 @required
 def test_geometry(plan: Plan) -> Iterator[Case]:
-    """Stride, dilation, padding, groups and filter size are right alone, in pairs and together."""
+    """Stride, dilation, padding, groups and filter size are correct, alone and combined."""
     for index, shape in enumerate(plan.shapes.sweep("geometry")):
         yield plan.cases.at(shape, given=plan.optional_roles if index % 2 else frozenset())
         if not plan.is_quick:
@@ -77,7 +87,7 @@ def test_geometry(plan: Plan) -> Iterator[Case]:
 
 @required
 def test_padding_by_name(plan: Plan) -> Iterator[Case]:
-    """Padding named "same" or "valid" is right, with filters of even size, strides and dilation."""
+    """Padding "same" or "valid" is correct, also with even filter sizes, strides and dilation."""
     for route in plan.operation.interface.routes:
         for shape in plan.shapes.of("mixed", "geometry"):
             yield plan.cases.at(plan.operation.interface.shape_for_route(shape, route), route=route)
@@ -85,6 +95,6 @@ def test_padding_by_name(plan: Plan) -> Iterator[Case]:
 
 @required
 def test_network_layers(plan: Plan) -> Iterator[Case]:
-    """The layers of well-known networks are right."""
+    """The result is correct for the layers of well-known convolutional networks."""
     for shape in plan.shapes.sweep("layers"):
         yield plan.cases.at(shape, given=plan.optional_roles)

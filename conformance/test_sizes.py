@@ -1,30 +1,35 @@
-"""Past 16-bit grids, 32-bit offsets, and the thresholds at which other code takes over."""
+"""Large sizes: past 16-bit grids, 32-bit offsets, and the thresholds of other algorithms."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_gemm.cases.memory import fits_in_memory, fits_periodically
 from pytest_gemm.cases.mutation import ShapeMutator
 from pytest_gemm.cases.plan import Plan
-from pytest_gemm.model.case import PERIODIC, Case
+from pytest_gemm.model.case import OUTPUT, PERIODIC, Case
+from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.settings import Level
+from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.shape_space import Catalogue
 from pytest_gemm.runner.scenarios.periodic import periodic_axis
 from pytest_gemm.suite.requirement import required
 
 RANDOM_CASES = 4000
-MOST_RANDOM_COST = 500
+MAX_RANDOM_COST = 500  # cost units
+UNUSUAL_LAYOUT_CHANCE = 0.4  # for each operand of a random case
+OPTIONAL_OPERAND_CHANCE = 0.5
+MAX_ELEMENTS_FOR_MORE_CASES = 2**22
 
 
-def _with_each_operand_transposed(plan: Plan, name: Catalogue) -> Iterator[Case]:
-    for shape in plan.shapes.sweep(name):
-        # Both at once adds little to each alone, and these cases are the slow ones.
-        yield from plan.cases.in_each_order(shape)[: 1 if plan.is_quick else 3]
-        if plan.operation.counts.elements(shape) < 2**22:
+def _with_each_operand_transposed(plan: Plan, catalogue: Catalogue) -> Iterator[Case]:
+    # These cases are slow, so A and B are each transposed alone, and never both at once.
+    order_count = 1 if plan.is_quick else 3
+    second_order = plan.operation.interface.orders[1]
+    for shape in plan.shapes.sweep(catalogue):
+        yield from plan.cases.in_each_order(shape)[:order_count]
+        if plan.operation.counts.elements(shape) < MAX_ELEMENTS_FOR_MORE_CASES:
             yield plan.cases.at(shape, alpha=2, beta=3)
-            yield plan.cases.at(shape, output="poison").with_one(
-                "c", order=plan.operation.interface.orders[1]
-            )
+            yield plan.cases.at(shape, output="poison").with_one(OUTPUT, order=second_order)
 
 
 @required
@@ -35,37 +40,41 @@ def test_one_long_axis(plan: Plan) -> Iterator[Case]:
 
 @required
 def test_several_large_axes(plan: Plan) -> Iterator[Case]:
-    """Products that are large enough for threads and other algorithms are right."""
+    """Products that are large enough to use threads or another algorithm are correct."""
     yield from _with_each_operand_transposed(plan, "large")
 
 
 @required
 def test_random_search(plan: Plan) -> Iterator[Case]:
-    """Shapes, layouts and scalars drawn from the seed are right. Small is as likely as large."""
+    """Random shapes, layouts and scalars are correct. Small sizes are as likely as large ones."""
     if plan.settings.level < Level.THOROUGH or plan.shapes.listed is not None:
         return
     rng = random.Random(plan.settings.seed)
     layouts = {role: plan.layouts.of(role) for role in plan.layouts.strided_roles}
-
-    mutator = ShapeMutator(plan, rng, MOST_RANDOM_COST)
+    mutator = ShapeMutator(plan, rng, MAX_RANDOM_COST)
     for _ in range(RANDOM_CASES):
         if shape := mutator.anywhere():
-            case = plan.cases.at(shape, output=rng.choice(plan.cases.outputs))
-            for role, choices in layouts.items():
-                if choices and rng.random() < 0.4:
-                    case = case.laid_out({role: rng.choice(choices)})
-            if "alpha" in plan.roles:
-                case = case.but(alpha=rng.choice((1, 2)))
-            if "beta" in plan.roles and case.output != "absent":
-                case = case.but(beta=rng.choice((0, 1, 3)))
-            yield case.but(
-                given=frozenset(role for role in sorted(plan.optional_roles) if rng.random() < 0.5)
-            )
+            yield _random_case(plan, shape, layouts, rng)
+
+
+def _random_case(
+    plan: Plan, shape: Shape, layouts: Mapping[str, Sequence[Layout]], rng: random.Random
+) -> Case:
+    case = plan.cases.at(shape, output=rng.choice(plan.cases.outputs))
+    for role, choices in layouts.items():
+        if choices and rng.random() < UNUSUAL_LAYOUT_CHANCE:
+            case = case.laid_out({role: rng.choice(choices)})
+    if "alpha" in plan.roles:
+        case = case.but(alpha=rng.choice((1, 2)))
+    if "beta" in plan.roles and case.output != "absent":
+        case = case.but(beta=rng.choice((0, 1, 3)))
+    given = [role for role in sorted(plan.optional_roles) if rng.random() < OPTIONAL_OPERAND_CHANCE]
+    return case.but(given=frozenset(given))
 
 
 @required
 def test_operands_past_two_gigabytes(plan: Plan) -> Iterator[Case]:
-    """Offsets past 32 bits are right, where the machine has the memory to try them."""
+    """Operands larger than 2 GiB are correct. This runs only if the machine has the memory."""
     for shape in plan.shapes.sweep("huge"):
         if fits_in_memory(plan.operation.counts.elements(shape), plan.formats):
             yield plan.cases.at(shape)
@@ -73,14 +82,12 @@ def test_operands_past_two_gigabytes(plan: Plan) -> Iterator[Case]:
 
 @required
 def test_operands_past_2_31_elements(plan: Plan) -> Iterator[Case]:
-    """Indices past 31 bits are right, where the machine can hold such an operand twice."""
+    """Operands of more than 2³¹ elements are correct. This needs memory for two copies."""
+    if plan.shapes.listed is not None:
+        return
     for wanted in plan.operation.shapes.catalogue("past-2-31", plan.settings.level):
         shape = plan.shapes.limits.fit(wanted)
         elements = plan.operation.counts.elements(shape)
-        case = plan.cases.at(shape, scenario=PERIODIC).with_all(placement="inside")
-        if (
-            elements > 2**31
-            and fits_periodically(elements, plan.formats)
-            and periodic_axis(plan, shape)
-        ):
-            yield from [case] if plan.shapes.listed is None else ()
+        can_run = fits_periodically(elements, plan.formats) and periodic_axis(plan, shape)
+        if elements > 2**31 and can_run:
+            yield plan.cases.at(shape, scenario=PERIODIC).with_all(placement="inside")

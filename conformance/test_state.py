@@ -1,7 +1,7 @@
-"""A call depends on its operands alone.
+"""The result of a call depends only on its arguments, and not on earlier calls.
 
-After every call of the suite, earlier results must be intact, and the processor's rounding and
-flush modes must be as they were.
+Two more checks follow every call of the suite. Earlier results must be unchanged, and the
+processor's rounding and flush-to-zero modes must be as they were before the call.
 """
 
 from collections.abc import Iterator
@@ -12,12 +12,19 @@ from pytest_gemm.model.case import Case
 from pytest_gemm.runner.scenarios import LONE_GRADIENT, OPENMP_THREADS, SECOND_FORWARD, UNOPTIMISED
 from pytest_gemm.suite.requirement import required
 
-CHEAP = 10  # tiny calls
+CHEAP = 10  # cost units; a cheaper shape is also tested after its smaller neighbours
+RELATED_CALLS = (
+    "after-a-rounder-shape",
+    "after-a-turned-shape",
+    "after-other-geometry",
+    "after-a-small-change",
+    "after-nan",
+)
 
 
 @required
 def test_new_data_at_an_old_address(plan: Plan) -> Iterator[Case]:
-    """A call is right after one with other data at the same addresses."""
+    """A call is correct after a call that had other data at the same addresses."""
     for shape in plan.shapes.of("mixed", "deep", "round"):
         for output in plan.cases.outputs:
             yield plan.cases.at(shape, output=output, scenario="after-other-data")
@@ -26,7 +33,7 @@ def test_new_data_at_an_old_address(plan: Plan) -> Iterator[Case]:
 
 @required
 def test_every_repeat_is_right(plan: Plan) -> Iterator[Case]:
-    """The same call is right three times in a row."""
+    """The same call is correct three times in a row."""
     for shape in plan.shapes.of("mixed", "deep", "round"):
         for draw in range(1 if plan.is_quick else 3):
             yield plan.cases.at(shape, draw=draw, scenario="repeated")
@@ -34,48 +41,54 @@ def test_every_repeat_is_right(plan: Plan) -> Iterator[Case]:
 
 @required
 def test_after_a_related_call(plan: Plan) -> Iterator[Case]:
-    """A call is right after one that a cache may take for it, or one that left NaN behind."""
-    related = ("a-rounder-shape", "a-turned-shape", "other-geometry", "a-small-change", "nan")
-    shapes = [] if plan.is_quick else plan.shapes.of("stateful")
-    for shape, (draw, earlier) in product(shapes, enumerate(related)):
-        yield plan.cases.at(shape, data="wide", draw=draw, scenario=f"after-{earlier}")
-    inputs = (
-        len(plan.operation.operands.factors)
-        + len(plan.operation.operands.scales)
-        + len(plan.optional_roles)
-    )
-    for shape, which in product(shapes, range(inputs)):
-        case = plan.cases.at(
-            shape, variant=which, draw=len(related) + which, given=plan.optional_roles
-        )
-        yield case.but(data="wide", scenario="after-one-other-operand")
+    """A call is correct after a similar call that a cache may confuse with it, or after NaN."""
+    if plan.is_quick:
+        return
+    shapes, operands = plan.shapes.of("stateful"), plan.operation.operands
+    # Each case has its own draw, so that it does not find its data in a cache already.
     for shape in shapes:
-        ways = 2 if plan.operation.counts.cost(shape) < CHEAP else 1
-        for step in range(ways * len(shape.sizes)):
-            yield plan.cases.at(shape, data="wide", variant=step, scenario="after-a-neighbour")
+        for draw, scenario in enumerate(RELATED_CALLS):
+            yield plan.cases.at(shape, data="wide", draw=draw, scenario=scenario)
+
+    input_count = len(operands.factors) + len(operands.scales) + len(plan.optional_roles)
+    for shape, changed_input in product(shapes, range(input_count)):
+        yield plan.cases.at(
+            shape,
+            data="wide",
+            draw=len(RELATED_CALLS) + changed_input,
+            given=plan.optional_roles,
+            scenario="after-one-other-operand",
+            variant=changed_input,
+        )
+
+    # The neighbours are numbered: first each axis one step larger, then each one step smaller.
+    for shape in shapes:
+        directions = 2 if plan.operation.counts.cost(shape) < CHEAP else 1
+        for neighbour in range(directions * len(shape.sizes)):
+            yield plan.cases.at(shape, data="wide", scenario="after-a-neighbour", variant=neighbour)
 
 
 @required
 def test_after_a_loop(plan: Plan) -> Iterator[Case]:
-    """A call is right after many at the same addresses, and leaves their results as they were."""
-    for shape in [] if plan.is_quick else plan.shapes.of("looped"):
-        yield plan.cases.at(shape, scenario="after-a-loop")
+    """A call is correct after many calls at the same addresses, and keeps their results intact."""
+    if not plan.is_quick:
+        for shape in plan.shapes.of("looped"):
+            yield plan.cases.at(shape, scenario="after-a-loop")
 
 
 @required
 def test_autograd_modes(plan: Plan) -> Iterator[Case]:
-    """A torch gradient is right when it alone is needed, and with two forward passes open."""
-    if plan.dialect.arrays == "torch" and plan.suffix:
+    """A torch gradient is correct after a second forward pass, and if no other is required."""
+    if plan.dialect.arrays == "torch" and plan.operation.gradient:
         shapes = plan.shapes.of("mixed")[:1] + plan.shapes.of("round")[:1]
-        for mode, shape in product((SECOND_FORWARD, LONE_GRADIENT), shapes):
-            yield plan.cases.at(shape, scenario=mode, given=plan.optional_roles)
+        for scenario, shape in product((SECOND_FORWARD, LONE_GRADIENT), shapes):
+            yield plan.cases.at(shape, scenario=scenario, given=plan.optional_roles)
 
 
 @required
 def test_more_threads_than_cores(plan: Plan) -> Iterator[Case]:
-    """A compiled kernel is right with more OpenMP threads than cores, and without optimisation."""
+    """A compiled kernel is correct with more OpenMP threads than cores, and when built with -O0."""
     if plan.takes_pointers and plan.dialect.device == "cpu":
-        for mode, shape in product(
-            (*OPENMP_THREADS, UNOPTIMISED), plan.shapes.of("mixed", "deep", "round")
-        ):
-            yield plan.cases.at(shape, scenario=mode)
+        for scenario in (*OPENMP_THREADS, UNOPTIMISED):
+            for shape in plan.shapes.of("mixed", "deep", "round"):
+                yield plan.cases.at(shape, scenario=scenario)

@@ -1,4 +1,8 @@
-"""Real kernels choose their paths in the middle, and each path has its own arithmetic and state."""
+"""The sizes and the data of real workloads.
+
+Tuned kernels choose among several code paths at medium sizes, and each path has its own arithmetic
+and state. So these tests run each shape with several kinds of call.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import permutations, product
@@ -9,106 +13,129 @@ from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.data import STRUCTURED
-from pytest_gemm.ops.data.special import COLUMN, ROW
 from pytest_gemm.suite.requirement import required
 
-# All in tiny calls.
-FOR_VARIATIONS = 20  # of one shape; a dearer shape has one only by chance
-FOR_CONSTANTS = 3000
-FOR_TABLES = 12_000
+from .building import nontrivial_scalars, output_if_possible, with_every_operand
+from .data_forms import ALL_LARGEST, LARGEST_TIMES_SMALLEST, RANDOM_ELEMENT, WHOLE_COLUMN, WHOLE_ROW
+
+# These budgets are in cost units. Checking one tiny call costs one unit.
+VARIATIONS_BUDGET = 20  # for each shape; a more expensive shape gets a variation only by chance
+CONSTANTS_BUDGET = 3000
+TABLES_BUDGET = 12_000
+
+MAX_VARIATIONS = 2  # for each shape
+LONG_INTEGER_SUM = 2**10  # products; past it, a sum of 8-bit integers may not fit in f32
+SMALLEST_TABLE_KEY = 256  # A tuple of smaller numbers is more likely a tile than a tuned shape.
+SMALLEST_CONSTANT = 5
+SHAPES_PER_CONSTANT, MAX_SHAPES_FROM_CONSTANTS = 40, 200
 
 
 def _variations(plan: Plan, plain: Case) -> list[Case]:
-    orders = [plain.but(layouts=one.layouts) for one in plan.cases.in_each_order(plain.shape)[1:]]
-    every = [
-        *orders,
-        orders[0] if orders else plain,  # a linear layer's
-        plain.but(output=plan.cases.outputs[-1]).with_all(spacing="padded"),
-        plain.but(scenario="after-other-data"),
-    ]
-    if plan.arithmetic.is_integer:
-        every.append(plain.but(variant=3))
+    """Return the other kinds of call that may follow a plain call at the same shape."""
+    arithmetic = plan.arithmetic
+    reordered = plan.cases.in_each_order(plain.shape)[1:]
+    cases = [plain.but(layouts=case.layouts) for case in reordered]
+    # The first of these has B transposed, as a linear layer does, so it is made twice as likely.
+    cases.append(cases[0] if cases else plain)
+    cases.append(plain.but(output=output_if_possible(plan)).with_all(spacing="padded"))
+    cases.append(plain.but(scenario="after-other-data"))
+    if arithmetic.is_integer:
+        cases.append(plain.but(variant=LARGEST_TIMES_SMALLEST))
     else:
-        every += [plain.but(data="nan-a", variant=ROW), plain.but(data="nan-b", variant=COLUMN)]
-    if (
-        plan.operation.contraction.factorings(plain.shape)[0].inner > 1
-        and not plan.arithmetic.is_integer
-    ):
-        every += [] if plan.arithmetic.normwise else [plain.but(data="cancelling")]
-    return list(filter(plan.cases.admits, every))
+        cases.append(plain.but(data="nan-a", variant=WHOLE_ROW))
+        cases.append(plain.but(data="nan-b", variant=WHOLE_COLUMN))
+        has_inner_sum = plan.operation.contraction.factorings(plain.shape)[0].inner > 1
+        if has_inner_sum and not arithmetic.normwise:
+            cases.append(plain.but(data="cancelling"))
+    return list(filter(plan.cases.admits, cases))
 
 
-def _crossed(plan: Plan, shapes: Iterable[Shape]) -> Iterator[Case]:
-    """A plain call, one with the scalars and extras, and as many variations as its size allows."""
-    rng, data = Random(plan.settings.seed), "extremes" if plan.arithmetic.is_integer else "wide"
-    alpha, beta = (2 if "alpha" in plan.roles else 1), (3 if "beta" in plan.roles else 0)
+def _several_calls_at(plan: Plan, shapes: Iterable[Shape]) -> Iterator[Case]:
+    """Yield, for each shape, a call with every argument, a plain call, and a few variations."""
+    rng, counts = Random(plan.settings.seed), plan.operation.counts
+    data = "extremes" if plan.arithmetic.is_integer else "wide"
+    alpha, beta = nontrivial_scalars(plan)
     for shape in shapes:
         plain = plan.cases.at(shape, data=data, output=rng.choice(plan.cases.outputs))
-        scaled = plain.but(alpha=alpha, beta=beta or plain.beta, given=plan.optional_roles)
-        if scaled != plain:  # first, since a kernel may tune itself on its first call at a size
-            yield scaled.but(data="wide", output=plan.cases.outputs[-1])
+        scaled = plain.but(alpha=alpha, beta=beta)
+        # This call comes first, because a kernel may tune itself on its first call at a size.
+        if scaled != plain or plan.optional_roles:
+            yield with_every_operand(plan, scaled.but(data="wide"))
         yield plain
-        if plan.arithmetic.is_integer and plan.operation.counts.sum_length(shape) > 2**10:
-            yield plain.but(variant=1)  # bytes of one sign, whose sums are past a float's 24 bits
-        others = _variations(plan, plain)
-        count = int(FOR_VARIATIONS / plan.operation.counts.cost(shape) + rng.random())
-        yield from rng.sample(others, min(count, len(others), 2))
+        if plan.arithmetic.is_integer and counts.sum_length(shape) > LONG_INTEGER_SUM:
+            yield plain.but(variant=ALL_LARGEST)
+        variations = _variations(plan, plain)
+        affordable = int(VARIATIONS_BUDGET / counts.cost(shape) + rng.random())  # rounds at random
+        yield from rng.sample(variations, min(affordable, len(variations), MAX_VARIATIONS))
 
 
 @required
 def test_sizes_in_combination(plan: Plan) -> Iterator[Case]:
-    """Each combination of small, middling and large axes is right, aligned and ragged."""
-    yield from _crossed(plan, plan.shapes.sweep("middle", "middle-batches"))
+    """Each combination of small, medium and large axes is correct, both aligned and ragged."""
+    yield from _several_calls_at(plan, plan.shapes.sweep("middle", "middle-batches"))
 
 
 @required
 def test_layers_of_real_models(plan: Plan) -> Iterator[Case]:
-    """The layers of well-known models are right, whole and split, and so are their neighbours."""
-    yield from _crossed(plan, plan.shapes.sweep("models"))
-    # A path that pads a filter or a tile with zeros spreads NaN.
-    for shape in [] if plan.arithmetic.is_integer else plan.shapes.sweep("models"):
-        if plan.operation.counts.cost(shape) < FOR_VARIATIONS / 4:
-            yield from (
-                plan.cases.at(shape, data="nan-a", variant=2, draw=draw) for draw in range(2)
-            )
+    """The layers of well-known models are correct, whole and sharded, and so are nearby shapes."""
+    shapes = plan.shapes.sweep("models")
+    yield from _several_calls_at(plan, shapes)
+    if plan.arithmetic.is_integer:
+        return
+    # A code path that pads a filter or a tile with zeros spreads NaN to other outputs.
+    for shape in shapes:
+        if plan.operation.counts.cost(shape) < VARIATIONS_BUDGET / 4:
+            for draw in range(2):
+                yield plan.cases.at(shape, data="nan-a", variant=RANDOM_ELEMENT, draw=draw)
 
 
 @required
 def test_around_its_own_constants(plan: Plan) -> Iterator[Case]:
-    """Sizes at and around the whole numbers in the kernel's own code are right."""
-    if not plan.is_quick and plan.shapes.listed is None:
-        yield from _crossed(plan, _affordable(plan, _from_tables(plan), FOR_TABLES))
-        yield from _crossed(plan, _affordable(plan, _from_constants(plan), FOR_CONSTANTS))
+    """The result is correct at sizes at and near the integers in the kernel's own code."""
+    if plan.is_quick or plan.shapes.listed is not None:
+        return
+    yield from _several_calls_at(plan, _affordable(plan, _from_tables(plan), TABLES_BUDGET))
+    yield from _several_calls_at(plan, _affordable(plan, _from_constants(plan), CONSTANTS_BUDGET))
 
 
 def _affordable(plan: Plan, shapes: Iterable[Shape], budget: float) -> Iterator[Shape]:
     """Yield shapes until their costs use up a budget. None may take more than a fifth of it."""
-    most = budget / 5
+    largest_cost = budget / 5
     for shape in plan.shapes.fitted(filter(plan.operation.shapes.is_possible, shapes)):
-        if (cost := plan.operation.counts.cost(shape)) <= min(most, budget):
+        if (cost := plan.operation.counts.cost(shape)) <= min(largest_cost, budget):
             budget -= cost
             yield shape
 
 
 def _from_tables(plan: Plan) -> Iterator[Shape]:
-    """Yield the shapes that each row of numbers may be the key of, in a table of tuned sizes."""
+    """Yield the shapes that each tuple in the code may stand for, as the key of a tuning table."""
     axes = plan.operation.shapes.axes
-    names = dict.fromkeys((axes.summed, *axes.output[::-1])) if axes.summed else {}
-    for base, row in product(plan.shapes.of("mixed")[:1], plan.constants.rows):
-        for chosen in permutations(names, len(row)) if max(row) >= 256 else ():
-            yield base.resized(dict(zip(chosen, row, strict=True)))
+    if not axes.summed:
+        return
+    names = dict.fromkeys((axes.summed, *reversed(axes.output)))
+    keys = [row for row in plan.constants.rows if max(row) >= SMALLEST_TABLE_KEY]
+    for base, key in product(plan.shapes.of("mixed")[:1], keys):
+        for chosen_axes in permutations(names, len(key)):
+            yield base.resized(dict(zip(chosen_axes, key, strict=True)))
 
 
 def _from_constants(plan: Plan) -> Iterator[Shape]:
-    mutator, sizes = ShapeMutator(plan), [size for size in plan.constants.sizes if size > 4]
-    return filter(None, (mutator.around(sizes) for _ in range(min(40 * len(sizes), 200))))
+    """Yield random shapes that have some axes at or near the integers in the code."""
+    sizes = [size for size in plan.constants.sizes if size >= SMALLEST_CONSTANT]
+    mutator = ShapeMutator(plan)
+    for _ in range(min(SHAPES_PER_CONSTANT * len(sizes), MAX_SHAPES_FROM_CONSTANTS)):
+        if shape := mutator.around(sizes):
+            yield shape
 
 
 @required
 def test_data_with_structure(plan: Plan) -> Iterator[Case]:
-    """Sparse rows, blocks of zeros and repeated rows are right, and so are tiny and huge values."""
-    has_a_range = not (plan.arithmetic.is_integer or plan.arithmetic.normwise)
-    for shape in [] if plan.is_quick else plan.shapes.of("structured"):
-        for data, variants in STRUCTURED.items():
-            if has_a_range or data != "far-from-one":
-                yield from (plan.cases.at(shape, data=data, variant=one) for one in range(variants))
+    """Sparse rows, blocks of zeros, repeated rows, and tiny and huge values are all correct."""
+    if plan.is_quick:
+        return
+    for shape in plan.shapes.of("structured"):
+        for data, form_count in STRUCTURED.items():
+            if data == "far-from-one" and (plan.arithmetic.is_integer or plan.arithmetic.normwise):
+                continue
+            for form in range(form_count):
+                yield plan.cases.at(shape, data=data, variant=form)

@@ -1,4 +1,4 @@
-"""Builds the cases of one kernel, and says which of them it must get right."""
+"""Builds the cases of one kernel, and says which of them it must compute correctly."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -66,7 +66,8 @@ class CaseBuilder:
         matrices = [role for role in operands.factors if not operands[role].is_vector]
         for orders in product(self.operation.interface.orders, repeat=len(matrices)):
             pairs = zip(matrices, orders, strict=True)
-            every.append(Layouts(base | {role: base[role]._replace(order=x) for role, x in pairs}))
+            changed = {role: base[role]._replace(order=order) for role, order in pairs}
+            every.append(Layouts(base | changed))
         return [layouts for layouts in every if layouts != base]
 
     def with_each_optional(self, case: Case) -> list[Case]:
@@ -89,7 +90,7 @@ class CaseBuilder:
         return cases
 
     def admits(self, case: Case) -> bool:
-        """Return whether the kernel has the parameters for a case, and its declaration allows it."""
+        """Return whether the kernel has the parameters for a case, and has not excluded it."""
         form = case[case._fields.index("layouts") :]  # all but the shape and the data
         if form not in self._takes_form:
             self._takes_form[form] = self._has_parameters_for(case)
@@ -116,6 +117,7 @@ class CaseBuilder:
         )
 
     def _dtype_holds(self, scalar: complex) -> bool:
+        """Return whether alpha or beta can have this value in the kernel's dtype."""
         if scalar.imag:
             return self.arithmetic.is_complex
         if self.arithmetic.is_integer:
@@ -133,14 +135,14 @@ class CaseBuilder:
         part, whole = shapes[role], shapes[owner]
         if operands[role].dtype(dtypes) != operands[owner].dtype(dtypes) or len(part) != len(whole):
             return False
-        own, owners = passed[role], passed[owner]
+        layout, owner_layout = passed[role], passed[owner]
         if not aliasing.is_transposed:
-            return own == owners and part == whole
+            return layout == owner_layout and part == whole
         if aliasing.is_partial:
             is_within = len(part) == 2 and all(map(le, part, whole[::-1]))
-            strides = own.strides(part)
-            return is_within and strides == owners.strides(whole)[::-1] and min(strides) > 0
-        is_opposite = own.order != owners.order and own.spacing == owners.spacing
+            strides = layout.strides(part)
+            return is_within and strides == owner_layout.strides(whole)[::-1] and min(strides) > 0
+        is_opposite = layout.order != owner_layout.order and layout.spacing == owner_layout.spacing
         return is_opposite and part == (*whole[:-2], *whole[:-3:-1])
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Whether a case fits in this machine's memory, known before anything is allocated."""
+"""Estimates whether a case fits in this machine's memory, before anything is allocated."""
 
 import os
 from contextlib import suppress
@@ -12,11 +12,12 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 def _bytes_needed(elements: int, formats: Formats) -> int:
-    """The data, its copies in the worker and for comparison, and the oracle's wide ones."""
+    """Return the bytes for the data, its two copies, and the oracle's double-precision arrays."""
     return elements * (3 * formats.output.itemsize + (32 if formats.a.is_complex else 16))
 
 
 def total_memory() -> int:
+    """Return the bytes of physical memory, or the container's limit if that is lower."""
     limits = []
     with suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
@@ -31,7 +32,7 @@ def fits_in_memory(elements: int, formats: Formats) -> bool:
 
 
 def fits_periodically(elements: int, formats: Formats) -> bool:
-    """Only the worker holds the operands then, and a kernel may make one copy."""
+    """Return whether a periodic case fits: the worker's operands, and one copy by the kernel."""
     return 2 * elements * formats.output.itemsize <= 0.8 * total_memory()
 
 

@@ -1,4 +1,4 @@
-"""Makes new shapes of known ones. Tests and diagnosis take all their nearby shapes from here."""
+"""Derives new shapes from known ones. Tests and diagnosis get all their nearby shapes here."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,9 +12,9 @@ _BLOCKS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 
 
 class ShapeMutator:
-    """Each shape that it gives is inside the kernel's limits, and costs at most `most_cost`.
+    """Makes shapes that are inside the kernel's limits, and cost at most `most_cost` units.
 
-    The random methods give None where their draw is not such a shape.
+    A random method returns None if the shape that it has drawn is not usable.
     """
 
     def __init__(self, plan: Plan, rng: Random | None = None, most_cost: float = math.inf) -> None:
@@ -31,7 +31,9 @@ class ShapeMutator:
         fitted = self._selection.limits.fit(shape.resized(sizes))
         return fitted if self.is_usable(fitted) else None
 
-    def _each(self, shape: Shape, changes: Iterable[Mapping[str, int]]) -> Iterator[Shape]:
+    def _resized_by_each(
+        self, shape: Shape, changes: Iterable[Mapping[str, int]]
+    ) -> Iterator[Shape]:
         return filter(None, (self.resized(shape, sizes) for sizes in changes))
 
     # Systematic mutations
@@ -39,25 +41,19 @@ class ShapeMutator:
     def neighbours(self, shape: Shape) -> Iterator[Shape]:
         """Yield the shape with each axis at 1, one step away, and near its small multiples."""
         for axis, size in shape.sizes.items():
-            near = (
-                1,
-                size // 2,
-                size - 1,
-                size + 1,
-                2 * size - 2,
-                2 * size,
-                3 * size - 3,
-                3 * size,
-            )
-            yield from self._each(shape, ({axis: other} for other in near if other > 0))
+            near = [1, size // 2, size - 1, size + 1]
+            near += [2 * (size - 1), 2 * size, 3 * (size - 1), 3 * size]
+            yield from self._resized_by_each(shape, ({axis: other} for other in near if other > 0))
 
     def aligned_steps(self, shape: Shape) -> Iterator[Shape]:
         """Yield the shape with each axis at other sizes that are about as aligned as its own."""
         for axis, size in shape.sizes.items():
-            step = size & -size
+            step = size & -size  # the largest power of two that divides it
             sizes = [step >> power for power in range(5)] + [size // 2, 2 * size, 4 * size]
             sizes += [size + count * step for count in (-4, -3, -2, -1, 1, 2, 3, 4)]
-            yield from self._each(shape, ({axis: x} for x in dict.fromkeys(sizes) if x > 0))
+            yield from self._resized_by_each(
+                shape, ({axis: other} for other in dict.fromkeys(sizes) if other > 0)
+            )
 
     def rounded(self, shape: Shape) -> Iterator[Shape]:
         """Yield the shape with ever more of its lengths rounded to ever larger blocks."""
@@ -72,16 +68,16 @@ class ShapeMutator:
         """Yield the shape with one length at 1, and another as many times longer."""
         pairs = permutations(shape.lengths.items(), 2)
         for ((thin, size), (long, length)), more in product(pairs, (0, 1)):
-            yield from self._each(shape, [{thin: 1, long: length * size + more}])
+            yield from self._resized_by_each(shape, [{thin: 1, long: length * size + more}])
 
     def traded(self, shape: Shape) -> Iterator[Shape]:
-        """Yield the longest axis shorter and another longer, for about as many elements or tiles."""
+        """Yield shapes with the longest axis shorter and another longer, of about equal work."""
         lengths = shape.lengths
         long = max(lengths, key=lengths.__getitem__)
         others = [axis for axis in lengths if axis != long]
         for factor, tile, other in product((2, 4, 8, 16, 64), (1, 64, 256), others):
             sizes = {long: lengths[long] // factor + 1, other: max(lengths[other], tile) * factor}
-            yield from self._each(shape, [sizes])
+            yield from self._resized_by_each(shape, [sizes])
 
     def mirrored(self, shapes: Iterable[Shape]) -> Iterator[Shape]:
         """Yield each shape with its rows and columns exchanged."""
@@ -91,6 +87,7 @@ class ShapeMutator:
     # Random mutations
 
     def anywhere(self, like: Shape | None = None) -> Shape | None:
+        """Return a random shape, which has the same axes as `like` if that is given."""
         return self.resized(self._operation.shapes.draw(self._rng, like))
 
     def around(self, constants: Sequence[int]) -> Shape | None:
@@ -137,7 +134,9 @@ class ShapeMutator:
             moved = [axis]
             if sizes[axis] > 1 and rng.random() < 0.4:  # Axes that are equal may have to stay so.
                 peers = (other for other in sizes if (other in lengths) == (axis in lengths))
-                moved += [x for x in peers if sizes[x] == sizes[axis] and rng.random() < 0.9]
+                moved += [
+                    other for other in peers if sizes[other] == sizes[axis] and rng.random() < 0.9
+                ]
             sizes |= dict.fromkeys(moved, size)
         return self.resized(shape.in_form(far.form) if rng.random() < 0.3 else shape, sizes)
 

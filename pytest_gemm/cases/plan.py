@@ -161,7 +161,7 @@ class Plan:
         return self.but(operation=self.operation.declaring(declaration))
 
     def assigning(self, declaration: str) -> "Plan":
-        """Return the plan as it would be if these `KEY=VALUE` words had followed `--gemm-declare`."""
+        """Return the plan as if these `KEY=VALUE` words had been given to `--gemm-declare`."""
         keys = parse_assignments(declaration.split())
         declared = parse_declaration(keys)
         kept = (word for word in self.settings.declared if re.split("[.=]", word)[0] not in keys)

@@ -14,7 +14,7 @@ ELEMENT_CAPS = {Level.QUICK: 2**20, Level.STANDARD: 10**7, Level.THOROUGH: 2**25
 
 
 class ShapeSelection:
-    """Fits an operation's catalogues to a kernel's limits, or replaces them by the user's shapes."""
+    """Fits an operation's catalogues to a kernel's limits, or uses the user's shapes instead."""
 
     def __init__(
         self,

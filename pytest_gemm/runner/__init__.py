@@ -1,1 +1,1 @@
-"""Turns cases into calls, makes them where they can do no harm, and judges what comes back."""
+"""Turns cases into calls, runs them in an isolated process, and judges the results."""

@@ -1,6 +1,7 @@
-"""A problem in the kernel's own convention.
+"""Turns a problem into the arguments of one call, in the kernel's own convention.
 
-The suite, the fixtures, the timings and the scripts all get their calls from `call_for`.
+The suite, the fixtures, the benchmarks and the reproducer scripts all get their calls from
+`call_for`. A `Call` is plain data, which the worker turns into arrays.
 """
 
 from collections.abc import Mapping
@@ -26,7 +27,9 @@ from pytest_gemm.ops.problem import Problem
 from pytest_gemm.runner.periods import Whole
 
 _PAGE = 4096
-# A layer's parameters require grad under `no_grad` too.
+_FINITE_BYTE = 0x3D  # Repeated, it is an ordinary number in every dtype.
+_NAN_BYTE, _FNUZ_NAN_BYTE = 0xFF, 0x80  # The 8-bit "fnuz" dtypes have NaN in place of -0.
+# The operands that require grad in each grad mode. A layer's parameters do so under `no_grad` too.
 _REQUIRING_GRAD: dict[str | None, tuple[str, ...]] = {
     TRAINING: (FIRST, SECOND, BIAS),
     NO_GRAD: (SECOND, BIAS),
@@ -34,21 +37,21 @@ _REQUIRING_GRAD: dict[str | None, tuple[str, ...]] = {
 
 
 class Placed(NamedTuple):
-    """An operand, and how it is to lie in memory."""
+    """The values of an operand, and how they are to lie in memory."""
 
     values: Array
     strides: tuple[int, ...]  # in elements
     owner: str = ""  # the role in whose memory it lies
     placement: str = "inside"
-    gap: int = 0  # the byte between and around its elements
-    alignment: int = 1
-    overread: int = 0
+    gap: int = 0  # the byte that fills the memory between and around its elements
+    alignment: int = 1  # in bytes
+    overread: int = 0  # the bytes past its end that the kernel has declared that it may read
     label: str = ""
     stride_role: str = ""  # of the parameter that takes its leading dimension or increment, if any
 
     @property
     def span(self) -> int:
-        """In bytes."""
+        """The number of bytes from its lowest address to its highest, with any gaps."""
         return reach(self.values.shape, self.strides)[1] * self.values.itemsize
 
     @property
@@ -56,13 +59,17 @@ class Placed(NamedTuple):
         return self.span == self.values.nbytes and min(self.strides) > 0
 
     def start_in(self, capacity: int, inset: int) -> int:
-        """Its lowest byte, in memory of this size. `inset` is how far in "inside" is."""
+        """Return the offset of the operand's lowest byte in a buffer of `capacity` bytes.
+
+        `inset` is the offset for the placement "inside".
+        """
         alignment = max(self.alignment, self.values.itemsize)
         if self.placement == "end":
             return (capacity - self.span - self.overread) // alignment * alignment
         return {"start": 0, "inside": inset, "offset": inset + alignment}[self.placement]
 
     def view(self, start: int) -> View:
+        """Return the operand's view of a buffer in which its lowest byte is at offset `start`."""
         values, size = self.values, self.values.itemsize
         first = start + reach(values.shape, self.strides)[0] * size
         return View(first, values.shape, tuple(step * size for step in self.strides), values.dtype)
@@ -79,6 +86,7 @@ class Placed(NamedTuple):
         return View(view.offset - before * size, (span,), (size,), view.dtype)
 
     def write(self, memory: Array, view: View) -> None:
+        """Write the operand into a buffer of bytes, and fill the rest of it with the gap byte."""
         if self.has_no_gaps:
             memory[: view.offset] = memory[view.offset + self.span :] = self.gap
         else:
@@ -87,7 +95,10 @@ class Placed(NamedTuple):
             view.over(memory)[...] = self.values
 
     def in_own_memory(self) -> tuple[Array, View]:
-        """For use in this process. It starts on a page, so that speed does not vary with malloc."""
+        """Return a new buffer that holds the operand, and the view of it, for this process.
+
+        The buffer starts on a page boundary, so that timings do not depend on where malloc puts it.
+        """
         boundary = max(self.alignment, _PAGE)
         size = (self.span + self.overread) // _PAGE * _PAGE + _PAGE
         block = np.empty(size + boundary, np.uint8)
@@ -97,6 +108,8 @@ class Placed(NamedTuple):
 
 
 class Call(NamedTuple):
+    """Everything that the worker needs to call the kernel once."""
+
     operands: dict[str, Placed]
     others: dict[str, Any]  # the arguments that are not arrays, by role
     result_shape: ArrayShape
@@ -104,7 +117,7 @@ class Call(NamedTuple):
     binding: Binding
     options: CallOptions = CallOptions()
     grad_mode: str | None = None
-    wholes: Mapping[str, Whole] = {}  # by role, if its operands are each one period
+    wholes: Mapping[str, Whole] = {}  # by role, if `operands` holds one period of huge operands
 
     @property
     def requiring_grad(self) -> list[str]:
@@ -113,7 +126,10 @@ class Call(NamedTuple):
         return [role for role in roles if self.operands[role].values.dtype.kind not in "iu"]
 
     def arguments(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
-        """By role, given what stands for each operand. Raises `Inexpressible`."""
+        """Return every argument by role, given the array of each operand.
+
+        Raises `Inexpressible` if a leading dimension or an increment cannot describe the strides.
+        """
         arguments = {**self.others, **arrays}
         for role, operand in self.operands.items():
             if operand.stride_role:
@@ -124,11 +140,13 @@ class Call(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """What the worker observed in one call."""
+
     result: Array | None = None
     symptom: Symptom | None = None
     result_library: str | None = None  # of the array that was returned, if one was
     seconds: float | None = None  # None for a call that may have compiled
-    spoiled: bool = False  # the process cannot be trusted with another call
+    spoiled: bool = False  # The process must be restarted before another call.
 
 
 def call_for(
@@ -137,10 +155,10 @@ def call_for(
     strides: Mapping[str, tuple[int, ...]] = {},
     options: CallOptions = CallOptions(),  # noqa: B008
 ) -> Call:
-    """Return a problem in the kernel's convention. `strides` replace those of the case's layouts."""
+    """Return the call for a problem. Any `strides` replace those of the case's layouts."""
     case, operation, declared = problem.case, plan.operation, plan.declaration
     shapes = operation.counts.array_shapes(case.shape)
-    # Where nothing is protected, canaries on both sides see more than an edge would.
+    # Without guard pages, an operand is better placed inside, where it has canaries on both sides.
     has_guards = plan.dialect.device != "cuda" and not plan.settings.in_process
     operands = {}
     for role, layout in plan.layouts.passed(case).items():
@@ -165,9 +183,15 @@ def call_for(
             operand.stride_role if operand.stride_role in plan.binding.roles else "",
         )
     arithmetic = plan.arithmetic
-    number: Any = int if arithmetic.is_integer else complex if arithmetic.is_complex else float
+    scalar_type: Any = complex if arithmetic.is_complex else float
+    if arithmetic.is_integer:
+        scalar_type = int
     others = operation.interface.arguments(case.shape, plan.dialect.pairs, case.route)
-    others |= {"alpha": number(case.alpha), "beta": number(case.beta), "route": case.route}
+    others |= {
+        "alpha": scalar_type(case.alpha),
+        "beta": scalar_type(case.beta),
+        "route": case.route,
+    }
     others["stream"] = 0  # the default stream
     has_a_grad_mode = plan.dialect.arrays == "torch" and not operation.gradient
     grad_mode = declared.grad_mode if has_a_grad_mode else None
@@ -176,11 +200,11 @@ def call_for(
 
 @cache
 def _gap_byte(role: str, dtype: np.dtype[Any], gaps: str) -> int:
+    """Return the byte that fills the gaps of an operand. If possible, a stray read gets NaN."""
     stored_as = format_of(dtype)
     if gaps == "zero":
         return 0
-    # Beta times NaN is NaN again, so a stray write around the output would not show on NaN.
+    # Beta times NaN is NaN again, so NaN around the output would hide a stray write.
     if role == OUTPUT or stored_as is None or stored_as.is_integer:
-        return 0x3D
-    # All ones is NaN in every format but the 8-bit ones that have no negative zero.
-    return 0x80 if stored_as.name.endswith("fnuz") else 0xFF
+        return _FINITE_BYTE
+    return _FNUZ_NAN_BYTE if stored_as.name.endswith("fnuz") else _NAN_BYTE

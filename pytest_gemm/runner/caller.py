@@ -1,4 +1,7 @@
-"""Makes the calls, in whichever process the kernel lives. It observes, and does not judge."""
+"""Calls the kernel, in the process that has imported it, and reports what happened.
+
+The caller does not know the expected result. The parent process judges the values.
+"""
 
 import math
 import sys
@@ -42,14 +45,18 @@ from pytest_gemm.runner.held_results import HeldResults
 from pytest_gemm.runner.opening import open_kernel
 from pytest_gemm.runner.slot import Slot
 
-_LARGEST_SPOILED_ON_A_GPU = 2**24
-_LONGEST_MESSAGE = 20_000
-_QUITTING = ("BdbQuit", "Exit")  # how pdb, alone and under pytest, leaves a kernel in process
+_LARGEST_POISONED_ON_A_GPU, _LARGEST_POISONED_ON_THE_CPU = 2**24, 2**17  # bytes
+_LONGEST_MESSAGE, _LONGEST_SUMMARY = 20_000, 200  # characters
+_SHOWN_FRAMES = 3
+_DEBUGGER_EXITS = ("BdbQuit", "Exit")  # what pdb raises on `quit`, alone and under pytest
 _OUR_FILES = str(Path(__file__).parents[1])
 
 
 class Open(NamedTuple):
-    """Answered by a `Description`, a `UsageError`, an `Unavailable` or a `Symptom`."""
+    """A request to import the kernel.
+
+    The answer is a `Description`, a `UsageError`, an `Unavailable` or a `Symptom`.
+    """
 
     target: Target
     device: str | None
@@ -57,41 +64,47 @@ class Open(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Each call gets an `Answer`. Past the time, one None stands for all that are left."""
+    """A request to make some calls. Each call gets an `Answer`.
+
+    When the time runs out, a single None is the answer to all the calls that are left.
+    """
 
     calls: Sequence[Call]
     seconds: float = math.inf
-    fewest: int = 1  # calls that are made whatever the time
+    min_calls: int = 1  # These are made even if the time has run out.
 
 
 class _Unusable(Exception):
-    """What came back is not a result."""
+    """The kernel returned something that is not an array of the expected shape."""
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """A kernel's warnings are no fault."""
+    """Suppress a kernel's warnings, which are not bugs."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         yield
 
 
 class Caller:
+    """Serves the requests for one kernel. With `protected`, operands get guard pages."""
+
     def __init__(self, protected: bool) -> None:
         self._protected = protected
         self._slots: dict[str, Slot] = defaultdict(partial(Slot, protected))
         self._kernel: Kernel
         self._modes: float_modes.Watch
         self._held = HeldResults()
-        self._passed: dict[object, Any] = {}
+        self._passed: dict[object, Any] = {}  # the array objects of the last call
 
     def answers(self, request: Open | Batch) -> Iterator[object]:
+        """Yield the answers to a request. A call's time does not include any compilation."""
         if isinstance(request, Open):
             yield self._open(request)
             return
         deadline = time.monotonic() + request.seconds
         for index, call in enumerate(request.calls):
             started = time.monotonic()
-            if started > deadline and index >= request.fewest:
+            if started > deadline and index >= request.min_calls:
                 yield None
                 return
             started -= compilations.seconds
@@ -112,13 +125,14 @@ class Caller:
             return error
         except (Exception, SystemExit) as error:
             if request.target.by_pattern and (missing := missing_dependency(error)):
-                return missing  # as `Unavailable`, a misspelt import would be skipped
-            symptom = _raised(Sign.CRASHED, error)
+                return missing  # As an `Unavailable`, a misspelt import would only be skipped.
+            symptom = _symptom_of(Sign.CRASHED, error)
             return symptom.absent or symptom
         self._modes = float_modes.Watch()
         return self._kernel.description
 
     def _call(self, call: Call) -> Answer:
+        """Make one call, and then check the floating-point modes and the canaries."""
         if call.wholes:
             return self._periodic(call)
         operands, slots = call.operands, self._slots
@@ -138,7 +152,7 @@ class Caller:
         return answer
 
     def _periodic(self, call: Call) -> Answer:
-        """With no guards, since they would need a second copy."""
+        """Make a call on huge operands. They have no canaries, which would need a second copy."""
         memories, views = {}, {}
         for role, operand in call.operands.items():
             memories[role], views[role] = periods.laid_out(operand.values, call.wholes[role])
@@ -146,9 +160,12 @@ class Caller:
         answer = self._attempt(whole, memories, views)
         if answer.result is None:
             return answer
-        return answer._replace(result=periods.telling_periods(answer.result, call.result_shape))
+        return answer._replace(
+            result=periods.first_and_most_different(answer.result, call.result_shape)
+        )
 
     def _attempt(self, call: Call, memories: dict[str, Array], views: dict[str, View]) -> Answer:
+        """Make one call, and turn any exception into a symptom."""
         try:
             with attributing_errors(is_a_call=True):
                 return self._result(call, memories, views)
@@ -164,22 +181,27 @@ class Caller:
         except SystemExit as error:
             return Answer(symptom=Symptom(Sign.CRASHED, f"it calls exit({error.code!r})", "", EXIT))
         except Exception as error:
-            if type(error).__name__ in _QUITTING and not self._protected:
+            if type(error).__name__ in _DEBUGGER_EXITS and not self._protected:
                 raise
-            # An error on the device leaves its context unusable, and is no refusal.
+            # An error on the device leaves its context unusable, so it counts as a crash.
             spoiled = not call.dialect.library.is_usable()
             dtype = format_of(call.operands[FIRST].values.dtype)
-            symptom = _raised(Sign.CRASHED if spoiled else Sign.RAISED, error, dtype)
+            symptom = _symptom_of(Sign.CRASHED if spoiled else Sign.RAISED, error, dtype)
             return Answer(symptom=symptom, spoiled=spoiled)
 
     def _result(self, call: Call, memories: dict[str, Array], views: dict[str, View]) -> Answer:
+        """Copy the operands to the device, call the kernel, and return its result on the host."""
         library, binding = call.dialect.library, call.binding
         uploaded = {role: library.upload(memory) for role, memory in memories.items()}
         arguments = self._arguments(call, uploaded, views)
-        self._pass_again(call, arguments, memories, views)
-        _spoil_free_memory(call)
+        self._reuse_arrays(call, arguments, memories, views)
+        _poison_free_memory(call)
         is_alone = call.options.threads == 1
-        with entered_modes(call, arguments) if is_alone else self._rivals(call, memories, views):
+        with (
+            entered_modes(call, arguments)
+            if is_alone
+            else self._other_threads(call, memories, views)
+        ):
             returned = self._kernel.call(binding, arguments, call.options)
         for role, memory in memories.items():
             library.download(uploaded[role], memory)
@@ -190,21 +212,23 @@ class Caller:
             result, returned = views[OUTPUT].over(memories[call.operands[OUTPUT].owner]), None
         else:
             result = _as_result(call, returned)
-        if which := self._held.overwritten_by(returned, memories.values()):
-            return Answer(symptom=Symptom(Sign.RESULT_OVERWRITTEN, f"it overwrites {which}"))
+        if earlier_result := self._held.overwritten_by(returned, memories.values()):
+            return Answer(symptom=Symptom(Sign.RESULT_OVERWRITTEN, f"it overwrites {earlier_result}"))
         return Answer(result, result_library=owner)
 
-    def _pass_again(
+    def _reuse_arrays(
         self,
         call: Call,
         arguments: dict[str, Any],
         memories: dict[str, Array],
         views: dict[str, View],
     ) -> None:
-        """The last call's own objects, as after an update in place."""
+        """Put the last call's array objects in `arguments`, as if they were updated in place."""
         earlier, self._passed = self._passed, {}
-        for role in memories if call.options.reuses_arrays else ():
-            place = call.dialect, call.grad_mode, memories[role].ctypes.data, views[role]
+        if not call.options.reuses_arrays:
+            return
+        for role, memory in memories.items():
+            place = call.dialect, call.grad_mode, memory.ctypes.data, views[role]
             if place in earlier and call.dialect.library.may_pass_again(earlier[place]):
                 arguments[role] = earlier[place]
             self._passed[place] = arguments[role]
@@ -212,21 +236,21 @@ class Caller:
     def _arguments(
         self, call: Call, uploaded: dict[str, Any], views: dict[str, View]
     ) -> dict[str, Any]:
-        library, made = call.dialect.library, dict[str, Any]()
+        """Return every argument by role, with the operands as arrays of the kernel's library."""
+        library, operands = call.dialect.library, dict[str, Any]()
         for role, operand in call.operands.items():
-            is_its_owner = operand.owner in made and views[role] == views[operand.owner]
-            made[role] = (  # A·A passes one object twice
-                made[operand.owner]
-                if is_its_owner
-                else library.view(uploaded[operand.owner], operand.argument_view(views[role]))
-            )
-        return call.arguments(made)
+            if operand.owner in operands and views[role] == views[operand.owner]:
+                operands[role] = operands[operand.owner]  # A·A passes one object twice.
+            else:
+                view = operand.argument_view(views[role])
+                operands[role] = library.view(uploaded[operand.owner], view)
+        return call.arguments(operands)
 
     @contextmanager
-    def _rivals(
+    def _other_threads(
         self, call: Call, memories: dict[str, Array], views: dict[str, View]
     ) -> Iterator[None]:
-        """Other threads that keep calling the kernel on operands of their own."""
+        """Run other threads that keep calling the kernel, each on operands of its own."""
         library = call.dialect.library
         ready, done = threading.Barrier(call.options.threads), threading.Event()
 
@@ -238,7 +262,7 @@ class Caller:
 
         threads = []
         for _ in range(call.options.threads - 1):
-            zeros = {role: library.upload(np.zeros_like(one)) for role, one in memories.items()}
+            zeros = {role: library.upload(np.zeros_like(memories[role])) for role in memories}
             threads.append(
                 threading.Thread(target=compete, args=[self._arguments(call, zeros, views)])
             )
@@ -257,6 +281,7 @@ class Caller:
 
 
 def _as_result(call: Call, returned: object) -> Array:
+    """Return what the kernel returned as a NumPy array. Raises `_Unusable`."""
     if returned is None:
         is_a_gradient = isinstance(call.binding, GradientBinding)
         raise _Unusable("its backward returns None" if is_a_gradient else "it returns None")
@@ -279,29 +304,43 @@ def _as_result(call: Call, returned: object) -> Array:
     return result
 
 
-def _spoil_free_memory(call: Call) -> None:
-    """So that an output from `empty` holds NaN, and not zeros or the last right answer."""
-    size = prod(call.result_shape) * call.operands[FIRST].values.itemsize
-    if call.dialect.device == "cuda" and size <= _LARGEST_SPOILED_ON_A_GPU:
-        # CuPy and torch keep freed blocks, and hand one out again for the next of its size.
-        library, wide = call.dialect.library, 4 * prod(call.result_shape)
-        _ = [library.upload(np.full(one, 0xFF, np.uint8)) for one in (size, size, wide)]
-    elif size <= 2**17:
+def _poison_free_memory(call: Call) -> None:
+    """Fill some memory with NaN and free it, for the kernel to get when it allocates its output.
+
+    Otherwise, an output from `empty` could hold zeros or the last correct result by chance.
+    """
+    outputs = prod(call.result_shape)
+    size = outputs * call.operands[FIRST].values.itemsize
+    if call.dialect.device == "cuda" and size <= _LARGEST_POISONED_ON_A_GPU:
+        # CuPy and torch keep freed blocks, and reuse one for the next array of the same size.
+        sizes = (size, size, outputs * np.dtype(np.float32).itemsize)
+        _ = [call.dialect.library.upload(np.full(count, 0xFF, np.uint8)) for count in sizes]
+    elif size <= _LARGEST_POISONED_ON_THE_CPU:
         for block in (np.empty(size, np.uint8), np.empty(size, np.uint8)):
             block.fill(0xFF)
 
 
-def _raised(sign: Sign, error: BaseException, dtype: Format | None = None) -> Symptom:
-    """With the last few frames that are the kernel's own, and a message too long for a summary."""
+def _symptom_of(sign: Sign, error: BaseException, dtype: Format | None = None) -> Symptom:
+    """Describe an exception. The output has the kernel's last frames, and any long message."""
     name, message = type(error).__name__, str(error).strip()[:_LONGEST_MESSAGE]
-    first_line = next(iter(message.splitlines()), "")[:200]
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [one for one in frames if not one.filename.startswith((_OUR_FILES, "<frozen"))]
-    output = "".join(f"{one.filename}:{one.lineno}: {one.line}\n" for one in theirs[-3:])
-    output += f"{name}: {message}\n" if message != first_line else ""
-    authors = [one for one in theirs if "site-packages" not in one.filename] or theirs[:1]
-    summary = f"it raises {name}: {first_line}".rstrip(": ")
-    lines = tuple(one.lineno or 0 for one in authors)
-    sign = Sign.OUT_OF_MEMORY if is_out_of_memory(error) else sign
-    symptom = Symptom(sign, summary, output, name, absence_behind(error), lines)
-    return symptom._replace(blame=blame_for(error, dtype), is_an_accident=is_an_accident(error))
+    first_line = next(iter(message.splitlines()), "")[:_LONGEST_SUMMARY]
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith((_OUR_FILES, "<frozen"))
+    ]
+    shown = frames[-_SHOWN_FRAMES:]
+    output = "".join(f"{frame.filename}:{frame.lineno}: {frame.line}\n" for frame in shown)
+    if message != first_line:
+        output += f"{name}: {message}\n"
+    user_frames = [frame for frame in frames if "site-packages" not in frame.filename] or frames[:1]
+    return Symptom(
+        Sign.OUT_OF_MEMORY if is_out_of_memory(error) else sign,
+        f"it raises {name}: {first_line}".rstrip(": "),
+        output,
+        ended_by=name,
+        absent=absence_behind(error),
+        lines=tuple(frame.lineno or 0 for frame in user_frames),
+        blame=blame_for(error, dtype),
+        is_an_accident=is_an_accident(error),
+    )

@@ -1,7 +1,10 @@
-"""Outside `timing`, only this file decides anything by time, and all that it can say is "stop".
+"""Predicts how long calls take, and decides when there is no time left for one.
 
-Work is counted in *effort*: tiny calls, for a kernel of BLAS speed. A limit on effort cuts the
-same work on every machine. One on time does not, so it counts what it cuts, for the report.
+Outside `timing`, only this file makes decisions by the clock, and its only decision is to stop.
+
+Work can be limited in seconds or in *effort*, which is the sum of the calls' cost units. Checking
+one tiny call of a fast kernel costs one unit. A limit on effort leaves out the same work on every
+machine. A limit in seconds does not, so it counts what it leaves out, for the report.
 """
 
 import math
@@ -18,27 +21,30 @@ import numpy as np
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.operation import Operation
 
-_KEPT_TIMES = 5  # the first, for each shape
-_TILE = 8
+_KEPT_TIMES = 5  # Only the first few calls at each shape are recorded.
+_TILE = 8  # A shape whose sizes are multiples of it may take a fast path.
 _SAFE_SHARE_OF_TIMEOUT = 1 / 3
 _SHORTEST_FOR_A_RATE = 0.01  # seconds
 _CALLS_FOR_A_RATE = 3
-_LEAST_STAGE = 0.05  # of a limit, for a stage whose share an earlier one has used up
+_LEAST_STAGE = 0.05  # of a limit's time; a stage gets it even if earlier stages used up its share
+_INITIAL_CAPACITY = 64  # shapes
 T = TypeVar("T")
 
 
 def for_seconds(items: Iterable[T], seconds: float) -> Iterator[T]:
-    """Those that are reached before the time is up."""
+    """Yield items until this many seconds have passed."""
     deadline = time.monotonic() + seconds
     return takewhile(lambda _: time.monotonic() < deadline, items)
 
 
 class Clock:
-    """Predicts a call's time, assuming only that growing an axis costs at most in proportion.
+    """Predicts the time of a call from the times of earlier calls.
 
-    That holds for a kernel that pads to tiles or compiles for each shape, which a rate in
-    operations a second would not describe. Two kinds of call may take a shortcut, and so vouch
-    for no others: empty ones, and those in whole tiles when the shape in question is ragged.
+    It assumes only that making one axis n times longer makes a call at most n times slower. That
+    also holds for a kernel that pads to tiles or compiles for each shape, which a rate in FLOP/s
+    would not describe. Two kinds of call may take a fast path, so they are not used to predict
+    slower calls: an empty shape predicts nothing, and a tile-aligned shape predicts no ragged
+    shape.
     """
 
     def __init__(self, operation: Operation, timeout: float) -> None:
@@ -52,13 +58,15 @@ class Clock:
 
     def record(self, shape: Shape, seconds: float) -> None:
         times = self._times[shape]
-        if len(times) < _KEPT_TIMES:
-            times.append(seconds)
-            # The median passes over both a call that compiled and one that alpha = 0 cut short.
-            self._usual[shape] = usual = median_low(times)
-            if not self._operation.counts.is_empty(shape):
-                for timings in (self._every,) if _is_round(shape) else (self._every, self._ragged):
-                    timings.set(shape, usual)
+        if len(times) >= _KEPT_TIMES:
+            return
+        times.append(seconds)
+        # The median ignores both a call that compiled and one that returned early at alpha = 0.
+        self._usual[shape] = usual = median_low(times)
+        if not self._operation.counts.is_empty(shape):
+            self._every.set(shape, usual)
+            if not _is_aligned(shape):
+                self._ragged.set(shape, usual)
 
     def knows(self, shape: Shape) -> bool:
         return shape in self._times
@@ -78,11 +86,11 @@ class Clock:
         return max(map(self.timeout_for, self._slow_shapes), default=0)
 
     def forecast(self, calls: int, work: int) -> float:
-        """Estimate the kernel's own seconds for so many calls, with so many multiply-adds in all.
+        """Estimate the kernel's own seconds for `calls` calls with `work` multiply-adds in all.
 
-        A typical call gives the cost of calling, and the largest ones so far give the rate. One
-        that is hardly slower than a typical call says nothing about the rate, and the machine may
-        have stalled in any one of them.
+        The median call gives the overhead of a call, and the largest calls so far give the time per
+        multiply-add. A call that is hardly slower than the median says nothing about that rate. The
+        median of several rates is used, since the machine may have stalled during one call.
         """
         if not self._usual:
             return 0.0
@@ -94,20 +102,20 @@ class Clock:
         return calls * typical + work * median_low(rates)
 
     def at_most(self, shape: Shape) -> float:
-        """Seconds, or 0 when nothing is known yet."""
+        """Return an upper bound on the seconds of a call, or 0 if no call has been timed yet."""
         if self.knows(shape):
             return self._usual[shape]
-        is_ragged = self._ragged.rows and not _is_round(shape)
+        is_ragged = self._ragged.indices and not _is_aligned(shape)
         return (self._ragged if is_ragged else self._every).least_bound(shape)
 
 
 class Limit:
-    """On one piece of work, which may have stages."""
+    """Limits the seconds and the effort of one piece of work, which may have several stages."""
 
     def __init__(self, clock: Clock, seconds: float, effort: float = math.inf) -> None:
-        self.cut = 0  # times that it said no for lack of time
-        self.lacked = 0.0  # seconds for which those asked
-        self.longest_cut = 0.0  # of one call
+        self.cut = 0  # the number of cases that were left out for lack of time
+        self.lacked = 0.0  # the predicted seconds of those cases together
+        self.longest_cut = 0.0  # the predicted seconds of the slowest of them
         self._clock, self._seconds, self._started = clock, seconds, time.monotonic()
         self.until(1, effort)
 
@@ -116,10 +124,10 @@ class Limit:
         least = time.monotonic() + _LEAST_STAGE * self._seconds
         self._deadline = max(self._started + share * self._seconds, least)
         if effort is not None:
-            self._most_effort = self._clock.effort + effort
+            self._max_effort = self._clock.effort + effort
 
     def excuse(self, seconds: float) -> None:
-        """They have gone on other work."""
+        """Extend the limit by seconds that were spent on other work."""
         self._started += seconds
         self._deadline += seconds
 
@@ -133,24 +141,23 @@ class Limit:
 
     @property
     def timeout_needed(self) -> float:
-        """A timeout that would have let every call start, or 0 if this one did."""
+        """A timeout under which every call could have started, or 0 if this one is enough."""
         is_too_long = self.longest_cut > self._clock.longest_call
         return self.longest_cut / _SAFE_SHARE_OF_TIMEOUT if is_too_long else 0
 
     def has_room(self, shape: Shape, calls: int = 1) -> bool:
-        """Whether these calls are sure to end in time, each well before it would be a hang."""
+        """Return whether these calls are sure to end in time, each well before the timeout."""
         left = self.seconds_left
-        return left > 0 and self._clock.at_most(shape) <= min(
-            left / calls, self._clock.longest_call
-        )
+        seconds_per_call = min(left / calls, self._clock.longest_call)
+        return left > 0 and self._clock.at_most(shape) <= seconds_per_call
 
     def can_call(self, shape: Shape, calls: int = 1) -> bool:
         """Return whether these calls may be started."""
         return self.has_room(shape, calls)
 
     def allows(self, shape: Shape, calls: int = 1) -> bool:
-        """As `can_call`, for work that is dropped if the answer is no."""
-        if self._clock.effort >= self._most_effort:
+        """Return whether these calls may start. If time is short, count them as left out."""
+        if self._clock.effort >= self._max_effort:
             return False
         if self.can_call(shape, calls):
             return True
@@ -169,11 +176,11 @@ class SafetyLimit(Limit):
 
     @property
     def timeout_needed(self) -> float:
-        """A budget ends the longer waits of this limit, so the timeout must cover them too."""
+        """The timeout to suggest with a budget, under which slow calls get no extra time."""
         return max(super().timeout_needed, self._clock.longest_wait)
 
     def can_call(self, shape: Shape, calls: int = 1) -> bool:
-        """A call that is predicted to come near the timeout is given a longer one."""
+        """Return whether a call can end in time, and extend its timeout if it is to be slow."""
         seconds = self._clock.at_most(shape)
         if seconds > self._clock.longest_call:
             self._clock.expect_to_be_slow(shape)
@@ -181,27 +188,31 @@ class SafetyLimit(Limit):
 
 
 class _Timings:
-    """Logarithms in a table, since every case asks and thousands of shapes may answer."""
+    """The times of many shapes, from which the time of another shape can be bounded.
+
+    Every case asks for a bound, and there may be thousands of shapes. So the logarithms of their
+    loop extents, (loops, shapes), and of their times, (shapes,), are kept in NumPy arrays.
+    """
 
     def __init__(self, operation: Operation) -> None:
-        self.rows: dict[Shape, int] = {}
+        self.indices: dict[Shape, int] = {}
         self._extents = operation.shapes.loop_extents
-        self._sizes = np.zeros(
-            (len(operation.shapes.loop_extents(operation.shapes.probe(1, 1, 1))), 64)
-        )
-        self._seconds = np.zeros(64)
+        loop_count = len(self._extents(operation.shapes.probe(1, 1, 1)))
+        self._sizes = np.zeros((loop_count, _INITIAL_CAPACITY))
+        self._seconds = np.zeros(_INITIAL_CAPACITY)
 
     def set(self, shape: Shape, seconds: float) -> None:
-        if shape not in self.rows:
-            row = self.rows[shape] = len(self.rows)
-            if row == len(self._seconds):
-                self._sizes = np.pad(self._sizes, ((0, 0), (0, row)))
-                self._seconds = np.pad(self._seconds, (0, row))
-            self._sizes[:, row] = self._logarithms(shape)
-        self._seconds[self.rows[shape]] = math.log(max(seconds, 1e-6))
+        if shape not in self.indices:
+            index = self.indices[shape] = len(self.indices)
+            if index == len(self._seconds):
+                self._sizes = np.pad(self._sizes, ((0, 0), (0, index)))
+                self._seconds = np.pad(self._seconds, (0, index))
+            self._sizes[:, index] = self._logarithms(shape)
+        self._seconds[self.indices[shape]] = math.log(max(seconds, 1e-6))
 
     def least_bound(self, shape: Shape) -> float:
-        if not (count := len(self.rows)):
+        """Scale each known time by how much longer this shape's loops are, and return the least."""
+        if not (count := len(self.indices)):
             return 0.0
         growth = np.array(self._logarithms(shape))[:, None] - self._sizes[:, :count]
         return math.exp((self._seconds[:count] + np.maximum(growth, 0).sum(axis=0)).min())
@@ -210,5 +221,6 @@ class _Timings:
         return [math.log(max(extent, 1)) for extent in self._extents(shape)]
 
 
-def _is_round(shape: Shape) -> bool:
+def _is_aligned(shape: Shape) -> bool:
+    """Return whether the first three axes, such as M, N and K, are multiples of a small tile."""
     return not any(size % _TILE for size in islice(shape.sizes.values(), 3))

@@ -12,9 +12,10 @@ def current() -> str:
     up = _ONE + _QUARTER_ULP > _ONE
     down = -_ONE - _QUARTER_ULP < -_ONE
     nearest = _ONE + 3 * _QUARTER_ULP > _ONE
-    rounding = (
-        "upward" if up else "downward" if down else "to nearest" if nearest else "toward zero"
-    )
+    if up or down:
+        rounding = "upward" if up else "downward"
+    else:
+        rounding = "to nearest" if nearest else "toward zero"
     # The results are compared as bytes, since a comparison of floats would flush them too.
     results = struct.pack("2d", _SMALLEST_NORMAL / 2, _SUBNORMAL * 2.0**100)
     flushes = bytes(8) in (results[:8], results[8:])

@@ -1,4 +1,4 @@
-"""Brings a target into this process, on the emulated GPU if it needs one and there is none."""
+"""Imports a kernel into this process, on the emulated GPU if it needs a GPU and has none."""
 
 import os
 import sys
@@ -19,7 +19,10 @@ from pytest_gemm.model.settings import Target
 
 
 def open_kernel(target: Target, device: str | None = None) -> Kernel:
-    """Raises `UsageError` or `Unavailable`. What only GPU kernels need is imported for them."""
+    """Import a target and return its kernel. Raises `UsageError` or `Unavailable`.
+
+    The modules that only GPU kernels need are imported on demand, since they are slow to import.
+    """
     kernel = _opened(target, device)
     if "triton" not in sys.modules:
         return kernel
@@ -33,27 +36,28 @@ def open_kernel(target: Target, device: str | None = None) -> Kernel:
 
 
 def _opened(target: Target, device: str | None) -> Kernel:
-    asked = device or target.keys.get("device")
-    if is_cuda_source(target) or asked == "emulated":
-        return _for_a_gpu(target, asked)
+    """Import a target as it is, and again under emulation if it turns out to need a GPU."""
+    requested_device = device or target.keys.get("device")
+    if is_cuda_source(target) or requested_device == "emulated":
+        return _for_a_gpu(target, requested_device)
     earlier_modules = set(sys.modules)
     try:
         function = load(target)
     except Exception as error:
-        if not asked and lacks_a_gpu(error):
+        if not requested_device and lacks_a_gpu(error):
             try:
                 return _again_under_emulation(target, earlier_modules)
             except Unavailable as reason:
                 if isinstance(reason, NotInstalled):  # Its message says what to install.
                     raise
         raise
-    if not asked and _needs_the_emulator(function):
+    if not requested_device and _needs_the_emulator(function):
         return _again_under_emulation(target, earlier_modules)
     return as_kernel(function, target, device)
 
 
 def _needs_the_emulator(function: Callable[..., Any]) -> bool:
-    """Return whether it launches a Triton kernel, with neither a GPU nor Triton's interpreter."""
+    """Return whether a function launches Triton, with neither a GPU nor Triton's interpreter."""
     if os.environ.get("TRITON_INTERPRET") == "1" or "device" in declared_keys(function):
         return False
     # The emulator passes torch tensors, which a kernel that uses only CuPy or JAX would not take.
@@ -65,7 +69,7 @@ def _needs_the_emulator(function: Callable[..., Any]) -> bool:
 
 
 def _again_under_emulation(target: Target, earlier_modules: set[str]) -> Kernel:
-    """Import the user's files again, since they may have chosen a fallback for want of a GPU."""
+    """Import the user's files again, since without a GPU they may have chosen a fallback."""
     for name in _users_modules(sys.modules.keys() - earlier_modules):
         del sys.modules[name]
     try:
@@ -80,7 +84,7 @@ def _again_under_emulation(target: Target, earlier_modules: set[str]) -> Kernel:
 
 
 def _users_modules(names: Iterable[str]) -> list[str]:
-    """Return those that are Python files outside the installed packages."""
+    """Return the names of those modules that are Python files outside the installed packages."""
     not_the_users = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
     files = {name: Path(vars(sys.modules[name] or object).get("__file__") or "") for name in names}
     return [

@@ -21,32 +21,39 @@ class Whole(NamedTuple):
 
 
 def laid_out(period: Array, whole: Whole) -> tuple[Array, View]:
+    """Return a new buffer that holds a huge operand, filled by repeating a period, and its view."""
     before, span = reach(*whole)
     size = period.itemsize
     block = np.empty(span * size + _ALIGNMENT, np.uint8)
     memory = block[-block.ctypes.data % _ALIGNMENT :][: span * size]
-    view = View(before * size, whole.shape, tuple(x * size for x in whole.strides), period.dtype)
+    strides = tuple(stride * size for stride in whole.strides)
+    view = View(before * size, whole.shape, strides, period.dtype)
     for part in _periods(view.over(memory), period.shape):
         part[...] = corner(period, part.shape)
     return memory, view
 
 
-def telling_periods(result: Array, sizes: ArrayShape) -> Array:
-    """The first, and then the one that is farthest from it. Any may be rounded otherwise."""
-    first, *others = _periods(result, sizes)
+def first_and_most_different(result: Array, period_shape: ArrayShape) -> Array:
+    """Return the first period of a result and the one that differs most from it, stacked.
+
+    The periods of a correct result need not be equal, since each may be rounded differently.
+    """
+    first, *others = _periods(result, period_shape)
 
     def distance(other: Array) -> float:
-        if (other == (same := corner(first, other.shape))).all():
+        same_part = corner(first, other.shape)  # The last period may be shorter.
+        if (other == same_part).all():
             return 0
-        return float(np.nan_to_num(np.abs(widened(other) - widened(same)), nan=np.inf).max())
+        return float(np.nan_to_num(np.abs(widened(other) - widened(same_part)), nan=np.inf).max())
 
-    odd = max(others, key=distance, default=first)
-    found = np.stack([first, first])
-    corner(found[1], odd.shape)[...] = odd
-    return found
+    most_different = max(others, key=distance, default=first)
+    pair = np.stack([first, first])
+    corner(pair[1], most_different.shape)[...] = most_different
+    return pair
 
 
 def _periods(values: Array, sizes: ArrayShape) -> list[Array]:
+    """Split an array into views of one period each, along the axis on which it repeats."""
     for axis, (whole, period) in enumerate(zip(values.shape, sizes, strict=True)):
         if whole != period:
             return np.split(values, range(period, whole, period), axis)

@@ -90,8 +90,9 @@ class Slot:
                 _RECENT.append(pages)
                 weakref.finalize(self, pages.madvise, mmap.MADV_DONTNEED).atexit = False
             mapped = np.frombuffer(pages, np.uint8)
-            for start in (0, _GUARD + capacity) if self._protected else ():
-                _protect(mapped.ctypes.data + start, _GUARD)
+            if self._protected:
+                _protect(mapped.ctypes.data, _GUARD)
+                _protect(mapped.ctypes.data + _GUARD + capacity, _GUARD)
         except OSError as error:
             raise refused("memory for the operands", error) from None
         self._usable = mapped[_GUARD:-_GUARD]

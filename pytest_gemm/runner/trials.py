@@ -1,9 +1,22 @@
-"""Trial calls that find what a kernel takes: arrays, memory order, conventions and formats."""
+"""Finds out by trial calls how a kernel must be called.
+
+A signature does not say which arrays or dtypes a kernel takes. So the smallest case is run in
+several ways, until one gives the correct result. There are three searches, each built on the one
+before it. `settle` finds the array library, the memory order and the type of the geometry
+arguments. `discover` also tries other conventions, such as a transposed B. `default_format` also
+tries other dtypes.
+
+A search must not hide a bug. It goes on to another way of calling only after a failure that our own
+wrong guess could explain. If no call is correct, the search returns the trial that got furthest,
+and that failure is reported.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
+from typing import NamedTuple
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.code_reading import Hints
@@ -11,46 +24,67 @@ from pytest_gemm.kernels.kernel import Dialect
 from pytest_gemm.model.case import SECOND, Case
 from pytest_gemm.model.errors import Unavailable
 from pytest_gemm.model.formats import ALL_FORMATS, Formats, format_of
-from pytest_gemm.model.symptom import REFUSALS, Blame, Sign, Symptom
+from pytest_gemm.model.symptom import REFUSALS, Blame, Sign
 from pytest_gemm.ops.interface import Convention, Use
 from pytest_gemm.runner.outcome import Outcome
 from pytest_gemm.runner.session import Session
 
-_MISUNDERSTANDINGS = ("TypeError", "AttributeError")  # how arrays of another library usually end
+# A kernel usually raises one of these when it is given arrays of another library.
+_WRONG_ARRAY_ERRORS = (TypeError.__name__, AttributeError.__name__)
+
+
+class Progress(NamedTuple):
+    """How far a trial call got. A greater value means that it got further."""
+
+    has_result: bool
+    lacks_a_dependency: bool
+    was_not_rejected: bool
+    lines: tuple[int, ...]  # of the kernel's code, at which it raised an exception
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One trial call, and the plan under which it was made."""
+
     plan: Plan
     outcome: Outcome
     convention: Convention | None = None  # that the plan has adopted
-    usual_failure: str = ""  # what the usual call ran into, if another convention was adopted
+    usual_failure: str = ""  # the error of the usual call, if another convention was adopted
 
     @property
-    def progress(self) -> tuple[object, ...]:
-        """How far the call got."""
-        symptom = self.outcome.symptom or Symptom(Sign.WRONG_VALUE, "")
-        is_understood = symptom.ended_by not in _MISUNDERSTANDINGS
-        has_result = self.outcome.result is not None
-        return has_result, bool(self.absent), not self.refused, symptom.lines, is_understood
+    def progress(self) -> Progress:
+        symptom = self.outcome.symptom
+        return Progress(
+            has_result=self.outcome.result is not None,
+            lacks_a_dependency=bool(self.absent),
+            was_not_rejected=not self.refused,
+            lines=symptom.lines if symptom else (),
+        )
+
+    @property
+    def may_have_wrong_arrays(self) -> bool:
+        """Whether the kernel raised an exception that is typical of the wrong array library."""
+        symptom = self.outcome.symptom
+        return symptom is not None and symptom.ended_by in _WRONG_ARRAY_ERRORS
 
     @property
     def is_tiny(self) -> bool:
-        """False if the first shape was refused, and whole tiles were sent instead."""
+        """Whether this is the smallest case. If that was rejected, it is one in whole tiles."""
         return self.outcome.case == self.plan.first_case
 
     @property
-    def wrong_outputs(self) -> float:
+    def wrong_fraction(self) -> float:
+        """The fraction of the outputs that are wrong, or infinity if there is no result."""
         return math.inf if self.outcome.wrong is None else float(self.outcome.wrong.mean())
 
     @property
     def refused(self) -> bool:
-        """Whether it raised an exception that another way of calling might avoid."""
+        """Whether the kernel raised an exception that another way of calling might avoid."""
         return self.outcome.sign in REFUSALS and not self.shows_a_bug
 
     @property
     def shows_a_bug(self) -> bool:
-        """Whether it raised an exception that no way of calling excuses."""
+        """Whether the kernel raised an exception, such as NameError, that is always a bug."""
         symptom = self.outcome.symptom
         return bool(symptom and symptom.blame is Blame.BUG and not symptom.absent)
 
@@ -64,44 +98,41 @@ class Trial:
 
     @property
     def absent(self) -> Unavailable | None:
+        """The device or the dependency that the call needed and the machine lacks, if any."""
         return self.outcome.symptom.absent if self.outcome.symptom else None
 
     @property
-    def right_in_its_format(self) -> bool:
-        return self.outcome.passed and not self.answered_in
-
-    @property
-    def answered_in(self) -> Formats | None:
-        """The format of the result, if that is not one that these formats allow."""
-        result, formats = self.outcome.result, self.plan.formats
-        output = None if result is None else format_of(result.dtype)
-        if output is None or output == formats.c:
+    def unexpected_dtype(self) -> Formats | None:
+        """The dtype of the result, if the plan does not allow that dtype for the output."""
+        result, expected = self.outcome.result, self.plan.formats
+        returned = None if result is None else format_of(result.dtype)
+        if returned is None or returned == expected.c:
             return None
-        allowed = output.holds(formats.c) and formats.named_output is None
-        return None if allowed else Formats(output, output)
+        is_allowed = returned.holds(expected.c) and expected.named_output is None
+        return None if is_allowed else Formats(returned, returned)
 
 
 Search = Callable[[Session, Sequence[Dialect]], Trial]
 
 
 def on_fixed_shapes(search: Search, session: Session, dialects: Sequence[Dialect]) -> Trial:
-    """Search on the usual small shapes, and on the user's own only if no call is correct there.
+    """Search on the usual small shapes, and on the user's only if no call is correct there.
 
-    At a shape of the user's, a bug could be taken for the sign of another calling convention.
+    At one of the user's shapes, a bug could be mistaken for a sign of another calling convention.
     """
     plan, worker, search = session.plan, session.worker, partial(_gpu_first, search)
     if plan.shapes.requested and plan.with_any_shape.first_case:
-        with worker.without_extra_time():  # a kernel may loop on a shape that the user left out
+        with worker.without_extra_time():  # A kernel may loop on a shape that is not the user's.
             trial = search(session.under(plan.with_any_shape), dialects)
         found = trial.plan.but(settings=replace(trial.plan.settings, shapes=plan.settings.shapes))
         if (trial.outcome.passed or trial.absent) and found.first_case:
             return replace(trial, plan=found)
-        worker.restart()  # the failure may have damaged the process
+        worker.restart()  # The failure may have damaged the process.
     return search(session, dialects)
 
 
 def _gpu_first(search: Search, session: Session, dialects: Sequence[Dialect]) -> Trial:
-    """If the GPU is the likelier device, try the CPU only when every call there is refused."""
+    """Run a search. If the GPU is the likelier device, try the CPU only if the GPU is rejected."""
     on_the_cpu = [dialect for dialect in dialects if dialect.device != "cuda"]
     if dialects[0] in on_the_cpu or not on_the_cpu:
         return search(session, dialects)
@@ -109,48 +140,53 @@ def _gpu_first(search: Search, session: Session, dialects: Sequence[Dialect]) ->
     if not on_the_gpu.refused:
         return on_the_gpu
     trial = search(session, on_the_cpu)
-    return trial if trial.outcome.passed else max(on_the_gpu, trial, key=_how_far_it_ran)
+    return trial if trial.outcome.passed else max(on_the_gpu, trial, key=_rank_across_devices)
 
 
-def _how_far_it_ran(trial: Trial) -> tuple[object, ...]:
-    """A device error on CPU arrays is our wrong guess, so it ranks below any refusal."""
-    return (
-        (False, *trial.progress) if trial.outcome.sign is Sign.CRASHED else (True, *trial.progress)
-    )
+def _rank(trial: Trial) -> tuple[Progress, bool]:
+    """Return a key by which the trial that says most about the kernel is the greatest."""
+    return trial.progress, not trial.may_have_wrong_arrays
+
+
+def _rank_across_devices(trial: Trial) -> tuple[object, ...]:
+    """Rank a crash below any exception, since our guess of the device may have caused it."""
+    return trial.outcome.sign is not Sign.CRASHED, _rank(trial)
 
 
 def discover(session: Session, dialects: Sequence[Dialect]) -> Trial:
-    """As `settle`, under another convention if the usual one is not the kernel's."""
+    """Find a correct call in one dtype, under the usual convention or else under another one."""
     usual, plan = settle(session, dialects), session.plan
     if usual.ends_the_search or usual.absent:
         return usual
-    best, name = usual, plan.binding.name_of(SECOND)
-    # Scales with axes that a kernel does not expect give its result more axes.
+    # If the scales have axes that the kernel does not expect, broadcasting adds them to its result.
     is_misshapen = usual.outcome.sign is Sign.BAD_RESULT and bool(plan.operation.operands.scales)
-    is_refused = usual.refused or is_misshapen or not usual.is_tiny
+    was_rejected = usual.refused or is_misshapen
+    best, name_of_b = usual, plan.binding.name_of(SECOND)
     for convention in plan.operation.interface.conventions():
-        is_hinted = name in convention.hints or convention.use is Use.ADOPTED_IF_WRONG
-        if (
-            not (convention.is_adopted and (is_refused or is_hinted))
-            or convention.without in plan.roles
-        ):
+        if not convention.is_adopted or convention.without in plan.roles:
             continue
-        if (declared := plan.assigning(convention.declaration)).first_case:
-            other = replace(settle(session.under(declared), dialects), convention=convention)
-            if other.outcome.passed:
-                # On square tiles nothing was refused, so only a name can say what was meant.
-                is_meant = usual.refused or is_misshapen or other.is_tiny or is_hinted
-                return _unless_it_hides_a_bug(session, other, usual) if is_meant else usual
-            is_a_rival = convention.use is Use.ADOPTED_IF_REFUSED or usual.outcome.result is None
-            if is_a_rival and _is_more_telling(other, best):
-                best = other
+        is_hinted = name_of_b in convention.hints or convention.use is Use.ADOPTED_IF_WRONG
+        if not (was_rejected or is_hinted or not usual.is_tiny):
+            continue
+        declared = plan.assigning(convention.declaration)
+        if not declared.first_case:
+            continue
+        other = replace(settle(session.under(declared), dialects), convention=convention)
+        if other.outcome.passed:
+            # Square tiles fit either convention, so there only a name can say which was meant.
+            is_meant = was_rejected or other.is_tiny or is_hinted
+            return _unless_it_hides_a_bug(session, other, usual) if is_meant else usual
+        may_be_reported = convention.use is Use.ADOPTED_IF_REFUSED or usual.outcome.result is None
+        if may_be_reported and _is_more_informative(other, best):
+            best = other
     return best
 
 
 def _unless_it_hides_a_bug(session: Session, adopted: Trial, usual: Trial) -> Trial:
-    """Repeat the usual call with the arrays that are now known to work, and judge its exception.
+    """Return the trial that adopted a convention, or the usual trial if that failed by a bug.
 
-    Operands of the wrong shape explain an IndexError, but not a missing attribute or key.
+    The usual call is first repeated with the array library that is now known to work. Operands of
+    the wrong shape explain an IndexError, but they do not explain a missing attribute or key.
     """
     plan = usual.plan.but(dialect=adopted.plan.dialect)
     if plan.dialect != usual.plan.dialect:
@@ -164,22 +200,25 @@ def _unless_it_hides_a_bug(session: Session, adopted: Trial, usual: Trial) -> Tr
     return replace(adopted, usual_failure=symptom.reason if usual.outcome.result is None else "")
 
 
-def _is_more_telling(other: Trial, usual: Trial) -> bool:
-    """A crash or a result of the wrong shape says only that the other convention is wrong."""
+def _is_more_informative(other: Trial, best: Trial) -> bool:
+    """Return whether a failure under another convention should be reported instead of `best`.
+
+    A crash or a result of the wrong shape usually says only that the other convention is wrong.
+    """
     if other.outcome.result is not None:
-        return other.wrong_outputs < usual.wrong_outputs or usual.outcome.result is None
+        return other.wrong_fraction < best.wrong_fraction or best.outcome.result is None
     if other.outcome.sign is Sign.BAD_RESULT and other.plan.operation.shapes.axes.geometry:
-        return usual.refused  # but a convolution may have a padding of its own
-    return other.outcome.sign in REFUSALS and other.progress[:-1] > usual.progress[:-1]
+        return best.refused  # A fixed padding in the kernel would explain the wrong shape.
+    return other.outcome.sign in REFUSALS and other.progress > best.progress
 
 
 def settle(session: Session, dialects: Sequence[Dialect], may_need_tiles: bool = True) -> Trial:
-    """Find the form of call that works in one format, or else the failure that got furthest."""
+    """Find the arrays and the memory order that work in one dtype, or the furthest failure."""
     trials, hints = list[Trial](), session.worker.description.hints
-    for plan in _forms(session.plan, dialects):
+    for plan in _ways_to_call(session.plan, dialects):
         if plan.usual_order != "row" and not all(trial.refused for trial in trials):
-            break  # column-major is the base only for a kernel that refuses row-major
-        if any(_would_step_around_a_bug(failed, plan, hints) for failed in trials):
+            break  # Column-major is the base layout only for a kernel that rejects row-major.
+        if any(_would_hide_a_bug(failed, plan, hints) for failed in trials):
             continue
         if case := plan.first_case:
             trial = _try(session, plan, case)
@@ -190,11 +229,12 @@ def settle(session: Session, dialects: Sequence[Dialect], may_need_tiles: bool =
         for trial in _in_whole_tiles(session, list(trials)):
             if trial.outcome.result is not None or trial.absent or trial.shows_a_bug:
                 return trial
-            trials += [trial] if trial.refused else []
+            if trial.refused:
+                trials.append(trial)
     return _furthest(trials)
 
 
-def _would_step_around_a_bug(failed: Trial, plan: Plan, hints: Hints) -> bool:
+def _would_hide_a_bug(failed: Trial, plan: Plan, hints: Hints) -> bool:
     """Return whether a plan changes the array library after a failure that no library explains.
 
     The same method can give other values in another library, as `transpose(0, 1)` does. So wrong
@@ -210,14 +250,17 @@ def _would_step_around_a_bug(failed: Trial, plan: Plan, hints: Hints) -> bool:
 
 
 def _furthest(trials: Sequence[Trial]) -> Trial:
-    """Of equals, the first that is in a library which the kernel went out of its way to import."""
-    return max(trials, key=lambda one: (*one.progress, one.refused and _is_a_library_error(one)))
+    """Return the trial that got furthest.
 
+    Among equals, an error on torch or JAX arrays is preferred to one on NumPy arrays, since the
+    kernel has imported that library and so probably expects it.
+    """
 
-def _is_a_library_error(trial: Trial) -> bool:
-    symptom = trial.outcome.symptom
-    is_misunderstood = symptom and symptom.ended_by in _MISUNDERSTANDINGS
-    return bool(is_misunderstood) and trial.plan.dialect.arrays != "numpy"
+    def key(trial: Trial) -> tuple[object, ...]:
+        is_imported = trial.plan.dialect.arrays != "numpy"
+        return _rank(trial), trial.refused and trial.may_have_wrong_arrays and is_imported
+
+    return max(trials, key=key)
 
 
 def _try(session: Session, plan: Plan, case: Case) -> Trial:
@@ -225,27 +268,34 @@ def _try(session: Session, plan: Plan, case: Case) -> Trial:
 
 
 def _in_whole_tiles(session: Session, refused: Sequence[Trial]) -> Iterator[Trial]:
-    """A kernel that refuses a tiny shape may still have been called in the right form."""
+    """Repeat rejected calls at tile-aligned shapes, in case only the tiny shape was rejected."""
     for trial in refused:
         for shape in trial.plan.shapes.sweep("tiles"):
             yield _try(session, trial.plan, trial.outcome.case.but(shape=shape))
 
 
-def _forms(plan: Plan, dialects: Sequence[Dialect]) -> Iterator[Plan]:
-    scalar_geometry = (
-        plan.declaration.scalar_geometry if plan.operation.shapes.axes.geometry else False
-    )
-    for order in ("row", "col") if "col" in plan.operation.interface.orders else ("row",):
-        for pairs in (True, False) if scalar_geometry is None else (not scalar_geometry,):
-            for dialect in dialects:
-                yield plan.but(dialect=dialect._replace(pairs=pairs), usual_order=order)
+def _ways_to_call(plan: Plan, dialects: Sequence[Dialect]) -> Iterator[Plan]:
+    """Yield a plan for each memory order, type of geometry argument and array library."""
+    orders = ("row", "col") if "col" in plan.operation.interface.orders else ("row",)
+    # `pairs` says whether a stride or a padding is passed as a tuple, and not as one number.
+    if not plan.operation.shapes.axes.geometry:
+        pair_choices = [True]
+    elif plan.declaration.scalar_geometry is None:
+        pair_choices = [True, False]
+    else:
+        pair_choices = [not plan.declaration.scalar_geometry]
+    for order, pairs, dialect in product(orders, pair_choices, dialects):
+        yield plan.but(dialect=dialect._replace(pairs=pairs), usual_order=order)
 
 
 def _in_its_own_arrays(session: Session, trial: Trial, dialects: Sequence[Dialect]) -> Trial:
-    """JAX takes NumPy arrays too, by copying them, which would test none of their layouts."""
-    theirs = trial.outcome.result_library
+    """Switch to the array library of the kernel's result, if the kernel is correct in it too.
+
+    JAX accepts NumPy arrays by copying them, so NumPy arrays would test none of its layouts.
+    """
+    result_library = trial.outcome.result_library
     for dialect in dialects:
-        if dialect.arrays == theirs != trial.plan.dialect.arrays:
+        if dialect.arrays == result_library != trial.plan.dialect.arrays:
             plan = trial.plan.but(dialect=dialect._replace(pairs=trial.plan.dialect.pairs))
             again = _try(session, plan, trial.outcome.case)
             if again.outcome.passed:
@@ -254,51 +304,61 @@ def _in_its_own_arrays(session: Session, trial: Trial, dialects: Sequence[Dialec
 
 
 def default_format(session: Session, dialects: Sequence[Dialect]) -> Trial:
-    """f32; or the narrower format that it answers in; or the first that it accepts."""
+    """Find the dtype in which to test a kernel that declares none.
+
+    That is f32, unless the kernel returns a narrower dtype for f32 inputs. If it rejects f32, it
+    is the first dtype in which the kernel is correct.
+    """
     in_f32 = _trial_in(ALL_FORMATS[0], session, dialects)
-    narrower = in_f32.answered_in
+    narrower = in_f32.unexpected_dtype
     if narrower and not narrower.a.is_integer:
         trial = _trial_in(narrower, session, dialects)
         return in_f32 if trial.refused else trial
     if in_f32.absent or not in_f32.refused:
         return in_f32
-    answered, refused = [], [in_f32]
-    for formats in _possible(session, ALL_FORMATS[1:]):
+    wrong, refused = [], [in_f32]
+    for formats in _suiting_the_activation(session, ALL_FORMATS[1:]):
         trial = _trial_in(formats, session, dialects)
         if trial.absent:
             return trial
-        if trial.right_in_its_format:
-            # Only now is it known how to call the kernel, and so what its exception in f32 means.
+        if trial.outcome.passed and not trial.unexpected_dtype:
+            # Now that the way of calling is known, f32 shows whether it is rejected or has a bug.
             plan = trial.plan.but(formats=in_f32.plan.formats)
             again = replace(trial, plan=plan, outcome=session.under(plan).run(trial.outcome.case))
             return trial if again.refuses_the_dtype else again
-        if trial.outcome.sign is Sign.WRONG_VALUE and not trial.answered_in:
-            answered.append(trial)
-        refused += [trial] if trial.refused else []
-    # The type of an error says nothing about formats: libraries raise any for those they lack.
-    return answered[0] if answered else max(refused, key=lambda trial: trial.progress[:-1])
+        if trial.outcome.sign is Sign.WRONG_VALUE and not trial.unexpected_dtype:
+            wrong.append(trial)
+        if trial.refused:
+            refused.append(trial)
+    # The type of the exception is not compared: libraries raise any type for a dtype they lack.
+    return wrong[0] if wrong else max(refused, key=lambda trial: trial.progress)
 
 
 def accepted_formats(session: Session, dialects: Sequence[Dialect]) -> list[Formats]:
-    """For `--gemm-dtype=all`."""
+    """Return every dtype that the kernel accepts, for `--gemm-dtype=all`."""
     usual = on_fixed_shapes(default_format, session, dialects)
     plan = usual.plan.but(usual_order=session.plan.usual_order)
     trials = (
         on_fixed_shapes(discover, session.under(plan.but(formats=formats)), [plan.dialect])
-        for formats in _possible(session, ALL_FORMATS)
+        for formats in _suiting_the_activation(session, ALL_FORMATS)
     )
-    taken = [trial for trial in trials if not (trial.refuses_the_dtype or trial.answered_in)]
-    formats = [trial.plan.formats for trial in taken if _takes_its_output(session, trial)]
+    accepted = [
+        trial for trial in trials if not (trial.refuses_the_dtype or trial.unexpected_dtype)
+    ]
+    formats = [trial.plan.formats for trial in accepted if _takes_its_output(session, trial)]
     return formats or [usual.plan.formats]
 
 
 def _takes_its_output(session: Session, trial: Trial) -> bool:
+    """Return whether the kernel also accepts a trial's dtype when the output is passed."""
     case = trial.outcome.case.but(output=trial.plan.cases.outputs[-1])
     return not _try(session, trial.plan, case).refuses_the_dtype
 
 
-def _possible(session: Session, formats: Iterable[Formats]) -> Iterator[Formats]:
-    return (one for one in formats if session.plan.declaration.arithmetic(one).takes_its_activation)
+def _suiting_the_activation(session: Session, dtypes: Iterable[Formats]) -> Iterator[Formats]:
+    """Yield the dtypes on which the declared activation is defined."""
+    declaration = session.plan.declaration
+    return (dtype for dtype in dtypes if declaration.arithmetic(dtype).takes_its_activation)
 
 
 def _trial_in(formats: Formats, session: Session, dialects: Sequence[Dialect]) -> Trial:
@@ -306,7 +366,7 @@ def _trial_in(formats: Formats, session: Session, dialects: Sequence[Dialect]) -
 
 
 def first_trial(session: Session, dialects: Sequence[Dialect]) -> Trial:
-    """In the plan's format if that was declared or asked for, and else in the default one."""
+    """Find a correct call, in the plan's dtype if the user named one, or else in any dtype."""
     plan = session.plan
     is_named = plan.declaration.dtypes or plan.settings.dtypes
     return on_fixed_shapes(discover if is_named else default_format, session, dialects)

@@ -1,4 +1,4 @@
-"""A case in words, and as the command that repeats it."""
+"""Describes a case in words, and writes the commands that rerun a case or a whole check."""
 
 import shlex
 
@@ -12,33 +12,40 @@ SUITE_PATH = "gemm-suite"
 
 
 def describe_case(plan: Plan, case: Case) -> str:
+    """Describe a case's shape, layouts and data, and how else it differs from a plain call."""
     plain = plan.cases.at(case.shape)
     words = [
         plan.operation.shapes.describe(case.shape),
         describe_layouts(plan, case),
         f"alpha = {case.alpha:g}" if case.alpha != plain.alpha else "",
         f"beta = {case.beta:g}" if case.beta != plain.beta else "",
-        _output(plan, case),
+        _describe_output(plan, case),
         *(f"with {plan.operation.operands[role].label}" for role in sorted(case.given)),
         describe_data(plan, case),
         SCENARIOS[case.scenario].description,
-        f"{'with' if case.route.startswith('config-') else 'by route'} {case.route}"
-        if case.route
-        else "",
+        _describe_route(plan, case),
     ]
     return ", ".join(filter(None, words))
 
 
+def _describe_route(plan: Plan, case: Case) -> str:
+    if not case.route:
+        return ""
+    configurations = (route.name for route in plan.dialect.routes if route.is_a_configuration)
+    return f"with {case.route}" if case.route in configurations else f"by route {case.route}"
+
+
 def describe_layouts(plan: Plan, case: Case) -> str:
-    by_layout: dict[str, list[str]] = {}
+    """Describe the layouts of a case. The operands are named only if their layouts differ."""
+    labels_by_layout: dict[str, list[str]] = {}
     passed = plan.layouts.passed(case)
-    for role in filter(passed.__contains__, plan.layouts.strided_roles):
-        by_layout.setdefault(passed[role].describe(), []).append(
-            plan.operation.operands[role].label
-        )
-    if len(by_layout) == 1:
-        return next(iter(by_layout))
-    return ", ".join(f"{' and '.join(labels)} {text}" for text, labels in by_layout.items())
+    for role in plan.layouts.strided_roles:
+        if role in passed:
+            label = plan.operation.operands[role].label
+            labels_by_layout.setdefault(passed[role].describe(), []).append(label)
+    if len(labels_by_layout) == 1:
+        return next(iter(labels_by_layout))
+    return ", ".join(f"{' and '.join(labels)} {text}" for text, labels in labels_by_layout.items())
 
 
 def describe_data(plan: Plan, case: Case) -> str:
@@ -49,7 +56,7 @@ def describe_data(plan: Plan, case: Case) -> str:
     return generator.description.format(operands[role].label if role else "")
 
 
-def _output(plan: Plan, case: Case) -> str:
+def _describe_output(plan: Plan, case: Case) -> str:
     label = plan.operation.operands[OUTPUT].label
     if case.output == "absent" or case.beta:
         return ""
@@ -59,6 +66,7 @@ def _output(plan: Plan, case: Case) -> str:
 
 
 def rerun_case(target: Target, plan: Plan, case: Case) -> str:
+    """Return the command that runs just this case."""
     gradient = plan.operation.gradient
     settings = spell_case(case, plan.layouts.passed(case), gradient.of if gradient else "")
     shape = f"--{plan.operation.shapes.flag}-shape={case.shape}"
@@ -67,7 +75,7 @@ def rerun_case(target: Target, plan: Plan, case: Case) -> str:
 
 
 def rerun_whole(target: Target, plan: Plan) -> str:
-    """For a failure that one case does not repeat."""
+    """Return the command that runs every test in a plan's dtype, where one case is not enough."""
     settings, flag = plan.settings, plan.operation.shapes.flag
     options = [f"--gemm-dtype={plan.formats}", f"--gemm-level={plan.settings.level.name.lower()}"]
     options += [f"--{flag}-shape={shape}" for shape in plan.shapes.requested]
@@ -75,25 +83,27 @@ def rerun_whole(target: Target, plan: Plan) -> str:
 
 
 def rerun_as_asked(target: Target, settings: Settings) -> str:
-    """For a kernel that could not be examined, perhaps because of what the options left of it."""
+    """Return a command with the user's own options, for a kernel that could not be checked."""
     options = [f"--gemm-dtype={formats}" for formats in settings.dtypes]
-    options += [
-        f"--{flag}-shape={one}" for flag, shapes in settings.shapes.items() for one in shapes
-    ]
+    for flag, shapes in settings.shapes.items():
+        options += [f"--{flag}-shape={shape}" for shape in shapes]
     if settings.level != Settings.level:
         options.append(f"--gemm-level={settings.level.name.lower()}")
     return _command(target, settings, *options)
 
 
 def _command(target: Target, settings: Settings, *options: str) -> str:
+    """Return a pytest command with these options, and with the settings that affect any case."""
     if not target.is_importable:
-        return ""  # a callable that was passed to check() has no name on a command line
+        return ""  # A callable that was passed to check() has no name on a command line.
     words = ["pytest", f"--{target.flag}-impl={target.name}", *options]
-    words += [f"--gemm-layout={','.join(sorted(settings.layouts))}"] if settings.layouts else []
+    if settings.layouts:
+        words.append(f"--gemm-layout={','.join(sorted(settings.layouts))}")
     words += [f"--gemm-declare={assignment}" for assignment in settings.declared]
-    words += [f"--gemm-device={settings.device}"] if settings.device else []
-    words += [f"--gemm-seed={settings.seed}"] if settings.seed else []
-    words += (
-        [f"--gemm-timeout={settings.timeout:g}"] if settings.timeout != Settings.timeout else []
-    )
+    if settings.device:
+        words.append(f"--gemm-device={settings.device}")
+    if settings.seed:
+        words.append(f"--gemm-seed={settings.seed}")
+    if settings.timeout != Settings.timeout:
+        words.append(f"--gemm-timeout={settings.timeout:g}")
     return shlex.join(words)

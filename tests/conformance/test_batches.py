@@ -68,7 +68,7 @@ def buggy_kernels():
 
 
 @pytest.mark.parametrize(
-    ("kernel", "is_its_case"),
+    ("kernel", "is_expected_case"),
     [pytest.param(*pair, id=pair[0].__name__) for pair in buggy_kernels()],
 )
 def test_a_batch_bug_is_caught_by_the_case_that_is_meant_for_it(kernel, is_expected_case):

@@ -21,7 +21,9 @@ _ONE_BUFFER = "it is wrong only when A and B lie on one buffer"
 
 
 def _under(conditions: str, **options: Any) -> Scenario:
-    return Scenario(conditions, f"it is wrong {conditions}", CallOptions(**options), False)
+    return Scenario(
+        conditions, f"it is wrong {conditions}", CallOptions(**options), has_a_script=False
+    )
 
 
 def _after(calls: str, make_earlier: earlier.Earlier, **traits: Any) -> Scenario:
@@ -52,7 +54,9 @@ SCENARIOS: dict[str, Scenario] = {
         options=_SAME_ARRAYS,
     ),
     "after-other-scales": _after_a_change(
-        "a call with the same codes and other scales", earlier.other_scales, options=_SAME_ARRAYS
+        "a call with the same quantised values and other scales",
+        earlier.other_scales,
+        options=_SAME_ARRAYS,
     ),
     "after-one-other-operand": _after_a_change(
         "a call in which one operand alone has other values", earlier.one_operand_changed

@@ -17,15 +17,17 @@ from pytest_gemm.runner.call import Answer
 from pytest_gemm.runner.outcome import Outcome, judge
 from pytest_gemm.runner.scenarios.scenario import Scenario
 
-# Makes the earlier call's problem of the later one. It gives None where there is no such call.
+# Derives the earlier call's problem from the later call's. It returns None if there is none.
 Earlier = Callable[[Plan, ProblemSource, Problem], Problem | None]
 
-_OTHER_DRAW = 1000
+_OTHER_DRAW = 1000  # added to `Case.draw`, to get data that no other case has
 _PANEL = 32
 
 
 @dataclass(frozen=True, kw_only=True)
 class AfterEarlierCalls(Scenario):
+    """The case's own call follows one or more calls that are derived from it."""
+
     earlier: Earlier
     count: int = 1  # of the earlier calls, which are all the same
     judges_earlier: bool = True  # False where their operands were changed, and are no longer exact
@@ -56,7 +58,7 @@ def other_data(plan: Plan, source: ProblemSource, later: Problem) -> Problem | N
 
 
 def other_data_and_alpha(plan: Plan, source: ProblemSource, later: Problem) -> Problem | None:
-    """A captured launch may keep its scalars, as well as its addresses."""
+    """Return a problem with other data and alpha, since a captured launch may keep its scalars."""
     case = later.case.but(draw=later.case.draw + _OTHER_DRAW)
     negated = case.but(alpha=-case.alpha)
     return source.of(negated if plan.cases.admits(negated) else case)
@@ -71,13 +73,13 @@ def other_scales(plan: Plan, source: ProblemSource, later: Problem) -> Problem |
 
 
 def one_operand_changed(plan: Plan, source: ProblemSource, later: Problem) -> Problem | None:
-    """The case's variant is the index of the operand."""
+    """Return the problem with other values in the input whose index is the case's `variant`."""
     inputs, index = [role for role in later.operands if role != OUTPUT], later.case.variant
     return _changed(later, inputs[index : index + 1], _with_other_values)
 
 
 def larger_and_nan(plan: Plan, source: ProblemSource, later: Problem) -> Problem | None:
-    """NaN fills whole panels, so it stays in the padding of any buffer that the kernel packs."""
+    """Return a problem with NaN in whole panels, which stays in the padding of a packing buffer."""
     if plan.arithmetic.is_integer:
         return None
     shape = later.case.shape
@@ -100,7 +102,7 @@ def first_axis_rounded(plan: Plan, case: Case) -> Shape:
 
 
 def one_step_away(plan: Plan, case: Case) -> Shape:
-    """The case's variant counts through the axes upwards, and then through them downwards."""
+    """Return a neighbouring shape. `variant` counts the axes one step up, then one step down."""
     direction, index = divmod(case.variant, len(case.shape.sizes))
     axis = list(case.shape.sizes)[index]
     step = plan.shapes.limits.multiple_of.get(axis, 1)

@@ -57,4 +57,5 @@ class Periodic(Scenario):
             return Outcome(case, Status.REFUSED, answer.symptom)
         periods = [None] if answer.result is None else answer.result
         outcomes = [judge(plan, problem, answer._replace(result=period)) for period in periods]
-        return next((each for each in outcomes if not each.passed), outcomes[0])._replace(case=case)
+        worst = next((outcome for outcome in outcomes if not outcome.passed), outcomes[0])
+        return worst._replace(case=case)

@@ -38,12 +38,10 @@ class Repeated(Scenario):
             sizes = plan.operation.counts.array_shapes(problem.case.shape)[OUTPUT]
             if answer.symptom or not _are_equal(corner(first.result, sizes), answer.result):
                 again = judge(plan, problem, answer)._replace(case=case)
+                if again.symptom:
+                    return again
                 differs = Symptom(Sign.BITS_DIFFER, self._difference(plan, problem))
-                return (
-                    again
-                    if again.symptom
-                    else again._replace(status=Status.FAILED, symptom=differs)
-                )
+                return again._replace(status=Status.FAILED, symptom=differs)
         if len(problems) == 1:
             return first._replace(status=Status.UNCHECKED)
         return first._replace(calls=len(problems))
