@@ -212,8 +212,8 @@ class Caller:
             result, returned = views[OUTPUT].over(memories[call.operands[OUTPUT].owner]), None
         else:
             result = _as_result(call, returned)
-        if earlier_result := self._held.overwritten_by(returned, memories.values()):
-            return Answer(symptom=Symptom(Sign.RESULT_OVERWRITTEN, f"it overwrites {earlier_result}"))
+        if victim := self._held.overwritten_by(returned, memories.values()):
+            return Answer(symptom=Symptom(Sign.RESULT_OVERWRITTEN, f"it overwrites {victim}"))
         return Answer(result, result_library=owner)
 
     def _reuse_arrays(

@@ -1,4 +1,4 @@
-"""The suite without pytest."""
+"""Provides `check`, which runs the suite without pytest."""
 
 import logging
 import os
@@ -53,9 +53,11 @@ def check(
 
 
 def examine(target: Target, settings: Settings) -> KernelReport:
+    """Run every test on a target, and return the report."""
     suites, report = Suites(target, settings), KernelReport.under(target.name, settings)
     try:
-        report.results += [suites.obstacle] if suites.obstacle else []
+        if suites.obstacle:
+            report.results.append(suites.obstacle)
         for suite in suites.all:
             for requirement in suite.requirements:
                 report.results.append(result := suite.run(requirement))
@@ -73,7 +75,8 @@ def examine(target: Target, settings: Settings) -> KernelReport:
 def target_for(
     function: Callable[..., Any] | str, declaration: dict[str, Any], in_process: bool = False
 ) -> Target:
-    parse_declaration(declaration)
+    """Return the target for a callable or for a kernel's name. Raises `UsageError`."""
+    parse_declaration(declaration)  # A bad key is reported before a worker is started.
     if isinstance(function, str):
         targets = resolve([("gemm", function)], declaration, Path.cwd())
         if len(targets) > 1:

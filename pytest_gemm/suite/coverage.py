@@ -1,4 +1,4 @@
-"""What a report says about how a kernel was called, and about what its tests leave out."""
+"""Lists, for the report, how a kernel was called and what its tests do not check."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ from pytest_gemm.suite.variants import dtypes_to_try
 
 
 def notes_on(plan: Plan, described: Description) -> Iterator[str]:
+    """Yield a note for each unusual thing about the way in which the kernel is called."""
     dialect = plan.dialect
     if described.note:
         yield described.note
@@ -17,14 +18,15 @@ def notes_on(plan: Plan, described: Description) -> Iterator[str]:
     elif (dialect.arrays, dialect.device) != ("numpy", "cpu"):
         yield f"called with {dialect.arrays} arrays on {dialect.device}"
     if plan.usual_order != "row":
-        yield "it refuses row-major operands, so its base layout is column-major"
+        yield "it rejects row-major operands, so its base layout is column-major"
 
 
 def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]]:
-    """Yield each thing that no test of a plan looks at, with the reason if it is not plain."""
+    """Yield each thing that no test of a plan checks, with the reason, or "" if it is obvious."""
     settings = plan.settings
     if not plan.dtype_was_found:
-        yield from () if settings.all_dtypes else [("dtypes that were not named", "")]
+        if not settings.all_dtypes:
+            yield "dtypes that were not named", ""
     elif described.takes_pointers:
         yield f"dtypes other than {plan.formats}", "it takes untyped pointers"
     else:
@@ -32,7 +34,7 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
         kinds = {"fp8": "e4m3", "complex": "c64", "integer": "i32"}
         untried = (kind for kind, name in kinds.items() if name not in tried)
         yield f"{'/'.join((*untried, 'mixed'))} dtypes", ""
-    if not (described.takes_pointers or plan.suffix):
+    if not (described.takes_pointers or plan.operation.gradient):
         yield from ((form, "") for form in plan.operation.interface.untried_forms)
     if described.hints.takes_kwargs:
         yield "**kwargs", ""
@@ -50,8 +52,6 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
         yield "stray reads, crashes and hangs", "it ran in process"
     if blind_spot := described.blind_spots.get(plan.dialect._replace(pairs=True)):
         yield "some stray accesses", blind_spot
-    huge = plan.shapes.sweep("huge")
-    if not all(
-        fits_in_memory(plan.operation.counts.elements(shape), plan.formats) for shape in huge
-    ):
+    huge_sizes = map(plan.operation.counts.elements, plan.shapes.sweep("huge"))
+    if not all(fits_in_memory(elements, plan.formats) for elements in huge_sizes):
         yield "operands past 2 GiB", "this machine has too little memory"

@@ -1,4 +1,4 @@
-"""The suites of a kernel's gradients."""
+"""Decides which gradients of a kernel are checked, and makes a suite for each."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,21 +16,22 @@ from pytest_gemm.suite.variants import REAL_DTYPES
 
 
 def gradient_roles(forward: Suite) -> list[str]:
-    """Return the operands whose gradients are checked."""
+    """Return the operands whose gradients are checked, and note the others as unchecked."""
     roles, plan = _roles_of_inputs(forward), forward.session.plan
-    if not (roles and OUTPUT in plan.roles and plan.binding.may_return):
+    takes_c_as_an_input = OUTPUT in plan.roles and plan.binding.may_return
+    if not (roles and takes_c_as_an_input):
         return roles
     if OUTPUT not in plan.operation.derivatives:
         forward.unchecked["the gradient of C"] = ""
-    elif reason := is_differentiable(plan.formats) and _why_it_has_none(forward.session, OUTPUT):
+        return roles
+    if is_differentiable(plan.formats) and (reason := _why_no_gradient(forward.session, OUTPUT)):
         forward.unchecked["the gradient of C"] = reason
-    else:
-        roles.append(OUTPUT)
-    return roles
+        return roles
+    return [*roles, OUTPUT]
 
 
 def _roles_of_inputs(forward: Suite) -> list[str]:
-    """Return the factors and the bias if gradients are declared, and else those that it offers."""
+    """Return the inputs that have a gradient: all if `gradients` is declared, else by trial."""
     plan = forward.session.plan
     optional = sorted(plan.optional_roles.intersection(plan.operation.derivatives))
     roles, declared = [*plan.operation.operands.factors, *optional], plan.declaration.gradients
@@ -39,13 +40,13 @@ def _roles_of_inputs(forward: Suite) -> list[str]:
             arrays = plan.dialect.arrays
             raise UsageError(f"gradients need torch or JAX, and it takes {arrays} arrays")
         return []
-    can_have_them = bool(plan.operation.derivatives) and is_differentiable(plan.formats)
-    if declared or (plan.settings.case is not None and can_have_them):
+    can_have_gradients = bool(plan.operation.derivatives) and is_differentiable(plan.formats)
+    if declared or (plan.settings.case is not None and can_have_gradients):
         return roles
-    if declared is False or not can_have_them or not forward.can_be_called:
+    if declared is False or not can_have_gradients or not forward.can_be_called:
         forward.unchecked["gradients"] = ""
         return []
-    reasons = {role: _why_it_has_none(forward.session, role) for role in roles}
+    reasons = {role: _why_no_gradient(forward.session, role) for role in roles}
     if BIAS in reasons and reasons[SECOND]:  # The bias may be frozen along with the weight.
         reasons[BIAS] = reasons[SECOND]
     if all(reasons.values()):
@@ -60,40 +61,47 @@ def _roles_of_inputs(forward: Suite) -> list[str]:
 
 
 def with_gradients(forward: Sequence[Suite], roles: Sequence[str]) -> Iterator[Suite]:
-    """Each is followed by those of its gradients. A case that is given picks just one."""
+    """Yield each forward suite, followed by the suites of its gradients.
+
+    With `--gemm-case`, only the forward pass or the one gradient that the case names is yielded.
+    """
     plan, worker = forward[0].session.plan, forward[0].worker
     case = plan.settings.case
-    asked = case.gradient if case else None
-    if asked is not None and asked not in roles:
-        raise unknown("gradient", asked, roles, "" if roles else "gradients need torch or JAX")
+    requested = case.gradient if case else None
+    if requested is not None and requested not in roles:
+        raise unknown("gradient", requested, roles, "" if roles else "gradients need torch or JAX")
+    selected = [role for role in roles if not case or role == requested]
     for suite in forward:
         formats = suite.plan.formats
-        yield from () if asked else [suite]
+        if not requested:
+            yield suite
         if roles and not is_differentiable(formats):
             suite.unchecked[f"gradients in {formats}"] = "they need one real, floating dtype"
             continue
-        for role in [asked] if asked else [] if case else roles:
+        for role in selected:
             gradient = Suite(Session(worker, plan.but(formats=formats).differentiating(role)))
             gradient.forward = suite
             yield gradient
 
 
 def is_differentiable(formats: Formats) -> bool:
+    """Return whether A, B and C all have the same real floating-point dtype."""
     dtype = formats.a
     return dtype.name in REAL_DTYPES and dtype == formats.b == formats.c
 
 
-def _why_it_has_none(session: Session, role: str) -> str:
+def _why_no_gradient(session: Session, role: str) -> str:
     """Return why the kernel offers no gradient of its own for an operand, or "" if it does."""
     plan = session.plan.differentiating(role)
     assert isinstance(plan.binding, GradientBinding)
     plan = plan.but(binding=replace(plan.binding, may_be_frozen=role != BIAS))
-    # A backward that is in sight may serve only whole tiles, or only one gradient at a time.
     cases = probes(plan)
-    if plan.has_a_backward:
+    if plan.has_a_backward:  # It may support only whole tiles, or only one gradient at a time.
         cases += [case.but(scenario=LONE_GRADIENT) for case in cases]
+    else:
+        cases = cases[:1]
     reasons = []
-    for case in cases if plan.has_a_backward else cases[:1]:
+    for case in cases:
         try:
             outcome = session.under(plan).run(case)
         except Unsupported as limit:

@@ -1,4 +1,4 @@
-"""What the fixtures hand to a user's own test: a device, and a case with its right answer."""
+"""Defines the values of the fixtures: a device, and a case with its expected result."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,16 +19,18 @@ from pytest_gemm.runner.call import Placed, call_for
 
 @dataclass(frozen=True)
 class Device:
+    """A device with an array library, for moving a test's own arrays to it and back."""
+
     name: str
     library: ArrayLibrary = field(repr=False)
 
     @classmethod
     def named(cls, name: str, library: str | None = None) -> "Device":
-        """Raises `Unavailable` if it is absent."""
+        """Return the device with this name. Raises `Unavailable` if the machine lacks it."""
         return cls(name, arrays.library(library or ("cupy" if name == "cuda" else "numpy"), name))
 
     def asarray(self, values: Any) -> Any:
-        """A dense, row-major copy on this device."""
+        """Return a dense, row-major copy of an array on this device."""
         values = to_numpy(values)
         return self.library.array(*Placed(values, Layout().strides(values.shape)).in_own_memory())
 
@@ -38,7 +40,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Sample:
-    """Operands of small whole numbers, whose sums are exact in any order."""
+    """One case for a user's test. Its operands are small integers, so every sum is exact."""
 
     a: Any = field(repr=False)
     b: Any = field(repr=False)
@@ -46,26 +48,25 @@ class Sample:
     parameters: dict[str, Any]  # for a convolution, the keyword arguments of PyTorch's function
     problem: Problem = field(repr=False)
     operands: dict[str, Any] = field(repr=False)  # by role: the factors, and any scales or groups
-    unpacked: dict[str, Any] = field(repr=False)  # for a kernel fixture: one code an element
+    unpacked: dict[str, Any] = field(repr=False)  # the same for a kernel fixture, not packed
 
     def check(self, result: Any) -> None:
+        """Raise `AssertionError` unless the result is correct."""
         __tracebackhide__ = True
         assert_solves(result, self.problem)
 
 
 def sample(plan: Plan, case: Case, device: Device) -> Sample:
-    """Raises `Inexpressible` if the device's arrays cannot have the case's layout."""
+    """Return a case's operands on a device. Raises `Inexpressible` if its layout is impossible."""
     problem = ProblemSource(plan.operation, plan.arithmetic, plan.settings.seed).of(case)
     if problem is None:
         raise Inexpressible("with a stride of 0, sums of this length would not be exact")
     operation, placed = plan.operation, call_for(plan, problem).operands
-    roles, parameters = (
-        (*FACTORS, *operation.operands.scales),
-        operation.interface.keywords(case.shape),
-    )
-    described = operation.operands.fixed
+    roles = (*FACTORS, *operation.operands.scales)
+    parameters = operation.interface.keywords(case.shape)
     operands = {
-        role: device.library.array(*placed[role].in_own_memory()) for role in (*roles, *described)
+        role: device.library.array(*placed[role].in_own_memory())
+        for role in (*roles, *operation.operands.fixed)
     }
     unpacked = {role: problem.operands[role] for role in roles} | parameters
     expected = problem.expect(plan.formats.c).value.astype(plan.formats.output)

@@ -1,85 +1,108 @@
-"""Orders a test's cases, and shares the time between tests."""
+"""Orders each test's cases, and shares the time between the tests."""
 
 import random
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from itertools import zip_longest
+from typing import NamedTuple
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model import settings
 from pytest_gemm.model.case import Case
+from pytest_gemm.model.shapes import Shape
 from pytest_gemm.runner.clock import Limit
 from pytest_gemm.runner.session import Session
 from pytest_gemm.suite.requirement import Requirement
 
-_FINGERPRINT_CALLS = 600
-_SMALLEST_SHARE = 0.03
-_MOST_KEPT = 5000  # cases of one test that stay listed until it runs
-_MOST_COUNTED = 12_000  # of the effort of one test, so that the dearest do not starve the rest
-_SMALL_COST = 10  # of the one case that always runs in a test with no quick ones
-_TURN = 8  # cases of one kind in a row
+_FINGERPRINT_CALLS = 600  # about how many calls it takes to measure the fingerprint
+_SMALLEST_SHARE = 0.03  # of the remaining budget, for one test
+_MAX_CACHED_CASES = 5000  # A longer list of one test's cases is built again when the test runs.
+_MAX_COUNTED_EFFORT = 12_000  # cost units, so that an expensive test does not starve the others
+_SMALL_COST = 10  # cost units of the one case that always runs in a test with no quick cases
+_TURN = 8  # cases at one shape that run in a row
+_SPECIALISED_TURN = 64  # the same, for cases that share a compilation
+_TRITON_ALIGNMENT = 16  # Triton compiles separately for sizes that are multiples of it.
 _KEPT_FOR_A_LATER_TEST = 0.005  # of the time limit
-_MARGIN = 1.5  # on an estimate of the budget that would do
+_SAFETY_FACTOR = 2  # on the time that the later tests are predicted to need
+_BUDGET_MARGIN = 1.5  # on the budget that the report suggests
+
+
+class _Demand(NamedTuple):
+    """How much work a test has."""
+
+    calls: int
+    effort: float  # cost units
+    multiply_adds: int
 
 
 class Schedule:
-    """Under a budget, each test gets its share of what is left, so savings go to the next test.
+    """Gives each test of a suite its time, and its cases in order.
 
-    With no budget, a test may use nearly all that is left of the time limit. A few seconds are
-    kept for each later test, so that an incomplete run still looks for every kind of bug.
+    Under a budget, each test gets a share of the time that is left, so time that one test saves
+    goes to the next. With no budget, a test may use nearly all that is left of the time limit. A
+    few seconds are kept for each later test, so that an incomplete run still looks for every kind
+    of bug.
     """
 
     def __init__(self, plan: Plan, requirements: Iterable[Requirement]) -> None:
         self._plan, self._budget = plan, plan.settings.budget
-        self._left = self._seconds = settings.TIME_LIMIT if self._budget is None else self._budget
+        self._total = settings.TIME_LIMIT if self._budget is None else self._budget  # seconds
+        self._left = self._total
         self._has_warned = False
-        self._work: dict[Requirement, int] = {}  # multiply-adds
-        self._wanted = self._effort_done = 0.0  # by the tests so far, had none been cut
-        self._share = 1.0  # of the test that is running
-        self._listed: dict[Requirement, list[Case]] = {}
-        self._needs: dict[Requirement, tuple[float, float]] = {}  # calls, and their effort
+        self._share = 1.0  # of the remaining time, for the test that is running
+        # What the tests so far would have taken, if none of their cases had been left out.
+        self._seconds_wanted = self._effort_wanted = 0.0
+        self._cached: dict[Requirement, list[Case]] = {}
+        self._waiting: dict[Requirement, _Demand] = {}  # the tests that have not started
         for requirement in requirements:
             cases = list(dict.fromkeys(requirement.cases_for(plan)))
-            if len(cases) <= _MOST_KEPT:
-                self._listed[requirement] = cases
-            probes = _FINGERPRINT_CALLS if requirement.reading and not requirement.promise else 0
-            self._work[requirement] = sum(
-                plan.operation.counts.multiply_adds(case.shape) for case in cases
-            )
-            effort = sum(plan.operation.counts.cost(case.shape) for case in cases)
-            self._needs[requirement] = len(cases) + probes, min(effort, _MOST_COUNTED) + probes
+            if len(cases) <= _MAX_CACHED_CASES:
+                self._cached[requirement] = cases
+            self._waiting[requirement] = _demand_of(requirement, plan, cases)
 
     def cases(self, requirement: Requirement, plan: Plan) -> tuple[list[Case], list[Case]]:
-        """Those that are run whatever the time, and then the rest. The seed fixes the order."""
-        cases = self._listed.pop(requirement, None)
+        """Return the cases that run even if the budget is spent, and then the others.
+
+        With no budget, the time limit applies to every case. The seed fixes their order.
+        """
+        cases = self._cached.pop(requirement, None)
         if cases is None or plan is not self._plan:
             cases = list(dict.fromkeys(requirement.cases_for(plan)))
-        first = dict.fromkeys(_always(requirement, plan, cases))
-        rest = _in_turns(plan, [case for case in cases if case not in first])
-        return ([], [*first, *rest]) if self._budget is None else (list(first), rest)
+        essential = dict.fromkeys(_essential_cases(requirement, plan, cases))
+        rest = _interleaved(plan, [case for case in cases if case not in essential])
+        return ([], [*essential, *rest]) if self._budget is None else (list(essential), rest)
 
     def allowance(self, requirement: Requirement) -> float:
-        """By number of calls or by their size, whichever gives more: either may be what is slow.
+        """Return the seconds that a test may take, and count it as started.
 
-        A test may also have what the later ones, at the pace so far, will clearly not need.
+        Its share is by number of calls or by effort, whichever is larger, since either can make a
+        kernel slow. It may also use time that the later tests will clearly not need.
         """
-        own = self._needs.pop(requirement, (1, 1))
-        later = [sum(need[index] for need in self._needs.values()) for index in (0, 1)]
-        shares = [need / (need + others) for need, others in zip(own, later, strict=True) if need]
-        self._share, left = max([*shares, _SMALLEST_SHARE]), max(self._left, 0)
-        spare = left - 2 * later[1] * self._wanted / self._effort_done if self._effort_done else 0
-        self._effort_done += own[1]
+        demand = self._waiting.pop(requirement, _Demand(calls=1, effort=1, multiply_adds=0))
+        later_calls = sum(later.calls for later in self._waiting.values())
+        later_effort = sum(later.effort for later in self._waiting.values())
+        self._share = max(
+            _share_of(demand.calls, later_calls),
+            _share_of(demand.effort, later_effort),
+            _SMALLEST_SHARE,
+        )
+        left, spare = self.seconds_left, 0.0
+        if self._effort_wanted:
+            later_seconds = later_effort * self._seconds_wanted / self._effort_wanted
+            spare = left - _SAFETY_FACTOR * later_seconds
+        self._effort_wanted += demand.effort
         if self._budget is None:
-            kept = _KEPT_FOR_A_LATER_TEST * self._seconds
-            return max(left - kept * len(self._needs), min(left, kept))
+            kept = _KEPT_FOR_A_LATER_TEST * self._total
+            return max(left - kept * len(self._waiting), min(left, kept))
         return max(left * self._share, min(spare, left / 2))
 
     def spend(self, seconds: float, limit: Limit) -> float:
-        """Returns a budget under which this test would have had all the time that it wanted."""
+        """Record a test's time. Return a budget under which none of its cases would be left out."""
         wanted = seconds + limit.lacked
-        needed = self._wanted + (wanted + limit.longest_cut) / self._share
-        self._left, self._wanted = self._left - seconds, self._wanted + wanted
-        return _MARGIN * needed
+        needed = self._seconds_wanted + (wanted + limit.longest_cut) / self._share
+        self._left -= seconds
+        self._seconds_wanted += wanted
+        return _BUDGET_MARGIN * needed
 
     @property
     def seconds_left(self) -> float:
@@ -87,62 +110,96 @@ class Schedule:
 
     def time_warning(self, session: Session) -> str:
         """Return a warning the first time that the measured speed puts the end past the limit."""
-        if self._budget is not None or self._has_warned or not self._needs:
+        if self._budget is not None or self._has_warned or not self._waiting:
             return ""
-        calls = sum(int(calls) for calls, _ in self._needs.values())
-        to_come = session.forecast(calls, sum(self._work[test] for test in self._needs))
+        calls = sum(demand.calls for demand in self._waiting.values())
+        multiply_adds = sum(demand.multiply_adds for demand in self._waiting.values())
+        to_come = session.forecast(calls, multiply_adds)
         if to_come <= self._left:
             return ""
         self._has_warned = True
-        minutes = (self._seconds - self._left + to_come) / 60
+        minutes = (self._total - self._left + to_come) / 60
         return (
             f"at the speed measured so far, these tests need about {minutes:,.0f} minutes. They"
-            f" will stop after {self._seconds / 60:g} as incomplete. To accept a partial run, give"
+            f" will stop after {self._total / 60:g} as incomplete. To accept a partial run, give"
             " --gemm-budget=SECONDS; --gemm-level=quick or a declared max_shape makes it shorter."
         )
 
 
-def _always(requirement: Requirement, plan: Plan, cases: list[Case]) -> Iterable[Case]:
-    if plan.shapes.listed is None:
-        if quick := cases if plan.is_quick else list(requirement.cases_for(plan.quick)):
-            return quick
-        small = [case for case in cases if plan.operation.counts.cost(case.shape) <= _SMALL_COST]
-        return sorted(small, key=lambda case: plan.operation.counts.multiply_adds(case.shape))[:1]
-    # One large shape of the user's would make even the quick cases take hours.
-    first_at_each = {case.shape: case for case in reversed(cases)}.values()
-    cheapest_first = sorted(first_at_each, key=lambda case: plan.operation.counts.cost(case.shape))
-    sweeps_shapes = len(cases) <= len(plan.shapes.listed) * len(plan.cases.outputs) + len(
-        plan.cases.listed_transposes
+def _demand_of(requirement: Requirement, plan: Plan, cases: list[Case]) -> _Demand:
+    counts = plan.operation.counts
+    probes = _FINGERPRINT_CALLS if requirement.reading and not requirement.promise else 0
+    effort = sum(counts.cost(case.shape) for case in cases)
+    return _Demand(
+        calls=len(cases) + probes,
+        effort=min(effort, _MAX_COUNTED_EFFORT) + probes,
+        multiply_adds=sum(counts.multiply_adds(case.shape) for case in cases),
     )
-    return cheapest_first if sweeps_shapes else cheapest_first[:1]
 
 
-def _in_turns(plan: Plan, cases: list[Case]) -> list[Case]:
-    """Each kind of shape takes its turn, so that a run which is cut short has met them all.
+def _share_of(amount: float, rest: float) -> float:
+    return amount / (amount + rest) if amount else 0
 
-    Cases at one shape stay together, since they share their data and often a compilation.
+
+def _essential_cases(requirement: Requirement, plan: Plan, cases: list[Case]) -> list[Case]:
+    """Return the cases that run under any budget. Usually they are those of the quick level."""
+    counts = plan.operation.counts
+    if plan.shapes.listed is None:
+        quick = cases if plan.is_quick else list(requirement.cases_for(plan.quick))
+        if quick:
+            return quick
+        small = [case for case in cases if counts.cost(case.shape) <= _SMALL_COST]
+        return sorted(small, key=lambda case: counts.multiply_adds(case.shape))[:1]
+    # One large shape of the user's could make even the quick cases take hours. So a test that
+    # makes only plain calls runs one at each shape, and any other test runs just one case.
+    first_at_each_shape = {case.shape: case for case in reversed(cases)}.values()
+    cheapest_first = sorted(first_at_each_shape, key=lambda case: counts.cost(case.shape))
+    plain_calls = len(plan.shapes.listed) * len(plan.cases.outputs)
+    has_only_plain_calls = len(cases) <= plain_calls + len(plan.cases.listed_transposes)
+    return cheapest_first if has_only_plain_calls else cheapest_first[:1]
+
+
+def _interleaved(plan: Plan, cases: list[Case]) -> list[Case]:
+    """Order cases so that a run which is cut short has still met every class of size.
+
+    The classes take turns, the cheapest first. One turn is a few cases at the same shape, since
+    those share their data and often a compilation.
     """
-    by_shape, length = defaultdict(list), _TURN * (8 if plan.dialect.specialises else 1)
-    for case in cases:
-        by_shape[_specialisation(plan, case) if plan.dialect.specialises else case.shape].append(
-            case
-        )
-    turns = [
-        one[start : start + length]
-        for one in by_shape.values()
-        for start in range(0, len(one), length)
-    ]
+    turns = _split_into_turns(plan, cases)
     random.Random(plan.settings.seed).shuffle(turns)
-
-    by_kind = defaultdict(list)
+    by_class = defaultdict(list)
     for turn in turns:
-        lengths = turn[0].shape.lengths.values()
-        by_kind[tuple((size.bit_length() + 1) // 3 for size in lengths)].append(turn)
-    kinds = sorted(by_kind.values(), key=lambda kind: plan.operation.counts.cost(kind[0][0].shape))
-    return [case for each in zip_longest(*kinds, fillvalue=()) for turn in each for case in turn]
+        by_class[_size_class(turn[0].shape)].append(turn)
+    cost = plan.operation.counts.cost
+    classes = sorted(by_class.values(), key=lambda class_turns: cost(class_turns[0][0].shape))
+    rounds = zip_longest(*classes, fillvalue=())
+    return [case for round_of_turns in rounds for turn in round_of_turns for case in turn]
 
 
-def _specialisation(plan: Plan, case: Case) -> Hashable:
-    """Cases that Triton is likely to compile once for. It looks at sizes, strides and addresses."""
+def _split_into_turns(plan: Plan, cases: list[Case]) -> list[list[Case]]:
+    """Split cases into short lists that share a shape, or for Triton a compilation."""
+    specialises = plan.dialect.specialises
+    groups = defaultdict(list)
+    for case in cases:
+        groups[_specialisation(case) if specialises else case.shape].append(case)
+    length = _SPECIALISED_TURN if specialises else _TURN
+    return [
+        group[start : start + length]
+        for group in groups.values()
+        for start in range(0, len(group), length)
+    ]
+
+
+def _size_class(shape: Shape) -> tuple[int, ...]:
+    """Return the order of magnitude of each length, in steps of a factor of 8."""
+    return tuple((size.bit_length() + 1) // 3 for size in shape.lengths.values())
+
+
+def _specialisation(case: Case) -> Hashable:
+    """Return a key that is equal for cases which Triton is likely to compile just once.
+
+    Triton specialises a kernel on its sizes, its strides and the alignment of its addresses.
+    """
     sizes = case.shape.lengths.values()
-    return tuple((size == 1, size % 16 == 0) for size in sizes), case.layouts, case.route
+    size_traits = tuple((size == 1, size % _TRITON_ALIGNMENT == 0) for size in sizes)
+    return size_traits, case.layouts, case.route

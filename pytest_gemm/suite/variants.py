@@ -1,4 +1,4 @@
-"""Lists what a kernel may accept beyond what was declared or asked for."""
+"""Lists the variants of a kernel: inputs that it may accept, though they were not declared."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -16,11 +16,12 @@ from pytest_gemm.suite.flags import flag_variants
 
 REAL_DTYPES = ("f32", "f64", "f16", "bf16")
 _COMPLEX_DTYPES = ("c64", "c128")
-_MOST_LISTED_SHAPES = 4
+_MAX_LISTED_SHAPES = 4  # of the user's own, in a short pass
 LARGEST_WORK = 2**28  # multiply-adds; NumPy takes a second for that many in f16
 
 
 def variants_of(plan: Plan, described: Description) -> Iterator[Variant]:
+    """Yield every variant to try. `--gemm-case` runs one case, so then there are none."""
     if plan.settings.case is None:
         yield from _other_dtypes(plan, described)
         yield from _other_forms(plan, described)
@@ -36,25 +37,20 @@ def plans_for(plan: Plan, described: Description, variant: Variant) -> list[Plan
 
 
 def _plan_for(plan: Plan, described: Description, variant: Variant) -> Plan | None:
+    """Return the plan for a variant that has one meaning, or None if it has no case to run."""
     plan = plan.assigning(variant.meanings[0]).but(variant=variant)
     if variant.dtype:
         plan = plan.but(formats=parse_formats(variant.dtype))
     if variant.keywords:
-        plan = plan.assigning(
-            spell_keywords({**plan.declaration.keywords, **dict(variant.keywords)})
-        )
+        keywords = {**plan.declaration.keywords, **dict(variant.keywords)}
+        plan = plan.assigning(spell_keywords(keywords))
         plan = plan.but(binding=bind(described.parameters, plan.operation))
     if plan.declaration.scalar_geometry:
         plan = plan.but(dialect=plan.dialect._replace(pairs=False))
     if plan.shapes.listed is not None:
-        smallest = sorted(plan.shapes.listed, key=plan.operation.counts.multiply_adds)[
-            :_MOST_LISTED_SHAPES
-        ]
-        texts = tuple(
-            str(shape)
-            for shape in smallest
-            if plan.operation.counts.multiply_adds(shape) <= LARGEST_WORK
-        )
+        work = plan.operation.counts.multiply_adds
+        smallest = sorted(plan.shapes.listed, key=work)[:_MAX_LISTED_SHAPES]
+        texts = tuple(str(shape) for shape in smallest if work(shape) <= LARGEST_WORK)
         if not texts:
             return None
         plan = plan.but(settings=replace(plan.settings, shapes={plan.operation.shapes.flag: texts}))
@@ -69,13 +65,20 @@ def _other_dtypes(plan: Plan, described: Description) -> Iterator[Variant]:
 
 
 def dtypes_to_try(plan: Plan, described: Description) -> list[str]:
-    """Generic code takes fp8, complex and integer arrays by accident, so they need a mention."""
+    """Return the names of the dtypes that get a short pass.
+
+    Generic code accepts fp8, complex and integer arrays by accident, so those are tried only if the
+    kernel's code mentions them.
+    """
     siblings = _COMPLEX_DTYPES if plan.arithmetic.is_complex else ()
     return list(dict.fromkeys((*REAL_DTYPES, *siblings, *described.hints.mentioned_dtypes)))
 
 
 def _other_forms(plan: Plan, described: Description) -> Iterable[Variant]:
-    """Return what the operation knows of, such as batches. Bare pointers cannot show any of it."""
+    """Return the operation's own variants, such as batches.
+
+    A kernel that takes bare pointers cannot see that its input has changed, so it gets none.
+    """
     if described.takes_pointers or plan.shapes.listed is not None:
         return ()
     hints, second_factor = described.hints, plan.binding.name_of(SECOND)
@@ -91,6 +94,7 @@ def _other_forms(plan: Plan, described: Description) -> Iterable[Variant]:
 
 
 def _grad_modes(plan: Plan, described: Description) -> Iterator[Variant]:
+    """Yield torch's grad modes. A kernel that never asks about autograd gets fewer cases."""
     if plan.dialect.arrays == "torch" and plan.declaration.grad_mode is None:
         is_sampled = not described.hints.asks_about_autograd
         for mode in GRAD_MODES:
@@ -101,7 +105,10 @@ def _grad_modes(plan: Plan, described: Description) -> Iterator[Variant]:
 
 
 def _null_bias(plan: Plan, described: Description) -> Iterator[Variant]:
-    """The test for null may be in another function of the file, so a crash only rejects it."""
+    """Yield a variant with a null bias pointer, if the kernel's source tests it for null.
+
+    That test may be in another function of the file, so a crash only counts as a rejection.
+    """
     name = dict(plan.binding.names).get(BIAS, "")
     if name in described.tested_for_null and not plan.declaration.args:
         in_order = ",".join(argument.role for argument in plan.binding.arguments)

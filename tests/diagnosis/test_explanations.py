@@ -40,7 +40,7 @@ MESSAGES = {
     "exits_with_code_zero": "crash: it ends the process with exit code 0",
     "never_writes_the_output": "interface: it never writes C",
     "returns_a_flat_array": r"interface: it returns shape \(6,\)",
-    "answers_in_f16": "interface: it answers in f16",
+    "answers_in_f16": "interface: it returns f16",
 }
 
 

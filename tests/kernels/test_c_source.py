@@ -42,7 +42,7 @@ def test_names_and_types_come_from_the_compiler(name, dtype):
 
 
 def test_sizes_under_other_names_are_found_by_trial():
-    with pytest.raises(UsageError, match="args=c,a,b,bias,1,m,k,n, a first call is right"):
+    with pytest.raises(UsageError, match="args=c,a,b,bias,1,m,k,n, a first call is correct"):
         check(f"{SOURCE}:layer", level="quick")
 
 
@@ -131,5 +131,5 @@ def test_a_convolution_passes_at_once_or_by_the_printed_command(name, declared, 
 
 
 def test_sizes_are_not_guessed_from_a_square():
-    with pytest.raises(UsageError, match="args=a,b,m,k,n,c, a first call is right"):
+    with pytest.raises(UsageError, match="args=a,b,m,k,n,c, a first call is correct"):
         check(f"{CPP}:by_other_names", level="quick")
