@@ -11,7 +11,7 @@ import pytest
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.cuda.gpu import why_absent
 from pytest_gemm.kernels.binding import bind
-from pytest_gemm.model.case import FACTORS, FIRST
+from pytest_gemm.model.case import FIRST
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import Inexpressible, Unavailable, UsageError
 from pytest_gemm.model.formats import ALL_FORMATS, Array, parse_formats
@@ -152,7 +152,7 @@ def case(
     layout = parse_layout(f"{order}+{spacing}")
     layouts = {
         role: layout if plan.layouts.allows(role, layout) else plain.layouts[role]
-        for role in FACTORS
+        for role in plan.operation.operands.factors
     }
     with _skipping():
         return sample(

@@ -5,7 +5,7 @@ from typing import Any
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.arrays import to_numpy
-from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
+from pytest_gemm.model.case import FIRST, OUTPUT, Case
 from pytest_gemm.model.errors import Inexpressible
 from pytest_gemm.model.formats import Array, Formats, format_of
 from pytest_gemm.model.layouts import Layout
@@ -47,9 +47,10 @@ class BoundKernel:
         interface = self._test_operation.interface
 
         arrays = self._take_arrays(operation, passed, parameters)
-        session, is_tested_dtype = self._session_for(arrays[FIRST], arrays[SECOND])
+        a, b = arrays[FIRST], arrays[expected.factors[-1]]  # A single factor serves as both.
+        session, is_tested_dtype = self._session_for(a, b)
         plan = session.plan
-        shape = interface.shape_of(arrays[FIRST], arrays[SECOND], **parameters)
+        shape = interface.shape_of(a, b, **parameters)
         operands = {
             role: plan.operation.interface.converted(role, array, interface)
             for role, array in arrays.items()
@@ -66,7 +67,7 @@ class BoundKernel:
         """Return a call's operands by role. Those given by keyword are taken from `parameters`."""
         __tracebackhide__ = True
         scales = operation.operands.scales
-        roles = [*FACTORS, *scales, *self._test_operation.operands.optional]
+        roles = [*operation.operands.factors, *scales, *self._test_operation.operands.optional]
         if len(passed) > len(roles):
             raise TypeError(f"{self._name} takes the operands {', '.join(roles)}, and no more")
         given = dict(zip(roles, passed, strict=False))
@@ -127,15 +128,17 @@ class BoundKernel:
 
 def _case_for(plan: Plan, shape: Shape, operands: dict[str, Array]) -> Case:
     """Return the case that describes a call on the user's own arrays."""
-    optional = frozenset(operands.keys() - {*FACTORS, *plan.operation.operands.scales})
+    factors = plan.operation.operands.factors
+    optional = frozenset(operands.keys() - {*factors, *plan.operation.operands.scales})
     # The output is passed if the kernel takes one, since our own output has canaries around it.
     case = plan.cases.at(shape, given=optional, output=plan.cases.outputs[-1])
-    return case.laid_out({role: _layout_of(operands[role], case.layouts[role]) for role in FACTORS})
+    return case.laid_out({role: _layout_of(operands[role], case.layouts[role]) for role in factors})
 
 
 def _has_aligned_rows(plan: Plan, case: Case, operands: dict[str, Array]) -> bool:
     """Return whether each row of a padded factor has the declared alignment."""
-    padded = (operands[role] for role in FACTORS if case.layouts[role].spacing == "padded")
+    factors = plan.operation.operands.factors
+    padded = (operands[role] for role in factors if case.layouts[role].spacing == "padded")
     return all(
         step == array.itemsize or size == 1 or step % plan.declaration.alignment == 0
         for array in padded

@@ -8,7 +8,7 @@ from pytest_gemm.closeness.assertions import assert_solves
 from pytest_gemm.kernels import arrays
 from pytest_gemm.kernels.arrays import to_numpy
 from pytest_gemm.kernels.arrays.interface import ArrayLibrary
-from pytest_gemm.model.case import FACTORS, Case
+from pytest_gemm.model.case import FIRST, SECOND, Case
 from pytest_gemm.model.errors import Inexpressible
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.layouts import Layout
@@ -43,7 +43,7 @@ class Sample:
     """One case for a user's test. Its operands are small integers, so every sum is exact."""
 
     a: Any = field(repr=False)
-    b: Any = field(repr=False)
+    b: Any = field(repr=False)  # None if the operation has only one factor
     expected: Array = field(repr=False)
     parameters: dict[str, Any]  # for a convolution, the keyword arguments of PyTorch's function
     problem: Problem = field(repr=False)
@@ -62,7 +62,7 @@ def sample(plan: Plan, case: Case, device: Device) -> Sample:
     if problem is None:
         raise Inexpressible("with a stride of 0, sums of this length would not be exact")
     operation, placed = plan.operation, call_for(plan, problem).operands
-    roles = (*FACTORS, *operation.operands.scales)
+    roles = (*operation.operands.factors, *operation.operands.scales)
     parameters = operation.interface.keywords(case.shape)
     operands = {
         role: device.library.array(*placed[role].in_own_memory())
@@ -70,5 +70,5 @@ def sample(plan: Plan, case: Case, device: Device) -> Sample:
     }
     unpacked = {role: problem.operands[role] for role in roles} | parameters
     expected = problem.expect(plan.formats.c).value.astype(plan.formats.output)
-    a, b = (operands[role] for role in FACTORS)
+    a, b = operands[FIRST], operands.get(SECOND)
     return Sample(a, b, expected, parameters, problem, operands, unpacked)
