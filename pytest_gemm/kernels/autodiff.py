@@ -142,7 +142,7 @@ def bind_gradient(
         passed_as=tuple(gradient.forward_roles.items()),
         upstream=gradient.upstream,
         of=gradient.of,
-        scalar=scalar,
+        scalar=gradient.scalar,
         differentiable=frozenset(gradient.forward.derivatives.keys() - {OUTPUT} | {gradient.of}),
         library=library,
         is_declared=bool(operation.declaration.gradients) and gradient.of != OUTPUT,
