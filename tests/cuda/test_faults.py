@@ -1,4 +1,4 @@
-"""Each fault is reported with its kind and line, in both thread orders; its right twin is not."""
+"""The emulator reports each CUDA bug with its kind and line, and accepts similar correct code."""
 
 import re
 
@@ -8,15 +8,17 @@ import pytest
 from pytest_gemm import KernelFault, cuda_kernel
 from tests.cuda.conftest import pass_through
 
-pytestmark = pytest.mark.usefixtures("gcc_alone")
+pytestmark = pytest.mark.usefixtures("nvcc")
 
-# One kernel holds every case, because compiling takes far longer than running.
+# A single kernel holds every case, because compiling takes far longer than running.
 PRELUDE = """#include <mma.h>
 using namespace nvcuda;
 __device__ float4 fours(float x) { return make_float4(x, x, x, x); }
 __device__ float total(float4 v) { return v.x + v.y + v.z + v.w; }
 __device__ int counter;
 __constant__ float table[2] = {1, 2};
+// The compiler removes a store or a load whose value is never used, so this function uses them.
+template <class T> __device__ void keep(T* array) { asm volatile("" :: "l"(array) : "memory"); }
 __global__ void probe(int which, const float* in, float* out) {
   __shared__ float s[64], second[64];
   __shared__ char bytes[64];
@@ -26,12 +28,13 @@ __global__ void probe(int which, const float* in, float* out) {
   const int t = threadIdx.x, own = blockIdx.x * 64 + t;
 """
 
-FAULTS = {
+BUGS = {
     "out[own] = in[own + 1];": ("memory", r"reads 4 bytes, just past the end of in \(128\)"),
     "out[own - 1] = 1;": ("memory", "writes 4 bytes, 4 bytes before the start of out"),
-    "out[own] = ((float*)0)[t];": ("memory", "far from every operand"),
+    "out[own] = ((float*)4096)[t];": ("memory", "far from every operand"),
+    "out[own] = ((float*)0)[t];": ("state", "traps"),  # nvcc compiles this load to a trap.
     "s[t + 1] = 1;": ("memory", "past the end of shared s$"),
-    "second[t - 1] = 1;": ("memory", "before the start of shared second"),
+    "second[t - 1] = 1; keep(second);": ("memory", "before the start of shared second"),
     "for (int i = t; i < 9999; i += 64) bytes[i] = 1;": ("memory", "end of shared bytes"),
     "dynamic[t + 1] = 1;": ("memory", "past the end of dynamic shared memory"),
     "((float*)in)[own] = 5;": ("memory", "which is an input"),
@@ -58,7 +61,7 @@ FAULTS = {
     "out[t] += 1;": ("state", "which another block"),
     "if (t == 5) s[0] = 0; atomicAdd(s, 1.f);": ("state", "data race"),
     "halves[t] = 1; wmma::load_matrix_sync(tile, halves, 16);": ("state", "data race"),
-    "if (t < 32) __syncthreads();\n else __syncthreads();": ("state", "waits at this barrier"),
+    "if (t < 16) __syncthreads();\n else __syncthreads();": ("state", "waits at this barrier"),
     "if (t % 2) __syncwarp(); __syncthreads();": ("state", "never come"),
     "__syncwarp(1);": ("state", "leaves out its own lane"),
     "if (t % 2) wmma::load_matrix_sync(tile, halves, 16);": ("state", "all 32 lanes"),
@@ -66,8 +69,8 @@ FAULTS = {
     "assert(t != 7);": ("state", r"thread \(7, 0, 0\).*assertion"),
 }
 
-# Each leaves 1 in every element of `out`.
-SOUND = [
+# Each of these leaves 1 in every element of `out`.
+CORRECT = [
     "s[t] = 1; __syncthreads(); out[own] = s[63 - t];",
     "s[t] = 1; __syncwarp(); out[own] = s[t ^ 1];",
     "s[t] = 1; __syncwarp(0xffff << (t & 16)); out[own] = s[t ^ 8];",
@@ -77,13 +80,16 @@ SOUND = [
     "out[min(own * 2, 127)] = 1; out[min(own * 2 + 1, 127)] = 1;",
     "atomicAdd(out + t, 0.5f); atomicAdd(out + 127 - t, 0.5f);",
     "out[own] = 1; if (t % 3) return; __syncthreads();",
+    # Whole warps may wait at different calls, as they do in warp-specialised kernels.
+    "s[t] = 1; if (t < 32) __syncthreads();\n else __syncthreads(); out[own] = s[63 - t];",
     "out[own] = isnan(s[t]); __syncthreads(); s[t] = 0;",
     "atomicAdd(&counter, 1); out[own] = table[t % 2] - t % 2;",
     "if (own < 32) ((float4*)out)[own] = fours(total(((float4*)in)[own]) / 4);",
 ]
 
-CASES = [*FAULTS, *SOUND]
-SOURCE = PRELUDE + "".join(f"if (which == {i}) {{ {c} }}\n" for i, c in enumerate(CASES)) + "}"
+CASES = [*BUGS, *CORRECT]
+BRANCHES = "".join(f"if (which == {index}) {{ {case} }}\n" for index, case in enumerate(CASES))
+SOURCE = PRELUDE + BRANCHES + "}"
 
 
 @pytest.fixture(scope="module")
@@ -102,54 +108,60 @@ def run(kernel, case):
         return out.copy()
     finally:
         out[:] = 0
-        assert memory.sum() == 128, "a faulty access must not be made"
+        assert memory.sum() == 128, "the emulator must not make an illegal access"
 
 
-@pytest.mark.parametrize("case", FAULTS)
-def test_fault_is_reported_with_its_line(kernel, case):
-    kind, words = FAULTS[case]
+@pytest.mark.parametrize("case", BUGS)
+def test_a_bug_is_reported_with_its_line_in_both_thread_orders(kernel, case):
+    kind, message = BUGS[case]
     first = SOURCE[: SOURCE.index(f"{{ {case} }}")].count("\n") + 1
     lines = range(first, first + case.count("\n") + 1)
     for _order in ("forward", "backward"):
-        with pytest.raises(KernelFault, match=words) as caught:
+        with pytest.raises(KernelFault, match=message) as caught:
             run(kernel, case)
         assert caught.value.kind == kind
         assert int(re.match(r".*?cases\.cu:(\d+): ", str(caught.value))[1]) in lines
 
 
-@pytest.mark.parametrize("case", SOUND)
-def test_sound_code_raises_no_alarm(kernel, case):
+@pytest.mark.parametrize("case", CORRECT)
+def test_correct_code_is_accepted_in_both_thread_orders(kernel, case):
     for _order in ("forward", "backward"):
         assert run(kernel, case).tolist() == [1] * 128
 
 
+# These cases need other operands, so they share a second kernel.
+WITH_AN_INDEX = """__device__ float get(const float* x, int i) { return x[i]; }
+__global__ void probe(const float* x, float* y, int i) {
+  __shared__ volatile float unwritten[2];
+  y[0] = 2 * get(x, i), y[1] = isnan(unwritten[0]);
+}"""
+
+
+@pytest.fixture(scope="module")
+def indexing(tmp_path_factory):
+    path = tmp_path_factory.mktemp("faults") / "indexing.cu"
+    path.write_text(WITH_AN_INDEX)
+    return cuda_kernel(path, "probe", grid=1, block=1, host=pass_through)
+
+
 @pytest.mark.parametrize("bits", [0x7FC00000, 0xFFC00000, 0xFFFFFFFF])
-def test_a_nan_from_an_operand_is_not_blamed_on_unwritten_memory(probe, bits):
-    text = """__global__ void probe(const float* x, float* y) {
-      __shared__ volatile float s[2];
-      y[0] = 2 * x[0], y[1] = isnan(s[0]);
-    }"""
+def test_a_nan_from_an_operand_is_not_blamed_on_unwritten_memory(indexing, bits):
     x, y = np.array([bits], np.uint32).view("f"), np.zeros(2, "f")
-    probe(text, block=1)(x=x, y=y)
+    indexing(x=x, y=y, i=0)
     np.testing.assert_array_equal(y, [np.nan, 1])
 
 
-def test_padding_is_out_of_bounds_unless_overread_is_declared(probe):
-    text = "__global__ void probe(const float* x, float* y, int i) { *y = x[i]; }"
-    x, y = np.arange(24, dtype="f").reshape(3, 8)[:, :5], np.zeros(1, "f")
+def test_padding_is_out_of_bounds_unless_overread_is_declared(indexing):
+    x, y = np.arange(24, dtype="f").reshape(3, 8)[:, :5], np.zeros(2, "f")
     with pytest.raises(KernelFault, match=r"padding after line 1 of x \(3×5\)"):
-        probe(text, block=1)(x=x, y=y, i=13)
-    lenient = probe(text, block=1, overread=8)
+        indexing(x=x, y=y, i=13)
+    lenient = indexing.declaring(overread=8)
     lenient(x=x, y=y, i=14)
-    assert y[0] == 14
-    with pytest.raises(KernelFault):
+    assert y[0] == 2 * 14
+    with pytest.raises(KernelFault, match="padding after line 1"):
         lenient(x=x, y=y, i=15)
 
 
-def test_fault_in_a_helper_names_its_caller(probe):
-    kernel = probe(
-        "__device__ float get(const float* x, int i) { return x[i]; }\n"
-        "__global__ void probe(float* x) { x[0] = get(x, 1); }"
-    )
-    with pytest.raises(KernelFault, match=r"(?s)kernel.cu:1: out of.*called from .*kernel.cu:2"):
-        kernel(x=np.zeros(1, "f"))
+def test_a_bug_in_a_device_function_names_its_caller(indexing):
+    with pytest.raises(KernelFault, match=r"indexing.cu:1: out of.*called from .*indexing.cu:4"):
+        indexing(x=np.zeros(1, "f"), y=np.zeros(2, "f"), i=1)
