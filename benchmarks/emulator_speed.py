@@ -1,24 +1,13 @@
-"""The PTX machine against the front end of g++ alone, the first release, and Triton's interpreter.
-
-Each figure is a ratio of two times from this run, with every check on.
-"""
+"""Times a Triton kernel under the emulator, with every check on, and under Triton's interpreter."""
 
 import os
 import subprocess
 import sys
-import tempfile
-import timeit
 from pathlib import Path
 
-import numpy as np
-
-from benchmarks.against_release import FIRST_RELEASE, install
-from benchmarks.history.pytest_run import run_pytest
-from pytest_gemm.cuda.emulator.device import COMPILER_VARIABLE
-from reference_kernels.gpu import conflict_free
-
 EXAMPLE = Path(__file__).parents[1] / "examples" / "triton_kernel.py"
-_IN_TRITON = f"""
+TARGET_RATIO = 10
+_TIMING = f"""
 import timeit, torch
 from pytest_gemm.runner.opening import open_kernel
 from pytest_gemm.model.settings import Target
@@ -29,36 +18,16 @@ print(min(timeit.repeat(lambda: kernel.call(binding, operands), number=1, repeat
 """
 
 
-def one_product(compiler: str) -> float:
-    os.environ[COMPILER_VARIABLE] = compiler
-    kernel, ones = conflict_free.matmul.on_device("emulated"), np.ones((256, 256), np.float32)
-    return min(timeit.repeat(lambda: kernel(ones, ones), number=1, repeat=3))
-
-
-def quick_level(commit: str) -> float:
-    os.environ.pop(COMPILER_VARIABLE, None)
-    options = "--gemm-impl=gpu.warp_tiled", "--gemm-device=emulated", "--gemm-level=quick"
-    with tempfile.TemporaryDirectory() as folder:
-        site = install(commit, Path(folder)) if commit else None
-        run_pytest(*options, "-k", "first_call", first_on_path=site)  # to fill the cache
-        run = run_pytest(*options, "--gemm-budget=600", first_on_path=site)
-    return run.expecting("passed").seconds
-
-
-def in_triton(interprets: str) -> float:
-    environment = os.environ | {"TRITON_INTERPRET": interprets}
-    return float(subprocess.check_output([sys.executable, "-c", _IN_TRITON], env=environment))
+def seconds(is_interpreted: bool) -> float:
+    environment = os.environ | {"TRITON_INTERPRET": "1" if is_interpreted else "0"}
+    return float(subprocess.check_output([sys.executable, "-c", _TIMING], env=environment))
 
 
 def main() -> None:
-    print("| | before, s | PTX, s | ratio | target |\n|---|--:|--:|--:|--:|")
-    for name, measure, settings, target in (
-        ("`gpu.conflict_free` at 256³, against g++", one_product, ("g++", "nvcc"), 3),
-        ("the quick level on `gpu.warp_tiled`, against 0.1.0", quick_level, (FIRST_RELEASE, ""), 3),
-        ("Triton in f16 at 512³, against its interpreter", in_triton, ("1", "0"), 10),
-    ):
-        before, after = map(measure, settings)
-        print(f"| {name} | {before:.2f} | {after:.3g} | {before / after:.1f} | {target} |")
+    interpreted, emulated = seconds(is_interpreted=True), seconds(is_interpreted=False)
+    figures = f"{interpreted:.2f} | {emulated:.3g} | {interpreted / emulated:.1f} | {TARGET_RATIO}"
+    print("| | interpreter, s | emulator, s | ratio | target |\n|---|--:|--:|--:|--:|")
+    print(f"| Triton in f16 at 512³ | {figures} |")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pytest_gemm.cuda.emulator.areas import Area
 from pytest_gemm.cuda.emulator.ptx_code import ptx_module
 from pytest_gemm.cuda.emulator.records import Space
-from pytest_gemm.cuda.emulator.watch import Watch
+from pytest_gemm.cuda.emulator.watch import Sanitizer
 from pytest_gemm.cuda.launch import Configuration
 
 Array = NDArray[Any]
@@ -104,7 +104,7 @@ def emulated(form: Form, a: Array, b: Array, c: Array) -> Array:
     areas = [Area.of_array("an operand", one, Space.OUTPUT) for one in arrays]
     launch = Configuration((len(a) // 32, 1, 1), (32, 1, 1), 0)
     arguments = [pointers.ctypes.data + 8 * index for index in range(3)]
-    Watch().run(ptx_module(form.ptx).kernel("one"), launch, arguments, areas)
+    Sanitizer().run(ptx_module(form.ptx).kernel("one"), launch, arguments, areas)
     return arrays[2]
 
 

@@ -1,4 +1,4 @@
-"""Kernels written in CUDA C++, run on a GPU through CuPy or on the CPU by an emulator."""
+"""Runs CUDA and Triton kernels, either on a GPU or on the CPU under an emulator."""
 
 from pytest_gemm.cuda.kernel import cuda_kernel
 

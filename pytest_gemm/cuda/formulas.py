@@ -1,4 +1,4 @@
-"""Arithmetic that is written as text: a grid in a declaration, or a constant in PTX."""
+"""Evaluates integer arithmetic that is written as text, in a declared grid or a PTX constant."""
 
 import ast
 import math
@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
 
-_LONGEST_SHIFT = 64
+_MAX_SHIFT = 64
 
 
 def _shifted(value: int, by: int) -> int:
-    return value << min(by, _LONGEST_SHIFT)
+    return value << min(by, _MAX_SHIFT)
 
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -38,7 +38,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def evaluate(text: str, names: Mapping[str, int]) -> tuple[int | Fraction, ...]:
-    """One number for each formula between commas. Division is exact. Raises ValueError."""
+    """Evaluate formulas that are separated by commas, or raise ValueError. Division is exact."""
 
     def value(node: ast.expr) -> Any:
         match node:
@@ -53,10 +53,10 @@ def evaluate(text: str, names: Mapping[str, int]) -> tuple[int | Fraction, ...]:
             case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
                 return _FUNCTIONS[name](*map(value, arguments))
         known = ", ".join([*names, *_FUNCTIONS])
-        raise ValueError(f"`{ast.unparse(node)}` is not arithmetic on whole numbers and {known}")
+        raise ValueError(f"`{ast.unparse(node)}` is not arithmetic on integers and {known}")
 
     try:
         tree = ast.parse(text.strip(), mode="eval").body
         return tuple(map(value, tree.elts if isinstance(tree, ast.Tuple) else [tree]))
     except (SyntaxError, TypeError, ZeroDivisionError, RecursionError):
-        raise ValueError(f"`{text}` cannot be worked out") from None
+        raise ValueError(f"`{text}` cannot be evaluated") from None

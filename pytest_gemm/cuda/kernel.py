@@ -1,24 +1,24 @@
-"""`cuda_kernel`: a `__global__` function as a Python callable, on either device."""
+"""`cuda_kernel` makes a Python callable of a `__global__` function, for a GPU or the emulator."""
 
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pytest_gemm.cuda import gpu
-from pytest_gemm.cuda.emulator.device import Emulator
+from pytest_gemm.cuda.emulator.device import EmulatedKernel
 from pytest_gemm.cuda.emulator.records import Traffic
 from pytest_gemm.cuda.emulator.watch import counting
 from pytest_gemm.cuda.gemm_host import GemmHost
-from pytest_gemm.cuda.launch import Device, Extent, Launcher, Plan
-from pytest_gemm.cuda.prototype import Prototype, read_prototype
+from pytest_gemm.cuda.launch import Extent, LaunchPlan
+from pytest_gemm.cuda.launcher import Launcher, LoadedKernel
 from pytest_gemm.kernels.annotations import signature_of
-from pytest_gemm.kernels.constants import numbers_in
+from pytest_gemm.kernels.native.source_text import SourceText
 from pytest_gemm.kernels.provenance import Provenance, attach
-from pytest_gemm.model.declaration import declared_keys, kernel
+from pytest_gemm.kernels.shim_boundary import recorded
+from pytest_gemm.model.declaration import Declaration, declared_keys, kernel
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import Unavailable, UsageError, unknown
 
@@ -41,98 +41,98 @@ def cuda_kernel(
     are bound by name, as a GEMM's. For any other kernel, `host(launch, ...)` is its host code.
     The remaining keywords are the declaration.
     """
-    plan = Plan(grid, block, shared_bytes)
+    plan = LaunchPlan(grid, block, shared_bytes)
     return CudaKernel(Path(path).absolute(), name, plan, host, declaration)
 
 
 class CudaKernel:
-    """Runs on a GPU when called with CuPy arrays, and is emulated with NumPy arrays."""
+    """Runs on a GPU when it is called with CuPy arrays, and is emulated with NumPy arrays.
+
+    Nothing is compiled until it is used, so a mistake in it does not stop its module's import.
+    """
 
     def __init__(
-        self, path: Path, name: str, plan: Plan, host: Host | None, declaration: Mapping[str, Any]
+        self, path: Path, name: str, plan: LaunchPlan, host: Host | None, keys: Mapping[str, Any]
     ) -> None:
-        self.path = path
-        self.__name__ = name
-        self.plan = plan
+        self.path, self.__name__, self.plan = path, name, plan
         self._host = host
-        self._declaration = declaration
-        self._compiled: dict[str, DeviceKernel] = {}
-        # A mistake in one kernel is reported when it is used, not when its module is imported.
-        with suppress(UsageError):
-            _, host, keys = self._bind()
-            self.__signature__ = _without_launch(host)
-            kernel(**keys)(self)
+        self._by_device: dict[str | None, BoundKernel] = {}
+        kernel(**keys)(self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        on_gpu = any(map(gpu.holds, [*args, *kwargs.values()]))
-        name = "cuda" if on_gpu else "emulated"
-        if name not in self._compiled:
-            self._compiled[name] = self.on_device(name)
-        return self._compiled[name](*args, **kwargs)
+        on_gpu = any(map(gpu.is_cupy_array, [*args, *kwargs.values()]))
+        return self._cached("cuda" if on_gpu else "emulated")(*args, **kwargs)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """Without host code, the signature depends on the C parameters, so this compiles."""
+        return _without_launch(self._host) if self._host else self._cached(None).__signature__
 
     def declaring(self, **keys: Any) -> "CudaKernel":
-        """The same kernel, with these keys in place of its own."""
-        declaration = {**self._declaration, **declared_keys(self), **keys}
+        """Return the same kernel, with these keys in place of its own."""
+        declaration = {**declared_keys(self), **keys}
         return CudaKernel(self.path, self.__name__, self.plan, self._host, declaration)
 
-    def on_device(self, name: str | None = None) -> "DeviceKernel":
-        """Compiles for `cuda` or `emulated`. With no name, a GPU is used if there is one."""
-        prototype, host, keys = self._bind()
-        name = (
-            name or parse_declaration(keys).device or ("emulated" if gpu.why_absent() else "cuda")
-        )
-        device: Device
-        if name == "cuda":
-            device = gpu.Gpu(prototype, parse_declaration(keys).flags)
-        elif name == "emulated":
-            device = Emulator(prototype, parse_declaration(keys))
-        elif name == "cpu":
-            raise Unavailable(f"{self.__name__} is a CUDA kernel: it runs on cuda or emulated")
-        else:
-            raise unknown("device", name, ["cuda", "emulated"])
-        keys |= {"device": device.name, "arrays": device.arrays}
-        compiled = kernel(**keys)(DeviceKernel(host, Launcher(prototype, self.plan, device)))
-        return attach(compiled, Provenance(numbers=numbers_in(self.path), takes_pointers=True))
+    @recorded
+    def on_device(self, device: str | None = None) -> "BoundKernel":
+        """Compile the kernel for `cuda` or `emulated`. The default is a GPU, if present."""
+        keys = dict(declared_keys(self))
+        declaration = parse_declaration(keys)
+        loaded = self._load(device or declaration.device or gpu.default_device(), declaration)
+        host, prototype = self._host, loaded.prototype
+        if host is None:
+            host = GemmHost(prototype, declaration)
+            prototype, keys = host.prototype, host.implied_keys | keys
+            keys.pop("args", None)  # It describes the C parameters, which the suite never sees.
+        keys |= {"device": loaded.device, "arrays": loaded.array_library}
+        bound = BoundKernel(self.__name__, host, Launcher(prototype, self.plan, loaded))
+        provenance = Provenance(numbers=SourceText(self.path).integers(), takes_pointers=True)
+        return attach(kernel(**keys)(bound), provenance)
 
     def count(self, *args: Any, **kwargs: Any) -> Traffic:
-        """Emulates one call, and returns its memory traffic in place of its result."""
-        emulated = self.on_device("emulated")
+        """Emulate a call, and return its memory traffic in place of its result."""
         with counting() as counts:
-            emulated(*args, **kwargs)
+            self._cached("emulated")(*args, **kwargs)
         return counts.traffic
 
-    def _bind(self) -> tuple[Prototype, Host, dict[str, Any]]:
-        prototype = read_prototype(self.path, self.__name__)
-        keys = {**self._declaration, **declared_keys(self)}
-        if self._host is not None:
-            return prototype, self._host, keys
-        host = GemmHost(prototype, parse_declaration(keys))
-        keys.pop("args", None)  # it describes the C parameters, which the suite never sees
-        return host.prototype, host, host.implied_keys() | keys
+    def _cached(self, device: str | None) -> "BoundKernel":
+        if device not in self._by_device:
+            self._by_device[device] = self.on_device(device)
+        return self._by_device[device]
+
+    def _load(self, device: str, declaration: Declaration) -> LoadedKernel:
+        if not self.path.is_file():
+            raise UsageError(f"no such file: {self.path}")
+        if device == "cuda":
+            return gpu.GpuKernel(self.path, self.__name__, declaration.flags)
+        if device == "emulated":
+            return EmulatedKernel(self.path, self.__name__, declaration)
+        if device == "cpu":
+            raise Unavailable(f"{self.__name__} is a CUDA kernel: it runs on cuda or emulated")
+        raise unknown("device", device, ["cuda", "emulated"])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_compiled": {}}  # loaded libraries stay in their process
+        return {**vars(self), "_by_device": {}}  # Loaded code cannot leave its process.
 
     def __repr__(self) -> str:
         return f"cuda_kernel({str(self.path)!r}, {self.__name__!r})"
 
 
-class DeviceKernel:
-    """A kernel compiled for one device."""
+class BoundKernel:
+    """Calls the host code of a kernel that has been compiled for a device."""
 
-    def __init__(self, host: Host, launcher: Launcher) -> None:
-        self._host = host
-        self._launcher = launcher
-        self.__name__ = launcher.prototype.name
+    def __init__(self, name: str, host: Host, launcher: Launcher) -> None:
+        self._host, self._launcher = host, launcher
+        self.__name__ = name
         self.__signature__ = _without_launch(host)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         bound = self.__signature__.bind(*args, **kwargs)
-        if isinstance(self._host, GemmHost):  # positions shift where it offers beta but no alpha
+        if isinstance(self._host, GemmHost):  # Positions shift if it offers beta but no alpha.
             args, kwargs = (), bound.arguments
-        host, device = partial(self._host, self._launcher, *args, **kwargs), self._launcher.device
-        if isinstance(device, Emulator):
-            return device.watch.call(host, [*args, *kwargs.values()])
+        host, loaded = partial(self._host, self._launcher, *args, **kwargs), self._launcher.kernel
+        if isinstance(loaded, EmulatedKernel):
+            return loaded.sanitizer.call(host, [*args, *kwargs.values()])
         return host()
 
 

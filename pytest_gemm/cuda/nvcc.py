@@ -15,24 +15,48 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_gemm.cuda.architectures import for_a_gpu, for_the_emulator
+from pytest_gemm.cuda.debug_info import read_kernel_prototypes
 from pytest_gemm.cuda.nvcc_flags import NvccFlags, with_flags_from_environment
 from pytest_gemm.cuda.nvcc_workspace import Workspace
 from pytest_gemm.kernels.compiling import compilations
-from pytest_gemm.kernels.native.cache import key_of, look_up, record, store
-from pytest_gemm.kernels.native.compiler import assembler_reads_files
-from pytest_gemm.kernels.native.driver import CompileError, steps_identity
-from pytest_gemm.kernels.native.source import entry_for
-from pytest_gemm.model.errors import NotInstalled, UsageError
+from pytest_gemm.kernels.native.cache import cached, key_of, look_up, record, store
+from pytest_gemm.kernels.native.debug_info import cached_prototypes
+from pytest_gemm.kernels.native.driver import (
+    CompileError,
+    assembler_reads_files,
+    reported_as,
+    steps_identity,
+)
+from pytest_gemm.kernels.native.prototype import Prototype
+from pytest_gemm.kernels.native.source import check_function_name
+from pytest_gemm.kernels.native.source_text import SourceText
+from pytest_gemm.model.errors import NotInstalled, UsageError, unknown
 
 INSTALL_HINT = "run `pip install 'pytest-gemm[emulator]'`"
 HOST = Path(__file__).with_name("host")
 
 _STANDARD = "-std=c++17"
-_USUAL_FLAGS = ("--expt-relaxed-constexpr", "--extended-lambda", "-w", "-lineinfo")
+_DEFAULT_FLAGS = ("--expt-relaxed-constexpr", "--extended-lambda", "-w", "-lineinfo")
 _FOR_A_LIBRARY = ("-allow-unsupported-compiler", "-Xcompiler=-fPIC,-fvisibility=hidden")
+_SUFFIXES = {"-c": ".o", "-ptx": ".ptx", "-cuda": ".ii"}
+# This variable is set to a kernel's address, so that nvcc resolves its name and instantiates it.
+_CHOSEN = "pytest_gemm_chosen"
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)")
+
+
+class CompiledKernel(NamedTuple):
+    ptx: str
+    symbol: str
+    prototype: Prototype
+
+
+class _Build(NamedTuple):
+    output: Path
+    identity: str  # of the compiler and its options
+    preprocessed: list[str]
 
 
 @functools.cache
@@ -50,13 +74,18 @@ def find_nvcc() -> Path | None:
 
 
 class Nvcc:
-    """Paths start at `directory`. `capability` is a GPU's, or None for the emulator."""
+    """Compiles for a GPU of the given `capability`, or with None for the emulator.
+
+    Relative paths in the flags start at `directory`.
+    """
 
     def __init__(
         self, directory: Path, flags: Sequence[str] = (), capability: str | None = None
     ) -> None:
         if not (program := find_nvcc()):
-            raise NotInstalled(f"it needs NVIDIA's compiler; {INSTALL_HINT}")
+            raise NotInstalled(
+                f"it needs NVIDIA's compiler, which the `emulator` extra installs; {INSTALL_HINT}"
+            )
         self.directory, self._program = directory, program
         self._given_flags = with_flags_from_environment(flags)
         self.flags = NvccFlags(self._given_flags, directory)
@@ -68,7 +97,7 @@ class Nvcc:
         else:
             self.architecture = for_the_emulator(self.flags.architectures)
             virtual = self.architecture.virtual
-            # Not compressed, so that the PTX can be read when the program registers it.
+            # The PTX is left uncompressed, so that it can be read when the program registers it.
             self._target = [
                 "-gencode",
                 f"arch={virtual},code={virtual}",
@@ -89,25 +118,40 @@ class Nvcc:
             # Some of NVIDIA's packages on PyPI have `lib`, where their nvcc names `lib64`.
             return folders + [path.with_name("lib") for path in folders if path.name == "lib64"]
 
-    def kernel(self, path: Path, name: str) -> tuple[str, str]:
-        """The PTX of a file, and the symbol there of one of its kernels."""
-        entry_for(name, is_c=False)  # which refuses what is not a name
-        chosen = f"__device__ void* pytest_gemm_chosen = (void*){name};\n"
-        ptx = self.compiled(path, "-ptx", chosen).read_text(errors="replace")
-        found = re.search(r"pytest_gemm_chosen = ([\w$]+)", ptx)
-        if not found:
-            raise UsageError(f"{name} is not a kernel in {path}")
-        return ptx, found[1]
+    def kernel(self, path: Path, name: str) -> CompiledKernel:
+        """Compile a file to PTX, and find a `__global__` function in it by its C++ name."""
+        check_function_name(name)
+        try:
+            build = self._build(path, "-ptx", f"__device__ void* {_CHOSEN} = (void*){name};\n")
+        except CompileError:
+            kernels = self.kernel_prototypes(path)  # This raises any error in the file itself.
+            if SourceText(path).mentions(name.partition("<")[0].rpartition(":")[2]):
+                raise  # nvcc explains best what is wrong with a template or an overload.
+            raise _no_such_kernel(path, name, kernels) from None
+        # The symbol of a kernel with internal linkage may differ between the two builds.
+        debug_ptx = self._debug_ptx(path, build)
+        kernels, debug_symbol = _prototypes_in(debug_ptx), _chosen_symbol(_read(debug_ptx))
+        for prototype in kernels:
+            if prototype.symbol == debug_symbol:
+                ptx = _read(build.output)
+                return CompiledKernel(ptx, _chosen_symbol(ptx), prototype)
+        raise UsageError(f"{name} is not a __global__ function in {path}")
 
-    def compiled(self, path: Path, mode: str, following: str = "") -> Path:
-        """`mode` is `-c`, `-ptx` or `-cuda`. `following` ends the file."""
+    def kernel_prototypes(self, path: Path) -> list[Prototype]:
+        """Return the prototypes of all the `__global__` functions that a file instantiates."""
+        return _prototypes_in(self._debug_ptx(path, self._build(path, "-ptx")))
+
+    def compiled(self, path: Path, mode: str, ending: str = "") -> Path:
+        """Compile a file with `ending` appended. `mode` is nvcc's `-c`, `-ptx` or `-cuda`."""
+        return self._build(path, mode, ending).output
+
+    def _build(self, path: Path, mode: str, ending: str = "") -> _Build:
         if not path.is_file():
             raise UsageError(f"no such file: {path}")
-        is_cuda = path.suffix in (".cu", ".cuh")
-        suffix = {"-c": ".o", "-ptx": ".ptx", "-cuda": ".ii"}[mode]
+        is_cuda, suffix = path.suffix in (".cu", ".cuh"), _SUFFIXES[mode]
         with self._workspace(path) as workspace:
             name = "source.cu" if is_cuda else "source.cpp"
-            source = workspace.source(name, [HOST / "launcher.h", path], following)
+            source = workspace.source(name, [HOST / "launcher.h", path], ending)
             arguments = [*self._options(workspace), source]
             output = workspace.folder / "output"
             compiling = [mode, *arguments, "-o", str(output)]
@@ -120,14 +164,29 @@ class Nvcc:
                 workspace.run(["-E", *arguments, "-o", str(workspace.folder / "device.ii")])
             else:
                 workspace.run(["-M", *arguments])
-            if known := look_up(key_of([identity, *workspace.take_preprocessed()]), suffix):
-                return known
+            texts = workspace.take_preprocessed()
+            if known := look_up(key_of([identity, *texts]), suffix):
+                return _Build(known, identity, texts)
 
             workspace.run(compiling)
             built, texts = store(output.read_bytes(), suffix), workspace.take_preprocessed()
             if texts and not (mode == "-c" and any(map(assembler_reads_files, texts))):
                 record(key_of([identity, *texts]), built)
-            return built
+            return _Build(built, identity, texts)
+
+    def _debug_ptx(self, path: Path, build: _Build) -> Path:
+        """Compile the preprocessed text of a PTX build again, this time with debug information."""
+
+        def compile(output: Path) -> None:
+            with self._workspace(path) as workspace:
+                source = workspace.folder / "source.cup"  # nvcc does not preprocess such a file.
+                source.write_bytes(os.fsencode("".join(build.preprocessed)))
+                debug_ptx = workspace.folder / "output"
+                options = ["-G", "-ptx", *self._options(workspace)]
+                workspace.run([*options, str(source), "-o", str(debug_ptx)])
+                shutil.copy(debug_ptx, output)
+
+        return cached(["-G", build.identity, *build.preprocessed], ".ptx", compile)
 
     def _identity(self, workspace: Workspace, arguments: Sequence[str]) -> str:
         """Return text that changes if anything but its source could change a command's output."""
@@ -144,21 +203,40 @@ class Nvcc:
         return steps_identity(steps, self.directory, {**os.environ, **variables})
 
     def _options(self, workspace: Workspace) -> list[str]:
-        # The mocks of torch's headers come first. The others serve if the real ones are absent.
+        # The shims of torch's headers come first. Those in `absent` replace uninstalled headers.
         first = [HOST / "include", *self.flags.include_folders]
         includes = workspace.include_flag(first, last=[HOST / "absent"])
         standard = [_STANDARD] if self.standard == _STANDARD else []
-        usual = [*standard, *_USUAL_FLAGS, *_FOR_A_LIBRARY, *self._target]
-        return [*usual, includes, *self.flags.for_compiler]
+        defaults = [*standard, *_DEFAULT_FLAGS, *_FOR_A_LIBRARY, *self._target]
+        return [*defaults, includes, *self.flags.for_compiler]
 
     @contextmanager
     def _workspace(self, source: Path) -> Iterator[Workspace]:
-        with compilations.one(), tempfile.TemporaryDirectory(prefix="pytest-gemm-") as folder:
-            try:
-                yield Workspace(Path(folder).resolve(), self._program, self.directory)
-            except CompileError as error:
-                shown = ["nvcc", *self._given_flags, "-c", str(source)]
-                raise CompileError(shown, error.output) from None
+        with (
+            compilations.one(),
+            reported_as(["nvcc", *self._given_flags, "-c", str(source)]),
+            tempfile.TemporaryDirectory(prefix="pytest-gemm-") as folder,
+        ):
+            yield Workspace(Path(folder).resolve(), self._program, self.directory)
+
+
+def _read(ptx: Path) -> str:
+    return ptx.read_text(errors="replace")
+
+
+def _chosen_symbol(ptx: str) -> str:
+    match = re.search(rf"{_CHOSEN} = ([\w$]+)", ptx)
+    return match[1] if match else ""
+
+
+def _prototypes_in(debug_ptx: Path) -> list[Prototype]:
+    return cached_prototypes(debug_ptx, read_kernel_prototypes)
+
+
+def _no_such_kernel(path: Path, name: str, kernels: list[Prototype]) -> UsageError:
+    if not kernels:
+        return UsageError(f"{path} defines no __global__ function named {name}")
+    return unknown(f"kernel in {path.name}:", name, [kernel.name for kernel in kernels])
 
 
 def _dry_run(workspace: Workspace, arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:

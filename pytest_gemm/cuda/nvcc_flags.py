@@ -74,7 +74,7 @@ def with_flags_from_environment(flags: Sequence[str]) -> list[str]:
 
 
 def is_linker_input(name: str) -> bool:
-    """Say whether a word names an object file or a library."""
+    """Return whether a word names an object file or a library."""
     return not name.startswith("-") and (name.endswith((".a", ".o")) or is_library(name))
 
 

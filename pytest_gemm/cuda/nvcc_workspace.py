@@ -1,4 +1,4 @@
-"""Runs nvcc in a way that any path survives.
+"""Runs nvcc so that paths may contain any character.
 
 nvcc pastes its arguments into shell commands and splits them at commas. So its source and outputs
 are in a temporary folder, and include paths go straight to the host compiler in a response file.

@@ -1,4 +1,4 @@
-"""Compiles a kernel for a GPU. It needs NVRTC, but neither a GPU nor a driver."""
+"""Compiles a kernel for a GPU with NVRTC. This needs neither a GPU nor a driver."""
 
 import os
 from collections.abc import Sequence
@@ -7,16 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gemm.cuda.architectures import Architecture, for_a_gpu
+from pytest_gemm.cuda.debug_info import read_kernel_prototypes
 from pytest_gemm.cuda.nvcc_flags import NvccFlags
+from pytest_gemm.kernels.compiling import compilations
+from pytest_gemm.kernels.native.cache import store
+from pytest_gemm.kernels.native.debug_info import cached_prototypes
+from pytest_gemm.kernels.native.driver import CompileError
+from pytest_gemm.kernels.native.prototype import Prototype
 from pytest_gemm.model.errors import Unavailable, UsageError
 
 INSTALL_HINT = "install pytest-gemm[cuda12] or pytest-gemm[cuda13]"
 
-# NVRTC has no standard library, and these are the headers of it that kernels use.
+# NVRTC has no standard library. Kernels often include these headers of it, for the integer types.
 _HEADERS = (b"stdint.h", b"cstdint", b"stddef.h", b"cstddef")
-_WHOLE_NUMBERS = b"""
-#ifndef PYTEST_GEMM_WHOLE_NUMBERS
-#define PYTEST_GEMM_WHOLE_NUMBERS
+_INTEGER_TYPES = b"""
+#ifndef PYTEST_GEMM_INTEGER_TYPES
+#define PYTEST_GEMM_INTEGER_TYPES
 typedef signed char int8_t; typedef unsigned char uint8_t;
 typedef short int16_t; typedef unsigned short uint16_t;
 typedef int int32_t; typedef unsigned uint32_t, uint;
@@ -27,18 +33,38 @@ typedef long intptr_t; typedef unsigned long uintptr_t;
 
 
 @dataclass(frozen=True)
-class Compiled:
+class NvrtcOutput:
     symbol: str
     cubin: bytes
     ptx: str
-    log: str  # holds ptxas's count of registers and spills
+    log: str  # It holds ptxas's count of registers and spills
     architecture: Architecture
 
 
 def compile_for_gpu(
     path: Path, name: str, architecture: str, flags: Sequence[str] = ()
-) -> Compiled:
-    """Compile the kernel `name` for a GPU such as `sm_80`, or for what `flags` name for it."""
+) -> NvrtcOutput:
+    """Compile the kernel `name` for a GPU such as `sm_80`, or as `flags` say."""
+    with compilations.one():
+        return _compile(path, name, architecture, flags, is_for_debugging=False)
+
+
+def prototype_for_gpu(
+    path: Path, name: str, architecture: str, flags: Sequence[str] = ()
+) -> Prototype:
+    """Compile a kernel to PTX with debug information, and return its prototype."""
+    with compilations.one():
+        compiled = _compile(path, name, architecture, flags, is_for_debugging=True)
+    debug_ptx = store(compiled.ptx.encode(), ".ptx")
+    for prototype in cached_prototypes(debug_ptx, read_kernel_prototypes):
+        if prototype.symbol == compiled.symbol:
+            return prototype
+    raise UsageError(f"{name} is not a __global__ function in {path}")
+
+
+def _compile(
+    path: Path, name: str, architecture: str, flags: Sequence[str], is_for_debugging: bool
+) -> NvrtcOutput:
     given = NvccFlags(flags, path.parent)
     target = for_a_gpu(given.architectures, Architecture.parse(architecture).capability)
     nvrtc, folders = _toolkit()
@@ -54,26 +80,30 @@ def compile_for_gpu(
         call(get, program, buffer)
         return bytes(buffer)
 
-    options = [f"--gpu-architecture={target}", "--std=c++17", "--ptxas-options=--verbose"]
+    options = ["--std=c++17"]
+    if is_for_debugging:  # A virtual architecture stops the compilation at the PTX.
+        options += [f"--gpu-architecture={target.virtual}", "--device-debug"]
+    else:
+        options += [f"--gpu-architecture={target}", "--ptxas-options=--verbose"]
     options += [f"--include-path={folder}" for folder in [path.parent, *folders]]
     options += [f"--include-path={folder}" for folder in given.include_folders]
     options += [
         "--pre-include=stdint.h",
         *(flag for flag in given.for_compiler if flag[:2] != "-O"),
     ]
-    headers = len(_HEADERS), [_WHOLE_NUMBERS] * len(_HEADERS), list(_HEADERS)
+    headers = len(_HEADERS), [_INTEGER_TYPES] * len(_HEADERS), list(_HEADERS)
     program = call(nvrtc.nvrtcCreateProgram, path.read_bytes(), os.fsencode(path), *headers)
     try:
         call(nvrtc.nvrtcAddNameExpression, program, name.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [*map(os.fsencode, options)])
         log = _text(fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status == nvrtc.nvrtcResult.NVRTC_ERROR_COMPILATION:
-            raise UsageError(f"{path} does not compile for {target}:\n{log}")
+            raise CompileError(["nvrtc", f"-arch={target}", *flags, str(path)], log)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             raise Unavailable(f"NVRTC cannot compile for {target}: {log or status.name}")
-        return Compiled(
+        return NvrtcOutput(
             symbol=_text(call(nvrtc.nvrtcGetLoweredName, program, name.encode())),
-            cubin=fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
+            cubin=b"" if is_for_debugging else fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
             ptx=_text(fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)),
             log=log,
             architecture=target,
@@ -83,7 +113,7 @@ def compile_for_gpu(
 
 
 def _toolkit() -> tuple[Any, list[str]]:
-    """NVRTC, and the folders of CUDA's headers, from PyPI's packages or an installed toolkit."""
+    """Return NVRTC and the folders of CUDA's headers, from PyPI's packages or a toolkit."""
     try:
         from cuda.bindings import nvrtc
         from cuda.pathfinder import find_nvidia_header_directory

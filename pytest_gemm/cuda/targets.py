@@ -1,4 +1,4 @@
-"""Targets that need a GPU or the emulator: CUDA files, and Python that launches kernels."""
+"""Opens targets that need a GPU or the emulator: CUDA files, and Python that uses a GPU."""
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gemm.cuda.emulator.gpu import gpu
-from pytest_gemm.cuda.gpu import why_absent
+from pytest_gemm.cuda.gpu import default_device
 from pytest_gemm.cuda.launchers.source import cuda_source
-from pytest_gemm.cuda.shims import call_with_shims, has_gpu_code, pretending
+from pytest_gemm.cuda.shims import call_with_shims, has_gpu_code, shims_installed
 from pytest_gemm.kernels.kernel import Kernel, as_kernel
 from pytest_gemm.kernels.loading import load
 from pytest_gemm.kernels.registry import is_cuda_source, split_spec
@@ -22,12 +22,12 @@ from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.errors import Unavailable
 from pytest_gemm.model.settings import Target
 
-_for_good = ExitStack()
+_never_closed = ExitStack()
 
 
 def open_for_a_gpu(target: Target, device: str | None) -> Kernel:
-    """With no device, a GPU is used if there is one."""
-    device = device or target.keys.get("device") or ("emulated" if why_absent() else "cuda")
+    """Load a target for a device. By default, a GPU is used if there is one."""
+    device = device or target.keys.get("device") or default_device()
     if device == "emulated":
         return call_with_shims(_opened, target, device)
     return _opened(target, device)
@@ -35,7 +35,7 @@ def open_for_a_gpu(target: Target, device: str | None) -> Kernel:
 
 def _opened(target: Target, device: str) -> Kernel:
     function = _loaded(target, device)
-    if hasattr(function, "on_device"):  # it does its own launching
+    if hasattr(function, "on_device"):  # A `cuda_kernel` does its own launching.
         return forward(as_kernel, function, target, device)
     implied = {}
     if not is_cuda_source(target) and "device" not in declared_keys(function):
@@ -50,8 +50,8 @@ def _opened(target: Target, device: str) -> Kernel:
         arguments = f"{target.spec!r}, {target.directory!r}, {device!r}, {dict(target.keys)!r}"
         prelude = f"from {__name__} import for_a_script\nkernel = for_a_script({arguments})"
         description = replace(description, prelude=prelude, wrapping=None)
-    gpu.watch.overread = description.operation.declaration.overread
-    return Kernel(kernel.function, description, (_emulating,) * (device == "emulated"))
+    gpu.sanitizer.overread = description.operation.declaration.overread
+    return Kernel(kernel.function, description, (_emulating,) if device == "emulated" else ())
 
 
 def _loaded(target: Target, device: str) -> Callable[..., Any]:
@@ -70,15 +70,15 @@ def _emulating(call: Callable[[], Any], values: Mapping[str, Any]) -> Any:
 
 
 def for_a_script(spec: str, directory: str, device: str, keys: Mapping[str, Any]) -> Any:
-    """A target as a function. The rest of the program sees the emulated GPU too."""
+    """Return a target as a function. The rest of the script sees the emulated GPU too."""
     kernel = open_for_a_gpu(Target(spec, spec, keys, directory=directory), device)
     if device != "emulated":
         return kernel.function
-    _for_good.enter_context(pretending())
+    _never_closed.enter_context(shims_installed())
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        flat = [part for one in args for part in (one if isinstance(one, tuple) else [one])]
-        named = {f"argument {place + 1}": one for place, one in enumerate(flat)}
+        flat = [part for arg in args for part in (arg if isinstance(arg, tuple) else [arg])]
+        named = {f"argument {position}": value for position, value in enumerate(flat, 1)}
         return gpu.call(lambda: kernel.function(*args, **kwargs), named | kwargs)
 
     return function

@@ -1,10 +1,10 @@
-"""Triton on any device: each configuration of an autotuner is a route, and compiling is no hang."""
+"""Checks each configuration of a Triton autotuner, and excludes compilation from the timeout."""
 
 import gc
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from copy import copy
-from dataclasses import replace as changed
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -14,7 +14,7 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import Autotuner, JITFunction
 from triton.runtime.errors import OutOfResources
 
-from pytest_gemm.cuda.shims.replacing import replace
+from pytest_gemm.cuda.shims.patching import patch
 from pytest_gemm.kernels.compiling import compilations
 from pytest_gemm.kernels.constants import reached_from
 from pytest_gemm.kernels.kernel import Dialect, Kernel
@@ -36,10 +36,11 @@ _compile = partial(forward, getattr(_COMPILER_OWNER, _COMPILER_NAME))
 
 
 def with_each_configuration(kernel: Kernel) -> Kernel:
-    tuners = [one for one in reached_from(kernel.function) if isinstance(one, Autotuner)]
-    tuners = tuners or [one for one in gc.get_objects() if issubclass(type(one), Autotuner)]
-    configurations: list[Any] = max((one.configs for one in tuners), key=len, default=[])
-    names = [_name(index, one) for index, one in enumerate(configurations)]
+    """Return the kernel with a route for each configuration of its largest autotuner."""
+    tuners = [item for item in reached_from(kernel.function) if isinstance(item, Autotuner)]
+    tuners = tuners or [item for item in gc.get_objects() if issubclass(type(item), Autotuner)]
+    configurations: list[Any] = max((tuner.configs for tuner in tuners), key=len, default=[])
+    names = [_name(index, config) for index, config in enumerate(configurations)]
     routes = tuple(Route(name, is_a_configuration=True) for name in names if len(names) > 1)
     described, notes = kernel.description, [kernel.description.note]
     if routes:
@@ -50,10 +51,10 @@ def with_each_configuration(kernel: Kernel) -> Kernel:
     def tuned(dialect: Dialect) -> Dialect:
         return dialect._replace(routes=routes or dialect.routes, specialises=specialises)
 
-    description = changed(
+    description = replace(
         described,
         dialects=tuple(map(tuned, described.dialects)),
-        blind_spots={tuned(one): spot for one, spot in described.blind_spots.items()},
+        blind_spots={tuned(dialect): spot for dialect, spot in described.blind_spots.items()},
         note="; ".join(filter(None, notes)) or None,
     )
     return Kernel(kernel.function, description, (_call, *kernel.settings))
@@ -69,19 +70,18 @@ def _name(index: int, configuration: Any) -> str:
     return f"{_PREFIX}{index}/{''.join(words.replace(',', ';').split())}"
 
 
-def choose(undoing: ExitStack, route: str = "") -> None:
+def choose(cleanup: ExitStack, route: str = "") -> None:
+    """Make every autotuner use the configuration that a route names, or the first that runs."""
     index = (
         int(route.removeprefix(_PREFIX).partition("/")[0]) if route.startswith(_PREFIX) else None
     )
-    replace(
-        undoing, Autotuner, run=lambda tuner, *args, **kwargs: _tuned(index, tuner, args, kwargs)
-    )
-    replace(undoing, _COMPILER_OWNER, **{_COMPILER_NAME: _compiled})
+    patch(cleanup, Autotuner, run=lambda tuner, *args, **kwargs: _tuned(index, tuner, args, kwargs))
+    patch(cleanup, _COMPILER_OWNER, **{_COMPILER_NAME: _compiled})
 
 
 def _call(call: Callable[[], Any], values: Mapping[str, Any]) -> Any:
-    with ExitStack() as undoing:
-        choose(undoing, values.get("route", ""))
+    with ExitStack() as cleanup:
+        choose(cleanup, values.get("route", ""))
         return forward(call)
 
 
@@ -109,11 +109,11 @@ def _tuned(index: int | None, tuner: Any, args: Any, kwargs: Any) -> Any:
     try:
         return run(configuration)
     except (OutOfResources, CompileTimeAssertionFailure) as error:
-        raise Inexpressible(f"the autotuner passes over this configuration: {error}") from None
+        raise Inexpressible(f"the autotuner skips this configuration: {error}") from None
 
 
 def _run_in(tuner: Any, args: Any, kwargs: Any, configuration: Any) -> Any:
-    """The tuner still makes one trial run, which shows a kernel that lacks a reset."""
+    """Run a configuration after a single trial run, which exposes a missing `reset_to_zero`."""
     turns = cycle((True, False))
 
     def trial(call: Callable[[], Any], **options: Any) -> list[float]:
@@ -122,8 +122,8 @@ def _run_in(tuner: Any, args: Any, kwargs: Any, configuration: Any) -> Any:
         return [1.0] * 3
 
     caches = vars(tuner).setdefault("caches_by_configuration", {})
-    with ExitStack() as undoing:
-        replace(undoing, tuner, do_bench=trial, cache_results=False)
-        replace(undoing, tuner, cache=caches.setdefault(id(configuration), {}))
-        replace(undoing, tuner, prune_configs=lambda kwargs: [configuration, copy(configuration)])
+    with ExitStack() as cleanup:
+        patch(cleanup, tuner, do_bench=trial, cache_results=False)
+        patch(cleanup, tuner, cache=caches.setdefault(id(configuration), {}))
+        patch(cleanup, tuner, prune_configs=lambda kwargs: [configuration, copy(configuration)])
         return _run(tuner, *args, **kwargs)

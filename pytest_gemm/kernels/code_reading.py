@@ -4,10 +4,7 @@ import dis
 import inspect
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from types import CodeType, ModuleType
-
-from pytest_gemm.kernels.constants import c_code_of
 
 _DTYPE_SIGNS = {
     **dict.fromkeys(("e4m3", "e5m2"), "float8|fp8|e4m3|e5m2"),
@@ -22,10 +19,6 @@ _TENSOR_NAMES = {
     *("t", "mm", "bmm", "addmm", "to", "float", "half", "double", "detach", "clone", "is_cuda"),
     *("new_zeros", "new_empty", "add_", "mul_", "addmm_", "copy_", "zero_", "requires_grad"),
 }
-# `if (bias)`, `bias ? x : 0` and `bias != NULL`. `if (!bias)` may well be a check for misuse.
-_NOT_NULL = re.compile(
-    rb"(?:if\s*\(|&&)\s*(\w+)\s*(?:\)|&&)|\b(\w+)\s*(?:\?|!=\s*(?:NULL|nullptr|0)\b)"
-)
 
 
 @dataclass(frozen=True)
@@ -65,11 +58,6 @@ def hints_in(function: object, reached: list[object]) -> Hints:
 def names_among(reached: list[object]) -> set[str]:
     """Return the globals and attributes that the reached code names."""
     return {name for code in reached if type(code) is CodeType for name in code.co_names}
-
-
-def names_tested_for_null(*files: Path) -> frozenset[str]:
-    """Return the names that C or CUDA source uses only after testing that they are not null."""
-    return frozenset(b"".join(groups).decode() for groups in _NOT_NULL.findall(c_code_of(*files)))
 
 
 def _takes_kwargs(function: object) -> bool:

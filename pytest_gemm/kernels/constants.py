@@ -1,10 +1,8 @@
 """The whole numbers in a kernel's code, any of which may be a threshold or a tile."""
 
-import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -14,9 +12,6 @@ _SIZES = range(2, 2**20)
 _MOST_OBJECTS = 5000
 _MOST_ENTRIES = 64  # of one container, and of the rows
 _WRAPPED = ("py_func", "fn", "__wrapped__")  # by numba, Triton and functools
-_C_COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_C_NUMBER = rb"(?<![\w.'])(0[xX][0-9a-fA-F]{1,5}|[1-9][0-9']{0,7})[uUlL]*(?![\w.'])"
-_C_CONSTANT = re.compile(rb"%s(?:\s*(<<|\*)\s*%s)?" % (_C_NUMBER, _C_NUMBER))
 
 
 def constants_among(reached: list[object]) -> Constants:
@@ -28,24 +23,6 @@ def constants_among(reached: list[object]) -> Constants:
         if 1 < len(one) < 8 and max(one) in _SIZES
     }
     return Constants(tuple(sorted(sizes)), tuple(sorted(rows)[-_MOST_ENTRIES:]))
-
-
-def c_code_of(*files: Path) -> bytes:
-    """Return the text of C or CUDA files without their comments."""
-    return b"\n".join(_C_COMMENT.sub(b" ", file.read_bytes()) for file in files)
-
-
-def numbers_in(*files: Path) -> tuple[int, ...]:
-    """Of C or CUDA source, with the values of such pairs as `1 << 12` and `48 * 1024`."""
-    numbers = []
-    for left, operator, right in _C_CONSTANT.findall(c_code_of(*files)):
-        first, second = (int(one.replace(b"'", b"") or b"1", 0) for one in (left, right))
-        numbers += [
-            first,
-            second,
-            first << min(second, 32) if operator == b"<<" else first * second,
-        ]
-    return tuple(numbers)
 
 
 def reached_from(kernel: object) -> list[object]:

@@ -1,4 +1,4 @@
-"""Prints what each rung asks of memory: `python -m reference_kernels.gpu.counts`."""
+"""Prints each kernel's memory traffic: `python -m reference_kernels.gpu.counts`."""
 
 import json
 import subprocess
@@ -19,7 +19,7 @@ COLUMNS = {
     "bank_conflicts": "bank conflicts",
     "barriers": "barriers",
     "blocks": "blocks",
-    "multiply_adds_per_byte": "multiply-adds a byte",
+    "multiply_adds_per_byte": "multiply-adds per byte",
 }
 
 
@@ -31,8 +31,8 @@ def table() -> str:
         options += ["--gemm-level=quick", "--gemm-bench", f"--gemm-report={report}"]
         subprocess.run([sys.executable, "-m", "pytest", *options], cwd=folder, capture_output=True)
         kernels = json.loads(report.read_text("utf-8"))["kernels"]
-    rows = [["rung", *COLUMNS.values()], ["---", *["---:"] * len(COLUMNS)]]
-    for kernel in sorted(kernels, key=lambda one: RUNGS.index(one["name"].removeprefix("gpu."))):
+    rows = [["kernel", *COLUMNS.values()], ["---", *["---:"] * len(COLUMNS)]]
+    for kernel in sorted(kernels, key=lambda row: RUNGS.index(row["name"].removeprefix("gpu."))):
         for counts in kernel["counts"]:
             rows.append([f"`{kernel['name']}`", *(f"{round(counts[x], 2):,}" for x in COLUMNS)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

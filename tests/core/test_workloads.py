@@ -6,7 +6,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from pytest_gemm.kernels.constants import constants_among, numbers_in, reached_from
+from pytest_gemm.kernels.constants import constants_among, reached_from
+from pytest_gemm.kernels.native.source_text import SourceText
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.formats import parse_formats
@@ -98,7 +99,8 @@ def test_constants_are_read_as_c_spells_them(tmp_path):
         b"/* \xa9 2019\r\n 77 */ // 88\r\n"
         b"if (m > 0x300 && n == 1'536UL && k < 1u << 12 && size > 48 * 1024) x9 = 2.5f + 1e6;"
     )
-    assert constants_among([*numbers_in(file)]).sizes == (12, 48, 768, 1024, 1536, 4096, 49152)
+    integers = SourceText(file).integers()
+    assert constants_among([*integers]).sizes == (12, 48, 768, 1024, 1536, 4096, 49152)
 
 
 def test_a_model_has_its_layers_whole_and_split():

@@ -2,7 +2,7 @@ import numpy as np
 
 
 def integers(shape, dtype, offset=0):
-    """Small non-zero integers that start `offset` elements after a 256-byte boundary."""
+    """Return small non-zero integers that start `offset` elements after a 256-byte boundary."""
     itemsize = np.dtype(dtype).itemsize
     memory = np.zeros((int(np.prod(shape)) + offset) * itemsize + 256, np.uint8)
     array = np.ndarray(shape, dtype, memory, -memory.ctypes.data % 256 + offset * itemsize)

@@ -5,7 +5,7 @@ import numpy as np
 from pytest_gemm.cuda.emulator.areas import Area
 from pytest_gemm.cuda.emulator.ptx_code import PtxModule
 from pytest_gemm.cuda.emulator.records import Space
-from pytest_gemm.cuda.emulator.watch import Watch
+from pytest_gemm.cuda.emulator.watch import Sanitizer
 from pytest_gemm.cuda.launch import Configuration
 
 # %t is the thread, %x the array, and %own and %mine the thread's own word there and in `tile`.
@@ -30,15 +30,15 @@ ret;
 
 
 def run_module(text, array, threads, blocks=1, launches=1):
-    pointer, watch = np.array([array.ctypes.data], np.uint64), Watch()
+    pointer, sanitizer = np.array([array.ctypes.data], np.uint64), Sanitizer()
     kernel, areas = PtxModule(text).kernel("probe"), [Area.of_array("x", array, Space.OUTPUT)]
     launch = Configuration((blocks, 1, 1), (threads, 1, 1), 0)
     for _ in range(launches):
-        watch.call(lambda: watch.run(kernel, launch, [pointer.ctypes.data], areas), [array])
+        sanitizer.call(lambda: sanitizer.run(kernel, launch, [pointer.ctypes.data], areas), [array])
     return array
 
 
 def run(body, array, threads=None, **launch):
-    """Each thread has a row of the array."""
+    """Run a body in `MODULE`, with a thread for each row of the array."""
     text = MODULE.format(body=body, step=array.strides[0])
     return run_module(text, array, threads or len(array), **launch)

@@ -1,4 +1,4 @@
-"""The device `cuda`: on a GPU if there is one, and otherwise over a stand-in for CuPy."""
+"""Tests the device `cuda` on a GPU if there is one, and otherwise over a fake CuPy."""
 
 import json
 import os
@@ -23,11 +23,11 @@ KERNELS = HERE / "kernels" / "on_a_gpu.py"
 @pytest.fixture(autouse=True)
 def device(monkeypatch, source):
     try:
-        compile_for_gpu(source("__global__ void one() {}"), "one", "sm_80")
+        compile_for_gpu(source("__global__ void empty() {}"), "empty", "sm_80")
     except Unavailable as reason:
         pytest.skip(str(reason))
-    stand_in = str(HERE / "stand_in") if gpu.why_absent() else None
-    path = (stand_in, os.environ.get("PYTHONPATH"), str(HERE.parents[1]))
+    fake_cupy = str(HERE / "fake_cupy") if gpu.why_absent() else None
+    path = (fake_cupy, os.environ.get("PYTHONPATH"), str(HERE.parents[1]))
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, path)))
 
 
@@ -48,12 +48,23 @@ def in_python(script, **environment):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
-def test_a_rung_passes_and_is_timed_by_events_into_an_output_that_it_is_given(on_cuda):
+def test_a_kernel_passes_and_is_timed_by_events_into_an_output_that_it_is_given(on_cuda):
     options = "--gemm-bench", "--gemm-bench-baseline=none", "--benchmark-max-time=0.01"
     report = on_cuda("gpu.pipelined", "--gemm-shape=33x40x24", *options)
     (timing,) = report["timings"]
     assert report["verdict"] == "passed" and timing["device"] == "cuda"
     assert timing["seconds"] == pytest.approx(0.001) if gpu.why_absent() else timing["seconds"] > 0
+
+
+def test_a_struct_is_passed_by_value_and_nvcc_is_not_needed():
+    result = in_python("""if True:
+        import cupy, numpy as np
+        from pytest_gemm.cuda import nvcc
+        from reference_kernels.gpu.conv import conv2d
+        nvcc.find_nvcc = lambda: None
+        image, weight = (cupy.asarray(np.ones((1, 1, size, size), "f")) for size in (3, 2))
+        print(conv2d(image, weight).get().ravel())""")
+    assert result.stdout.strip() == "[4. 4. 4. 4.]", result.stderr
 
 
 def test_the_worker_has_ended_before_the_timing(on_cuda):
@@ -94,22 +105,23 @@ def test_the_fixture_has_canaries_too(pytester):
 
 def test_the_comparison_of_mma_runs():
     rows = [
-        json.loads(one)
-        for one in in_python(
+        json.loads(line)
+        for line in in_python(
             "import runpy; runpy.run_module('benchmarks.mma_bits', run_name='__main__')"
         ).stdout.splitlines()
     ]
     assert len(rows) == 17 and all(row["whole"] == 1 for row in rows)
 
 
-def test_nvrtc_takes_flags_and_the_headers_of_whole_numbers(source):
+def test_nvrtc_takes_flags_and_the_headers_of_integer_types(source):
     path = source(
         "#include <cstdint>\n#include <stdint.h>\n#include <cuda_fp16.h>\n#include <mma.h>\n"
-        "__global__ void one(int8_t* x, uint64_t y) { *x = VALUE + y;"
+        "__global__ void probe(int8_t* x, uint64_t y) { *x = VALUE + y;"
         ' asm volatile("wgmma.fence.sync.aligned;"); }'
     )
     assert (
-        "sm_90a" in compile_for_gpu(path, "one", "sm_90", ["-DVALUE=3", "-O3", "-arch=sm_90a"]).ptx
+        "sm_90a"
+        in compile_for_gpu(path, "probe", "sm_90", ["-DVALUE=3", "-O3", "-arch=sm_90a"]).ptx
     )
 
 

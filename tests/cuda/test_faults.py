@@ -8,8 +8,6 @@ import pytest
 from pytest_gemm import KernelFault, cuda_kernel
 from tests.cuda.conftest import pass_through
 
-pytestmark = pytest.mark.usefixtures("nvcc")
-
 # A single kernel holds every case, because compiling takes far longer than running.
 PRELUDE = """#include <mma.h>
 using namespace nvcuda;
@@ -49,7 +47,7 @@ BUGS = {
     "out[own] = __float2half(2 * __half2float(halves[t]));": ("memory", "unwritten.*halves"),
     "if (!blockIdx.x) dynamic[t] = 1; out[own] = dynamic[t];": ("memory", r"unwritten.*\(1, 0"),
     "wmma::load_matrix_sync(tile, halves + 8, 16);": ("memory", "multiple of 32"),
-    "wmma::load_matrix_sync(tile, halves, 20);": ("memory", "40 bytes apart"),
+    "wmma::load_matrix_sync(tile, halves, 20);": ("memory", "dimension .* is 40 bytes"),
     "wmma::load_matrix_sync(tile, halves, 32);": ("memory", "past the end of shared halves"),
     "s[t] = t; out[own] = s[63 - t];": ("state", "data race.*shared s"),
     "s[t] = t; out[own] = s[t ^ 1];": ("state", "data race"),
@@ -62,7 +60,7 @@ BUGS = {
     "if (t == 5) s[0] = 0; atomicAdd(s, 1.f);": ("state", "data race"),
     "halves[t] = 1; wmma::load_matrix_sync(tile, halves, 16);": ("state", "data race"),
     "if (t < 16) __syncthreads();\n else __syncthreads();": ("state", "waits at this barrier"),
-    "if (t % 2) __syncwarp(); __syncthreads();": ("state", "never come"),
+    "if (t % 2) __syncwarp(); __syncthreads();": ("state", "never arrive"),
     "__syncwarp(1);": ("state", "leaves out its own lane"),
     "if (t % 2) wmma::load_matrix_sync(tile, halves, 16);": ("state", "all 32 lanes"),
     "wmma::load_matrix_sync(tile, halves + t % 2 * 16, 16);": ("state", "same arguments"),

@@ -1,4 +1,4 @@
-"""CUDA files, torch extensions and Triton kernels, as targets."""
+"""CUDA files, torch extensions and Triton kernels can be named as targets."""
 
 import subprocess
 import sys
@@ -10,13 +10,12 @@ import pytest
 import pytest_gemm
 from pytest_gemm import KernelFault, UsageError
 from pytest_gemm.cuda import gpu, nvcc
-from pytest_gemm.cuda.launchers.program import Program
+from pytest_gemm.cuda.launchers.program import CudaProgram
 from pytest_gemm.model.errors import NotInstalled
 from pytest_gemm.model.settings import Target
 from pytest_gemm.runner.opening import open_kernel
 from tests.cuda.operands import integers
 
-pytestmark = pytest.mark.usefixtures("nvcc")
 KERNELS = Path(__file__).with_name("kernels")
 LAUNCHERS = KERNELS / "launchers.cu"
 BRIEFLY = {"level": "quick", "shapes": "5x9x11 17x3x40", "budget": 100}
@@ -38,6 +37,7 @@ def product_by(name, **keys):
         ("with_a_struct", {}),
         ("with_a_workspace", {}),
         ("bare", {"grid": "ceil(m*n/4)", "block": "32"}),
+        ("product<float>", {"grid": "ceil(m/8),ceil(n/8)", "block": "8,8"}),
     ],
 )
 def test_each_form_of_launcher(name, keys):
@@ -50,7 +50,7 @@ def test_a_launcher_passes_the_suite_with_no_declaration():
 
 
 @pytest.mark.parametrize(
-    ("fault", "error", "message"),
+    ("bug", "error", "message"),
     [
         (0, KernelFault, r"launchers\.cu:\d+: out of bounds.* just past the end of c \(9×10\)"),
         (1, ValueError, "64 threads, and its launch bound is 32"),
@@ -62,19 +62,19 @@ def test_a_launcher_passes_the_suite_with_no_declaration():
         (7, UsageError, "the emulator cannot run cublasCreate"),
     ],
 )
-def test_what_goes_wrong_in_a_launcher(fault, error, message):
+def test_what_goes_wrong_in_a_launcher(bug, error, message):
     with pytest.raises(error, match=message):
-        product_by("faulty", args=f"{fault},a,b,c,m,n,k")
+        product_by("buggy", args=f"{bug},a,b,c,m,n,k")
 
 
 def test_an_endless_kernel_is_one_hang():
     keys = {"args": "8,a,b,c,m,n,k", "timeout": 0.2}
-    report = pytest_gemm.check(f"{LAUNCHERS}:faulty", level="quick", **keys)
+    report = pytest_gemm.check(f"{LAUNCHERS}:buggy", level="quick", **keys)
     assert [finding.kind for finding in report.findings] == ["hang"]
 
 
 def test_what_the_emulator_lacks_is_a_usage_error(pytester):
-    options = f"--gemm-impl={LAUNCHERS}:faulty", "--gemm-declare=args=7,a,b,c,m,n,k"
+    options = f"--gemm-impl={LAUNCHERS}:buggy", "--gemm-declare=args=7,a,b,c,m,n,k"
     result = pytester.runpytest_subprocess(*options)
     assert result.ret == 4 and "cannot run cublasCreate" in result.stderr.str()
 
@@ -103,8 +103,8 @@ def test_without_the_compiler_the_command_is_given(monkeypatch):
 def test_a_launcher_links_for_a_gpu(monkeypatch, source):
     monkeypatch.setattr(gpu, "why_absent", lambda: None)
     monkeypatch.setattr(gpu, "capability", lambda: "90")
-    path = source("__global__ void one(int* x) { *x = 1; }\nvoid run(int* x) { one<<<1, 1>>>(x); }")
-    program = Program(path, path.parent, (), ["-arch=sm_90a"], "cuda")
+    path = source("__global__ void set(int* x) { *x = 1; }\nvoid run(int* x) { set<<<1, 1>>>(x); }")
+    program = CudaProgram(path, path.parent, (), ["-arch=sm_90a"], "cuda")
     library = program.link(program.host_object(program.host_text()))
     assert b"sm_90a" in library.read_bytes() and program.load(library).handle.launcher_refusal()
 
@@ -119,8 +119,8 @@ def test_a_launcher_of_tensors_in_a_file(source):
 def test_load_inline():
     pytest.importorskip("torch")
     assert pytest_gemm.check(f"{KERNELS}/extension.py:ModelNew", **BRIEFLY).passed
-    faulty = f"{KERNELS}/extension.py:loses_a_block"
-    (finding,) = pytest_gemm.check(faulty, device="emulated", dtypes="f32", **BRIEFLY).findings
+    buggy = f"{KERNELS}/extension.py:loses_a_block"
+    (finding,) = pytest_gemm.check(buggy, device="emulated", dtypes="f32", **BRIEFLY).findings
     assert "got nan" in finding.case
 
 

@@ -1,4 +1,4 @@
-"""The example in docs/cuda.md has the fault that the page says, and no other."""
+"""The example in docs/cuda.md has the bug that the page says, and no other."""
 
 import re
 import runpy

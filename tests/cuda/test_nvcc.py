@@ -1,4 +1,4 @@
-"""Builds by nvcc: they are never stale, they are for the named architecture, and any path works."""
+"""nvcc's builds are never stale, are for the named architecture, and work with any path."""
 
 import ctypes
 import os
@@ -18,8 +18,6 @@ from pytest_gemm.cuda.nvcc import Nvcc, find_nvcc
 from pytest_gemm.cuda.nvrtc import compile_for_gpu
 from tests.cuda.conftest import pass_through
 from tests.kernels.building import PARAMETERS, value_written, write_archive, write_script
-
-pytestmark = pytest.mark.usefixtures("nvcc")
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +58,15 @@ def test_a_file_saved_while_nvcc_runs_does_not_poison_the_cache(wrap_nvcc, steps
     assert device_value() == 2
     write_kernel(1)
     assert device_value() == 1
+
+
+def test_parameters_that_only_exchange_their_names_are_read_again():
+    """Both versions compile to the same PTX."""
+    for first, second in ("xy", "yx"):
+        text = f"__global__ void probe(int* {first}, int {second}) {{ *{first} = {second}; }}"
+        Path("kernel.cu").write_text(text)
+        prototype = Nvcc(Path.cwd()).kernel(Path("kernel.cu").absolute(), "probe").prototype
+        assert str(prototype) == f"probe(int *{first}, int {second})"
 
 
 def test_a_new_header_shadows_an_old_one(tmp_path, monkeypatch):
@@ -146,7 +153,7 @@ def test_the_toolkit_behind_a_wrapper_script_is_found(wrap_nvcc, source, monkeyp
     monkeypatch.setattr(gpu, "why_absent", lambda: None)
     monkeypatch.setattr(gpu, "capability", lambda: "90")
     file = source(f"void gemm({PARAMETERS}) {{ cudaGetLastError(); }}")
-    built = program.Program(file, file.parent, (), (), "cuda")
+    built = program.CudaProgram(file, file.parent, (), (), "cuda")
     library = built.link(built.host_object(built.host_text()))
     assert b"CUDA driver version is insufficient" in library.read_bytes()  # from libcudart_static
 
@@ -181,13 +188,6 @@ def test_an_architecture_that_a_wrapper_script_adds_is_refused(wrap_nvcc, source
     wrap_nvcc('real "$@" -gencode arch=compute_90,code=compute_90')
     with pytest.raises(UsageError, match="adds the architecture compute_90"):
         value_written(source(f"void gemm({PARAMETERS}) {{}}"), device="emulated")
-
-
-def test_gcc_alone_follows_the_architecture_or_refuses_it(gcc_alone):
-    write_kernel("__CUDA_ARCH__")
-    with pytest.raises(UsageError, match="cannot compile for sm_100a"):
-        device_value("-arch=sm_100a")
-    assert device_value("-arch=sm_86") == 860
 
 
 def test_a_gpu_runs_only_an_architecture_that_was_named(tmp_path):
@@ -284,7 +284,7 @@ def test_a_refused_launch_is_not_taken_for_an_empty_grid(tmp_path):
     objects = [Nvcc(tmp_path).compiled(file, "-c") for file in files]
     unused = "-Wl,--unresolved-symbols=ignore-all"
     subprocess.run(["c++", *program.LINK_FLAGS, unused, *objects, "-o", "mock.so"], check=True)
-    loaded = program.Loaded(ctypes.CDLL(str(tmp_path / "mock.so"), os.RTLD_LAZY), None)
+    loaded = program.LoadedProgram(ctypes.CDLL(str(tmp_path / "mock.so"), os.RTLD_LAZY), None)
     loaded.call(loaded.handle.launch, 1, 32)
     with pytest.raises(RuntimeError, match=r"block \(2048, 1, 1\).*invalid configuration"):
         loaded.call(loaded.handle.launch, 1, 2048)

@@ -1,4 +1,4 @@
-"""Instructions against their definitions in NVIDIA's PTX manual, worked out here in Python."""
+"""Each instruction agrees with its definition in NVIDIA's PTX manual, written here in Python."""
 
 from fractions import Fraction
 
@@ -18,11 +18,11 @@ def signed(value, bits=32):
 
 
 def octets(value, sign=False):
-    return [signed(one, 8) if sign else one for one in value.to_bytes(4, "little")]
+    return [signed(byte, 8) if sign else byte for byte in value.to_bytes(4, "little")]
 
 
 def on_words(line, words):
-    """The line sets %r0 from %r1, %r2 and %r3."""
+    """Run a line of PTX that sets %r0 from %r1, %r2 and %r3, once for each row of words."""
     rows = np.zeros((len(words), 4), np.uint32)
     rows[:, 1 : 1 + np.shape(words)[1]] = words
     body = f"ld.global.v4.u32 {{%r0, %r1, %r2, %r3}}, [%own]; {line}; st.global.u32 [%own], %r0;"
@@ -40,12 +40,13 @@ def field(a, start, length, sign):
 
 def permuted(a, b, c):
     choices = [c >> 4 * i & 15 for i in range(4)]
-    chosen = [(octets(a) + octets(b))[one & 7] for one in choices]
+    chosen = [(octets(a) + octets(b))[choice & 7] for choice in choices]
     pairs = zip(chosen, choices, strict=True)
-    return int.from_bytes(bytes(255 * (x >> 7) if one & 8 else x for x, one in pairs), "little")
+    result = bytes(255 * (byte >> 7) if choice & 8 else byte for byte, choice in pairs)
+    return int.from_bytes(result, "little")
 
 
-WHOLE = {
+INTEGER_INSTRUCTIONS = {
     "mad.lo.s32 %r0, %r1, %r2, %r3": lambda a, b, c: a * b + c,
     "mad.hi.s32 %r0, %r1, %r2, %r3": lambda a, b, c: (signed(a) * signed(b) >> 32) + c,
     "mul.hi.u32 %r0, %r1, %r2": lambda a, b, c: a * b >> 32,
@@ -86,17 +87,19 @@ WHOLE = {
 }
 
 
-@pytest.mark.parametrize("line", WHOLE)
-def test_whole_numbers(line):
+@pytest.mark.parametrize("line", INTEGER_INSTRUCTIONS)
+def test_integers(line):
     rng = np.random.default_rng(0)
     words = np.where(
         rng.random((1000, 3)) < 0.6, rng.choice(EDGES, (1000, 3)), rng.integers(0, M32, (1000, 3))
     )
-    assert on_words(line, words).tolist() == [WHOLE[line](*row) & M32 for row in words.tolist()]
+    assert on_words(line, words).tolist() == [
+        INTEGER_INSTRUCTIONS[line](*row) & M32 for row in words.tolist()
+    ]
 
 
 def floats(count):
-    """Of every size that a narrow format has, with ties among them."""
+    """Return floats of every magnitude that a narrow dtype has, with ties among them."""
     rng = np.random.default_rng(1)
     values = rng.integers(-(2**13), 2**13, count) * 2.0 ** rng.integers(-40, 6, count)
     return np.append(values, [0, -0.0, np.inf, -np.inf, 65520, 1e38]).astype(np.float32)
@@ -110,7 +113,8 @@ FP8 = {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
 def test_narrowing_rounds_to_nearest_and_the_first_source_goes_high(name):
     dtype, values = (NARROW | FP8)[name], floats(3000)
     limit = float(ml_dtypes.finfo(dtype).max) if name in FP8 else np.inf
-    line = f"cvt.rn{'.satfinite' * (name in FP8)}.{name}x2.f32 %r0, %r1, 0f00000000"
+    rounding = "rn.satfinite" if name in FP8 else "rn"
+    line = f"cvt.{rounding}.{name}x2.f32 %r0, %r1, 0f00000000"
     got = on_words(line, values.view("u4")[:, None]) >> 8 * np.dtype(dtype).itemsize
     with np.errstate(over="ignore"):
         expected = values.clip(-limit, limit).astype(dtype)
@@ -118,7 +122,7 @@ def test_narrowing_rounds_to_nearest_and_the_first_source_goes_high(name):
 
 
 @pytest.mark.parametrize("name", [*NARROW, *FP8])
-def test_widening_is_exact_for_every_code(name):
+def test_widening_is_exact_for_every_bit_pattern(name):
     dtype = np.dtype((NARROW | FP8)[name])
     codes = np.arange(256**dtype.itemsize, step=7 if name in NARROW else 1)
     first = f"cvt.rn.f16x2.{name}x2 %r1, %r1; cvt.f32.f16" if name in FP8 else f"cvt.f32.{name}"
@@ -161,7 +165,7 @@ def test_floats(line, sources, result):
 
 
 def places(form, part, lane, i):
-    """The row and column of a lane's i-th element, as the manual has them for each type."""
+    """Return the row and column of a lane's i-th element, as the manual gives them."""
     group, thread = lane >> 2, lane % 4
     size = np.dtype(mma_bits.DTYPES[form.factors]).itemsize
     if part == "c":
@@ -211,13 +215,14 @@ def test_ldmatrix_takes_each_row_from_its_lane(is_transposed):
         ld.global.v4.u32 {{%r0, %r1, %r2, %r3}}, [%own];
         st.shared.v4.u32 [%r5], {{%r0, %r1, %r2, %r3}};
         bar.sync 0; xor.b32 %r5, %t, 31; mad.lo.u32 %r5, %r5, 16, %r4;
-        ldmatrix.sync.aligned.m8n8.x4{".trans" * is_transposed}.shared.b16
+        ldmatrix.sync.aligned.m8n8.x4{".trans" if is_transposed else ""}.shared.b16
             {{%r0, %r1, %r2, %r3}}, [%r5];
         st.global.v4.u32 [%own], {{%r0, %r1, %r2, %r3}};"""
     squares = rows[::-1].reshape(4, 8, 8)
     squares = squares.mT if is_transposed else squares
     expected = [
-        [one[lane // 4, lane % 4 * 2 + i] for one in squares for i in (0, 1)] for lane in range(32)
+        [square[lane // 4, lane % 4 * 2 + i] for square in squares for i in (0, 1)]
+        for lane in range(32)
     ]
     assert run(body, rows.copy()).tolist() == expected
 
@@ -244,5 +249,5 @@ LANES = np.arange(32)
         ),
     ],
 )
-def test_lanes_together(line, expected):
+def test_warp_level_primitives(line, expected):
     np.testing.assert_array_equal(on_words(line, np.zeros((32, 1))), np.broadcast_to(expected, 32))

@@ -1,4 +1,4 @@
-"""Each kind of synchronisation and access, right, and then with one thing changed."""
+"""Each kind of synchronisation and access passes, and is reported after a single mutation."""
 
 import random
 import re
@@ -15,13 +15,13 @@ LOAD = "ld.global.u32 %r0, [%own]; st.shared.u32 [%mine], %r0;"
 COPY = "cp.async.ca.shared.global [%mine], [%own], 4; cp.async.commit_group;"
 MIRROR = """mov.u32 %r1, tile; xor.b32 %r2, %t, 63; mad.lo.u32 %r1, %r2, 4, %r1;
     ld.shared.u32 %r3, [%r1]; st.global.u32 [%own], %r3;"""
-GATE = "setp.eq.u32 %p0, %t, 0; @%p0 mbarrier.init.shared.b64 [gate], 64; bar.sync 0;"
+INIT = "setp.eq.u32 %p0, %t, 0; @%p0 mbarrier.init.shared.b64 [gate], 64; bar.sync 0;"
 WAIT = "W: mbarrier.test_wait.shared.b64 %p1, [gate], %d0; @!%p1 bra W;"
 ARRIVE = "mbarrier.arrive.shared.b64 %d0, [gate];"
 HALVES = "setp.lt.u32 %p0, %t, 32; @%p0 bar.arrive 1, 64; @!%p0 bar.arrive 2, 64;"
 
 # Each reverses 64 words through shared memory. The second text is then replaced by the third.
-FAMILIES = {
+MUTATIONS = {
     "barrier": (f"{LOAD} bar.sync 0; {MIRROR}", "bar.sync 0;", "", "data race"),
     "warp": (f"{LOAD} bar.sync 0; {MIRROR}", "bar.sync 0", "bar.warp.sync -1", "data race"),
     "reuse": (f"{LOAD} bar.sync 0; {MIRROR} bar.sync 1; {LOAD}", "bar.sync 1;", "", "data race"),
@@ -35,7 +35,7 @@ FAMILIES = {
         f"{LOAD} bar.sync 0; {MIRROR}",
         "bar.sync 0",
         "shr.u32 %r4, %t, 5; bar.sync %r4",
-        "never open",
+        "never complete",
     ),
     "no wait": (
         f"{COPY} cp.async.wait_group 0; bar.sync 0; {MIRROR}",
@@ -49,9 +49,9 @@ FAMILIES = {
         "bar.sync 0; cp.async.wait_all;",
         "missing wait|data race",
     ),
-    "mbarrier": (f"{GATE} {LOAD} {ARRIVE} {WAIT} {MIRROR}", WAIT, "", "data race"),
+    "mbarrier": (f"{INIT} {LOAD} {ARRIVE} {WAIT} {MIRROR}", WAIT, "", "data race"),
     "mbarrier of copies": (
-        f"{GATE} {COPY} cp.async.mbarrier.arrive.shared.b64 [gate]; {ARRIVE} {WAIT} {MIRROR}",
+        f"{INIT} {COPY} cp.async.mbarrier.arrive.shared.b64 [gate]; {ARRIVE} {WAIT} {MIRROR}",
         "cp.async.mbarrier.arrive.shared.b64 [gate];",
         "",
         "missing wait",
@@ -85,7 +85,7 @@ FAMILIES = {
         f"{LOAD} setp.eq.u32 %p0, %t, 99; @%p0 bra B; bar.warp.sync -1; B: bar.sync 0; {MIRROR}",
         "99",
         "9",
-        "lanes of its warp that never come",
+        "lanes of its warp that never arrive",
     ),
     "divergent": (
         f"{LOAD} setp.lt.u32 %p0, %t, 32; @%p0 bar.sync 0;\n.loc 1 8 1\n@!%p0 bar.sync 0; {MIRROR}",
@@ -96,9 +96,9 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_right_and_then_faulty(name):
-    body, text, replacement, message = FAMILIES[name]
+@pytest.mark.parametrize("name", MUTATIONS)
+def test_correct_code_passes_and_its_mutant_is_reported(name):
+    body, text, replacement, message = MUTATIONS[name]
     assert run(body, np.arange(64, dtype="f4"), launches=3).tolist() == list(range(63, -1, -1))
     assert text in body
     with pytest.raises(KernelFault, match=rf"^probe\.cu:[78]: .*({message})"):
@@ -111,7 +111,7 @@ def test_a_short_copy_reads_only_its_bytes_and_fills_with_zeros():
     assert run(body, np.array([[1, 2, 3]], "u4")).tolist() == [[3, 0, 3]]
 
 
-def test_blocks_hand_data_on_only_through_a_fence():
+def test_blocks_exchange_data_only_through_a_fence():
     body = """mov.u32 %r0, %ctaid.x; mad.wide.u32 %d0, %r0, 4, %x; add.u32 %r0, %r0, 5;
         st.global.u32 [%d0+4], %r0; membar.gl; atom.global.add.u32 %r1, [%x], 1;
         setp.eq.u32 %p0, %r1, 0; @%p0 ret;
@@ -142,7 +142,7 @@ def test_atomics_come_in_both_orders():
         ),
     ],
 )
-def test_what_is_lacking_is_named_if_it_is_reached(body, named):
+def test_what_is_not_emulated_is_named_if_it_is_reached(body, named):
     with pytest.raises(
         Unsupported, match=re.escape(f"probe.cu:7: the emulator cannot run {named}")
     ):
@@ -150,10 +150,10 @@ def test_what_is_lacking_is_named_if_it_is_reached(body, named):
     assert not run(f"ret; {body}", np.zeros(1, "u4")).any()
 
 
-def test_the_reader_gives_a_program_or_a_clear_error_for_any_mutation():
+def test_the_parser_gives_a_program_or_a_clear_error_for_any_mutation():
     mma = "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%r0,%r1}, {%r2,%r3}, {%r4}, {%r0,%r1};"
     others = "cvt.rn.f16x2.f32 %r0, %r1, 0f3F800000; mov.b64 {%r0, %r1}, %d0;"
-    body = " ".join([FAMILIES["mbarrier of copies"][0], FAMILIES["local"][0], mma, others])
+    body = " ".join([MUTATIONS["mbarrier of copies"][0], MUTATIONS["local"][0], mma, others])
     tokens, rng = re.findall(r"\w+|\W", MODULE.format(body=body, step=4)), random.Random(0)
     refused = 0
     for _ in range(1500):

@@ -205,7 +205,7 @@ def test_what_a_gpu_would_raise_too_is_a_finding(checked, line, error):
     assert f"raises {error}" in report.findings[0].message
 
 
-def test_a_limit_of_the_aten_mock_is_not_a_refusal(checked, nvcc):
+def test_a_limit_of_the_aten_mock_is_not_a_refusal(checked):
     """In C++ `addmm` takes beta and alpha by position, and in Python it does not."""
     text = """
         from torch.utils.cpp_extension import load_inline
@@ -215,11 +215,13 @@ def test_a_limit_of_the_aten_mock_is_not_a_refusal(checked, nvcc):
         def matmul(a, b):
             return extension.product(a, b)
     """
-    with pytest.raises(UsageError, match=r"pytest-gemm failed in .*Extension\._do \(TypeError"):
+    with pytest.raises(
+        UsageError, match=r"pytest-gemm failed in .*Extension\._dispatch \(TypeError"
+    ):
         checked(text, device="emulated")
 
 
-def test_a_fallback_around_a_cuda_kernel_does_not_hide_its_fault(checked, source):
+def test_a_fallback_around_a_cuda_kernel_does_not_hide_its_bug(checked, source):
     path = source("__global__ void stray(float* a, float* b, float* c) { c[-1] = 0; }")
     text = f"""
         launch = pytest_gemm.cuda_kernel({str(path)!r}, "stray", grid=1, block=1)

@@ -1,4 +1,4 @@
-"""C and C++ files as targets."""
+"""C and C++ files can be named as targets."""
 
 import re
 import shutil
@@ -38,7 +38,7 @@ void of_lists(std::list<float> &a, std::list<float> &b, std::list<float> &c) {}
 def test_names_and_types_come_from_the_compiler(name, dtype):
     report = check(f"{SOURCE}:{name}", **PATIENT)
     assert report.passed, report
-    assert {one.dtype for one in report.results} == {dtype}
+    assert {result.dtype for result in report.results} == {dtype}
 
 
 def test_sizes_under_other_names_are_found_by_trial():
@@ -94,7 +94,7 @@ def test_a_compilers_error_is_shown_as_it_wrote_it(tmp_path):
 @pytest.mark.parametrize(
     ("name", "message"), [("plane", "did you mean 'plain'"), ("f();", "not the name")]
 )
-def test_a_wrong_name(name, message):
+def test_a_wrong_name_is_a_usage_error(name, message):
     with pytest.raises(UsageError, match=message):
         check(f"{SOURCE}:{name}", **PATIENT)
 
@@ -105,7 +105,7 @@ def test_vectors_namespaces_and_batches(name):
     assert report.passed, report
 
 
-def test_a_fault_behind_vectors_is_found_and_repeats(tmp_path):
+def test_a_bug_behind_vectors_is_found_and_repeats(tmp_path):
     (finding,) = check(f"{CPP}:whole_tiles", **PATIENT).findings
     assert finding.message == "the last K % 4 terms are dropped"
     assert "AssertionError" in run_script(finding.script, tmp_path).stderr

@@ -1,4 +1,4 @@
-"""The cache of compiled files: concurrent builds, damage and eviction."""
+"""The cache of compiled files survives concurrent builds and damage, and evicts old files."""
 
 import os
 import threading

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pytest_gemm import UsageError
-from pytest_gemm.kernels.native.blas import routine_named
+from pytest_gemm.kernels.native.blas import ROUTINES, parse_symbol
 from pytest_gemm.kernels.native.blas_call import call_blas
 from pytest_gemm.model.errors import Inexpressible
 from pytest_gemm.runner.outcome import Status
@@ -38,7 +38,7 @@ def test_every_routine_order_and_route_gives_the_product(name):
         a, b, c = (padded(*pair, dtype, rng) for pair in zip(shapes, orders, strict=True))
         alpha, beta = (2 - 1j, 3j) if dtype.kind == "c" else (2.0, 3.0)
         expected, inputs = alpha * a @ b + beta * c, (a.tobytes(), b.tobytes())
-        kernel.function(a, b, c, alpha, beta, route)
+        kernel.function(a, b, c, alpha, beta, blas_route=route)
         assert np.array_equal(c, expected), (dtype, route, orders)
         assert (a.tobytes(), b.tobytes()) == inputs
 
@@ -69,7 +69,9 @@ def test_all_eighteen_forms_of_call_are_reached():
 
     for which, *orders in product(("", "a", "b", "both"), "CF", "CF", "CF"):
         a, b, c = (padded((3, 3), order, np.complex64, rng) for order in orders)
-        call_blas(routine, a, b, c, 1, 0, f"cblas+conjugate-{which}" if which else "cblas")
+        functions, gemm = {("cblas", "complex64"): routine}, ROUTINES["gemm"]
+        route = f"cblas+conjugate-{which}" if which else "cblas"
+        call_blas(functions, gemm.parameters, gemm.arguments_for, (a, b, c, 1, 0), route)
     assert seen == set(product((101, 102), (111, 112, 113), (111, 112, 113)))
 
 
@@ -103,7 +105,7 @@ def test_strides_that_blas_cannot_take_are_not_copied():
     ],
 )
 def test_names(name, expected):
-    routine = routine_named(name)
+    routine = parse_symbol(name)
     assert (routine and (routine.interface, routine.letter)) == expected
 
 

@@ -1,4 +1,4 @@
-"""The memory that a kernel may touch, and where an address lies in relation to it."""
+"""Describes the memory that a kernel may access, and where an address lies in relation to it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +14,8 @@ _MALLOC_ALIGNMENT = 256
 
 @dataclass(frozen=True)
 class Area:
+    """A named range of addresses: an operand, an allocation or a variable."""
+
     name: str
     space: Space
     begin: int
@@ -58,6 +60,6 @@ class Area:
 
 
 def aligned_bytes(size: int) -> NDArray[np.uint8]:
-    """Zeros that start on 256 bytes, as cudaMalloc's memory does."""
+    """Return zeros that are aligned to 256 bytes, as the memory from cudaMalloc is."""
     memory = np.zeros(size + 2 * _MALLOC_ALIGNMENT, np.uint8)
     return memory[-memory.ctypes.data % _MALLOC_ALIGNMENT :][:size]

@@ -1,4 +1,4 @@
-"""The GPU that launchers and Triton see under emulation: its memory, and what runs on it."""
+"""Keeps track of the memory of the emulated GPU that launchers, torch and Triton see."""
 
 import ctypes
 import threading
@@ -10,58 +10,61 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_gemm.cuda.emulator.areas import Area, aligned_bytes
-from pytest_gemm.cuda.emulator.code import Code
+from pytest_gemm.cuda.emulator.ptx_code import PtxKernel
 from pytest_gemm.cuda.emulator.records import Space
-from pytest_gemm.cuda.emulator.watch import Watch
+from pytest_gemm.cuda.emulator.watch import Sanitizer
 from pytest_gemm.cuda.launch import Configuration
 from pytest_gemm.kernels import arrays
 from pytest_gemm.model.case import FACTORS
 from pytest_gemm.model.errors import KernelFault
 
-# NaN in every float format, and not the NaN of unwritten shared memory.
-_UNSET = np.array([0xFF, 0x7F], np.uint8)
+# These bytes are a NaN in every float dtype, and differ from the NaN of unwritten shared memory.
+_POISON = np.array([0xFF, 0x7F], np.uint8)
 
 
 class EmulatedGpu:
-    """A kernel may touch the call's operands, allocations, and tensors whose address was taken."""
+    """A kernel may access the call's operands, allocations, and tensors whose address was taken."""
 
     def __init__(self) -> None:
-        self.watch = Watch()
+        self.sanitizer = Sanitizer()
         self._lock = threading.RLock()
         self._operands: list[Area] = []
         self._allocations: dict[int, tuple[Area, NDArray[np.uint8]]] = {}
         self._storages: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
-        self._held: list[Any] = []  # a tensor that is freed stays mapped on a GPU
-        self._lent: set[int] = set()  # the storage of each operand that is a tensor
+        self._held: list[Any] = []  # On a GPU, a tensor that is freed stays mapped.
+        self._operand_storages: set[int] = set()  # the storage of each operand that is a tensor
 
     def call(self, host: Callable[[], Any], values: Mapping[str, Any]) -> Any:
-        """`values` are the arguments by role."""
-        given = {role: one for role, one in values.items() if arrays.owner_of(one)}
+        """Run host code, during which kernels may access the arrays in `values`, given by role."""
+        given = {role: value for role, value in values.items() if arrays.owner_of(value)}
         with self._lock:
-            # An output comes before an input that it overlaps.
+            # Outputs come first, so that memory which is also an input may be written.
             for role in sorted(given, key=FACTORS.__contains__):
                 space = Space.INPUT if role in FACTORS else Space.OUTPUT
                 self._operands.append(Area.of_array(role, arrays.to_numpy(given[role]), space))
                 if hasattr(given[role], "untyped_storage"):
-                    self._lent.add(given[role].untyped_storage().data_ptr())
+                    self._operand_storages.add(given[role].untyped_storage().data_ptr())
             try:
-                return self.watch.call(host, given.values())
+                return self.sanitizer.call(host, given.values())
             finally:
-                self._operands, self._held, self._lent = [], [], set()
+                self._operands, self._held, self._operand_storages = [], [], set()
 
-    def launch(self, code: Code, configuration: Configuration, arguments: Sequence[int]) -> None:
-        self.watch.run(code, configuration, arguments, list(self._areas()))
+    def launch(
+        self, kernel: PtxKernel, configuration: Configuration, arguments: Sequence[int]
+    ) -> None:
+        self.sanitizer.run(kernel, configuration, arguments, list(self._areas()))
 
-    def reveal(self, tensor: Any) -> None:
+    def register(self, tensor: Any) -> None:
+        """Let kernels access a tensor whose address the host code has taken."""
         storage = tensor.untyped_storage()
-        if storage.data_ptr() not in self._lent:
+        if storage.data_ptr() not in self._operand_storages:
             self._storages[storage] = f"a tensor ({'×'.join(map(str, tensor.shape))})"
             self._held.append(storage)
 
     def allocate(self, size: int) -> int:
         memory = aligned_bytes(size)
         address = memory.ctypes.data
-        unset(address, size)
+        poison(address, size)
         area = Area(f"an allocation of {size:,} bytes", Space.OUTPUT, address, size)
         self._allocations[address] = area, memory
         return address
@@ -70,7 +73,7 @@ class EmulatedGpu:
         return self._allocations.pop(address, None) is not None
 
     def check_span(self, address: int, size: int) -> None:
-        """For a copy or a fill that the host asks for. What is not the device's is the host's."""
+        """Check the range of a cudaMemcpy or cudaMemset. An unknown address is host memory."""
         for area in self._areas():
             if 0 <= address - area.begin < area.size < address - area.begin + size:
                 where = area.locate(address, size)
@@ -83,11 +86,11 @@ class EmulatedGpu:
             yield Area(name, Space.OUTPUT, storage.data_ptr(), storage.nbytes())
 
 
-def unset(address: int, size: int) -> None:
-    """Fills fresh memory, so that an element that is never written shows."""
+def poison(address: int, size: int) -> None:
+    """Fill new memory with NaN, so that an element that is never written shows."""
     if size:
         memory = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
-        memory[::2], memory[1::2] = _UNSET
+        memory[::2], memory[1::2] = _POISON
 
 
 gpu = EmulatedGpu()

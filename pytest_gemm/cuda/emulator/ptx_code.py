@@ -1,31 +1,29 @@
-"""A kernel in PTX, loaded: its program, its variables and its line numbers."""
+"""Loads PTX modules and their kernels into the virtual machine."""
 
 import ctypes
 import functools
 import pickle
 import re
-import threading
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_gemm.cuda import ptx
 from pytest_gemm.cuda.emulator.areas import Area, aligned_bytes
-from pytest_gemm.cuda.emulator.build import build_machine
-from pytest_gemm.cuda.emulator.code import Code
 from pytest_gemm.cuda.emulator.records import LaunchRecord, Space
-from pytest_gemm.cuda.emulator.toolchain import find_toolchain
+from pytest_gemm.cuda.emulator.virtual_machine import virtual_machine
 from pytest_gemm.cuda.launch import CAPABILITY
 from pytest_gemm.cuda.ptx import addresses
-from pytest_gemm.cuda.ptx.lowering import Program, lower
-from pytest_gemm.cuda.ptx.syntax import Malformed, Module, Variable, bits_of, literal
-from pytest_gemm.kernels.native.cache import cached, key_of
-from pytest_gemm.model.errors import MachineError, Unsupported
+from pytest_gemm.cuda.ptx.lowering import LoweredKernel, lower
+from pytest_gemm.cuda.ptx.syntax import MalformedPtx, Module, PtxVariable, bits_of, literal
+from pytest_gemm.kernels.native.cache import cached
+from pytest_gemm.model.errors import Unsupported
 
 _LANES = 32
-# The headers and the library code that a kernel's author did not write.
-_NOT_THEIRS = re.compile(r"/(nvidia/cu\w+|cuda[-.\d]*|targets/[^/]+|triton/language|pytest_gemm)/")
+# These are the headers and the library code that a kernel's author did not write.
+_LIBRARY_FILE = re.compile(
+    r"/(nvidia/cu\w+|cuda[-.\d]*|targets/[^/]+|triton/language|pytest_gemm)/"
+)
 
 
 class _ProgramRecord(ctypes.Structure):
@@ -39,26 +37,8 @@ class _ProgramRecord(ctypes.Structure):
     )
 
 
-class Machine:
-    def __init__(self) -> None:
-        self.handle = ctypes.CDLL(str(build_machine(find_toolchain())))
-        self.lock = threading.Lock()  # its state and shared memory are static
-        self.handle.machine_open.restype = ctypes.c_char_p
-        window = ctypes.c_uint64()
-        names = self.handle.machine_open(ctypes.byref(window)).decode().split()
-        if not window.value:
-            raise MachineError("the system refuses the addresses that shared memory needs")
-        self.shared_base = window.value
-        self.codes = {name: code for code, name in enumerate(names)}
-        lowering = sorted(Path(ptx.__file__).parent.rglob("*.py"))
-        self.key = key_of([*names, *lowering])
-
-
-machine = functools.cache(Machine)
-
-
 class PtxModule:
-    """Its variables last as long as it does."""
+    """Holds the text of a PTX module, and the memory of its global variables."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -76,13 +56,13 @@ class PtxModule:
         return int(target[1]) if target else CAPABILITY
 
     def _kernel(self, name: str) -> "PtxKernel":
-        def build(kept: Path) -> None:
-            kept.write_bytes(pickle.dumps(lower(self.syntax, name, machine().codes)))
+        def build(output: Path) -> None:
+            output.write_bytes(pickle.dumps(lower(self.syntax, name, virtual_machine().opcodes)))
 
-        kept = cached([machine().key, self._text, name], ".program", build)
-        return PtxKernel(self, pickle.loads(kept.read_bytes()))
+        pickled = cached([virtual_machine().key, self._text, name], ".program", build)
+        return PtxKernel(self, pickle.loads(pickled.read_bytes()))
 
-    def storage(self, variable: Variable) -> NDArray[np.uint8]:
+    def storage(self, variable: PtxVariable) -> NDArray[np.uint8]:
         if variable.name not in self._storage:
             memory = self._storage[variable.name] = aligned_bytes(variable.size)
             size = max(bits_of(variable.type) // 8, 1)
@@ -93,7 +73,7 @@ class PtxModule:
                 ]
                 memory.view(f"u{size}")[: len(values)] = values
             except (ValueError, TypeError, OverflowError) as error:
-                raise Malformed(f"cannot read the value of {variable.name}: {error}") from None
+                raise MalformedPtx(f"cannot read the value of {variable.name}: {error}") from None
         return self._storage[variable.name]
 
     def _initial(self, text: str, type: str) -> int:
@@ -101,7 +81,7 @@ class PtxModule:
             return literal(text.strip(), type)
         found = re.fullmatch(r"(?:generic\()?([\w$%]+)\)?\s*(\+\s*\d+)?\s*", text)
         if not found or found[1] not in self.syntax.variables:
-            return 0  # a function's address, through which no call can be made
+            return 0  # This is a function's address, and indirect calls are not emulated.
         return self.storage(self.syntax.variables[found[1]]).ctypes.data + int(found[2] or 0)
 
     @property
@@ -115,44 +95,43 @@ class PtxModule:
 ptx_module = functools.cache(PtxModule)
 
 
-class PtxKernel(Code):
-    def __init__(self, module: PtxModule, program: Program) -> None:
-        self._program, base = program, machine().shared_base
-        self.most_threads, self.required_threads = program.most_threads, program.required_threads
-        self.may_wait, self.lacking = program.may_wait, program.lacking
+class PtxKernel:
+    """A kernel that is lowered for the virtual machine, with an address for each variable."""
+
+    def __init__(self, module: PtxModule, program: LoweredKernel) -> None:
+        self._program, base = program, virtual_machine().shared_base
+        self.max_threads, self.required_threads = program.max_threads, program.required_threads
+        self.may_wait, self.not_emulated = program.may_wait, program.not_emulated
         self.parameter_sizes = [size for _, size in program.parameters]
         self._parameters = aligned_bytes(max(map(sum, program.parameters), default=0))
 
-        shared = [one for one in program.variables if one.space == "shared"]
-        if len(shared) >= addresses.SHARED_SLOTS or any(
-            x.size > addresses.SLOT // 2 for x in shared
-        ):
+        shared = [variable for variable in program.variables if variable.space == "shared"]
+        largest = max((variable.size for variable in shared), default=0)
+        if len(shared) >= addresses.SHARED_SLOTS or largest > addresses.SLOT // 2:
             raise Unsupported("the kernel has more shared variables than the emulator can hold")
-        places = {one.name: addresses.in_slot(slot) for slot, one in enumerate(shared)}
-        places[addresses.DYNAMIC_SHARED] = addresses.in_slot(len(shared))
+        symbols = {variable.name: addresses.in_slot(slot) for slot, variable in enumerate(shared)}
+        symbols[addresses.DYNAMIC_SHARED] = addresses.in_slot(len(shared))
         self.static_shared = [
-            Area(f"shared {_as_written(one.name)}", Space.SHARED, base + places[one.name], one.size)
-            for one in shared
+            Area(f"shared {_source_name(name)}", Space.SHARED, base + symbols[name], size)
+            for name, size in ((variable.name, variable.size) for variable in shared)
         ]
-        self.dynamic_shared = base + places[addresses.DYNAMIC_SHARED]
-        places |= {"": 0, addresses.SHARED_BASE: base}
-        places[addresses.PARAMETERS] = start = self._parameters.ctypes.data
-        for one in program.variables:
-            if one.space != "shared":
-                places[one.name] = module.storage(one).ctypes.data
+        self.dynamic_shared = base + symbols[addresses.DYNAMIC_SHARED]
+        symbols |= {"": 0, addresses.SHARED_BASE: base}
+        symbols[addresses.PARAMETERS] = start = self._parameters.ctypes.data
+        for variable in program.variables:
+            if variable.space != "shared":
+                symbols[variable.name] = module.storage(variable).ctypes.data
         self.variables = [
             Area("parameters", Space.VARIABLE, start, self._parameters.size),
             *module.areas,
         ]
 
-        rows = (
-            ((value + places[symbol]) % 2 ** (64 if is_wide else 32)).to_bytes(
-                8 if is_wide else 4, "little"
-            )
-            for value, is_wide, symbol in program.constants
-        )
-        self._constants = np.frombuffer(b"".join(row * _LANES for row in rows), np.uint8)
-        self._code = np.frombuffer(program.code, np.int32).copy()  # the machine keeps hints in it
+        rows = []  # A constant is a register that has the same value in every lane.
+        for value, is_wide, symbol in program.constants:
+            size = 8 if is_wide else 4
+            rows.append(((value + symbols[symbol]) % 256**size).to_bytes(size, "little") * _LANES)
+        self._constants = np.frombuffer(b"".join(rows), np.uint8)
+        self._code = np.frombuffer(program.code, np.int32).copy()  # The machine writes hints in it.
         self._local_sizes = np.array(program.local_sizes, np.uint32)
 
     def run(self, launch: LaunchRecord) -> None:
@@ -164,22 +143,22 @@ class PtxKernel(Code):
             self._local_sizes.ctypes.data,
             self._local_sizes.size,
         )
-        with machine().lock:
+        with virtual_machine().lock:
             start = self._parameters.ctypes.data
             for index, (offset, size) in enumerate(self._program.parameters):
                 ctypes.memmove(start + offset, launch.arguments[index], size)
-            machine().handle.machine_run(ctypes.byref(record), ctypes.byref(launch))
+            virtual_machine().handle.machine_run(ctypes.byref(record), ctypes.byref(launch))
 
     def lines(self, site: int) -> list[str]:
+        """Return the `file:line` of an instruction in the user's source, and of its callers."""
         lines = self._program.sites[site] or ["the kernel"]
-        return list(dict.fromkeys(one for one in lines if not _NOT_THEIRS.search(one))) or lines
+        users_lines = (line for line in lines if not _LIBRARY_FILE.search(line))
+        return list(dict.fromkeys(users_lines)) or lines
 
 
-def _as_written(symbol: str) -> str:
-    """A function's variable is mangled with its own name last, after that name's length."""
-    endings = (
-        re.finditer(r"(?=[E_\w](\d+)([A-Za-z_]\w*?)(?:_\d)?$)", symbol)
-        if symbol[:2] == "_Z"
-        else ()
-    )
-    return next((one[2] for one in endings if int(one[1]) == len(one[2])), symbol)
+def _source_name(symbol: str) -> str:
+    """Return a variable's own name. A mangled name ends with it, after its length."""
+    if not symbol.startswith("_Z"):
+        return symbol
+    endings = re.finditer(r"(?=[E_\w](\d+)([A-Za-z_]\w*?)(?:_\d)?$)", symbol)
+    return next((ending[2] for ending in endings if int(ending[1]) == len(ending[2])), symbol)

@@ -1,4 +1,4 @@
-"""What Python and the runtime tell each other. This mirrors watcher/records.h."""
+"""Mirrors the records that Python and the virtual machine exchange (sanitizer/records.h)."""
 
 from ctypes import POINTER, Structure, c_bool, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass, fields
@@ -8,7 +8,7 @@ Space = IntEnum("Space", "INPUT OUTPUT SHARED VARIABLE", start=0)
 Action = IntEnum("Action", "READ WRITE ATOMIC UNKNOWN ATOMIC_READ COPY", start=0)
 
 
-class Problem(IntEnum):
+class FaultCode(IntEnum):
     NONE = 0
     OUT_OF_BOUNDS = 1
     MISALIGNED = 2
@@ -16,7 +16,7 @@ class Problem(IntEnum):
     RACE = 4
     RACE_BETWEEN_BLOCKS = 5
     DIVERGENT_BARRIER = 6
-    STUCK_WARP = 7
+    WARP_DEADLOCK = 7
     LANE_OUTSIDE_MASK = 8
     DIVERGENT_FRAGMENT = 9
     FRAGMENT_STRIDE = 10
@@ -26,15 +26,15 @@ class Problem(IntEnum):
     MISSING_WAIT = 14
     OUTSIDE_LOCALS = 15
     MISALIGNED_LOCAL = 16
-    STUCK_BARRIER = 17
-    LACKING = 18
+    BARRIER_DEADLOCK = 17
+    NOT_EMULATED = 18
     WAITS_FOR_BLOCK = 19
     SPLIT_COLLECTIVE = 20
 
 
 @dataclass(frozen=True)
 class Traffic:
-    """What a call's source asks of memory. A load or a store is one instruction of one warp."""
+    """Counts the memory traffic of a call. A load or a store is one instruction of one warp."""
 
     global_loads: int
     global_load_sectors: int
@@ -60,15 +60,15 @@ class Region(Structure):
     )
 
 
-class Event(Structure):
+class AccessEvent(Structure):
     _fields_ = (("time", c_uint32), ("site", c_uint32), ("thread", c_uint16), ("action", c_uint8))
 
 
 class Fault(Structure):
     _fields_ = (
-        ("problem", c_uint32),
-        ("event", Event),
-        ("earlier", Event),
+        ("code", c_uint32),
+        ("event", AccessEvent),
+        ("earlier", AccessEvent),
         ("address", c_uint64),
         ("size", c_uint64),
         ("block", c_uint32 * 3),

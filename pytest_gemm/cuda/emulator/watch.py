@@ -1,4 +1,4 @@
-"""Runs launches under the watcher, and raises what it finds."""
+"""Runs launches under the sanitizer, raises what it finds, and counts their memory traffic."""
 
 import ctypes
 import math
@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from pytest_gemm.cuda.emulator.areas import Area
-from pytest_gemm.cuda.emulator.code import Code
 from pytest_gemm.cuda.emulator.faults import explain
+from pytest_gemm.cuda.emulator.ptx_code import PtxKernel
 from pytest_gemm.cuda.emulator.records import LaunchRecord, Region, Space, Traffic
 from pytest_gemm.cuda.launch import MAX_SHARED, Configuration
 from pytest_gemm.kernels import arrays
@@ -19,7 +19,7 @@ from pytest_gemm.kernels.shim_boundary import recorded
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
-class Counts:
+class TrafficCounter:
     def __init__(self) -> None:
         self.totals = LaunchRecord().traffic
 
@@ -28,27 +28,32 @@ class Counts:
         return Traffic(*self.totals)
 
 
-_counting: list[Counts] = []
+_counters: list[TrafficCounter] = []
 
 
 @contextmanager
-def counting() -> Iterator[Counts]:
-    """Of every launch that is emulated meanwhile."""
-    _counting.append(counts := Counts())
+def counting() -> Iterator[TrafficCounter]:
+    """Add up the traffic of every launch that is emulated inside the `with` block."""
+    _counters.append(counts := TrafficCounter())
     try:
         yield counts
     finally:
-        _counting.remove(counts)
+        _counters.remove(counts)
 
 
-class Watch:
+class Sanitizer:
+    """Checks launches. `overread` is how many bytes a kernel may read past each row."""
+
     def __init__(self, overread: int = 0) -> None:
         self.overread = overread
-        self._ran_forward: set[Code] = set()
+        self._ran_forward: set[PtxKernel] = set()
         self._unwritten_read: Callable[[], Exception] | None = None
 
     def call(self, host: Callable[[], Any], arguments: Collection[object]) -> Any:
-        """Reading unwritten shared memory is harmless until its NaN is in a result."""
+        """Run host code, and raise if unwritten shared memory has reached one of its arrays.
+
+        Reading such memory is harmless in itself, so the evidence is its NaN in a result.
+        """
         if any(map(_has_unwritten_nan, arguments)):
             return host()
         self._unwritten_read = None
@@ -60,19 +65,19 @@ class Watch:
     @recorded
     def run(
         self,
-        code: Code,
+        kernel: PtxKernel,
         configuration: Configuration,
         arguments: Sequence[int],
         memory: Sequence[Area],
     ) -> None:
-        """`arguments` are the addresses of the values. Of areas that overlap, the first counts."""
+        """Run a launch that may access `memory`. Where areas overlap, the first one applies.
+
+        `arguments` holds the address of each parameter's value.
+        """
         grid, block, shared_bytes = configuration
-        _check_limits(code, configuration)
-        areas = list(code.static_shared)
-        if code.dynamic_shared is not None:
-            dynamic = Area("dynamic shared memory", Space.SHARED, code.dynamic_shared, shared_bytes)
-            areas.append(dynamic)
-        areas += [*memory, *code.variables]
+        _check_limits(kernel, configuration)
+        dynamic = Area("dynamic shared memory", Space.SHARED, kernel.dynamic_shared, shared_bytes)
+        areas = [*kernel.static_shared, dynamic, *memory, *kernel.variables]
         regions = [area.region(self.overread if area in memory else 0) for area in areas]
         record = LaunchRecord(
             grid=grid,
@@ -80,29 +85,31 @@ class Watch:
             arguments=(ctypes.c_void_p * len(arguments))(*arguments),
             regions=(Region * len(regions))(*regions),
             region_count=len(regions),
-            backward=code in self._ran_forward and not code.may_wait,
-            counting=bool(_counting),
+            backward=kernel in self._ran_forward and not kernel.may_wait,
+            counting=bool(_counters),
         )
-        # Launches alternate between the two orders, so a result that depends on it shows.
-        self._ran_forward ^= {code}
-        code.run(record)
-        for counts in _counting:
+        # Launches alternate between the two orders, to expose results that depend on it.
+        self._ran_forward ^= {kernel}
+        kernel.run(record)
+        for counts in _counters:
             counts.totals[:] = list(map(operator.add, counts.totals, record.traffic))
-        if record.fault.problem:
-            raise explain(record.fault, code, areas, block)
-        if record.unwritten_read.problem and not self._unwritten_read:
-            self._unwritten_read = partial(explain, record.unwritten_read, code, areas, block)
+        if record.fault.code:
+            raise explain(record.fault, kernel, areas, block)
+        if record.unwritten_read.code and not self._unwritten_read:
+            self._unwritten_read = partial(explain, record.unwritten_read, kernel, areas, block)
 
 
-def _check_limits(code: Code, configuration: Configuration) -> None:
+def _check_limits(kernel: PtxKernel, configuration: Configuration) -> None:
     threads = math.prod(configuration.block)
-    if code.most_threads and threads > code.most_threads:
+    if kernel.max_threads and threads > kernel.max_threads:
         raise ValueError(
-            f"a block has {threads} threads, and its launch bound is {code.most_threads}"
+            f"a block has {threads} threads, and its launch bound is {kernel.max_threads}"
         )
-    if code.required_threads not in (None, threads):
-        raise ValueError(f"a block has {threads} threads, and it requires {code.required_threads}")
-    shared = configuration.shared_bytes + sum(area.size for area in code.static_shared)
+    if kernel.required_threads not in (None, threads):
+        raise ValueError(
+            f"a block has {threads} threads, and it requires {kernel.required_threads}"
+        )
+    shared = configuration.shared_bytes + sum(area.size for area in kernel.static_shared)
     if shared > MAX_SHARED:
         raise ValueError(
             f"static and dynamic shared memory are {shared:,} bytes; a block has {MAX_SHARED:,}"
@@ -110,7 +117,7 @@ def _check_limits(code: Code, configuration: Configuration) -> None:
 
 
 def _has_unwritten_nan(value: object) -> bool:
-    """It starts with 16 set bits, which arithmetic hands on and does not itself produce."""
+    """Look for a NaN that starts with 16 set bits. Arithmetic keeps it, but never produces it."""
     if not arrays.owner_of(value) or (array := arrays.to_numpy(value)).dtype.name not in _FLOATS:
         return False
     bits = array.view(f"u{array.itemsize}")

@@ -1,4 +1,4 @@
-// Linked with a launcher on either device.
+// Catches a launcher's exceptions, failed asserts and refused launches, on either device.
 #include <cuda_runtime_api.h>
 
 #include <csetjmp>
@@ -78,7 +78,7 @@ extern "C" void __wrap___assert_fail(const char* claim, const char* file, unsign
   std::longjmp(*start, 1);
 }
 
-// Why the last call was refused, or why its last launch did not start. Empty if all is well.
+// Returns why the last call or its last launch was refused, or an empty string.
 EXPORTED const char* launcher_refusal() {
   const cudaError_t error = cudaGetLastError();
   if (refusal.empty() && error != cudaSuccess) refusal = refused_launch;
@@ -89,12 +89,12 @@ EXPORTED const char* launcher_refusal() {
 
 EXPORTED bool launcher_is_a_kernel(const void* function) {
   cudaFuncAttributes attributes;
-  const bool is_one = cudaFuncGetAttributes(&attributes, function) == cudaSuccess;
+  const bool is_a_kernel = cudaFuncGetAttributes(&attributes, function) == cudaSuccess;
   cudaGetLastError();
-  return is_one;
+  return is_a_kernel;
 }
 
-// What <<<grid, block, shared>>> does before a kernel is called.
+// Does what <<<grid, block, shared>>> does before a kernel is called.
 EXPORTED void launcher_configure(const void* kernel, const unsigned* sizes) {
   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizes[6]);
   __cudaPushCallConfiguration({sizes[0], sizes[1], sizes[2]}, {sizes[3], sizes[4], sizes[5]},

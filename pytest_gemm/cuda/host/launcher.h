@@ -1,7 +1,7 @@
-// Comes before every file that nvcc compiles, so that its launchers can be called from Python.
+// This is included before every file that nvcc compiles, so that Python can call its launchers.
 #pragma once
 
-#include <stdint.h>  // every front end has its types
+#include <stdint.h>  // Kernels often use these types without including them.
 
 namespace pytest_gemm {
 

@@ -1,4 +1,4 @@
-// Stands in for CUDA's runtime library under emulation. Every stream runs at once, in order.
+// This shim replaces CUDA's runtime library under emulation. Work on any stream runs immediately.
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
@@ -24,10 +24,10 @@ uint64_t ask(const char* what, Argument... argument) {
 
 struct Symbol {
   const char *ptx, *name;
-  int dynamic_shared = -1;  // that has been asked for
+  int dynamic_shared = -1;  // the limit from cudaFuncSetAttribute, if any
 };
 
-// By their addresses on the host. Programs register before any other static is made.
+// Maps host addresses to symbols. Programs register theirs before other statics are initialised.
 std::map<const void*, Symbol>& symbols() {
   static auto* known = new std::map<const void*, Symbol>;
   return *known;
@@ -42,10 +42,10 @@ thread_local std::vector<Configuration> pushed;
 thread_local cudaError_t last_error;
 constexpr int STATIC_SHARED = 48 << 10, THREADS = 1024, THREADS_PER_MULTIPROCESSOR = 2048;
 
-cudaError_t failing(cudaError_t error) { return last_error = error; }
+cudaError_t fail_with(cudaError_t error) { return last_error = error; }
 
 template <class T, class Value>
-cudaError_t giving(T* place, Value value) {
+cudaError_t succeed_with(T* place, Value value) {
   *place = (T)value;
   return cudaSuccess;
 }
@@ -66,8 +66,8 @@ extern "C" {
   answer = ask, capability = device[0], multiprocessors = device[1], shared_per_block = device[2];
 }
 
-// Each function of NVIDIA's that is not here is linked to a call of this.
-int runtime_lacks(const char* name) { return ask("lacks", name), 0; }
+// Each NVIDIA function that this file lacks is linked to a stub that calls this.
+int report_not_emulated(const char* name) { return ask("not_emulated", name), 0; }
 
 void** __cudaRegisterFatBinary(void* wrapper) {
   const char* const binary = static_cast<const char* const*>(wrapper)[1];
@@ -98,15 +98,15 @@ cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared, 
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
                              size_t shared, cudaStream_t) {
   const auto found = symbols().find(kernel);
-  if (found == symbols().end()) return failing(cudaErrorInvalidDeviceFunction);
-  if (!grid.x || !grid.y || !grid.z) return failing(cudaErrorInvalidConfiguration);
+  if (found == symbols().end()) return fail_with(cudaErrorInvalidDeviceFunction);
+  if (!grid.x || !grid.y || !grid.z) return fail_with(cudaErrorInvalidConfiguration);
   const Symbol& symbol = found->second;
   ask("launch", symbol.ptx, symbol.name, arguments, grid.x, grid.y, grid.z, block.x, block.y,
       block.z, shared, symbol.dynamic_shared + 1);
-  return cudaSuccess;  // a fault is raised once the launcher has returned, in case it would exit
+  return cudaSuccess;  // A fault is raised after the launcher returns, since an error may make it exit.
 }
 
-cudaError_t __cudaGetKernel(const void** handle, const void* kernel) { return giving(handle, kernel); }
+cudaError_t __cudaGetKernel(const void** handle, const void* kernel) { return succeed_with(handle, kernel); }
 
 cudaError_t __cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
                                size_t shared, cudaStream_t stream) {
@@ -114,39 +114,39 @@ cudaError_t __cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void**
 }
 
 cudaError_t cudaLaunchCooperativeKernel(const void*, dim3, dim3, void**, size_t, cudaStream_t) {
-  return cudaError_t(runtime_lacks("cudaLaunchCooperativeKernel"));
+  return cudaError_t(report_not_emulated("cudaLaunchCooperativeKernel"));
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* how, const void* kernel, void** arguments) {
   for (unsigned i = 0; i < how->numAttrs; ++i)
-    if (how->attrs[i].id == cudaLaunchAttributeClusterDimension) runtime_lacks("clusters of blocks");
+    if (how->attrs[i].id == cudaLaunchAttributeClusterDimension) report_not_emulated("clusters of blocks");
   return cudaLaunchKernel(kernel, how->gridDim, how->blockDim, arguments, how->dynamicSmemBytes, 0);
 }
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
   const auto found = symbols().find(kernel);
-  if (found == symbols().end()) return failing(cudaErrorInvalidDeviceFunction);
+  if (found == symbols().end()) return fail_with(cudaErrorInvalidDeviceFunction);
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaSuccess;
-  if (value > shared_per_block) return failing(cudaErrorInvalidValue);
-  return giving(&found->second.dynamic_shared, value);
+  if (value > shared_per_block) return fail_with(cudaErrorInvalidValue);
+  return succeed_with(&found->second.dynamic_shared, value);
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
-  if (!symbols().count(kernel)) return failing(cudaErrorInvalidDeviceFunction);
+  if (!symbols().count(kernel)) return fail_with(cudaErrorInvalidDeviceFunction);
   *attributes = {};
   attributes->ptxVersion = attributes->binaryVersion = capability;
-  return giving(&attributes->maxThreadsPerBlock, THREADS);
+  return succeed_with(&attributes->maxThreadsPerBlock, THREADS);
 }
 
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void*, int,
                                                                    size_t, unsigned) {
-  return giving(blocks, 1);
+  return succeed_with(blocks, 1);
 }
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void*, int, size_t) {
-  return giving(blocks, 1);
+  return succeed_with(blocks, 1);
 }
 
-cudaError_t cudaMalloc(void** address, size_t size) { return giving(address, ask("allocate", size)); }
+cudaError_t cudaMalloc(void** address, size_t size) { return succeed_with(address, ask("allocate", size)); }
 cudaError_t cudaMallocAsync(void** address, size_t size, cudaStream_t) { return cudaMalloc(address, size); }
 cudaError_t cudaMallocManaged(void** address, size_t size, unsigned) { return cudaMalloc(address, size); }
 cudaError_t cudaMallocHost(void** address, size_t size) { return cudaMalloc(address, size); }
@@ -156,7 +156,7 @@ cudaError_t cudaMallocPitch(void** address, size_t* pitch, size_t width, size_t 
 }
 
 cudaError_t cudaFree(void* address) {
-  return !address || ask("free", address) ? cudaSuccess : failing(cudaErrorInvalidValue);
+  return !address || ask("free", address) ? cudaSuccess : fail_with(cudaErrorInvalidValue);
 }
 cudaError_t cudaFreeAsync(void* address, cudaStream_t) { return cudaFree(address); }
 cudaError_t cudaFreeHost(void* address) { return cudaFree(address); }
@@ -193,14 +193,14 @@ cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int byte, size_t width, si
 }
 
 cudaError_t cudaGetSymbolAddress(void** address, const void* symbol) {
-  return (*address = address_of(symbol)) ? cudaSuccess : failing(cudaErrorInvalidSymbol);
+  return (*address = address_of(symbol)) ? cudaSuccess : fail_with(cudaErrorInvalidSymbol);
 }
 cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, size_t size, size_t offset,
                                cudaMemcpyKind kind) {
   const auto found = symbols().find(symbol);
-  if (found == symbols().end()) return failing(cudaErrorInvalidSymbol);
+  if (found == symbols().end()) return fail_with(cudaErrorInvalidSymbol);
   if (offset + size > ask("variable_size", found->second.ptx, found->second.name))
-    return failing(cudaErrorInvalidValue);
+    return fail_with(cudaErrorInvalidValue);
   return cudaMemcpy(address_of(symbol) + offset, from, size, kind);
 }
 cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t size,
@@ -210,7 +210,7 @@ cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t
 cudaError_t cudaMemcpyFromSymbol(void* to, const void* symbol, size_t size, size_t offset,
                                  cudaMemcpyKind kind) {
   const char* const from = address_of(symbol);
-  return from ? cudaMemcpy(to, from + offset, size, kind) : failing(cudaErrorInvalidSymbol);
+  return from ? cudaMemcpy(to, from + offset, size, kind) : fail_with(cudaErrorInvalidSymbol);
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* device, int) {
@@ -232,20 +232,20 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   cudaDeviceProp device;
   cudaGetDeviceProperties(&device, 0);
   switch (attribute) {
-    case cudaDevAttrComputeCapabilityMajor: return giving(value, device.major);
-    case cudaDevAttrComputeCapabilityMinor: return giving(value, device.minor);
-    case cudaDevAttrMultiProcessorCount: return giving(value, multiprocessors);
-    case cudaDevAttrWarpSize: return giving(value, device.warpSize);
-    case cudaDevAttrMaxThreadsPerBlock: return giving(value, THREADS);
-    case cudaDevAttrMaxThreadsPerMultiProcessor: return giving(value, THREADS_PER_MULTIPROCESSOR);
-    case cudaDevAttrMaxSharedMemoryPerBlock: return giving(value, STATIC_SHARED);
-    case cudaDevAttrMaxSharedMemoryPerBlockOptin: return giving(value, shared_per_block);
-    case cudaDevAttrMaxSharedMemoryPerMultiprocessor: return giving(value, device.sharedMemPerMultiprocessor);
-    case cudaDevAttrMaxGridDimX: return giving(value, device.maxGridSize[0]);
+    case cudaDevAttrComputeCapabilityMajor: return succeed_with(value, device.major);
+    case cudaDevAttrComputeCapabilityMinor: return succeed_with(value, device.minor);
+    case cudaDevAttrMultiProcessorCount: return succeed_with(value, multiprocessors);
+    case cudaDevAttrWarpSize: return succeed_with(value, device.warpSize);
+    case cudaDevAttrMaxThreadsPerBlock: return succeed_with(value, THREADS);
+    case cudaDevAttrMaxThreadsPerMultiProcessor: return succeed_with(value, THREADS_PER_MULTIPROCESSOR);
+    case cudaDevAttrMaxSharedMemoryPerBlock: return succeed_with(value, STATIC_SHARED);
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin: return succeed_with(value, shared_per_block);
+    case cudaDevAttrMaxSharedMemoryPerMultiprocessor: return succeed_with(value, device.sharedMemPerMultiprocessor);
+    case cudaDevAttrMaxGridDimX: return succeed_with(value, device.maxGridSize[0]);
     case cudaDevAttrMaxGridDimY:
-    case cudaDevAttrMaxGridDimZ: return giving(value, device.maxGridSize[1]);
-    case cudaDevAttrL2CacheSize: return giving(value, device.l2CacheSize);
-    default: return giving(value, runtime_lacks(("device attribute " + std::to_string(attribute)).c_str()));
+    case cudaDevAttrMaxGridDimZ: return succeed_with(value, device.maxGridSize[1]);
+    case cudaDevAttrL2CacheSize: return succeed_with(value, device.l2CacheSize);
+    default: return succeed_with(value, report_not_emulated(("device attribute " + std::to_string(attribute)).c_str()));
   }
 }
 
@@ -263,15 +263,15 @@ const char* cudaGetErrorString(cudaError_t error) {
 }
 const char* cudaGetErrorName(cudaError_t error) { return cudaGetErrorString(error); }
 
-cudaError_t cudaGetDevice(int* device) { return giving(device, 0); }
-cudaError_t cudaGetDeviceCount(int* count) { return giving(count, 1); }
-cudaError_t cudaRuntimeGetVersion(int* version) { return giving(version, CUDART_VERSION); }
-cudaError_t cudaDriverGetVersion(int* version) { return giving(version, CUDART_VERSION); }
-cudaError_t cudaStreamCreate(cudaStream_t* stream) { return giving(stream, 1); }
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return giving(stream, 1); }
-cudaError_t cudaEventCreate(cudaEvent_t* event) { return giving(event, 1); }
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return giving(event, 1); }
-cudaError_t cudaEventElapsedTime(float* time, cudaEvent_t, cudaEvent_t) { return giving(time, 1); }
+cudaError_t cudaGetDevice(int* device) { return succeed_with(device, 0); }
+cudaError_t cudaGetDeviceCount(int* count) { return succeed_with(count, 1); }
+cudaError_t cudaRuntimeGetVersion(int* version) { return succeed_with(version, CUDART_VERSION); }
+cudaError_t cudaDriverGetVersion(int* version) { return succeed_with(version, CUDART_VERSION); }
+cudaError_t cudaStreamCreate(cudaStream_t* stream) { return succeed_with(stream, 1); }
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return succeed_with(stream, 1); }
+cudaError_t cudaEventCreate(cudaEvent_t* event) { return succeed_with(event, 1); }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return succeed_with(event, 1); }
+cudaError_t cudaEventElapsedTime(float* time, cudaEvent_t, cudaEvent_t) { return succeed_with(time, 1); }
 
 #define NOTHING_TO_DO(name, ...) \
   cudaError_t name(__VA_ARGS__) { return cudaSuccess; }

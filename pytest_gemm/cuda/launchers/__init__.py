@@ -1,1 +1,1 @@
-"""Host code as its author wrote it: compiled whole, and called on a GPU or under emulation."""
+"""Compiles CUDA host code unchanged, and calls it on a GPU or under emulation."""

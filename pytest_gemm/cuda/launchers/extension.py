@@ -1,4 +1,8 @@
-"""Functions that take torch's tensors. host/include/ is the other side."""
+"""Calls C++ functions that take torch tensors, and answers the tensor calls that they make.
+
+The C++ half is the shim of torch's headers in host/include/. A tensor there is a handle, and each
+of its methods calls back into `Extension`.
+"""
 
 import atexit
 import ctypes
@@ -8,11 +12,11 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from pytest_gemm.cuda.launchers.program import Loaded
+from pytest_gemm.cuda.launchers.program import LoadedProgram
 from pytest_gemm.kernels.shim_boundary import record
 
-MARK = b"pytest_gemm::functions"  # in a file that includes torch's headers
-_NONE, _TRUTH, _WHOLE, _REAL, _TEXT, _OBJECT, _LIST, _DTYPE = range(8)
+MARK = b"pytest_gemm::functions"  # This appears in a file that includes torch's headers.
+_NONE, _BOOL, _INT, _FLOAT, _TEXT, _OBJECT, _LIST, _DTYPE = range(8)
 
 
 class _Value(ctypes.Structure):
@@ -30,7 +34,7 @@ _Python = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p, _Values, ctypes.c_int
 
 
 def entry_text(defining: str) -> str:
-    """`defining` is a statement that gives `module` its functions."""
+    """Return the C++ entry points. `defining` is a statement that adds functions to `module`."""
     exported = 'extern "C" __attribute__((visibility("default"))) void'
     return f"""
 {exported} extension_open(decltype(pytest_gemm::python) python) {{
@@ -44,41 +48,41 @@ def entry_text(defining: str) -> str:
 
 
 class Extension:
-    """Its attributes are its functions."""
+    """A loaded extension module, whose attributes are its functions."""
 
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: LoadedProgram) -> None:
         self._loaded = loaded
         self._tensors: dict[int, Any] = {}
         self._handles = count(1)
         self._buffers: list[object] = []  # of the last result, which C++ copies at once
         self._arguments: tuple[Any, ...] = ()
         self._returned: Any = None
-        self._latest: list[inspect.Parameter] = []
-        self._named = 0
+        self._latest: list[inspect.Parameter] = []  # of the function that is being defined
+        self._named = 0  # how many of those have been given a name
         self._callback = _Python(self._answer)
         loaded.handle.extension_open(self._callback)
         atexit.register(self._close)
 
     def _close(self) -> None:
-        """A static tensor is freed after Python has gone."""
+        """Disable callbacks, because a static tensor is freed after Python has shut down."""
         self._loaded.handle.extension_close()
 
     def _answer(self, name: bytes, values: Any, length: int, result: Any) -> bool:
-        self._buffers, is_fine = [], True
+        self._buffers, succeeded = [], True
         try:
             given = values[:length]
-            arguments = [self._read(one) for one in given if not one.keyword]
-            keywords = {one.keyword.decode(): self._read(one) for one in given if one.keyword}
-            answer = self._do(name.decode(), arguments, keywords)
-        except Exception as error:  # it cannot pass through C++
+            arguments = [self._read(item) for item in given if not item.keyword]
+            keywords = {item.keyword.decode(): self._read(item) for item in given if item.keyword}
+            answer = self._dispatch(name.decode(), arguments, keywords)
+        except Exception as error:  # An exception cannot propagate through C++.
             # C++ has checked the types, so these mean that the mock made the wrong Python call.
             if isinstance(error, AttributeError | TypeError):
                 record(error)
-            answer, is_fine = f"{type(error).__name__}: {error}", False
+            answer, succeeded = f"{type(error).__name__}: {error}", False
         result[0] = self._write(answer)
-        return is_fine
+        return succeeded
 
-    def _do(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    def _dispatch(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         import torch
 
         match name, arguments:
@@ -90,10 +94,8 @@ class Extension:
                 self._tensors.pop(handle, None)
             case "define", [function, index, length]:
                 kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-                self._latest, self._named = (
-                    [inspect.Parameter(f"arg{at}", kind) for at in range(length)],
-                    0,
-                )
+                self._latest = [inspect.Parameter(f"arg{i}", kind) for i in range(length)]
+                self._named = 0
                 setattr(self, function, self._function(index, self._latest))
             case "parameter", [parameter]:
                 self._latest[self._named] = self._latest[self._named].replace(name=parameter)
@@ -127,7 +129,7 @@ class Extension:
             text = ctypes.string_at(value.data).decode(errors="replace")
             return text if value.kind == _TEXT else getattr(torch, text)
         if value.kind == _LIST:
-            return [self._read(one) for one in ctypes.cast(value.data, _Values)[: value.number]]
+            return [self._read(item) for item in ctypes.cast(value.data, _Values)[: value.number]]
         if value.kind == _OBJECT:
             return self._tensors[value.number]
         return (None, bool(value.number), value.number, value.fraction)[value.kind]
@@ -136,9 +138,9 @@ class Extension:
         if value is None:
             return _Value(_NONE)
         if isinstance(value, int):
-            return _Value(_TRUTH if isinstance(value, bool) else _WHOLE, value)
+            return _Value(_BOOL if isinstance(value, bool) else _INT, value)
         if isinstance(value, float):
-            return _Value(_REAL, 0, value)
+            return _Value(_FLOAT, 0, value)
         if hasattr(value, "data_ptr"):
             self._tensors[handle := next(self._handles)] = value
             return _Value(_OBJECT, handle)

@@ -1,4 +1,4 @@
-"""torch's `load` and `load_inline`, for the emulated GPU."""
+"""Implements torch's `load` and `load_inline` for the emulated GPU."""
 
 import os
 import re
@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gemm.cuda.launchers.extension import Extension, entry_text
-from pytest_gemm.cuda.launchers.program import Program
+from pytest_gemm.cuda.launchers.program import CudaProgram
 from pytest_gemm.cuda.nvcc import Nvcc
 from pytest_gemm.cuda.nvcc_flags import NvccFlags
 from pytest_gemm.kernels.native.cache import store
 
 Texts = str | Sequence[str] | None
-# As torch puts before the user's text. `#line` makes findings count from the string's start.
+# torch puts these includes before the user's text.
 _INCLUDES = "#include <torch/extension.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n"
 # These are the newest architectures that torch means by each name in TORCH_CUDA_ARCH_LIST.
 _FAMILIES = {
@@ -38,7 +38,7 @@ def load_inline(
 ) -> Extension:
     host = _joined(cpp_sources)
     if functions is not None:
-        definitions = "".join(f'm.def("{one}", {one});\n' for one in _listed(functions))
+        definitions = "".join(f'm.def("{item}", {item});\n' for item in _listed(functions))
         host += f"\nPYBIND11_MODULE({name}, m) {{\n{definitions}}}\n"
     files = [
         _written(host, "cpp_sources", ".cpp"),
@@ -56,17 +56,17 @@ def load(
     **_: Any,
 ) -> Extension:
     directory = Path.cwd()
-    flags = [word for one in _listed(extra_cuda_cflags) for word in shlex.split(one)]
-    flags += [one for one in _listed(extra_cflags) if one.startswith(("-D", "-I"))]
-    flags += [f"-I{one}" for one in _listed(extra_include_paths)]
+    flags = [word for flag in _listed(extra_cuda_cflags) for word in shlex.split(flag)]
+    flags += [flag for flag in _listed(extra_cflags) if flag.startswith(("-D", "-I"))]
+    flags += [f"-I{folder}" for folder in _listed(extra_include_paths)]
     if not NvccFlags(flags, directory).architectures:
         flags += _architectures_from_environment()
-    files = [directory / one for one in _listed(sources)]
+    files = [directory / source for source in _listed(sources)]
     entry = _written("void pytest_gemm_module(pybind11::module_&);", "the module", ".cpp")
     # The entry is the same for every extension, so it is compiled once, with no flag of the user's.
     code = Nvcc(directory).compiled(entry, "-c", entry_text("pytest_gemm_module(module);"))
     flags.append(f"-DTORCH_EXTENSION_NAME={name}")
-    program = Program(entry, directory, files, flags, "emulated")
+    program = CudaProgram(entry, directory, files, flags, "emulated")
     return Extension(program.load(program.link(code)))
 
 
@@ -87,4 +87,5 @@ def _joined(texts: Texts) -> str:
 
 
 def _written(text: str, label: str, suffix: str) -> Path:
+    """Store source text in a file. `#line` makes findings count lines from the text's start."""
     return store(os.fsencode(f'{_INCLUDES}#line 1 "{label}"\n{text}\n'), suffix)

@@ -1,4 +1,4 @@
-"""CUDA files with their host code, linked as a library for one device and loaded."""
+"""Links CUDA files and their host code into a library for a device, and loads it."""
 
 import ctypes
 import re
@@ -7,35 +7,38 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gemm.cuda import gpu
-from pytest_gemm.cuda.launchers.runtime import Runtime
+from pytest_gemm.cuda.launchers.runtime import RuntimeShim
 from pytest_gemm.cuda.nvcc import HOST, Nvcc
 from pytest_gemm.cuda.nvcc_flags import is_linker_input
 from pytest_gemm.kernels.native.cache import build_afresh
-from pytest_gemm.kernels.native.compiler import (
+from pytest_gemm.kernels.native.compiler import run_time_search_paths
+from pytest_gemm.kernels.native.driver import (
     CPP,
+    CompileError,
     compile_preprocessed,
-    compiler_for,
-    run_time_search_paths,
+    host_compiler,
+    reported_as,
+    run,
 )
-from pytest_gemm.kernels.native.driver import CompileError, run
+from pytest_gemm.kernels.native.prototype import Prototype
 from pytest_gemm.model.errors import Unavailable
 
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections")
-_GUARDED = ("__assert_fail", "cudaLaunchKernel", "__cudaLaunchKernel", "cudaLaunchKernelExC")
+_WRAPPED = ("__assert_fail", "cudaLaunchKernel", "__cudaLaunchKernel", "cudaLaunchKernelExC")
 LINK_FLAGS = (
     "-shared",
     "-Wl,--gc-sections,--no-undefined",
-    *(f"-Wl,--wrap={name}" for name in _GUARDED),
+    *(f"-Wl,--wrap={name}" for name in _WRAPPED),
 )
-_NVIDIAS = re.compile(r"undefined reference to .((?:__)?(?:cu|nv)\w+)'")
+_UNDEFINED_NVIDIA_SYMBOL = re.compile(r"undefined reference to .((?:__)?(?:cu|nv)\w+)'")
 _NVIDIA_LIBRARY = re.compile(
     r"-l(cu(da|blas|dnn|fft|file|libos|pti|rand|solver|sparse|tensor)"
     r"|nv(rtc|Jit|Tools|tx|idia|ptx|vm|shmem|blas|jpeg|fatbin)).*"
 )
 
 
-class Program:
-    """Paths start at `directory`."""
+class CudaProgram:
+    """A CUDA file, with its `sources` and its `flags`. Relative paths start at `directory`."""
 
     def __init__(
         self,
@@ -51,24 +54,27 @@ class Program:
         self._nvcc = Nvcc(directory, flags, None if self._is_emulated else gpu.capability())
         self.architecture = self._nvcc.architecture
         self.named_architectures = self._nvcc.flags.architectures
-        self._sources = [one for one in sources if one.resolve() != file.resolve()]
-        self._compiler = compiler_for(CPP)
+        self._sources = [path for path in sources if path.resolve() != file.resolve()]
+        self._compiler = host_compiler(CPP)
 
-    def host_text(self, following: str = "") -> Path:
-        """The file as plain C++, with its device code in it. That is the slow step."""
-        return self._nvcc.compiled(self.file, "-cuda", following)
+    def host_text(self, ending: str = "") -> Path:
+        """Translate the file to plain C++ with its device code embedded. This is the slow step."""
+        return self._nvcc.compiled(self.file, "-cuda", ending)
 
     def host_object(self, text: Path, ending: str = "", *options: str) -> Path:
+        """Compile the output of `host_text`, with `ending` appended."""
         command = [*self._compiler, self._nvcc.standard, *_HOST_FLAGS, "-gdwarf-4", *options]
         source = text.read_bytes().decode(errors="surrogateescape")
         source += f'\n# 1 "the target"\n{ending}'
-        try:
+        with reported_as(["nvcc", "-c", str(self.file)]):
             return compile_preprocessed(command, source, CPP, self._directory)
-        except CompileError as error:
-            raise CompileError(["nvcc", "-c", str(self.file)], error.output) from None
+
+    def kernel_prototype(self, name: str) -> Prototype:
+        """Return the prototype of a `__global__` function, as the device code has it."""
+        return self._nvcc.kernel(self.file, name).prototype
 
     def link(self, code: Path) -> Path:
-        """Link afresh, because only the linker knows which libraries it reads."""
+        """Link without the cache, because only the linker knows which libraries it reads."""
         objects = [code]
         for path in self._sources:
             objects.append(path if is_linker_input(str(path)) else self._nvcc.compiled(path, "-c"))
@@ -87,32 +93,35 @@ class Program:
             try:
                 run([*command, "-o", str(library)], self._directory)
             except CompileError as error:
-                if not (self._is_emulated and (absent := set(_NVIDIAS.findall(error.output)))):
-                    raise CompileError(["nvcc", "-shared", str(self.file)], error.output) from None
-                # They matter only if they are called.
-                stubs = [
-                    f'int {name}() {{ return launcher_abandon("{name}"); }}' for name in absent
-                ]
-                text = "\n".join(["int launcher_abandon(const char*);", *sorted(stubs)])
+                missing = set(_UNDEFINED_NVIDIA_SYMBOL.findall(error.output))
+                if not (self._is_emulated and missing):
+                    raise
                 ending = ["-fPIC", "-fvisibility=hidden", "-x", "c", "-", "-o", str(library)]
-                run([*command, *ending], self._directory, text)
+                run([*command, *ending], self._directory, _stubs_for(missing))
 
-        return build_afresh(".so", build)
+        with reported_as(["nvcc", "-shared", str(self.file)]):
+            return build_afresh(".so", build)
 
-    def load(self, library: Path) -> "Loaded":
+    def load(self, library: Path) -> "LoadedProgram":
         handle = ctypes.CDLL(str(library))
-        runtime = Runtime(handle, self.architecture.capability) if self._is_emulated else None
-        return Loaded(handle, runtime)
+        runtime = RuntimeShim(handle, self.architecture.capability) if self._is_emulated else None
+        return LoadedProgram(handle, runtime)
 
 
-class Loaded:
-    def __init__(self, handle: ctypes.CDLL, runtime: Runtime | None) -> None:
+def _stubs_for(functions: set[str]) -> str:
+    """Return C source for NVIDIA functions that the emulator lacks. They fail when called."""
+    stubs = (f'int {name}() {{ return launcher_abandon("{name}"); }}' for name in sorted(functions))
+    return "\n".join(["int launcher_abandon(const char*);", *stubs])
+
+
+class LoadedProgram:
+    def __init__(self, handle: ctypes.CDLL, runtime: RuntimeShim | None) -> None:
         self.handle, self._runtime = handle, runtime
         handle.launcher_refusal.restype = ctypes.c_char_p
         handle.launcher_is_a_kernel.restype = ctypes.c_bool
 
     def call(self, function: Callable[..., Any], *values: Any) -> None:
-        """Of a function that `guard` surrounds. Raises what went wrong in it."""
+        """Call a function that is wrapped by `pytest_gemm::guard`, and raise what went wrong."""
         function(*values)
         refusal = self.handle.launcher_refusal()
         if self._runtime:

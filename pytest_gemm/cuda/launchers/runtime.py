@@ -1,4 +1,4 @@
-"""Answers host/runtime.cpp, which stands in for CUDA's runtime library."""
+"""Serves the requests of host/runtime.cpp, which is the shim of CUDA's runtime library."""
 
 import ctypes
 import functools
@@ -8,18 +8,18 @@ from typing import Any
 from pytest_gemm.cuda.architectures import shared_memory_limit
 from pytest_gemm.cuda.emulator.gpu import gpu
 from pytest_gemm.cuda.emulator.ptx_code import PtxModule, ptx_module
-from pytest_gemm.cuda.launch import MAX_STATIC_SHARED, MULTIPROCESSORS, Plan
+from pytest_gemm.cuda.launch import MAX_STATIC_SHARED, MULTIPROCESSORS, LaunchPlan
 from pytest_gemm.model.errors import Unsupported
 
-_Ask = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
-_kept: list[object] = []  # a library is never unloaded, and may call back at any time
+_Request = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
+_callbacks: list[object] = []  # A library is never unloaded, and may call back at any time.
 
 
-class Runtime:
+class RuntimeShim:
     def __init__(self, library: ctypes.CDLL, capability: int) -> None:
-        """A launcher that asks is told `capability`, so that it does not choose a fallback."""
+        """Report `capability` to the library's launchers, so that they choose no fallback."""
         self._fault: BaseException | None = None
-        _kept.append(callback := _Ask(self._answer))
+        _callbacks.append(callback := _Request(self._serve))
         device = (ctypes.c_int * 3)(capability, MULTIPROCESSORS, shared_memory_limit(capability))
         library.runtime_open(callback, device)
 
@@ -28,13 +28,13 @@ class Runtime:
         if fault:
             raise fault
 
-    def _answer(self, what: bytes, arguments: Any) -> int:
-        answer = _ANSWERS[what]
-        if self._fault and answer is _launch:
+    def _serve(self, what: bytes, arguments: Any) -> int:
+        handler = _HANDLERS[what]
+        if self._fault and handler is _launch:
             return 0
         try:
-            return int(answer(*arguments[: answer.__code__.co_argcount]) or 0)
-        except BaseException as fault:  # it cannot pass through C++
+            return int(handler(*arguments[: handler.__code__.co_argcount]) or 0)
+        except BaseException as fault:  # An exception cannot propagate through C++.
             self._fault = self._fault or fault
             return 0
 
@@ -63,19 +63,19 @@ def _launch(
     block_y: int,
     block_z: int,
     shared_bytes: int,
-    asked_for: int,  # one more than cudaFuncSetAttribute allowed, or 0
+    opt_in: int,  # the limit from cudaFuncSetAttribute plus 1, or 0 if none was set
 ) -> None:
     kernel = _module(ptx).kernel(_text(name))
-    plan = Plan((grid_x, grid_y, grid_z), (block_x, block_y, block_z), shared_bytes)
+    plan = LaunchPlan((grid_x, grid_y, grid_z), (block_x, block_y, block_z), shared_bytes)
     configuration = plan.configuration()
     assert configuration
     static = sum(area.size for area in kernel.static_shared)
     limit = shared_memory_limit(_module(ptx).capability)
-    allowed = min(asked_for - 1, limit - static) if asked_for else MAX_STATIC_SHARED - static
+    allowed = min(opt_in - 1, limit - static) if opt_in else MAX_STATIC_SHARED - static
     if shared_bytes > allowed:
         raise ValueError(
             f"it launches with {shared_bytes:,} bytes of dynamic shared memory, where {allowed:,}"
-            " are allowed; more has to be asked for with cudaFuncSetAttribute"
+            " are allowed; raise the limit with cudaFuncSetAttribute"
         )
     addresses = (ctypes.c_uint64 * len(kernel.parameter_sizes)).from_address(arguments)
     gpu.launch(kernel, configuration, list(addresses))
@@ -90,16 +90,16 @@ def _fits(address: int, size: int) -> bool:
     return True
 
 
-def _lacks(name: int) -> None:
+def _not_emulated(name: int) -> None:
     raise Unsupported(f"the emulator cannot run {_text(name)}")
 
 
-_ANSWERS: dict[bytes, Callable[..., Any]] = {
+_HANDLERS: dict[bytes, Callable[..., Any]] = {
     b"launch": _launch,
     b"allocate": lambda size: gpu.allocate(size),
     b"free": lambda address: gpu.free(address),
     b"fits": _fits,
     b"variable": lambda ptx, name: _variable(ptx, name).ctypes.data,
     b"variable_size": lambda ptx, name: _variable(ptx, name).size,
-    b"lacks": _lacks,
+    b"not_emulated": _not_emulated,
 }

@@ -1,4 +1,5 @@
 """Reads PTX, and lowers a kernel in it to the operations of `emulator/machine/`.
 
-A new instruction is a rule in `rules/`, and a new operation there if the old ones cannot make it.
+To add an instruction, write a rule in `rules/`. Add an operation to the machine only if the rule
+cannot be composed of the existing ones.
 """

@@ -1,4 +1,4 @@
-"""The machine's operations as they are written down, and the numbers that they become."""
+"""Allocates registers for a list of machine operations, and encodes the list as integers."""
 
 from array import array
 from collections.abc import Mapping, Sequence
@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 ROW = 128  # bytes of a warp's 32-bit register
-# The first registers, which the machine sets.
+# These special registers come first, and the machine sets them.
 SPECIALS = (
     *(f"%{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"),
     *("%laneid", "%warpid", "%dynamic_smem_size"),
 )
-_HEADER = 5  # numbers before an operation's operands
+_HEADER = 5  # integers before an operation's operands
 
 
 @dataclass(eq=False, slots=True)
 class Register:
     is_wide: bool = False  # 64 bits
-    is_temporary: bool = False  # it is used within one PTX instruction
+    is_temporary: bool = False  # it is used within entry PTX instruction
     is_predicate: bool = False
     offset: int | None = None
     same_as: "Register | None" = None
@@ -35,8 +35,8 @@ class Label:
 Operand = Register | Label | int
 
 
-class Operation(NamedTuple):
-    code: int
+class MachineOp(NamedTuple):
+    opcode: int
     operands: Sequence[Operand]
     results: Sequence[Register]  # those of the operands that it sets
     guard: Register | None
@@ -51,9 +51,9 @@ class Constant(NamedTuple):
 
 
 class Assembly:
-    def __init__(self, codes: Mapping[str, int]) -> None:
-        self.codes = codes
-        self.listing: list[Operation | Label] = []
+    def __init__(self, opcodes: Mapping[str, int]) -> None:
+        self.opcodes = opcodes
+        self.listing: list[MachineOp | Label] = []
         self.constants: dict[Constant, Register] = {}
         self._end = len(SPECIALS) * ROW
 
@@ -63,7 +63,7 @@ class Assembly:
         return self.constants[constant]
 
     def encoded(self) -> tuple[bytes, int]:
-        """The code, and how many bytes of registers a warp needs for it."""
+        """Return the code, and how many bytes of registers a warp needs for it."""
         self._allocate()
         position = 0
         for entry in self.listing:
@@ -72,11 +72,11 @@ class Assembly:
             else:
                 position += _HEADER + len(entry.operands)
         code = array("i")
-        for one in self.listing:
-            if isinstance(one, Operation):
-                guard = _number(one.guard) if one.guard else -1
-                code.extend((one.code, _HEADER + len(one.operands), guard, -one.is_negated))
-                code.extend((one.site, *map(_number, one.operands)))
+        for entry in self.listing:
+            if isinstance(entry, MachineOp):
+                guard = _number(entry.guard) if entry.guard else -1
+                code.extend((entry.opcode, _HEADER + len(entry.operands), guard, -entry.is_negated))
+                code.extend((entry.site, *map(_number, entry.operands)))
         return code.tobytes(), self._end
 
     def _placed(self, register: Register) -> Register:
@@ -84,12 +84,12 @@ class Assembly:
         return register
 
     def _allocate(self) -> None:
-        """Registers that live between two labels share rows, which keeps a warp in the cache."""
-        spans = self._spans()
+        """Reuse the rows of registers that live within a basic block, to fit the CPU's cache."""
+        ranges = self._live_ranges()
         starting: dict[int, list[Register]] = {}
         ending: dict[int, list[Register]] = {}
-        for register, (first, last, is_brief) in spans.items():
-            if is_brief:
+        for register, (first, last, is_local) in ranges.items():
+            if is_local:
                 starting.setdefault(first, []).append(register)
                 ending.setdefault(last, []).append(register)
             else:
@@ -104,26 +104,32 @@ class Assembly:
             for register in ending.get(index, ()):
                 free[register.is_wide].append(register.offset)
 
-    def _spans(self) -> dict[Register, tuple[int, int, bool]]:
-        """Its first and last use, and whether nothing in it matters outside those."""
-        spans: dict[Register, tuple[int, int, bool]] = {}
+    def _live_ranges(self) -> dict[Register, tuple[int, int, bool]]:
+        """Return each register's first and last use, and whether it is dead outside that range."""
+        ranges: dict[Register, tuple[int, int, bool]] = {}
         last_label = -1
-        for index, one in enumerate(self.listing):
-            if isinstance(one, Label):
+        for index, entry in enumerate(self.listing):
+            if isinstance(entry, Label):
                 last_label = index
                 continue
-            read = [each for each in (*one.operands, one.guard) if each not in one.results]
-            for operand, is_set in (*((x, False) for x in read), *((x, True) for x in one.results)):
+            read = [
+                operand
+                for operand in (*entry.operands, entry.guard)
+                if operand not in entry.results
+            ]
+            for operand in (*read, *entry.results):
                 if not isinstance(operand, Register):
                     continue
                 register = operand.same_as or operand
-                if register in spans:
-                    first, _, is_brief = spans[register]
-                    spans[register] = first, index, is_brief and first > last_label
+                if register in ranges:
+                    first, _, is_local = ranges[register]
+                    ranges[register] = first, index, is_local and first > last_label
                 elif register.offset is None:
-                    is_whole = is_set and (register.is_temporary or one.guard is None)
-                    spans[register] = index, index, is_whole
-        return spans
+                    is_fully_set = operand in entry.results and (
+                        register.is_temporary or entry.guard is None
+                    )
+                    ranges[register] = index, index, is_fully_set
+        return ranges
 
 
 def _number(operand: Operand) -> int:

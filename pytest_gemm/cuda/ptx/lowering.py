@@ -1,4 +1,4 @@
-"""From a kernel in a PTX module to a program for the machine. Calls are inlined."""
+"""Lowers a kernel in a PTX module to a program for the virtual machine, inlining every call."""
 
 import struct
 from collections.abc import Mapping
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from pytest_gemm.cuda.ptx.addresses import (
     DYNAMIC_SHARED,
-    LARGEST_LOCAL,
     LOCAL_SLOTS,
+    MAX_LOCAL_BYTES,
     PARAMETERS,
     in_slot,
 )
@@ -15,80 +15,83 @@ from pytest_gemm.cuda.ptx.assembly import Assembly, Constant, Label, Register
 from pytest_gemm.cuda.ptx.rules import RULES
 from pytest_gemm.cuda.ptx.rules.arithmetic import CARRY
 from pytest_gemm.cuda.ptx.rules.cooperation import RETURN
-from pytest_gemm.cuda.ptx.scope import Place, Scope
-from pytest_gemm.cuda.ptx.step import Lacking, Step
+from pytest_gemm.cuda.ptx.scope import Location, Scope
+from pytest_gemm.cuda.ptx.step import NotEmulated, Step
 from pytest_gemm.cuda.ptx.syntax import (
     Block,
     Function,
     Instruction,
-    Malformed,
+    MalformedPtx,
     Module,
-    Variable,
+    PtxVariable,
     split,
 )
 
 Lines = tuple[tuple[int, int], ...]
-_LONGEST_LISTING = 2**21
-_PRINTING, _FAILING = "vprintf", "__assertfail"
+_MAX_OPERATIONS = 2**21
+_PRINTF, _ASSERT_FAIL = "vprintf", "__assertfail"
 
 
 @dataclass(frozen=True)
-class Program:
+class LoweredKernel:
     code: bytes
     register_bytes: int
     constants: list[Constant]  # in the order of their rows
     parameters: list[tuple[int, int]]  # the offset and the size of each
-    variables: list[Variable]  # the shared and global ones that it names
+    variables: list[PtxVariable]  # the shared and global ones that it names
     local_sizes: list[int]
     sites: list[list[str]]  # `file:line`, and then those of its callers
-    lacking: list[str]
-    most_threads: int | None
+    not_emulated: list[str]
+    max_threads: int | None
     required_threads: int | None
-    may_wait: bool  # for another block
+    may_wait: bool  # It may wait for another block, so its blocks must run in order.
 
 
-def lower(module: Module, kernel: str, codes: Mapping[str, int]) -> Program:
-    """`codes` are those of the machine's operations. Raises `Malformed`."""
+def lower(module: Module, kernel: str, opcodes: Mapping[str, int]) -> LoweredKernel:
+    """Lower a kernel, given the opcode of each machine operation, or raise `MalformedPtx`."""
     if kernel not in module.functions:
-        raise Malformed(f"the PTX has no kernel {kernel}")
-    return _Lowering(module, codes).program(module.functions[kernel])
+        raise MalformedPtx(f"the PTX has no kernel {kernel}")
+    return _Lowering(module, opcodes).program(module.functions[kernel])
 
 
 class _Lowering:
-    def __init__(self, module: Module, codes: Mapping[str, int]) -> None:
-        self._module, self._assembly = module, Assembly(codes)
+    def __init__(self, module: Module, opcodes: Mapping[str, int]) -> None:
+        self._module, self._assembly = module, Assembly(opcodes)
         self._variables = dict(module.variables)
         self._globals = Scope()
-        self._globals.names = {name: _place(one) for name, one in module.variables.items()}
+        self._globals.names = {
+            name: _location_of(variable) for name, variable in self._variables.items()
+        }
         self._globals.names[CARRY] = Register()
         self._local_sizes: list[int] = []
         self._free_slots: list[int] = []
         self._sites: dict[Lines, int] = {(): 0}
-        self._lacking: dict[str, int] = {}
+        self._not_emulated: dict[str, int] = {}
         self._callers: list[str] = []
         self._may_wait = False
 
-    def program(self, kernel: Function) -> Program:
+    def program(self, kernel: Function) -> LoweredKernel:
         scope, parameters, end = Scope(self._globals), [], 0
-        for one in kernel.parameters:
-            start = -(-end // one.alignment) * one.alignment
-            scope.names[one.name], end = Place("global", start, PARAMETERS), start + one.size
-            parameters.append((start, one.size))
+        for parameter in kernel.parameters:
+            start = -(-end // parameter.alignment) * parameter.alignment
+            scope.names[parameter.name] = Location("global", start, PARAMETERS)
+            parameters.append((start, parameter.size))
+            end = start + parameter.size
         self._function(kernel, scope, ())
         self._instruction(Instruction("exit", [], None, False, ()), scope, ())
 
         code, register_bytes = self._assembly.encoded()
         constants, files = list(self._assembly.constants), self._module.files
-        named = {one.symbol for one in constants}
-        return Program(
+        named = {constant.symbol for constant in constants}
+        return LoweredKernel(
             code,
             register_bytes,
             constants,
             parameters,
-            [one for name, one in self._variables.items() if name in named],
+            [variable for name, variable in self._variables.items() if name in named],
             self._local_sizes,
-            [[f"{files.get(file, '?')}:{line}" for file, line in one] for one in self._sites],
-            list(self._lacking),
+            [[f"{files.get(file, '?')}:{line}" for file, line in site] for site in self._sites],
+            list(self._not_emulated),
             kernel.threads("maxntid"),
             kernel.threads("reqntid"),
             self._may_wait,
@@ -103,40 +106,41 @@ class _Lowering:
 
     def _block(self, block: Block, outer: Scope, callers: Lines) -> None:
         scope, slots = Scope(outer), []
-        labels = {one: Label() for one in block.statements if isinstance(one, str)}
+        labels = {name: Label() for name in block.statements if isinstance(name, str)}
         scope.names |= labels
-        for one in block.statements:
-            if isinstance(one, Instruction):
-                self._instruction(one, scope, (*one.lines, *callers))
-            elif isinstance(one, Block):
-                self._block(one, scope, callers)
-            elif isinstance(one, str):
-                self._assembly.listing.append(labels[one])
-            elif one.space == "reg":
-                scope.declare_registers(one)
-            elif one.space == "shared":
-                self._variables[one.name], scope.names[one.name] = one, _place(one)
+        for statement in block.statements:
+            if isinstance(statement, Instruction):
+                self._instruction(statement, scope, (*statement.lines, *callers))
+            elif isinstance(statement, Block):
+                self._block(statement, scope, callers)
+            elif isinstance(statement, str):
+                self._assembly.listing.append(labels[statement])
+            elif statement.space == "reg":
+                scope.declare_registers(statement)
+            elif statement.space == "shared":
+                self._variables[statement.name] = statement
+                scope.names[statement.name] = _location_of(statement)
             else:
-                slots.append(self._slot_for(one))
-                scope.names[one.name] = Place("local", in_slot(slots[-1]))
+                slots.append(self._slot_for(statement))
+                scope.names[statement.name] = Location("local", in_slot(slots[-1]))
         self._free_slots += slots
 
-    def _slot_for(self, variable: Variable) -> int:
+    def _slot_for(self, variable: PtxVariable) -> int:
         for slot in self._free_slots:
             if self._local_sizes[slot] == variable.size:
                 self._free_slots.remove(slot)
                 return slot
-        if variable.size > LARGEST_LOCAL or len(self._local_sizes) == LOCAL_SLOTS:
-            raise Malformed(f"{variable.name} takes more local memory than a thread has")
+        if variable.size > MAX_LOCAL_BYTES or len(self._local_sizes) == LOCAL_SLOTS:
+            raise MalformedPtx(f"{variable.name} takes more local memory than a thread has")
         self._local_sizes.append(variable.size)
         return len(self._local_sizes) - 1
 
     def _instruction(self, instruction: Instruction, scope: Scope, lines: Lines) -> None:
-        """One that is lacking is an error only if it is reached."""
+        """Lower an instruction. If it is not emulated, that is an error only when it is reached."""
         site, listing = self._sites.setdefault(lines, len(self._sites)), self._assembly.listing
         start = len(listing)
-        if start > _LONGEST_LISTING:
-            raise Malformed(f"a kernel may have at most {_LONGEST_LISTING:,} operations")
+        if start > _MAX_OPERATIONS:
+            raise MalformedPtx(f"a kernel may have at most {_MAX_OPERATIONS:,} operations")
         try:
             step = Step(instruction, scope, self._assembly, site)
             if step.name == "call":
@@ -144,34 +148,34 @@ class _Lowering:
             elif step.name in RULES:
                 RULES[step.name](step)
             if step.modifiers or not (step.name in RULES or step.name == "call"):
-                raise Lacking
+                raise NotEmulated
             self._may_wait |= step.may_wait
-        except Lacking as lacking:
+        except NotEmulated as error:
             del listing[start:]
-            what = str(lacking) or f"the instruction {instruction.opcode}"
-            step.emit("lacking", self._lacking.setdefault(what, len(self._lacking)))
-        except Malformed:
+            what = str(error) or f"the instruction {instruction.opcode}"
+            step.emit("not_emulated", self._not_emulated.setdefault(what, len(self._not_emulated)))
+        except MalformedPtx:
             raise
         except (ValueError, LookupError, OverflowError, struct.error) as error:
             text = " ".join(f"{instruction.opcode} {', '.join(instruction.operands)}".split())
-            raise Malformed(f"cannot read the PTX instruction {text[:120]!r}: {error}") from None
+            raise MalformedPtx(f"cannot read the PTX instruction {text[:120]!r}: {error}") from None
 
     def _call(self, step: Step, instruction: Instruction, scope: Scope, lines: Lines) -> None:
         step.take("uni")
         operands = step.operands if step.operands[0].startswith("(") else ["()", *step.operands]
         results, name, arguments = [*operands, "()"][:3]
-        if name == _FAILING:
+        if name == _ASSERT_FAIL:
             step.emit("trap")
-        if name in (_PRINTING, _FAILING):
+        if name in (_PRINTF, _ASSERT_FAIL):
             return
         if name not in self._module.functions or name in self._callers:
-            raise Lacking("recursion" if name in self._callers else f"a call of {name}")
+            raise NotEmulated("recursion" if name in self._callers else f"a call of {name}")
         function, inner, skipped = self._module.functions[name], Scope(self._globals), Label()
         given = split(results[1:-1]) + split(arguments[1:-1])
-        for one, text in zip(function.results + function.parameters, given, strict=True):
-            if not isinstance(place := scope.find(text), Place):
-                raise Lacking("a call that passes registers")
-            inner.names[one.name] = place
+        for parameter, text in zip(function.results + function.parameters, given, strict=True):
+            if not isinstance(location := scope.find(text), Location):
+                raise NotEmulated("a call that passes registers")
+            inner.names[parameter.name] = location
         if instruction.guard:
             scope.names["after the call"] = skipped
             skip = Instruction(
@@ -182,7 +186,7 @@ class _Lowering:
         self._assembly.listing.append(skipped)
 
 
-def _place(variable: Variable) -> Place:
+def _location_of(variable: PtxVariable) -> Location:
     if variable.space != "shared":
-        return Place("global", symbol=variable.name)
-    return Place("shared", symbol=variable.name if variable.size else DYNAMIC_SHARED)
+        return Location("global", symbol=variable.name)
+    return Location("shared", symbol=variable.name if variable.size else DYNAMIC_SHARED)

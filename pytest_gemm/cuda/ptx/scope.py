@@ -1,12 +1,12 @@
-"""What the names in a PTX block stand for."""
+"""Resolves the names in a PTX block to registers, labels and variables."""
 
 from typing import NamedTuple
 
 from pytest_gemm.cuda.ptx.assembly import Label, Register
-from pytest_gemm.cuda.ptx.syntax import Variable, bits_of
+from pytest_gemm.cuda.ptx.syntax import PtxVariable, bits_of
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """A variable in memory, whose address is `offset` past that of `symbol`."""
 
     space: str  # global, shared or local
@@ -14,16 +14,16 @@ class Place(NamedTuple):
     symbol: str = ""
 
 
-Meaning = Register | Label | Place
+Meaning = Register | Label | Location
 
 
 class Scope:
     def __init__(self, outer: "Scope | None" = None) -> None:
         self.names: dict[str, Meaning] = {}
         self._outer = outer
-        self._numbered: dict[str, Variable] = {}
+        self._numbered: dict[str, PtxVariable] = {}
 
-    def declare_registers(self, variable: Variable) -> None:
+    def declare_registers(self, variable: PtxVariable) -> None:
         if variable.numbered:
             self._numbered[variable.name] = variable
         else:

@@ -1,4 +1,4 @@
-"""One PTX instruction on its way to the machine's operations. Rules are written in its terms."""
+"""Offers the rules a way to read a PTX instruction and to emit machine operations for it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,11 +13,11 @@ from pytest_gemm.cuda.ptx.assembly import (
     Assembly,
     Constant,
     Label,
+    MachineOp,
     Operand,
-    Operation,
     Register,
 )
-from pytest_gemm.cuda.ptx.scope import Place, Scope
+from pytest_gemm.cuda.ptx.scope import Location, Scope
 from pytest_gemm.cuda.ptx.syntax import Instruction, bits_of, literal, split
 
 DIRECTIONS = ("rn", "rz", "rm", "rp")
@@ -26,27 +26,27 @@ _FIXED = {"%nsmid": MULTIPROCESSORS, "%smid": 0, "%nwarpid": 32, "%gridid": 0}
 _NAME_AND_OFFSET = re.compile(r"([A-Za-z_$%][\w$%.]*)?\s*(.*)", re.DOTALL)
 
 
-class Lacking(Exception):
-    """It may be right, but the machine has no such thing. Its argument names what, if not all."""
+class NotEmulated(Exception):
+    """The PTX may be valid, but cannot be run. A message, if any, names the missing feature."""
 
 
 @cache
 def _parts(opcode: str) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
     name, *rest = opcode.split(".")
-    types = tuple(one for one in rest if bits_of(one) or one in ("e4m3", "e5m2"))
-    return name, types, tuple(one for one in rest if one not in types)
+    types = tuple(word for word in rest if bits_of(word) or word in ("e4m3", "e5m2"))
+    return name, types, tuple(word for word in rest if word not in types)
 
 
 class Step:
-    """Anything wrong with the instruction raises ValueError, LookupError or `Lacking`."""
+    """The lowering of a single instruction. An invalid source raises ValueError or LookupError."""
 
     def __init__(
         self, instruction: Instruction, scope: Scope, assembly: Assembly, site: int
     ) -> None:
         self.name, self.types, modifiers = _parts(instruction.opcode)
-        self.modifiers = list(modifiers)  # that no rule has yet taken
+        self.modifiers = list(modifiers)  # A rule removes those that it implements.
         self.operands = instruction.operands
-        self.may_wait = False  # for another block
+        self.may_wait = False  # A rule sets this if the instruction may wait for another block.
         self._scope, self._assembly, self._site = scope, assembly, site
         self._guard = self._register(instruction.guard) if instruction.guard else None
         self._is_negated = instruction.is_negated
@@ -57,32 +57,34 @@ class Step:
         return type
 
     def take(self, *modifiers: str) -> str:
-        """The first of these that it has, or nothing."""
-        found = next((one for one in self.modifiers if one in modifiers), "")
+        """Remove and return the first of these modifiers that is present, or an empty string."""
+        found = next((word for word in self.modifiers if word in modifiers), "")
         if found:
             self.modifiers.remove(found)
         return found
 
     def ignore(self, pattern: str) -> None:
-        self.modifiers = [one for one in self.modifiers if not re.fullmatch(pattern, one)]
+        self.modifiers = [word for word in self.modifiers if not re.fullmatch(pattern, word)]
 
     # Operations
 
     def emit(self, name: str, *operands: Operand, sets: Sequence[Register] = ()) -> None:
-        if (code := self._assembly.codes.get(name)) is None:
-            raise Lacking
-        operation = Operation(code, operands, sets, self._guard, self._is_negated, self._site)
+        if (opcode := self._assembly.opcodes.get(name)) is None:
+            raise NotEmulated
+        operation = MachineOp(opcode, operands, sets, self._guard, self._is_negated, self._site)
         self._assembly.listing.append(operation)
 
     def temporary(self, is_wide: bool = False) -> Register:
         return Register(is_wide, is_temporary=True)
 
     def op(self, name: str, *sources: Register | int, wide: bool | None = None) -> Register:
-        """An operation with one result, which is as wide as its first source unless told.
+        """Emit an operation and return its result, which by default is as wide as `sources[0]`.
 
-        A number among the sources is a constant of 32 bits.
+        An integer among the sources is a 32-bit constant.
         """
-        registers = [self.constant(one) if isinstance(one, int) else one for one in sources]
+        registers = [
+            self.constant(source) if isinstance(source, int) else source for source in sources
+        ]
         result = self.temporary(registers[0].is_wide if wide is None else wide)
         self.emit(name, result, *registers, sets=[result])
         return result
@@ -115,18 +117,20 @@ class Step:
         if text.startswith("%") and found is None:
             return self._special(text, is_wide)
         name, rest = self._name_and_rest(text)
-        if isinstance(place := self._scope.find(name), Place):
-            return self.constant(place.offset + literal(rest or "0", "s64"), is_wide, place.symbol)
+        if isinstance(location := self._scope.find(name), Location):
+            return self.constant(
+                location.offset + literal(rest or "0", "s64"), is_wide, location.symbol
+            )
         if name and name != "WARP_SZ":
-            raise Lacking(f"the address of {name}")
+            raise NotEmulated(f"the address of {name}")
         return self.constant(literal(text, type), is_wide)
 
     def sources(self, *types: str) -> list[Register]:
-        """All the operands after the first."""
+        """Read all the operands after the first, as these types."""
         return [self.source(*pair) for pair in zip(self.operands[1:], types, strict=True)]
 
     def put(self, value: Register, text: str = "", type: str = "u32") -> None:
-        """Into the first operand, unless told. `type` says how to fill a wider register."""
+        """Store a value in `text`, or in the first operand. `type` says how to extend it."""
         (name,) = self.elements(text or self.operands[0])
         if name == "_":
             return
@@ -137,7 +141,7 @@ class Step:
             sign = "s" if type.startswith("s") else "u"
             value = self.op(f"extend.{sign}{bits_of(type)}", value, wide=True)
         last = self._assembly.listing[-1] if self._assembly.listing else None
-        if isinstance(last, Operation) and value in last.results and value.is_temporary:
+        if isinstance(last, MachineOp) and value in last.results and value.is_temporary:
             value.same_as, value.is_temporary = target, False
         else:
             self.emit(f"mov.u{64 if value.is_wide else 32}", target, value, sets=[target])
@@ -146,12 +150,15 @@ class Step:
         return split(text[1:-1]) if text.startswith("{") else [text]
 
     def address(self, text: str, space: str) -> tuple[Operand, ...]:
-        """The four operands of an address."""
+        """Return the four machine operands that encode an address."""
         if not (text.startswith("[") and text.endswith("]")):
             raise ValueError(f"{text} is not an address")
         name, rest = self._name_and_rest(text[1:-1].strip())
-        base, offset = self._scope.find(name) if name else Place(space), literal(rest or "0", "s64")
-        if isinstance(base, Place):
+        base, offset = (
+            self._scope.find(name) if name else Location(space),
+            literal(rest or "0", "s64"),
+        )
+        if isinstance(base, Location):
             space, base, offset = (
                 base.space,
                 self.constant(base.offset + offset, True, base.symbol),
@@ -197,4 +204,4 @@ class Step:
             first = {"eq": 1, "ge": -1, "lt": -1, "gt": -2, "le": -2}[name[10:]]
             mask = self.op("shl.u32", first, _SPECIALS["%laneid"])
             return self.op("not.u32", mask) if name[10] == "l" else mask
-        raise Lacking(f"the register {name}")
+        raise NotEmulated(f"the register {name}")

@@ -1,4 +1,4 @@
-"""The text of a PTX module, as functions, variables and statements."""
+"""Parses the text of a PTX module into functions, variables and statements."""
 
 import math
 import re
@@ -10,8 +10,8 @@ from typing import NamedTuple
 from pytest_gemm.cuda.formulas import evaluate
 from pytest_gemm.model.errors import UsageError
 
-_LARGEST_VARIABLE = 2**32
-_DEEPEST = 64
+_MAX_VARIABLE_BYTES = 2**32
+_MAX_DEPTH = 64
 _NAME = r"[\w$%]+"
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _TOP = re.compile(
@@ -49,11 +49,11 @@ _OPERAND = re.compile(r"(?:\{[^{}]*\}|\[[^\[\]]*\]|\([^()]*\)|[^,])+")
 _TYPE = re.compile(r"pred|(?:[bsuf]|bf|tf)(\d+)(x2)?|e\dm\dx2")
 
 
-class Malformed(UsageError):
-    """It is not PTX."""
+class MalformedPtx(UsageError):
+    """The text is not valid PTX."""
 
 
-class Variable(NamedTuple):
+class PtxVariable(NamedTuple):
     space: str
     name: str
     type: str
@@ -73,31 +73,31 @@ class Instruction(NamedTuple):
 
 @dataclass
 class Block:
-    """What lies between two braces. A string is a label."""
+    """The statements between two braces. A string among them is a label."""
 
-    statements: "list[Instruction | Variable | Block | str]" = field(default_factory=list)
+    statements: "list[Instruction | PtxVariable | Block | str]" = field(default_factory=list)
 
 
 class Function(NamedTuple):
     name: str
-    results: list[Variable]
-    parameters: list[Variable]
+    results: list[PtxVariable]
+    parameters: list[PtxVariable]
     directives: str
     start: int  # of its body in the module's text
 
     def threads(self, directive: str) -> int | None:
-        """The product of the sizes after `.maxntid` or `.reqntid`."""
+        """Return the product of the sizes after `.maxntid` or `.reqntid`."""
         found = re.search(rf"\.{directive}\s+([\d,\s]+)", self.directives)
         return math.prod(map(int, re.findall(r"\d+", found[1]))) if found else None
 
 
 class Module:
-    """Bodies are read when they are asked for. Raises `Malformed`."""
+    """A parsed module. The body of a function is parsed only when it is needed."""
 
     def __init__(self, text: str) -> None:
-        self._text = _COMMENT.sub(lambda one: one[1] or "\n" * one[0].count("\n"), text).rstrip()
+        self._text = _COMMENT.sub(_without_comment, text).rstrip()
         self.files: dict[int, str] = {}
-        self.variables: dict[str, Variable] = {}
+        self.variables: dict[str, PtxVariable] = {}
         self.functions: dict[str, Function] = {}
         at = 0
         while at < len(self._text):
@@ -106,12 +106,11 @@ class Module:
             if found["path"]:
                 self.files[int(found["number"])] = found["path"]
             elif found["variable"]:
-                self.variables |= {one.name: one for one in _variables(found["variable"])}
+                self.variables |= {
+                    variable.name: variable for variable in _variables(found["variable"])
+                }
             elif found["kind"] and found[0].endswith("{"):
-                results, parameters = (
-                    [one for text in split(found[part] or "") for one in _variables(text)]
-                    for part in ("results", "parameters")
-                )
+                results, parameters = map(_parameters, found.group("results", "parameters"))
                 name = found["name"]
                 self.functions[name] = Function(name, results, parameters, found["directives"], at)
                 at = self._end_of_body(at)
@@ -127,7 +126,7 @@ class Module:
                 operands, is_negated = split(found["operands"]), bool(found["negated"])
                 statements.append(Instruction(opcode, operands, found["guard"], is_negated, lines))
             elif found["place"]:
-                place, caller = (tuple(map(int, (found[x] or "").split())) for x in _PLACES)
+                place, caller = map(_integers, found.group("place", "caller"))
                 callers = chains.get(caller, ((caller[0], caller[1]),)) if caller else ()
                 chains[place] = ((place[0], place[1]), *callers)
                 lines = chains[place] if place[1] else lines
@@ -136,8 +135,8 @@ class Module:
             elif found["declaration"]:
                 statements += _variables(found["declaration"])
             elif found["brace"] == "{":
-                if len(blocks) > _DEEPEST:
-                    raise Malformed(f"PTX braces are nested more than {_DEEPEST} deep")
+                if len(blocks) > _MAX_DEPTH:
+                    raise MalformedPtx(f"PTX braces are nested more than {_MAX_DEPTH} deep")
                 statements.append(inner := Block())
                 blocks.append(inner)
             elif found["brace"]:
@@ -151,29 +150,41 @@ class Module:
             depth += 1 if brace[0] == "{" else -1
             if not depth:
                 return brace.end()
-        raise Malformed(f"the PTX function at line {self._line(start)} has no end")
+        raise MalformedPtx(f"the PTX function at line {self._line(start)} has no end")
 
     def _matching(self, pattern: re.Pattern[str], at: int) -> re.Match[str]:
         if found := pattern.match(self._text, at):
             return found
         rest = self._text[at:].lstrip()
         line = self._line(len(self._text) - len(rest))
-        raise Malformed(f"cannot read line {line} of the PTX: {rest.partition(chr(10))[0][:80]!r}")
+        raise MalformedPtx(
+            f"cannot read line {line} of the PTX: {rest.partition(chr(10))[0][:80]!r}"
+        )
 
     def _line(self, at: int) -> int:
         return self._text.count("\n", 0, at) + 1
 
 
-_PLACES = ("place", "caller")
+def _without_comment(match: re.Match[str]) -> str:
+    """Keep a string as it is, and replace a comment with its line breaks."""
+    return match[1] or "\n" * match[0].count("\n")
+
+
+def _integers(text: str | None) -> tuple[int, ...]:
+    return tuple(map(int, (text or "").split()))
+
+
+def _parameters(text: str | None) -> list[PtxVariable]:
+    return [variable for declaration in split(text or "") for variable in _variables(declaration)]
 
 
 def split(operands: str) -> list[str]:
-    """At the commas that are outside brackets."""
-    return [one for piece in _OPERAND.findall(operands) if (one := piece.strip())]
+    """Split text at the commas that are outside brackets."""
+    return [operand for piece in _OPERAND.findall(operands) if (operand := piece.strip())]
 
 
 def bits_of(type: str) -> int:
-    """0 for a word that is no type."""
+    """Return the width of a PTX type, or 0 for a word that is not a type."""
     found = _TYPE.fullmatch(type)
     if not found:
         return 0
@@ -181,7 +192,7 @@ def bits_of(type: str) -> int:
 
 
 def literal(text: str, type: str) -> int:
-    """The bits of a constant. Raises ValueError."""
+    """Return the bits of a constant, or raise ValueError."""
     digits, sign = text.lstrip("-"), -1 if text.startswith("-") else 1
     if digits[:2].lower() in ("0f", "0d"):
         is_double = digits[1].lower() == "d"
@@ -201,8 +212,8 @@ def _float_bits(value: float, type: str) -> int:
     return int.from_bytes(struct.pack(">d" if bits_of(type) == 64 else ">f", value))
 
 
-def _variables(text: str) -> Iterator[Variable]:
-    malformed = Malformed(f"cannot read the PTX declaration {' '.join(text.split())[:80]!r}")
+def _variables(text: str) -> Iterator[PtxVariable]:
+    malformed = MalformedPtx(f"cannot read the PTX declaration {' '.join(text.split())[:80]!r}")
     found = _DECLARATION.fullmatch(text.strip())
     words = re.findall(r"\w+", found["qualifiers"]) if found else []
     type = next(filter(bits_of, words), None)
@@ -214,9 +225,9 @@ def _variables(text: str) -> Iterator[Variable]:
         if not (parts := _DECLARATOR.fullmatch(declarator)):
             raise malformed
         name, count, axes = parts.groups("")
-        size = element * math.prod(int(one or 0) for one in re.findall(r"\[\s*(\d*)", axes))
+        size = element * math.prod(int(length or 0) for length in re.findall(r"\[\s*(\d*)", axes))
         alignment = int(aligned[1]) if aligned else element
-        if max(size, alignment) > _LARGEST_VARIABLE:
+        if max(size, alignment) > _MAX_VARIABLE_BYTES:
             raise malformed
         initial = found["initial"] or ""
-        yield Variable(found["space"], name, type, size, alignment, int(count or 0), initial)
+        yield PtxVariable(found["space"], name, type, size, alignment, int(count or 0), initial)

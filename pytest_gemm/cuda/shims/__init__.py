@@ -1,4 +1,4 @@
-"""Makes torch and Triton believe in the emulated GPU, while a kernel is loaded or called."""
+"""Patches torch and Triton to use the emulated GPU, while a kernel is loaded or called."""
 
 import sys
 import threading
@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import wrapt
 
-# The file here that changes each module. None is imported before the kernel imports its module.
-_CHANGES = {
+# Each module is patched by a file here, which is imported only once the kernel imports the module.
+_SHIMS = {
     "torch": "in_torch",
     "torch._dynamo": "in_dynamo",
     "torch.utils.cpp_extension": "in_extensions",
@@ -19,36 +19,40 @@ _CHANGES = {
 }
 _Result = TypeVar("_Result")
 _lock = threading.RLock()
-_undoing: list[ExitStack] = []
+_active_cleanup: list[ExitStack] = []
 
 
 @contextmanager
-def pretending() -> Iterator[None]:
-    with _lock, ExitStack() as undoing:
-        if not _undoing:
-            _undoing.append(undoing)
-            undoing.callback(_undoing.clear)
-            for name in _CHANGES:
-                _change(name) if name in sys.modules else _change_on_import(name)
+def shims_installed() -> Iterator[None]:
+    """Patch the libraries that are imported, now or later, until the outermost block ends."""
+    with _lock, ExitStack() as cleanup:
+        if not _active_cleanup:
+            _active_cleanup.append(cleanup)
+            cleanup.callback(_active_cleanup.clear)
+            for name in _SHIMS:
+                if name in sys.modules:
+                    _install(name)
+                else:
+                    _install_on_import(name)
         yield
 
 
 def call_with_shims(function: Callable[..., _Result], *args: Any) -> _Result:
     """Call a function on the emulated GPU. This frame shows in a traceback that it was emulated."""
-    with pretending():
+    with shims_installed():
         return function(*args)
 
 
 def has_gpu_code() -> bool:
-    """Whether the kernel has imported what could run on the emulated GPU."""
+    """Return whether the kernel has imported a library that could run on the emulated GPU."""
     return "triton" in sys.modules or "torch.utils.cpp_extension" in sys.modules
 
 
-def _change(name: str) -> None:
-    for undoing in _undoing:
-        import_module(f"{__name__}.{_CHANGES[name]}").change(undoing)
+def _install(name: str) -> None:
+    for cleanup in _active_cleanup:
+        import_module(f"{__name__}.{_SHIMS[name]}").install(cleanup)
 
 
 @cache
-def _change_on_import(name: str) -> None:
-    wrapt.register_post_import_hook(lambda _: _change(name), name)
+def _install_on_import(name: str) -> None:
+    wrapt.register_post_import_hook(lambda _: _install(name), name)

@@ -5,5 +5,5 @@ from contextlib import ExitStack
 import torch
 
 
-def change(undoing: ExitStack) -> None:
-    undoing.enter_context(torch.compiler.set_stance("force_eager"))
+def install(cleanup: ExitStack) -> None:
+    cleanup.enter_context(torch.compiler.set_stance("force_eager"))

@@ -1,4 +1,4 @@
-"""torch's builder of extensions, which would need torch's CUDA build."""
+"""Replaces torch's builders of extensions, which would need a CUDA build of torch."""
 
 import sys
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from pytest_gemm.cuda.launchers import inline
-from pytest_gemm.cuda.shims.replacing import replace
+from pytest_gemm.cuda.shims.patching import patch
 from pytest_gemm.kernels.shim_boundary import recorded
 
 
@@ -31,6 +31,6 @@ _BUILDERS = {
 }
 
 
-def change(undoing: ExitStack) -> None:
+def install(cleanup: ExitStack) -> None:
     builder = sys.modules["torch.utils.cpp_extension"]
-    replace(undoing, builder, **_BUILDERS)
+    patch(cleanup, builder, **_BUILDERS)

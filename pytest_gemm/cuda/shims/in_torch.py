@@ -1,4 +1,4 @@
-"""Every tensor is on the CPU, and says that it is on the GPU."""
+"""Keeps every torch tensor on the CPU, while it reports that it is on the GPU."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -6,21 +6,21 @@ from typing import Any
 
 import torch
 
-from pytest_gemm.cuda.emulator.gpu import gpu, unset
+from pytest_gemm.cuda.emulator.gpu import gpu, poison
 from pytest_gemm.cuda.shims import torch_cuda
-from pytest_gemm.cuda.shims.replacing import replace
+from pytest_gemm.cuda.shims.patching import patch
 from pytest_gemm.kernels.shim_boundary import forward, recorded
 from pytest_gemm.model.errors import Unsupported
 
 _Tensor = torch.Tensor
-_ANSWERS = {
+_MOCK_RESULTS = {
     _Tensor.is_cuda.__get__: True,
     _Tensor.is_cpu.__get__: False,
     _Tensor.device.__get__: torch_cuda.DEVICE,
     _Tensor.get_device: 0,
 }
-_UNCHANGING = (_Tensor.cuda, _Tensor.pin_memory)
-_LEAVING_UNSET = (torch.empty, torch.empty_like, torch.empty_strided, _Tensor.new_empty)
+_IDENTITIES = (_Tensor.cuda, _Tensor.pin_memory)
+_UNINITIALISED = (torch.empty, torch.empty_like, torch.empty_strided, _Tensor.new_empty)
 _OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 
 
@@ -28,12 +28,12 @@ class _OnTheGpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func in _ANSWERS:
-            return _ANSWERS[func]
-        if func in _UNCHANGING:
+        if func in _MOCK_RESULTS:
+            return _MOCK_RESULTS[func]
+        if func in _IDENTITIES:
             return args[0]
         if func is _Tensor.data_ptr:
-            gpu.reveal(args[0])
+            gpu.register(args[0])
         if func is _Tensor.to:
             args = tuple(map(torch_cuda.on_the_cpu, args))
         kwargs = kwargs or {}
@@ -48,8 +48,8 @@ class _OnTheGpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         except NotImplementedError:
             _require_a_cpu_kernel(func)
             raise
-        if func in _LEAVING_UNSET and not result.is_meta:
-            unset(result.untyped_storage().data_ptr(), result.untyped_storage().nbytes())
+        if func in _UNINITIALISED and not result.is_meta:
+            poison(result.untyped_storage().data_ptr(), result.untyped_storage().nbytes())
         return result
 
     @recorded
@@ -95,7 +95,7 @@ def _require_a_cpu_kernel(function: Any) -> None:
 _Backward = torch.autograd.function.BackwardCFunction
 
 
-def _pretending_again(apply: Callable[..., Any]) -> Callable[..., Any]:
+def _with_shims(apply: Callable[..., Any]) -> Callable[..., Any]:
     """autograd calls a `Function`'s backward with every mode switched off."""
 
     def backward(*arguments: Any) -> Any:
@@ -105,7 +105,7 @@ def _pretending_again(apply: Callable[..., Any]) -> Callable[..., Any]:
     return backward
 
 
-def change(undoing: ExitStack) -> None:
-    torch_cuda.install(undoing)
-    replace(undoing, _Backward, apply=_pretending_again(_Backward.apply))
-    undoing.enter_context(_OnTheGpu())
+def install(cleanup: ExitStack) -> None:
+    torch_cuda.install(cleanup)
+    patch(cleanup, _Backward, apply=_with_shims(_Backward.apply))
+    cleanup.enter_context(_OnTheGpu())

@@ -1,4 +1,4 @@
-"""Mocks of `torch.cuda`, and of the other parts of torch that exist only with a GPU."""
+"""Mocks `torch.cuda`, and the other parts of torch that exist only with a GPU."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from pytest_gemm.cuda.launch import CAPABILITY, MAX_STATIC_SHARED, MULTIPROCESSORS, SHARED_PER_BLOCK
-from pytest_gemm.cuda.shims.replacing import replace
+from pytest_gemm.cuda.shims.patching import patch
 
 DEVICE = torch.device("cuda", 0)
 _MAJOR, _MINOR = divmod(CAPABILITY, 10)
-_CUDA_VERSION = "13.0"  # which a build of torch for the CPU is made to report
+_CUDA_VERSION = "13.0"  # A CPU build of torch is made to report this.
 _Generator = torch.Generator
 
 
@@ -42,23 +42,23 @@ def on_the_cpu(device: Any) -> Any:
     return "cpu" if is_a_gpu or type(device) is int else device
 
 
-def _giving(value: object = None) -> Callable[..., Any]:
+def _returning(value: object = None) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
 class Event:
     """Every launch has finished by the time that it returns, so there is nothing to wait for."""
 
-    __init__ = record = wait = synchronize = _giving()
-    query, elapsed_time = _giving(True), _giving(1.0)
+    __init__ = record = wait = synchronize = _returning()
+    query, elapsed_time = _returning(True), _returning(1.0)
 
 
 class Stream(nullcontext[None]):
     """All streams are the same one, which runs each launch at once."""
 
     cuda_stream, device, device_index = 0, DEVICE, 0
-    synchronize = wait_stream = wait_event = _giving()
-    query, record_event = _giving(True), _giving(Event())
+    synchronize = wait_stream = wait_event = _returning()
+    query, record_event = _returning(True), _returning(Event())
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -97,21 +97,21 @@ _RESULTS_IN_CUDA = {
 }
 # TorchDynamo keeps a table by the identity of these functions, so no two may be the same object.
 _IN_CUDA = {
-    **{name: _giving(result) for name, result in _RESULTS_IN_CUDA.items()},
+    **{name: _returning(result) for name, result in _RESULTS_IN_CUDA.items()},
     **{f"{name}Tensor": getattr(torch, f"{name}Tensor") for name in _LEGACY_TENSOR_TYPES},
     "Event": Event,
     "Stream": Stream,
     "device": DeviceGuard,
     "device_of": DeviceGuard,
 }
-_IN_NVTX = {name: _giving(0) for name in ("range_push", "range_pop", "mark")}
-_raw_stream, _record_stream = _giving(Stream.cuda_stream), _giving()
+_IN_NVTX = {name: _returning(0) for name in ("range_push", "range_pop", "mark")}
+_raw_stream, _record_stream = _returning(Stream.cuda_stream), _returning()
 
 
-def install(undoing: ExitStack) -> None:
-    replace(undoing, torch.cuda, **_IN_CUDA)
-    replace(undoing, torch.cuda.nvtx, **_IN_NVTX)
-    replace(undoing, torch._C, _cuda_getCurrentRawStream=_raw_stream)
-    replace(undoing, torch.version, cuda=torch.version.cuda or _CUDA_VERSION)
-    replace(undoing, torch.Tensor, record_stream=_record_stream)
-    replace(undoing, torch, Generator=Generator)
+def install(cleanup: ExitStack) -> None:
+    patch(cleanup, torch.cuda, **_IN_CUDA)
+    patch(cleanup, torch.cuda.nvtx, **_IN_NVTX)
+    patch(cleanup, torch._C, _cuda_getCurrentRawStream=_raw_stream)
+    patch(cleanup, torch.version, cuda=torch.version.cuda or _CUDA_VERSION)
+    patch(cleanup, torch.Tensor, record_stream=_record_stream)
+    patch(cleanup, torch, Generator=Generator)

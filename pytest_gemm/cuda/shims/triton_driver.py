@@ -1,4 +1,4 @@
-"""A driver for Triton, whose launches go to the emulator."""
+"""Gives Triton a mock driver, which sends its launches to the emulator."""
 
 import ctypes
 import inspect
@@ -22,8 +22,14 @@ from triton.runtime import JITFunction
 
 from pytest_gemm.cuda.emulator.gpu import gpu
 from pytest_gemm.cuda.emulator.ptx_code import PtxKernel, ptx_module
-from pytest_gemm.cuda.launch import CAPABILITY, MAX_THREADS, MULTIPROCESSORS, SHARED_PER_BLOCK, Plan
-from pytest_gemm.cuda.shims.replacing import replace
+from pytest_gemm.cuda.launch import (
+    CAPABILITY,
+    MAX_THREADS,
+    MULTIPROCESSORS,
+    SHARED_PER_BLOCK,
+    LaunchPlan,
+)
+from pytest_gemm.cuda.shims.patching import patch
 from pytest_gemm.cuda.shims.triton_releases import RELEASE, SUPPORTED_RELEASES
 from pytest_gemm.kernels.native.cache import cache_folder
 from pytest_gemm.kernels.native.eviction import evict_old_files
@@ -31,7 +37,7 @@ from pytest_gemm.kernels.shim_boundary import forward, recorded
 from pytest_gemm.model.errors import Unsupported
 
 _WARP = 32
-_MOST_SCRATCH_POINTERS = 2  # Triton appends them to the parameters: global scratch, and profiling.
+_MAX_SCRATCH_POINTERS = 2  # Triton appends them to the parameters: global scratch, and profiling.
 _run = JITFunction.run
 _FLOATS = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32, "fp64": np.float64}
 _PROPERTIES = {
@@ -44,7 +50,7 @@ _PROPERTIES = {
 }
 
 
-class _Launcher:
+class _MockLauncher:
     def __init__(self, source: Any, metadata: Any) -> None:
         self._types, self._metadata = list(source.signature.values()), metadata
 
@@ -52,11 +58,11 @@ class _Launcher:
     def __call__(self, x: int, y: int, z: int, stream: int, kernel: PtxKernel, *rest: Any) -> None:
         metadata, given = self._metadata, rest[-len(self._types) :] if self._types else ()
         x, y, z = (forward(operator.index, size) for size in (x, y, z))
-        plan = Plan((x, y, z), metadata.num_warps * _WARP, metadata.shared)
+        plan = LaunchPlan((x, y, z), metadata.num_warps * _WARP, metadata.shared)
         if not (configuration := plan.configuration()):
             return
         values = list(_flattened(self._types, given))
-        if not 0 <= len(kernel.parameter_sizes) - len(values) <= _MOST_SCRATCH_POINTERS:
+        if not 0 <= len(kernel.parameter_sizes) - len(values) <= _MAX_SCRATCH_POINTERS:
             raise Unsupported(
                 f"the emulator cannot pass {len(values)} arguments to a Triton kernel that was"
                 f" compiled with {len(kernel.parameter_sizes)} parameters. {SUPPORTED_RELEASES}"
@@ -75,7 +81,7 @@ class _Launcher:
 
 
 def _flattened(types: Any, values: Any) -> Iterator[int]:
-    """The bits of each of the kernel's parameters."""
+    """Yield the bits of each of the kernel's parameters."""
     for type, value in zip(types, values, strict=True):
         if isinstance(type, tuple):
             yield from _flattened(type, value)
@@ -111,9 +117,9 @@ class DriverUtilities:
         return _PROPERTIES
 
 
-class Driver:
+class MockDriver:
     utils = DriverUtilities()
-    launcher_cls = _Launcher
+    launcher_cls = _MockLauncher
 
     def get_current_target(self) -> Any:
         return GPUTarget("cuda", CAPABILITY, _WARP)
@@ -145,18 +151,18 @@ def _launch(*args: Any, **kwargs: Any) -> Any:
     return forward(_run, *args, **kwargs)
 
 
-def install(undoing: ExitStack) -> None:
+def install(cleanup: ExitStack) -> None:
     """Replace Triton's driver, and keep it from needing a GPU in any other way."""
     driver_attribute = "active" if RELEASE < (3, 5) else "_active"
-    replace(undoing, triton.runtime.driver, **{driver_attribute: Driver()})
-    replace(undoing, JITFunction, run=_launch)
+    patch(cleanup, triton.runtime.driver, **{driver_attribute: MockDriver()})
+    patch(cleanup, JITFunction, run=_launch)
     # The PTX stands for the binary, so these kernels are kept apart from those for a GPU.
-    replace(undoing, backends["nvidia"].compiler, make_cubin=lambda self, ptx, *rest: ptx.encode())
-    _use_cache_folder(undoing, _bounded_cache_folder(cache_folder() / "triton"))
+    patch(cleanup, backends["nvidia"].compiler, make_cubin=lambda self, ptx, *rest: ptx.encode())
+    _use_cache_folder(cleanup, _bounded_cache_folder(cache_folder() / "triton"))
     # A file may time its kernels against cuBLAS as it is imported, for hours at this speed.
-    replace(undoing, triton.testing.Mark, run=lambda *args, **kwargs: None)
-    replace(undoing, triton.testing, do_bench=_time)
-    replace(undoing, nvidia.cublas, CublasLt=lambda workspace: None)
+    patch(cleanup, triton.testing.Mark, run=lambda *args, **kwargs: None)
+    patch(cleanup, triton.testing, do_bench=_time)
+    patch(cleanup, nvidia.cublas, CublasLt=lambda workspace: None)
 
 
 @cache
@@ -167,12 +173,12 @@ def _bounded_cache_folder(folder: Path) -> str:
     return str(folder)
 
 
-def _use_cache_folder(undoing: ExitStack, folder: str) -> None:
+def _use_cache_folder(cleanup: ExitStack, folder: str) -> None:
     variable = "TRITON_CACHE_DIR"
     if variable in os.environ:
-        undoing.callback(os.environ.__setitem__, variable, os.environ[variable])
+        cleanup.callback(os.environ.__setitem__, variable, os.environ[variable])
     else:
-        undoing.callback(os.environ.pop, variable, None)
+        cleanup.callback(os.environ.pop, variable, None)
     os.environ[variable] = folder
     if RELEASE >= (3, 4):  # A setting that was made in Python overrides the variable.
-        replace(undoing, triton.knobs.cache, dir=folder)
+        patch(cleanup, triton.knobs.cache, dir=folder)

@@ -1,4 +1,4 @@
-"""The releases of Triton whose kernels can be checked. The shims use its private interfaces."""
+"""Lists the supported releases of Triton. The shims depend on its private interfaces."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import triton
 
-from pytest_gemm.cuda.shims.replacing import replace
+from pytest_gemm.cuda.shims.patching import patch
 from pytest_gemm.kernels.kernel import Kernel
 from pytest_gemm.kernels.shim_boundary import forward, recorded
 from pytest_gemm.model.errors import Unsupported
@@ -24,16 +24,16 @@ def without_launches(kernel: Kernel) -> Kernel:
     """Return the kernel as it is checked with a release that is too old, on any device."""
 
     def refusing(call: Callable[[], Any], values: Mapping[str, Any]) -> Any:
-        with ExitStack() as undoing:
-            refuse_launches(undoing)
+        with ExitStack() as cleanup:
+            refuse_launches(cleanup)
             return forward(call)
 
     return Kernel(kernel.function, kernel.description, (refusing, *kernel.settings))
 
 
-def refuse_launches(undoing: ExitStack) -> None:
+def refuse_launches(cleanup: ExitStack) -> None:
     """Make each launch a usage error. A kernel that only imports Triton is still checked."""
-    replace(undoing, triton.runtime.KernelInterface, __getitem__=refuse)
+    patch(cleanup, triton.runtime.KernelInterface, __getitem__=refuse)
 
 
 @recorded

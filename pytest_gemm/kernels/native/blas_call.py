@@ -1,84 +1,93 @@
-"""One call of a BLAS GEMM. Standalone scripts quote these functions, so they need only ctypes.
+"""Makes a call of a BLAS routine, through either the CBLAS or the Fortran interface.
 
-Every integer is passed in 64 bits. On a little-endian machine a routine that takes 32 reads the
-low half, in a register, on the stack or behind a pointer, so no width has to be guessed.
+Standalone scripts quote these functions, so they may use only each other, `c_call` and `strides`.
+Every integer is passed in 64 bits. On a little-endian machine, a routine that takes 32 bits reads
+the low half, whether it is in a register, on the stack or behind a pointer.
 """
 
-import ctypes
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from pytest_gemm.kernels.native.c_call import Convention, call_c, scalar_convention
 from pytest_gemm.kernels.strides import storage
 from pytest_gemm.model.errors import Inexpressible
 from pytest_gemm.model.formats import Array
 
 
-def choose_routine(names: dict[tuple[str, str], str], route: str, dtype: str) -> tuple[str, str]:
-    """Its name and its route. A format may have a routine in one interface only."""
-    asked, _, conjugates = route.partition("+")
-    for interface in (asked, "cblas", "fortran"):
-        if (interface, dtype) in names:
-            return names[interface, dtype], f"{interface}+{conjugates}"
-    raise Inexpressible(f"it has no routine for {dtype}")
+def gemm_arguments(
+    interface: str, conjugation: str, a: Array, b: Array, c: Array, alpha: complex, beta: complex
+) -> dict[str, Any]:
+    """The call has the storage order of C, and an input in the other order is transposed."""
+    layout, ldc = storage(c)
+    m, n = c.shape
+    arguments = {"layout": layout, "m": m, "n": n, "k": a.shape[1]}
+    arguments |= {"alpha": alpha, "beta": beta, "c": c, "ldc": ldc}
+    arguments |= matrix_arguments("a", a, layout, conjugation)
+    arguments |= matrix_arguments("b", b, layout, conjugation)
+    if interface == "fortran" and layout == "row":  # Read by columns, C is Cᵀ = Bᵀ·Aᵀ.
+        for first, second in (("a", "b"), ("lda", "ldb"), ("transa", "transb"), ("m", "n")):
+            arguments[first], arguments[second] = arguments[second], arguments[first]
+    return arguments
+
+
+def matrix_arguments(name: str, matrix: Array, layout: str, conjugation: str) -> dict[str, Any]:
+    """Return an input matrix with its leading dimension and its transposition flag."""
+    own_layout, leading_dimension = storage(matrix, layout)
+    transposition = "C" if conjugation in (f"conjugate-{name}", "conjugate-both") else "T"
+    flag = "N" if own_layout == layout else transposition
+    return {name: matrix, f"ld{name}": leading_dimension, f"trans{name}": flag}
 
 
 def call_blas(
-    routine: Any, a: Array, b: Array, c: Array, alpha: complex, beta: complex, route: str
+    functions: Mapping[tuple[str, str], Any],
+    parameters: str,
+    arguments_for: Callable[..., dict[str, Any]],
+    operands: Sequence[Any],
+    route: str | None,
 ) -> None:
-    """C's order is the order of the call, and an operand in the other one is transposed."""
-    order = storage(c)[0]
-    operands, conjugated = [], []
-    for role, matrix in (("a", a), ("b", b)):
-        own_order, step = storage(matrix, order)
-        operation = "N" if own_order == order else "T"
-        if operation == "T" and route.endswith((f"conjugate-{role}", "conjugate-both")):
-            operation = "C"
-            conjugated.append(matrix)
-        operands.append((operation, ctypes.c_void_p(matrix.ctypes.data), step))
-    if conjugated and a.ctypes.data == b.ctypes.data:
-        raise Inexpressible("conjugating one operand would change the other")
-    call = call_fortran if route.startswith("fortran") else call_cblas
-    # Conjugating in place, before and after, leaves the product and the operands as they were.
+    """Call the function for the operands' dtype. A route is written as `fortran+conjugate-a`."""
+    arrays = [operand for operand in operands if getattr(operand, "ndim", 0)]
+    dtype = arrays[0].dtype
+    if any(array.dtype != dtype for array in arrays):
+        raise Inexpressible("BLAS takes all of its operands in the same dtype")
+    wanted, _, conjugation = (route or "").partition("+")
+    dtype_name = dtype.name
+    interfaces = [name for name in (wanted, "cblas", "fortran") if (name, dtype_name) in functions]
+    if not interfaces:
+        raise Inexpressible(f"the library has no routine for {dtype_name}")
+    interface = interfaces[0]
+    arguments = arguments_for(interface, conjugation, *operands)
+    names = ["layout", *parameters.split()] if interface == "cblas" else parameters.split()
+    passed = [blas_argument(interface, dtype, name, arguments[name]) for name in names]
+    if interface == "fortran":  # The length of each character argument follows the others.
+        passed += [(("number", "c_size_t"), 1) for name in names if type(arguments[name]) is str]
+
+    # Conjugating in place, before and after, leaves the product and the inputs unchanged.
+    conjugated = [arguments[name] for name in "ab" if arguments.get(f"trans{name}") == "C"]
+    for matrix in conjugated:
+        if sum(array.ctypes.data == matrix.ctypes.data for array in arrays if array.size) > 1:
+            raise Inexpressible("conjugating one operand would change another")
     conjugate(conjugated)
-    call(routine, order, operands, c, a.shape[1], alpha, beta)
+    call_c(functions[interface, dtype_name], *zip(*passed, strict=True))
     conjugate(conjugated)
+
+
+def blas_argument(interface: str, dtype: Any, name: str, value: Any) -> tuple[Convention, Any]:
+    """Return a parameter's passing convention, and its value as the interface spells it."""
+    convention: Convention = ("number", "c_int64")
+    if name in ("alpha", "beta"):
+        convention = scalar_convention(dtype)
+    elif type(value) is str and interface == "cblas":
+        value = {"row": 101, "col": 102, "N": 111, "T": 112, "C": 113, "U": 121, "L": 122}[value]
+    elif type(value) is str:
+        convention, value = ("number", "c_char"), value.encode()
+    elif getattr(value, "ndim", 0):
+        return ("pointer",), value
+    is_by_reference = interface == "fortran" or convention[0] == "complex"
+    return ("reference", convention) if is_by_reference else convention, value
 
 
 def conjugate(matrices: list[Array]) -> None:
     for matrix in matrices:
         if matrix.dtype.kind == "c":
             matrix.imag = -matrix.imag
-
-
-def call_cblas(
-    routine: Any, order: str, operands: list[Any], c: Array, k: int, alpha: complex, beta: complex
-) -> None:
-    codes = {"row": 101, "col": 102, "N": 111, "T": 112, "C": 113}
-    (op_a, a, lda), (op_b, b, ldb) = operands
-    head = map(ctypes.c_int64, (codes[order], codes[op_a], codes[op_b], *c.shape, k))
-    inputs = a, ctypes.c_int64(lda), b, ctypes.c_int64(ldb)
-    output = ctypes.c_void_p(c.ctypes.data), ctypes.c_int64(storage(c)[1])
-    routine(*head, blas_scalar(alpha, c), *inputs, blas_scalar(beta, c), *output)
-
-
-def call_fortran(
-    routine: Any, order: str, operands: list[Any], c: Array, k: int, alpha: complex, beta: complex
-) -> None:
-    ldc = storage(c)[1]
-    if order == "row":  # in Fortran's order that is the transpose of C, which is B' A'
-        operands, c = operands[::-1], c.T
-    (op_a, a, lda), (op_b, b, ldb) = operands
-    m, n, depth, lda, ldb, c_step = (
-        ctypes.byref(ctypes.c_int64(size)) for size in (*c.shape, k, lda, ldb, ldc)
-    )
-    scale, keep = (ctypes.byref(blas_scalar(value, c)) for value in (alpha, beta))
-    output = ctypes.c_void_p(c.ctypes.data), c_step
-    lengths = ctypes.c_size_t(1), ctypes.c_size_t(1)  # of the two strings
-    routine(
-        op_a.encode(), op_b.encode(), m, n, depth, scale, a, lda, b, ldb, keep, *output, *lengths
-    )
-
-
-def blas_scalar(value: complex, like: Array) -> Any:
-    """A real number, or an array of two, which ctypes passes by address."""
-    real: Any = ctypes.c_float if like.real.itemsize == 4 else ctypes.c_double
-    return (real * 2)(value.real, value.imag) if like.dtype.kind == "c" else real(value.real)

@@ -82,7 +82,7 @@ def record(key: str, output: Path) -> None:
 
 
 def _claim(path: Path, digest: bytes) -> bool:
-    """Mark a file as recently used, which protects it from eviction, and say if it is intact."""
+    """Protect a file from eviction by marking it as used, and return whether it is intact."""
     with eviction_paused(path.parent):
         try:
             os.utime(path)

@@ -7,21 +7,21 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { DEEPEST = 32, MOST_SHOWN = 3, HANDLER_FRAMES = 2 };
+enum { MAX_DEPTH = 32, MAX_SHOWN = 3, HANDLER_FRAMES = 2 };
 
 static Dl_info watched;
-static struct sigaction earlier[NSIG];
+static struct sigaction previous[NSIG];
 
 static void print_lines(int signal) {
-    void *frames[DEEPEST];
-    char offsets[MOST_SHOWN][24];
-    char *command[MOST_SHOWN + 6] = {"addr2line", "-Cfips", "-e", (char *)watched.dli_fname};
-    int depth = backtrace(frames, DEEPEST), shown = 0;
-    for (int at = HANDLER_FRAMES; at < depth && shown < MOST_SHOWN; at++) {
+    void *frames[MAX_DEPTH];
+    char offsets[MAX_SHOWN][24];
+    char *command[MAX_SHOWN + 6] = {"addr2line", "-Cfips", "-e", (char *)watched.dli_fname};
+    int depth = backtrace(frames, MAX_DEPTH), shown = 0;
+    for (int index = HANDLER_FRAMES; index < depth && shown < MAX_SHOWN; index++) {
         Dl_info frame;
-        if (!dladdr(frames[at], &frame) || frame.dli_fbase != watched.dli_fbase) continue;
+        if (!dladdr(frames[index], &frame) || frame.dli_fbase != watched.dli_fbase) continue;
         // Every frame but the first holds the address after its call.
-        long offset = (char *)frames[at] - (char *)watched.dli_fbase - (at > HANDLER_FRAMES);
+        long offset = (char *)frames[index] - (char *)watched.dli_fbase - (index > HANDLER_FRAMES);
         snprintf(offsets[shown], sizeof offsets[0], "%#lx", offset);
         command[4 + shown] = offsets[shown];
         shown++;
@@ -33,7 +33,7 @@ static void print_lines(int signal) {
         _exit(1);
     }
     if (child > 0) waitpid(child, NULL, 0);
-    sigaction(signal, &earlier[signal], NULL);
+    sigaction(signal, &previous[signal], NULL);
     raise(signal);
 }
 
@@ -44,7 +44,7 @@ void watch(void *function) {
     backtrace(first_use, 1);  // it loads a library, which a handler must not
     int was_watching = watched.dli_fbase != NULL;
     dladdr(function, &watched);
-    for (int at = 0; at < 5 && !was_watching; at++) {
-        sigaction(signals[at], &action, &earlier[signals[at]]);
+    for (int index = 0; index < 5 && !was_watching; index++) {
+        sigaction(signals[index], &action, &previous[signals[index]]);
     }
 }

@@ -11,12 +11,12 @@ extern "C" {
 #endif
 
 // The canary is NaN in every floating dtype, so a value that is read from it shows too.
-enum { CANARY_BYTES = 64, CANARY = 0xFF, MOST_BLOCKS = 256 };
+enum { CANARY_BYTES = 64, CANARY = 0xFF, MAX_BLOCKS = 256 };
 
 static struct {
     unsigned char *start;
     size_t size;
-} blocks[MOST_BLOCKS];
+} blocks[MAX_BLOCKS];
 static int block_count;
 static char lock;
 
@@ -27,10 +27,10 @@ __attribute__((visibility("default"))) int heap_overflows = -1;
 
 // Forgets a block, and returns its size, or 0 if it has no canary. The caller holds the lock.
 static size_t forget(void *start) {
-    for (int at = block_count - 1; at >= 0; at--) {
-        if (blocks[at].start != start) continue;
-        size_t size = blocks[at].size;
-        blocks[at] = blocks[--block_count];
+    for (int i = block_count - 1; i >= 0; i--) {
+        if (blocks[i].start != start) continue;
+        size_t size = blocks[i].size;
+        blocks[i] = blocks[--block_count];
         return size;
     }
     return 0;
@@ -46,7 +46,7 @@ static void *guard(void *start, size_t size) {
     memset((char *)start + size, CANARY, CANARY_BYTES);
     while (__atomic_test_and_set(&lock, __ATOMIC_ACQUIRE)) sched_yield();
     forget(start);  // other code has freed an earlier block at this address
-    if (block_count < MOST_BLOCKS) {
+    if (block_count < MAX_BLOCKS) {
         blocks[block_count].start = (unsigned char *)start;
         blocks[block_count++].size = size;
     }

@@ -9,26 +9,25 @@ from typing import Any
 
 from pytest_gemm.model.errors import UsageError, unknown
 
-_PRODUCT = re.compile(rb"gemm|matmul")
 _LONGEST_AFFIX = 64
 _LINK_MAP = 2  # RTLD_DI_LINKMAP
 
 
 class _SymbolOrigin(ctypes.Structure):
-    """Dl_info, of which only the start is read."""
+    """The C struct `Dl_info`, of which only the first two fields are read."""
 
     _fields_ = [("file", ctypes.c_char_p), ("base", ctypes.c_size_t), ("rest", ctypes.c_void_p * 2)]
 
 
 class _LinkMap(ctypes.Structure):
-    """The start of the loader's record of one library."""
+    """The first fields of the C struct `link_map`, the loader's record of a library."""
 
     _fields_ = [("address", ctypes.c_void_p), ("file", ctypes.c_char_p)]
 
 
 class SharedLibrary:
     def __init__(self, place: str, directory: Path) -> None:
-        """A bare file name that is not in the directory is left to the system's search path."""
+        """Load a library. A bare name that is not in `directory` uses the system's search path."""
         path = directory / Path(place).expanduser()
         self.file = path.absolute() if path.is_file() else None
         if self.file is None and os.path.dirname(place):
@@ -42,7 +41,7 @@ class SharedLibrary:
 
     def require(self, name: str) -> None:
         if not self.exports(name):
-            hint = unknown("symbol", name, self.product_names())
+            hint = unknown("symbol", name, self.symbols_containing())
             raise UsageError(f'{hint} (C++ exports a plain name only under extern "C")')
 
     def exports(self, name: str) -> bool:
@@ -53,7 +52,7 @@ class SharedLibrary:
         return True
 
     def defines(self, name: str) -> bool:
-        """Whether a symbol is this library's own: the loader also finds its dependencies'."""
+        """Return whether a symbol is in this library itself, and not in a dependency."""
         if not self.exports(name):
             return False
         if self.file is None:
@@ -62,21 +61,21 @@ class SharedLibrary:
         ctypes.CDLL(None).dladdr(self.handle[name], ctypes.byref(origin))
         return self.file.samefile(os.fsdecode(origin.file))
 
-    def product_names(self) -> list[str]:
-        """Its own symbols with `gemm` or `matmul` in them, shortest first."""
-        names = filter(self.defines, _product_words(self.file) if self.file else ())
+    def symbols_containing(self, pattern: str = "gemm|matmul") -> list[str]:
+        """Return the library's own symbols that contain a regular expression, shortest first."""
+        names = filter(self.defines, _words_in(self.file, pattern) if self.file else ())
         return sorted(names, key=lambda name: (len(name), name))
 
 
 def offset_of(function: Any) -> int:
-    """Its address inside its library."""
+    """Return the address of a ctypes function, relative to the start of its library."""
     origin = _SymbolOrigin()
     ctypes.CDLL(None).dladdr(function, ctypes.byref(origin))
     return int((ctypes.cast(function, ctypes.c_void_p).value or 0) - origin.base)
 
 
 def file_loaded_as(handle: ctypes.CDLL) -> Path | None:
-    """What the loader found for a bare name, on systems that will say."""
+    """Return the file that the loader found for a bare name, or None if it cannot be asked."""
     record = ctypes.POINTER(_LinkMap)()
     dlinfo = getattr(ctypes.CDLL(None), "dlinfo", None)
     if not dlinfo or dlinfo(ctypes.c_void_p(handle._handle), _LINK_MAP, ctypes.byref(record)):
@@ -84,15 +83,15 @@ def file_loaded_as(handle: ctypes.CDLL) -> Path | None:
     return Path(os.fsdecode(record.contents.file))
 
 
-def _product_words(file: Path) -> set[str]:
-    """Every format of library keeps its symbols as plain text, so none needs to be parsed."""
+def _words_in(file: Path, pattern: str) -> set[str]:
+    """Return the words that may be symbols. Every library format stores its symbols as text."""
     words = set()
     with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        for match in _PRODUCT.finditer(data):
+        for match in re.finditer(pattern.encode(), data):
             before = data[max(match.start() - _LONGEST_AFFIX, 0) : match.start()]
             after = data[match.start() : match.end() + _LONGEST_AFFIX]
             word = re.split(rb"\W", before)[-1] + re.split(rb"\W", after)[0]
             words.add(word.decode())
     # A linker may store one name as the tail of another, and macOS puts _ before each.
     tails = {word[cut.end() :] for word in words for cut in re.finditer("_", word)}
-    return words | {tail for tail in tails if _PRODUCT.search(tail.encode())}
+    return words | {tail for tail in tails if re.search(pattern, tail)}

@@ -1,4 +1,4 @@
-"""A compiled function's parameters, with their types as the compiler understood them."""
+"""Describes the parameters of a C, C++ or CUDA function, with their types."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 @dataclass(frozen=True)
 class CType:
-    """On its own, one that nothing can be passed as: void, a union, a class of the library's."""
+    """A C type. No value can be passed for this base class, which covers void and unions."""
 
     spelling: str  # as it was written, without a top-level qualifier
     size: int = 0
@@ -15,12 +15,18 @@ class CType:
 @dataclass(frozen=True)
 class Number(CType):
     dtype: str = ""  # its name in NumPy or ml_dtypes
-    in_integer: bool = False  # a float whose bits are kept in an integer, as in CUDA's `half`
-    constants: tuple[tuple[str, int], ...] = ()  # of an enumeration
+    is_stored_as_integer: bool = False  # CUDA's `half` keeps its bits in an unsigned short.
 
     @property
-    def is_whole(self) -> bool:
+    def is_integer(self) -> bool:
         return self.dtype.startswith(("int", "uint", "bool"))
+
+
+@dataclass(frozen=True)
+class ScalarLike(CType):
+    """An alpha or beta of unknown type, which follows the dtype of another parameter's array."""
+
+    position: int = 0  # of that parameter
 
 
 @dataclass(frozen=True)
@@ -31,49 +37,55 @@ class Pointer(CType):
 
 
 @dataclass(frozen=True)
-class Row(CType):
-    """An array of one dimension."""
+class CArray(CType):
+    """A one-dimensional C array."""
 
     element: CType = CType("void")
-    length: int | None = None  # None where it varies
+    length: int | None = None  # None for a variable-length array
 
 
 @dataclass(frozen=True)
-class Vector(CType):
-    """A `std::vector` of numbers, or of vectors of them."""
+class StdVector(CType):
+    """A `std::vector` of numbers, or of vectors of numbers."""
 
-    element: str = ""  # as it is spelled
+    element: str = ""  # the spelling of the number type
     is_nested: bool = False
 
 
-class Variable(NamedTuple):
-    name: str  # empty for a parameter that has none
+class CVariable(NamedTuple):
+    """A parameter of a function, or a field of a struct."""
+
+    name: str  # empty for an unnamed parameter
     type: CType
-    offset: int = 0  # of a field
 
 
 @dataclass(frozen=True)
-class Record(CType):
-    name: str = ""  # with its namespaces, and behind any typedef
-    fields: tuple[Variable, ...] = ()
-    is_plain: bool = True  # it has no destructor, copy constructor, base or bit-field
+class Struct(CType):
+    fields: tuple[CVariable, ...] = ()
+    is_plain: bool = True  # It has no destructor, copy constructor, base class or bit-field.
 
 
 @dataclass(frozen=True)
 class Prototype:
     name: str  # with its namespaces and template arguments
-    parameters: tuple[Variable, ...]
+    parameters: tuple[CVariable, ...]
     returns: CType = CType("void")
     file: str = ""  # where it is defined
-    addresses: tuple[int, ...] = ()  # in its library; none if it was only ever inlined
+    addresses: tuple[int, ...] = ()  # in its library; empty if every call was inlined
+    symbol: str = ""  # its mangled name
 
     def __str__(self) -> str:
-        each = (f"{one.type.spelling} {one.name}".strip() for one in self.parameters)
-        return f"{self.name}({', '.join(each)})".replace("* ", "*").replace("& ", "&")
+        parameters = (f"{type.spelling} {name}".strip() for name, type in self.parameters)
+        return f"{self.name}({', '.join(parameters)})".replace("* ", "*").replace("& ", "&")
 
 
-def innermost(of: CType) -> CType:
-    """What is left behind every pointer and array."""
-    if isinstance(of, Pointer):
-        return innermost(of.target)
-    return innermost(of.element) if isinstance(of, Row) else of
+def dereferenced(type: CType) -> CType:
+    """Return the target of a pointer or a reference, and any other type unchanged."""
+    return type.target if isinstance(type, Pointer) else type
+
+
+def innermost(type: CType) -> CType:
+    """Return the type that remains when every level of pointer and array is removed."""
+    if isinstance(type, Pointer):
+        return innermost(type.target)
+    return innermost(type.element) if isinstance(type, CArray) else type

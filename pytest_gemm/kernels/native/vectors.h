@@ -1,9 +1,10 @@
+// The adapter that vectors.py generates uses these to copy arrays to and from std::vector.
 #include <algorithm>
 #include <type_traits>
 #include <vector>
 
 extern "C" {
-// The size of a vector that was left and the size that was expected, if they differed.
+// If an output vector has the wrong size, this holds that size and the expected one.
 __attribute__((visibility("default"))) long pytest_gemm_sizes[2];
 }
 

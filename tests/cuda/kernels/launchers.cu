@@ -1,4 +1,4 @@
-// One product behind each form of launcher, in a file that also has what published ones have.
+// Each form of launcher computes a product here. Like a published file, it has a `main` and cuBLAS.
 #include <cooperative_groups.h>
 #include <cooperative_groups/reduce.h>
 #include <cublas_v2.h>
@@ -29,7 +29,7 @@ __global__ void product(int m, int n, int k, T alpha, const T* a, int lda, const
   c[row * ldc + col] = alpha * sum + (beta == 0 ? 0 : beta * c[row * ldc + col]);
 }
 
-__device__ __noinline__ float term(param_t p, int row, int col, int at) {
+__device__ __noinline__ float element_product(param_t p, int row, int col, int at) {
   return p.a[row * p.k + at] * p.b[at * p.n + col];
 }
 
@@ -39,14 +39,14 @@ __global__ void __launch_bounds__(32) bare(param_t p) {
   const int i = blockIdx.x * 4 + lanes.meta_group_rank();
   if (i >= p.m * p.n) return;
   float sum = 0;
-  for (int at = lanes.thread_rank(); at < p.k; at += 8) sum += term(p, i / p.n, i % p.n, at);
+  for (int at = lanes.thread_rank(); at < p.k; at += 8) sum += element_product(p, i / p.n, i % p.n, at);
   sum = cg::reduce(lanes, sum, cg::plus<float>());
   if (lanes.thread_rank() == 0) p.c[i] = sum;
 }
 
 __global__ void scale(float* c) { c[blockIdx.x] *= unit; }
 __global__ void spin(volatile float* c) { while (true) c[0] = 1; }
-__global__ void roomy() { extern __shared__ float room[]; }
+__global__ void with_dynamic_shared() { extern __shared__ float room[]; }
 
 template <class T>
 void like_cublas(size_t m, size_t n, size_t k, const T* alpha, const T* A, size_t lda, const T* B,
@@ -63,24 +63,24 @@ void with_a_struct(param_t p) { bare<<<(p.m * p.n + 3) / 4, 32>>>(p); }
 
 static void with_a_workspace(const float* A, const float* B, float* C, size_t M, size_t N, size_t K) {
   float* work;
-  const int one = 1;
+  const int factor = 1;
   cudaMalloc(&work, M * N * sizeof(float));
-  cudaMemcpyToSymbol(unit, &one, sizeof one);
+  cudaMemcpyToSymbol(unit, &factor, sizeof factor);
   with_a_struct({A, B, work, int(M), int(N), int(K)});
   scale<<<M * N, 1>>>(work);
   cudaMemcpy(C, work, M * N * sizeof(float), cudaMemcpyDeviceToDevice);
   if (cudaFree(work) != cudaSuccess) exit(1);
 }
 
-void faulty(int fault, float* A, float* B, float* C, int M, int N, int K) {
+void buggy(int bug, float* A, float* B, float* C, int M, int N, int K) {
   const param_t p = {A, B, C, M, N, K};
   cublasHandle_t handle;
   with_a_struct(p);
-  switch (fault) {
+  switch (bug) {
     case 0: scale<<<M * N + 1, 1>>>(C); break;
     case 1: bare<<<1, 64>>>(p); break;
     case 2: scale<<<dim3(1, 65536), 1>>>(C); break;
-    case 3: roomy<<<1, 1, 49153>>>(); break;
+    case 3: with_dynamic_shared<<<1, 1, 49153>>>(); break;
     case 4: cudaMemset(C, 0, M * N * sizeof(double)); break;
     case 5: throw std::invalid_argument("no such kernel");
     case 6: assert(M % 128 == 0); break;

@@ -1,4 +1,4 @@
-"""Kernels for the device `cuda`."""
+"""These kernels run on the device `cuda`."""
 
 import os
 import sys

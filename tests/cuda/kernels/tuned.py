@@ -1,4 +1,4 @@
-"""Triton kernels under an autotuner, with what their authors do at import."""
+"""These Triton kernels have an autotuner, and query the driver on import as real ones do."""
 
 import torch
 import triton
@@ -35,7 +35,7 @@ def _launch(kernel, a, b, step=0):
     return c
 
 
-def right(a, b):
+def correct(a, b):
     return _launch(_resetting, a, b)
 
 
@@ -51,13 +51,13 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx, a, b):
         ctx.save_for_backward(a, b)
-        return right(a, b).to(a.dtype)
+        return correct(a, b).to(a.dtype)
 
     @staticmethod
     def backward(ctx, upstream):
         a, b = ctx.saved_tensors
         pairs = (upstream, b.T), (a.T, upstream)
-        return tuple(right(x.contiguous(), y.contiguous()).to(a.dtype) for x, y in pairs)
+        return tuple(correct(x.contiguous(), y.contiguous()).to(a.dtype) for x, y in pairs)
 
 
 def differentiable(a, b):

@@ -1,3 +1,3 @@
-from tests.cuda.conftest import emulator, nvcc
+from tests.cuda.conftest import emulator
 
-__all__ = ["emulator", "nvcc"]
+__all__ = ["emulator"]

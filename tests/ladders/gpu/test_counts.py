@@ -3,12 +3,9 @@
 import functools
 from pathlib import Path
 
-import pytest
-
 from reference_kernels.gpu import counts
 from tests.ladders.gpu.rungs import RUNGS, operands
 
-pytestmark = pytest.mark.usefixtures("nvcc")
 M, N, K = 128, 128, 512
 WARP_MULTIPLY_ADDS = M * N * K // 32
 

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from pytest_gemm import Unavailable
-from pytest_gemm.cuda.emulator.device import COMPILER_VARIABLE
 from pytest_gemm.cuda.launch import MAX_GRID
 from reference_kernels.gpu import cublas
-from tests.ladders.gpu.rungs import IN_F32, RUNGS, operands
+from tests.ladders.gpu.rungs import RUNGS, operands
 
 SHAPES = [
     *[
@@ -49,18 +48,6 @@ def test_infinity_stays_in_its_row_and_column(name):
 def test_long_axes_fit_the_grid(name):
     for shape in [(2**30, 1, 1), (1, 2**30, 1), (2**17, 2**17, 1)]:
         assert 65535 < RUNGS[name].plan.configuration(shape).grid[0] <= MAX_GRID[0]
-
-
-@pytest.mark.parametrize("name", [*IN_F32, "tensor_core"])
-def test_both_front_ends_give_the_same_bits(name, monkeypatch, nvcc):
-    """With nothing fused, since g++ alone fuses nothing."""
-    rng, results = np.random.default_rng(0), []
-    a, b, c = (rng.standard_normal(x.shape).astype(x.dtype) for x in operands(name, 35, 140, 77))
-    for compiler in ("g++", "nvcc"):
-        monkeypatch.setenv(COMPILER_VARIABLE, compiler)
-        kernel = RUNGS[name].declaring(flags="-fmad=false").on_device("emulated")
-        results.append(kernel(a, b, c.copy(), alpha=0.3, beta=0.7).tobytes())
-    assert results[0] == results[1]
 
 
 def test_cublas_is_never_emulated():

@@ -1,12 +1,12 @@
-// Brings a warp's accesses before the watcher, and makes them.
+// Makes a warp's memory accesses, after the sanitizer has checked them.
 #pragma once
 
-#include "../watcher/traffic.h"
+#include "../sanitizer/traffic.h"
 #include "shared_memory.h"
 
 namespace emulator {
 
-// A thread's locals have addresses in a window that no host memory has, again one to a slot.
+// Local variables have addresses that no host memory has. Each has its own slot, as shared ones do.
 constexpr uint64_t LOCAL_BASE = 0xff00'0000'0000'0000, LOCAL_WINDOW = 4096 * SLOT;
 
 inline struct {
@@ -14,7 +14,7 @@ inline struct {
     uint32_t offset, size;
   };
   std::vector<Variable> variables;
-  uint64_t each;  // bytes a thread
+  uint64_t each;  // bytes per thread
   std::vector<char> bytes;
 } locals;
 
@@ -25,7 +25,7 @@ struct Address {
   enum Window : int32_t { generic, shared_32, shared_64, local_32, local_64 };
   int32_t base, offset;
   Window window;
-  int32_t last_area;  // where this instruction last went, which the next access is likely to share
+  int32_t last_area;  // of this instruction's previous access, which the next is likely to share
 };
 constexpr int ADDRESS = 4;
 
@@ -66,32 +66,33 @@ struct Lanes {
 inline char* local_bytes(Event event, uint64_t address, unsigned size) {
   const uint64_t slot = (address - LOCAL_BASE) / SLOT, at = address % SLOT - SLOT / 4;
   if (slot >= locals.variables.size() || at >= SLOT || at + size > locals.variables[slot].size)
-    fail(Problem::outside_locals, event);
-  if (address % size) fail(Problem::misaligned_local, event, address, size);
+    fail(FaultCode::outside_locals, event);
+  if (address % size) fail(FaultCode::misaligned_local, event, address, size);
   return &locals.bytes[running * locals.each + locals.variables[slot].offset + at];
 }
 
-// Where one lane's access goes, if it may go ahead. A write is settled once it has been made.
-[[gnu::noinline]] inline char* judge(unsigned lane, Action action, uint64_t address, unsigned size,
-                                     unsigned alignment) {
+// Checks a lane's access, and returns its host address. After a write, resolve `pending_write_race`.
+[[gnu::noinline]] inline char* check_access(unsigned lane, Action action, uint64_t address,
+                                            unsigned size, unsigned alignment) {
   run_as(lane);
   Event event = event_at(now.site, action);
   if (is_local(address)) return local_bytes(event, address, size);
   if (is_shared(address) && !reads(action)) shared_memory.before_write(address);
   const bool is_aligned = (address & (alignment - 1)) == 0;
   const bool is_plain = is_aligned && (action == Action::read || action == Action::write);
-  if (action == Action::copy) event.time = UINT32_MAX;  // no barrier puts it in the past
-  if (!is_plain || !memory.admit_plainly(now.site, action, address, size))
+  if (action == Action::copy) event.time = UINT32_MAX;  // No barrier orders a copy in flight.
+  if (!is_plain || !memory.try_check(now.site, action, address, size))
     memory.check(event, address, size);
-  if (!is_aligned) fail(Problem::misaligned, event, address, alignment);
+  if (!is_aligned) fail(FaultCode::misaligned, event, address, alignment);
   return reinterpret_cast<char*>(address);
 }
 
-// If a whole warp's read is plainly fine, gives what each lane's offset counts from.
-inline const char* admit(Lanes& lanes, unsigned size, uint32_t* __restrict offsets) {
+// This is the fast path for a whole warp's read. It fills `offsets` and returns their base address,
+// or returns null if the lanes have to be checked separately.
+inline const char* try_warp_read(Lanes& lanes, unsigned size, uint32_t* __restrict offsets) {
   auto& areas = memory.areas();
   const uint64_t first = lanes.first();
-  const auto holds = [&](const Memory::Area& one) { return first - one.region.begin < one.region.size; };
+  const auto holds = [&](const Memory::Area& area) { return first - area.region.begin < area.region.size; };
   if (size_t(lanes.area) >= areas.size() || !holds(areas[lanes.area])) {
     lanes.area = std::find_if(areas.begin(), areas.end(), holds) - areas.begin();
     if (size_t(lanes.area) == areas.size()) return nullptr;
@@ -115,16 +116,16 @@ inline const char* admit(Lanes& lanes, unsigned size, uint32_t* __restrict offse
     return nullptr;
   if (region.pitch)
     EACH_LANE(lane) if (offsets[lane] % region.pitch + size > region.row) return nullptr;
-  // Reads of an output are followed from its first write. The launch that runs the blocks in the
-  // other order sees a race with an earlier one.
-  const bool is_fine =
+  // Reads of an output are recorded only after its first write. A race with an earlier read shows
+  // in the next launch, which runs the blocks in the opposite order.
+  const bool is_safe =
       region.space == Space::shared
           ? shared_memory.log_read(lanes.area, offsets, lowest, highest, lanes.mask, size)
           : !area.is_written;
-  return is_fine ? reinterpret_cast<const char*>(region.begin) : nullptr;
+  return is_safe ? reinterpret_cast<const char*>(region.begin) : nullptr;
 }
 
-// Whether these bytes may be unwritten shared memory, which is all ones.
+// Returns whether these bytes may come from unwritten shared memory, in which every bit is set.
 template <unsigned size>
 bool has_ones(const char* bytes) {
   using Word = std::conditional_t<size == 1, uint8_t, uint16_t>;
@@ -134,27 +135,27 @@ bool has_ones(const char* bytes) {
   return most == Word(-1);
 }
 
-// Each lane's bytes follow those of the lane before.
+// In `into`, each lane's bytes follow those of the previous lane.
 template <unsigned size>
 [[gnu::noinline]] void read(Lanes& lanes, char* __restrict into, Action action = Action::read) {
   if (launch->counting) count(lanes, size, false);
   alignas(64) uint32_t offsets[WARP_SIZE];
-  if (const char* start = action == Action::read ? admit(lanes, size, offsets) : nullptr) {
+  if (const char* start = action == Action::read ? try_warp_read(lanes, size, offsets) : nullptr) {
 #pragma GCC unroll 32
     EACH_LANE(lane) memcpy(into + lane * size, start + offsets[lane], size);
-    const bool is_noted = launch->unwritten_read.problem != Problem::none;
+    const bool is_noted = launch->unwritten_read.code != FaultCode::none;
     if (is_noted || !is_shared(lanes.first()) || !has_ones<size>(into)) return;
   }
   EACH_LANE_OF(lane, lanes.mask)
-    memcpy(into + lane * size, judge(lane, action, lanes.addresses[lane], size, size), size);
+    memcpy(into + lane * size, check_access(lane, action, lanes.addresses[lane], size, size), size);
 }
 
 template <unsigned size>
 [[gnu::noinline]] void write(const Lanes& lanes, const char* from, Action action = Action::write) {
   if (launch->counting && action != Action::copy) count(lanes, size, true);
   EACH_LANE_OF(lane, lanes.mask)
-    memcpy(judge(lane, action, lanes.addresses[lane], size, size), from + lane * size, size);
-  suspect_write.settle();
+    memcpy(check_access(lane, action, lanes.addresses[lane], size, size), from + lane * size, size);
+  pending_write_race.resolve();
 }
 
 }  // namespace emulator

@@ -1,4 +1,4 @@
-// A block's sixteen barriers, and the mbarriers that it keeps in shared memory.
+// Implements a block's sixteen named barriers, and the mbarriers in its shared memory.
 #pragma once
 
 #include "transfers.h"
@@ -8,12 +8,12 @@ namespace emulator {
 inline std::vector<Warp> warps;
 
 struct Barrier {
-  uint32_t expected;  // threads, or 0 for all that live
+  uint32_t expected;  // threads, or 0 for all that have not exited
   uint32_t passed;    // threads that arrived and did not wait
   uint32_t votes, voters;
   bool is_in_use;
   Event first;
-  Knowledge told;
+  VectorClock released;
 };
 
 inline Barrier barriers[BARRIERS];
@@ -29,14 +29,15 @@ inline Barrier& arrive_at(int32_t* at, unsigned& id) {
   return barrier;
 }
 
-// Operands: which, for how many threads, a vote, and whether a warp's lanes must all come to one
-// place. Different warps need not.
+// The operands are the barrier, its thread count, a vote, and whether it is `.aligned`. If it is,
+// a warp's lanes must all wait at the same source line. Different warps may wait at different
+// lines, because hardware allows that and warp-specialised kernels rely on it.
 inline void wait_at_barrier(int32_t* at) {
   unsigned id;
   Barrier& barrier = arrive_at(at, id);
   Event& own = now.warp->arrival;
   if (at[3] && now.warp->blocked_at[id] && own.site != now.site)
-    fail(Problem::divergent_barrier, event_at(now.site), 0, 0, own);
+    fail(FaultCode::divergent_barrier, event_at(now.site), 0, 0, own);
   own = event_at(now.site);
   barrier.votes += __builtin_popcount(lanes_where(at[2]) & now.mask);
   barrier.voters += __builtin_popcount(now.mask);
@@ -46,11 +47,11 @@ inline void wait_at_barrier(int32_t* at) {
 }
 
 inline void pass_barrier(int32_t* at) {
-  if (!have_come(FULL_WARP)) return;
+  if (!have_converged(FULL_WARP)) return;
   unsigned id;
   Barrier& barrier = arrive_at(at, id);
   barrier.passed += WARP_SIZE;
-  clock.arrive(now.warp->index, barrier.told);
+  clock.release(now.warp->index, barrier.released);
 }
 
 // As on hardware, a barrier counts whole warps, and none waits for a thread that has returned.
@@ -64,12 +65,12 @@ inline bool open_barrier(unsigned id) {
   const bool is_full = barrier.expected && waiting * WARP_SIZE + barrier.passed >= barrier.expected;
   if (!is_everyone && !is_full) return false;
 
-  if (is_everyone) clock.meet_block(), shared_memory.after_barrier();
+  if (is_everyone) clock.sync_block(), shared_memory.after_barrier();
   for (const Warp& warp : warps)
-    if (!is_everyone && waits(warp)) clock.arrive(warp.index, barrier.told);
+    if (!is_everyone && waits(warp)) clock.release(warp.index, barrier.released);
   for (Warp& warp : warps) {
     if (!waits(warp)) continue;
-    if (!is_everyone) clock.depart(warp.index, barrier.told);
+    if (!is_everyone) clock.acquire(warp.index, barrier.released);
     warp.blocked = warp.blocked_at[id] = 0;
     warp.votes = barrier.votes, warp.voters = barrier.voters;
   }
@@ -81,29 +82,29 @@ inline bool open_barrier(unsigned id) {
 struct MemoryBarrier {
   int32_t expected, pending;
   uint32_t phase;
-  Knowledge told, done;
+  VectorClock released, completed;
 };
 
 inline std::unordered_map<uint64_t, MemoryBarrier> memory_barriers;
 
-// Visits each lane's mbarrier, which must lie in shared memory and have been set up.
+// Visits each lane's mbarrier, which must lie in shared memory and have been initialised.
 template <class Visit>
 void each_memory_barrier(int32_t* address, Visit visit) {
   const Lanes lanes(address);
   EACH_LANE_OF(lane, lanes.mask) {
-    judge(lane, Action::atomic_read, lanes.addresses[lane], 8, 8);
+    check_access(lane, Action::atomic_read, lanes.addresses[lane], 8, 8);
     const auto found = memory_barriers.find(lanes.addresses[lane]);
-    if (found == memory_barriers.end()) fail(Problem::stuck_barrier, event_at(now.site));
+    if (found == memory_barriers.end()) fail(FaultCode::barrier_deadlock, event_at(now.site));
     visit(lane, found->first, found->second);
   }
 }
 
 inline void count_down(uint64_t address, MemoryBarrier& barrier, int32_t arrivals) {
-  clock.arrive(now.warp->index, barrier.told);
+  clock.release(now.warp->index, barrier.released);
   if ((barrier.pending -= arrivals) > 0) return;
-  ++barrier.phase, barrier.pending = barrier.expected, barrier.done = barrier.told;
+  ++barrier.phase, barrier.pending = barrier.expected, barrier.completed = barrier.released;
   for (unsigned thread = 0; thread < warps.size() * WARP_SIZE; ++thread)
-    land(thread, [&](const Copy& copy) { return copy.barrier == address ? copy.handed_over : 0; });
+    complete_copies(thread, [&](const Copy& copy) { return copy.barrier == address ? copy.attached_at : 0; });
 }
 
 inline void define_barriers() {
@@ -123,7 +124,7 @@ inline void define_barriers() {
       memory_barriers[lanes.addresses[lane]] = {count, count};
     }
   });
-  // Operands: the phase, the address, the number of arrivals, and whether they leave for good.
+  // Operands: the phase, the address, the number of arrivals, and whether they drop out.
   define("mbarrier.arrive", "", [](int32_t* at) {
     uint64_t phases[WARP_SIZE] = {};
     each_memory_barrier(at + 1, [&](unsigned lane, uint64_t address, MemoryBarrier& barrier) {
@@ -140,16 +141,16 @@ inline void define_barriers() {
     each_memory_barrier(at + 1, [&](unsigned lane, uint64_t, MemoryBarrier& barrier) {
       if (((barrier.phase ^ row(at[1 + ADDRESS])[lane]) & 1) == 0) return;
       over |= 1u << lane;
-      clock.depart(now.warp->index, barrier.done);
+      clock.acquire(now.warp->index, barrier.completed);
     });
     assign(at[0], [&](unsigned lane) { return over >> lane & 1; });
-    if (over != now.mask) rest();
+    if (over != now.mask) yield_lanes();
   });
   // Operands: the address, and the arrivals that the end of the thread's copies counts for.
   define("mbarrier.copies", "", [](int32_t* at) {
     each_memory_barrier(at, [&](unsigned, uint64_t address, MemoryBarrier& barrier) {
       for (Copy& copy : in_flight[running].copies)
-        if (!copy.barrier) copy.barrier = address, copy.handed_over = clock.now();
+        if (!copy.barrier) copy.barrier = address, copy.attached_at = clock.now();
       count_down(address, barrier, at[ADDRESS]);
     });
   });

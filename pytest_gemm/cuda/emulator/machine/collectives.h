@@ -1,32 +1,32 @@
-// What the lanes of a warp do together: meet, shuffle, vote and reduce.
+// Implements the warp-level primitives: synchronisation, shuffles, votes and reductions.
 #pragma once
 
 #include "warp.h"
 
 namespace emulator {
 
-// Whether each lane's members are here. Their meeting orders their accesses.
-inline bool meet(int32_t members) {
+// Returns whether every lane in each member mask is here, and if so orders their accesses.
+inline bool sync_members(int32_t members) {
   const uint32_t* masks = row(members);
   unsigned needed = 0, outside = 0;
   EACH_LANE(lane) {
     needed |= masks[lane] & -(now.mask >> lane & 1);
     outside |= ~masks[lane] & 1u << lane;
   }
-  if (outside & now.mask) fail_here(Problem::lane_outside_mask, outside & now.mask);
-  if (!have_come(needed)) return false;
+  if (outside & now.mask) fail_here(FaultCode::lane_outside_mask, outside & now.mask);
+  if (!have_converged(needed)) return false;
   for (unsigned left = now.mask; left; left &= ~masks[__builtin_ctz(left)])
-    clock.meet_lanes(now.warp->index, masks[__builtin_ctz(left)]);
+    clock.sync_lanes(now.warp->index, masks[__builtin_ctz(left)]);
   return true;
 }
 
-inline void synchronize_lanes(int32_t* at) { meet(at[0]); }
+inline void synchronize_lanes(int32_t* at) { sync_members(at[0]); }
 
 enum Shuffle { up, down, butterfly, indexed };
 
 // Operands: the value and whether its lane was in range; the source, lane, limits, members, mode.
 inline void shuffle_lanes(int32_t* at) {
-  if (!meet(at[5])) return;
+  if (!sync_members(at[5])) return;
   const uint32_t *values = row(at[2]), *chosen = row(at[3]), *limits = row(at[4]);
   uint32_t in_range[WARP_SIZE], received[WARP_SIZE];
   EACH_LANE(lane) {
@@ -42,11 +42,11 @@ inline void shuffle_lanes(int32_t* at) {
   assign(at[1], [&](unsigned lane) { return in_range[lane]; });
 }
 
-// Operands: the result, the source, the members. `of` is given those of a lane that are here.
+// Operands: the result, the source, the members. `Of` receives the members that are present.
 template <class T, class Of>
 void collective(const char* name, const char* type, Of) {
   define(name, type, [](int32_t* at) {
-    if (!meet(at[2])) return;
+    if (!sync_members(at[2])) return;
     uint32_t results[WARP_SIZE] = {};
     EACH_LANE_OF(lane, now.mask)
       results[lane] = Of{}(row<T>(at[1]), row(at[2])[lane] & now.mask, lane);
@@ -81,13 +81,13 @@ void define_matching(const char* type) {
 
 inline void define_collectives() {
   using u32 = uint32_t;
-  define("meet", "", synchronize_lanes);
+  define("syncwarp", "", synchronize_lanes);
   define("shfl", "", shuffle_lanes);
   define("activemask", "", [](int32_t* at) { assign(at[0], [](unsigned) { return now.mask; }); });
   collective<u32>("ballot", "", [](const u32* votes, unsigned members, unsigned) {
-    unsigned ayes = 0;
-    EACH_LANE(lane) ayes |= (votes[lane] & 1) << lane;
-    return ayes & members;
+    unsigned ballot = 0;
+    EACH_LANE(lane) ballot |= (votes[lane] & 1) << lane;
+    return ballot & members;
   });
   define_by_sign<u32>("u32");
   define_by_sign<int32_t>("s32");

@@ -1,10 +1,10 @@
-// Floating-point arithmetic, and conversions of every kind.
+// Implements floating-point arithmetic and all conversions.
 #pragma once
 
 #include <cfenv>
 #include <limits>
 
-#include "../watcher/formats.h"
+#include "dtypes.h"
 #include "integers.h"
 
 namespace emulator {
@@ -43,15 +43,15 @@ void define_arithmetic(const char* type) {
   lanewise("from.u64", type, [](uint64_t a) { return T(a); });
 }
 
-// f32 has more than twice their bits, so a sum or a product that is rounded through it is right.
+// f32 has more than twice the precision of these, so rounding a sum or product through it is safe.
 template <class H>
 void define_halves(const char* type, const char* pair) {
   using u32 = uint32_t;
-  const auto both = [&](const char* name, auto one) {
-    using One = decltype(one);
-    lanewise(name, type, one);
+  const auto both = [&](const char* name, auto scalar) {
+    using Scalar = decltype(scalar);
+    lanewise(name, type, scalar);
     lanewise(name, pair, [](u32 a, u32 b, u32 c) {
-      return One{}(a, b, c) | One{}(a >> 16, b >> 16, c >> 16) << 16;
+      return Scalar{}(a, b, c) | Scalar{}(a >> 16, b >> 16, c >> 16) << 16;
     });
   };
   both("add", [](u32 a, u32 b, u32) { return H::narrow(H::widen(a) + H::widen(b)); });
@@ -64,7 +64,7 @@ void define_halves(const char* type, const char* pair) {
   lanewise("narrow", type, [](float a) { return H::narrow(a); });
 }
 
-// To any narrow format, in the current direction. `largest` is the code of its largest number.
+// Rounds to any narrow dtype in the current mode. `largest` is the bits of its largest number.
 [[gnu::noinline]] inline uint32_t encode(double value, uint32_t exponent_bits,
                                          uint32_t fraction_bits, uint32_t largest,
                                          uint32_t saturates) {
@@ -87,7 +87,7 @@ void define_width(const char* type) {
   using Wide = std::conditional_t<Limits::is_signed, int64_t, uint64_t>;
   lanewise("extend", type, [](T a) { return Wide(a); });
   lanewise("cut", type, [](uint64_t a) { return T(a); });
-  lanewise("whole", type, [](double a) -> T {
+  lanewise("to_integer", type, [](double a) -> T {
     if (a != a) return 0;
     return a <= Limits::min() ? Limits::min() : a >= double(Limits::max()) ? Limits::max() : T(a);
   });

@@ -1,4 +1,4 @@
-// Arithmetic on whole numbers and bits.
+// Implements integer arithmetic and bit operations.
 #pragma once
 
 #include "warp.h"

@@ -1,5 +1,5 @@
-// Runs a program that ptx/ has lowered: a block at a time, and within it a warp at a time. Of a
-// warp's lanes, those with the lowest program counter go first, which brings them back together.
+// Runs a kernel that ptx/ has lowered, a block at a time and within it a warp at a time. When a
+// warp diverges, the lanes with the lowest program counter run first, which makes it reconverge.
 #include <sys/mman.h>
 
 #include "barriers.h"
@@ -8,7 +8,7 @@
 
 namespace emulator {
 
-// ptx/machine.py mirrors this, and ptx/assembly.py writes the instructions.
+// ptx_code.py mirrors this struct, and ptx/assembly.py writes the instructions.
 struct Program {
   int32_t* code;
   const char* constants;  // the registers that follow the special ones
@@ -23,12 +23,9 @@ struct Instruction {
   int32_t operands[];
 };
 
-// The first registers. Each but the last three has an x, a y and a z.
+// These special registers come first. Each but the last three has an x, a y and a z.
 enum Special { tid = 0, ntid = 3, ctaid = 6, nctaid = 9, laneid = 12, warpid, dynamic_size, SPECIALS };
 constexpr unsigned ROW = WARP_SIZE * sizeof(uint32_t);
-
-struct Abandoned {};
-void abandon() { throw Abandoned{}; }
 
 namespace {
 
@@ -37,7 +34,7 @@ const Program* program;
 Instruction& instruction_at(uint32_t pc) { return *reinterpret_cast<Instruction*>(program->code + pc); }
 
 bool choose_lanes(Warp& warp) {
-  const unsigned ready = warp.live & ~(warp.blocked | warp.stalled | warp.resting);
+  const unsigned ready = warp.live & ~(warp.blocked | warp.stalled | warp.yielded);
   if (!ready) return false;
   const unsigned present = ready | warp.stalled;
   uint32_t lowest = UINT32_MAX, join = UINT32_MAX;
@@ -53,12 +50,12 @@ bool choose_lanes(Warp& warp) {
   return true;
 }
 
-// Whether any lane could go on.
+// Runs a warp until all its lanes wait or exit. Returns whether any lane could run.
 bool run_warp(Warp& warp) {
   now.warp = &warp, now.registers = warp.registers;
   const Operation* const table = operations.data();
   bool has_run = false;
-  for (warp.resting = 0; choose_lanes(warp); has_run = true) {
+  for (warp.yielded = 0; choose_lanes(warp); has_run = true) {
     do {
       Instruction& step = instruction_at(now.here = now.next);
       now.next += step.length, now.site = step.site;
@@ -70,19 +67,19 @@ bool run_warp(Warp& warp) {
   return has_run;
 }
 
-// Nothing can run. That is a fault, unless lanes are at different __syncwarp calls, which meet.
-void unstick(Warp& warp) {
+// No lane can run. That is a bug, unless they are at different __syncwarp calls, which may pair up.
+void resolve_stall(Warp& warp) {
   now.warp = &warp, now.registers = warp.registers;
   const Instruction& first = instruction_at(warp.pc[__builtin_ctz(warp.stalled)]);
   now.site = first.site;
   bool is_alike = warp.stalled == warp.live;
   EACH_LANE_OF(lane, warp.stalled) is_alike &= instruction_at(warp.pc[lane]).operation == first.operation;
-  if (!is_alike) fail_here(Problem::stuck_warp, warp.stalled);
+  if (!is_alike) fail_here(FaultCode::warp_deadlock, warp.stalled);
   if (operations[first.operation] != synchronize_lanes)
-    fail_here(operations[first.operation] == shuffle_lanes ? Problem::split_collective
-                                                           : Problem::divergent_fragment,
+    fail_here(operations[first.operation] == shuffle_lanes ? FaultCode::split_collective
+                                                           : FaultCode::divergent_fragment,
               warp.stalled);
-  clock.meet_lanes(warp.index, FULL_WARP);
+  clock.sync_lanes(warp.index, FULL_WARP);
   EACH_LANE_OF(lane, std::exchange(warp.stalled, 0)) warp.pc[lane] += first.length;
 }
 
@@ -109,7 +106,7 @@ void start_block(unsigned threads) {
 void run_block(unsigned threads) {
   start_block(threads);
   const auto first = [](unsigned Warp::*lanes) {
-    return std::find_if(warps.begin(), warps.end(), [&](const Warp& one) { return one.*lanes; });
+    return std::find_if(warps.begin(), warps.end(), [&](const Warp& warp) { return warp.*lanes; });
   };
   while (first(&Warp::live) != warps.end()) {
     bool has_moved = false;
@@ -120,11 +117,11 @@ void run_block(unsigned threads) {
     if (open_barrier(0) || has_moved) continue;
     if (first(&Warp::stalled) == warps.end())
       for (const Barrier& barrier : barriers)
-        if (barrier.is_in_use) fail(Problem::stuck_barrier, barrier.first);
-    unstick(*first(&Warp::stalled));
+        if (barrier.is_in_use) fail(FaultCode::barrier_deadlock, barrier.first);
+    resolve_stall(*first(&Warp::stalled));
   }
   for (unsigned thread = 0; thread < threads; ++thread)
-    land(thread, [](const Copy&) { return clock.now(); });
+    complete_copies(thread, [](const Copy&) { return clock.now(); });
 }
 
 void start_launch(unsigned threads) {
@@ -150,7 +147,7 @@ void start_launch(unsigned threads) {
   memset(rows.data(), 0xff, warps.size() * program->register_bytes);
   uint32_t dynamic_bytes = 0;
   for (const Memory::Area& area : memory.areas())
-    if (area.region.space == Space::shared) dynamic_bytes = area.region.size;  // it is the last
+    if (area.region.space == Space::shared) dynamic_bytes = area.region.size;  // It comes last.
   for (unsigned index = 0; index < warps.size(); ++index) {
     Warp& warp = warps[index] = {rows[index * program->register_bytes / ROW].bytes, index};
     memcpy(warp.registers + SPECIALS * ROW, program->constants, program->constant_bytes);
@@ -182,12 +179,12 @@ void define_control() {
   });
   define("exit", "", [](int32_t*) {
     now.warp->live &= ~now.mask;
-    now.warp->stalled = 0;  // they may have been waiting for these
+    now.warp->stalled = 0;  // Stalled lanes may have been waiting for these.
     send(now.mask, now.next);
   });
-  define("trap", "", [](int32_t*) { fail_here(Problem::trapped, now.mask); });
-  define("lacking", "", [](int32_t* at) { fail_here(Problem::lacking, now.mask, 0, at[0]); });
-  define("rest", "", [](int32_t*) { rest(); });
+  define("trap", "", [](int32_t*) { fail_here(FaultCode::trapped, now.mask); });
+  define("not_emulated", "", [](int32_t* at) { fail_here(FaultCode::not_emulated, now.mask, 0, at[0]); });
+  define("yield", "", [](int32_t*) { yield_lanes(); });
   define("time", "", [](int32_t* at) {
     static uint64_t ticks;
     ticks += 64;
@@ -202,7 +199,7 @@ using namespace emulator;
 
 extern "C" {
 
-// Once, before all else. Gives the operations' names, and where shared memory starts.
+// Python calls this first. It returns the operations' names, and stores where shared memory starts.
 [[gnu::visibility("default")]] const char* machine_open(uint64_t* window) {
   if (operations.empty()) {
     define_control();
@@ -227,10 +224,10 @@ extern "C" {
   std::fesetenv(FE_DFL_ENV);  // the host may flush subnormals
   try {
     run_grid();
-  } catch (const Abandoned&) {
-    suspect_write = {};
+  } catch (const LaunchAborted&) {
+    pending_write_race = {};
   } catch (const std::bad_alloc&) {
-    launch->fault.problem = Problem::out_of_memory;
+    launch->fault.code = FaultCode::out_of_memory;
   }
   std::fesetenv(&host);
   memory.end_launch();

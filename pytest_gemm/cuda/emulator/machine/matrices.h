@@ -1,12 +1,13 @@
-// Tensor cores: mma, wmma, ldmatrix and movmatrix.
+// Implements the tensor-core instructions: mma, wmma, ldmatrix and movmatrix.
 //
-// One rule gives every fragment's layout. A register holds eight lines, one for each four lanes,
-// and along a line each lane has a run of neighbours. Lines are rows, but columns for B. A and the
-// sums go through their rows first, and B along K first. wmma's layout is not published, so it
-// is given that of mma, which is also what sm_80 does with its sums.
+// A single rule gives every fragment's layout. A line is a row of A or of the accumulator, or a
+// column of B. A register covers eight lines, with four lanes on each, and each of those lanes holds
+// a run of adjacent elements. Successive registers go down the rows first for A and the accumulator,
+// and along K first for B. wmma's layout is not published, so it is given that of mma, which is
+// also what sm_80 uses for its accumulators.
 #pragma once
 
-#include "../watcher/formats.h"
+#include "dtypes.h"
 #include "accesses.h"
 
 namespace emulator {
@@ -14,7 +15,7 @@ namespace emulator {
 enum class Element : int32_t { f16, bf16, tf32, f32, f64, e4m3, e5m2, s8, u8, s4, u4, s32 };
 enum class Part : int32_t { a, b, sums };
 
-constexpr int LARGEST_TILE = 16 * 64;
+constexpr int MAX_TILE = 16 * 64;
 
 struct Tile {
   Part part;
@@ -29,7 +30,7 @@ struct Tile {
   int registers() const { return lines * length / WARP_SIZE / in_a_register(); }
   int run() const { return part == Part::sums ? 2 : in_a_register(); }
 
-  // The line and the place along it of lane 0's first element in a register.
+  // Returns the line, and the position along it, of lane 0's first element in a register.
   std::pair<int, int> corner(int index) const {
     const int piece = index * in_a_register() / run(), within = index * in_a_register() % run();
     const int down = lines / 8, along = length / (4 * run());
@@ -38,10 +39,10 @@ struct Tile {
   }
 };
 
-inline bool whole_warp_has_come() {
-  if (!have_come(FULL_WARP)) return false;
-  if (now.mask != FULL_WARP) fail_here(Problem::divergent_fragment, now.mask);
-  clock.meet_lanes(now.warp->index, FULL_WARP);
+inline bool warp_has_converged() {
+  if (!have_converged(FULL_WARP)) return false;
+  if (now.mask != FULL_WARP) fail_here(FaultCode::divergent_fragment, now.mask);
+  clock.sync_lanes(now.warp->index, FULL_WARP);
   return true;
 }
 
@@ -112,12 +113,12 @@ inline void pack_sums(const Tile& tile, const int32_t* at, const double* matrix,
 // Operands: D's registers; m, n, k, the elements of D, A, B and C, whether it saturates; and the
 // registers of A, B and C. The first operand of all says how many D has.
 inline void multiply(int32_t* at) {
-  if (!whole_warp_has_come()) return;
+  if (!warp_has_converged()) return;
   const int32_t *results = at + 1, *form = results + at[0], *sources = form + 8;
   const int m = form[0], n = form[1], k = form[2];
   const Tile d = {Part::sums, Element(form[3]), m, n}, a = {Part::a, Element(form[4]), m, k},
              b = {Part::b, Element(form[5]), n, k}, c = {Part::sums, Element(form[6]), m, n};
-  alignas(64) double left[LARGEST_TILE], right[LARGEST_TILE], sums[LARGEST_TILE];
+  alignas(64) double left[MAX_TILE], right[MAX_TILE], sums[MAX_TILE];
   unpack(a, sources, left);
   unpack(b, sources + a.registers(), right);
   unpack(c, sources + a.registers() + b.registers(), sums);
@@ -126,24 +127,24 @@ inline void multiply(int32_t* at) {
   ++launch->traffic.matrix_multiplies;
 }
 
-// A wmma matrix in memory. Operands: the tile's four fields, whether its lines lie across those
-// of memory, the address, the stride in elements, and then the registers.
+// Loads or stores a wmma matrix. Operands: the tile's four fields, whether it is transposed
+// in memory, the address, the stride in elements, and then the registers.
 class StoredTile {
  public:
   explicit StoredTile(int32_t* at)
-      : at_(at), tile_{Part(at[0]), Element(at[1]), at[2], at[3]}, is_turned_(at[4]) {
-    lines_ = is_turned_ ? tile_.length : tile_.lines;
-    line_bytes_ = (is_turned_ ? tile_.lines : tile_.length) * tile_.bits() / 8;
+      : at_(at), tile_{Part(at[0]), Element(at[1]), at[2], at[3]}, is_transposed_(at[4]) {
+    lines_ = is_transposed_ ? tile_.length : tile_.lines;
+    line_bytes_ = (is_transposed_ ? tile_.lines : tile_.length) * tile_.bits() / 8;
     const Lanes lanes(at + 5);
     const uint32_t* strides = row(at[5 + ADDRESS]);
     EACH_LANE(lane)
       if (lanes.addresses[lane] != lanes.first() || strides[lane] != strides[0])
-        fail_here(Problem::divergent_fragment, 1u << lane);
+        fail_here(FaultCode::divergent_fragment, 1u << lane);
     start_ = lanes.first(), pitch_ = uint64_t(strides[0]) * tile_.bits() / 8;
-    // The guide asks for 32 bytes, but lines of 16 bytes have to be able to lie side by side.
+    // CUDA's programming guide asks for 32 bytes, but lines of 16 bytes have to be able to lie side by side.
     const uint64_t alignment = std::min(32, line_bytes_);
-    if (start_ % alignment) fail_here(Problem::misaligned, 1, start_, alignment);
-    if (pitch_ % std::min(16, line_bytes_)) fail_here(Problem::fragment_stride, 1, 0, pitch_);
+    if (start_ % alignment) fail_here(FaultCode::misaligned, 1, start_, alignment);
+    if (pitch_ % std::min(16, line_bytes_)) fail_here(FaultCode::fragment_stride, 1, 0, pitch_);
   }
 
   void load() {
@@ -157,7 +158,7 @@ class StoredTile {
   }
 
  private:
-  // As ldmatrix moves it: a piece a lane, down the lines first.
+  // Moves the matrix as ldmatrix does, with a piece per lane and down the lines first.
   template <unsigned size>
   void move(bool is_load) {
     const int pieces = lines_ * line_bytes_ / size;
@@ -174,11 +175,11 @@ class StoredTile {
       is_load ? read<size>(lanes, moved[0]) : write<size>(lanes, moved[0]);
       if (is_load) EACH_LANE_OF(lane, lanes.mask) memcpy(held[lane], moved[lane], size);
     }
-    clock.meet_lanes(now.warp->index, FULL_WARP);
+    clock.sync_lanes(now.warp->index, FULL_WARP);
   }
 
   void exchange(bool is_load) {
-    const int bits = is_turned_ ? tile_.bits() : std::max(tile_.bits(), 32);
+    const int bits = is_transposed_ ? tile_.bits() : std::max(tile_.bits(), 32);
     if (bits == 8) exchange_in<uint8_t>(is_load);
     else if (bits == 16) exchange_in<uint16_t>(is_load);
     else if (bits == 32) exchange_in<uint32_t>(is_load);
@@ -188,8 +189,8 @@ class StoredTile {
   template <class Word>
   void exchange_in(bool is_load) {
     constexpr int WORDS = sizeof(Cell<Word>) / sizeof(Word);
-    const int line_step = is_turned_ ? tile_.bits() : 8 * line_bytes_;  // in bits
-    const int step = is_turned_ ? 8 * line_bytes_ : tile_.bits(), run = tile_.run();
+    const int line_step = is_transposed_ ? tile_.bits() : 8 * line_bytes_;  // in bits
+    const int step = is_transposed_ ? 8 * line_bytes_ : tile_.bits(), run = tile_.run();
     for (int index = 0, end = tile_.registers(); index < end; ++index) {
       const auto [line, place] = tile_.corner(index);
       Word* held = reinterpret_cast<Word*>(row(at_[6 + ADDRESS + index]));
@@ -204,40 +205,40 @@ class StoredTile {
 
   int32_t* at_;
   Tile tile_;
-  bool is_turned_;
+  bool is_transposed_;
   int lines_, line_bytes_;
   uint64_t start_, pitch_;
-  alignas(64) char bytes_[LARGEST_TILE * 2];
+  alignas(64) char bytes_[MAX_TILE * 2];
 };
 
-// An 8×8 matrix of 16-bit elements, by rows.
+// Sets a register to a row-major 8×8 matrix of 16-bit elements.
 inline void assign_square(int32_t operand, const void* square, bool is_transposed) {
   const uint16_t* elements = static_cast<const uint16_t*>(square);
   if (!is_transposed) {
     memmove(row(operand), square, 128);
     return;
   }
-  uint16_t turned[64];
+  uint16_t transposed[64];
 #pragma GCC unroll 64
-  for (int i = 0; i < 64; ++i) turned[i] = elements[i % 8 * 8 + i / 8];
-  memcpy(row(operand), turned, sizeof turned);
+  for (int i = 0; i < 64; ++i) transposed[i] = elements[i % 8 * 8 + i / 8];
+  memcpy(row(operand), transposed, sizeof transposed);
 }
 
 inline void define_matrices() {
   define("mma", "", multiply);
-  define("wmma.load", "", [](int32_t* at) { if (whole_warp_has_come()) StoredTile(at).load(); });
-  define("wmma.store", "", [](int32_t* at) { if (whole_warp_has_come()) StoredTile(at).store(); });
+  define("wmma.load", "", [](int32_t* at) { if (warp_has_converged()) StoredTile(at).load(); });
+  define("wmma.store", "", [](int32_t* at) { if (warp_has_converged()) StoredTile(at).store(); });
   // Operands: how many matrices, whether they are transposed, the address, and the registers.
   define("ldmatrix", "", [](int32_t* at) {
-    if (!whole_warp_has_come()) return;
+    if (!warp_has_converged()) return;
     Lanes lanes(at + 2, FULL_WARP >> (WARP_SIZE - 8 * at[0]));
     alignas(64) char squares[4][128];
     read<16>(lanes, squares[0]);
-    clock.meet_lanes(now.warp->index, FULL_WARP);
+    clock.sync_lanes(now.warp->index, FULL_WARP);
     for (int i = 0; i < at[0]; ++i) assign_square(at[2 + ADDRESS + i], squares[i], at[1]);
   });
   define("movmatrix", "", [](int32_t* at) {
-    if (whole_warp_has_come()) assign_square(at[0], row(at[1]), true);
+    if (warp_has_converged()) assign_square(at[0], row(at[1]), true);
   });
 }
 

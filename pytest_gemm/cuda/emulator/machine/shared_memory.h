@@ -1,20 +1,21 @@
-// Most reads of shared memory come after a barrier, with no write near them since. Those are
-// logged a warp at a time, and reach the watcher only if a write does come before the next one.
+// Makes the race detector fast on shared memory. Most reads are of data that nobody has written
+// since the last barrier, so they cannot complete a race. Such reads are logged a warp at a time,
+// and are replayed into the shadow memory only if a write comes near them before the next barrier.
 #pragma once
 
-#include "../watcher/memory.h"
+#include "../sanitizer/memory.h"
 #include "warp.h"
 
 namespace emulator {
 
-// Each shared variable lies in a slot of its own, so that an overrun lands on nothing. The first
-// regions of a launch are these slots' variables. ptx/addresses.py has the same figures.
+// Each shared variable lies in a slot of its own, so an overrun hits no other. The first
+// regions of a launch are these slots' variables. ptx/addresses.py has the same constants.
 constexpr uint64_t SLOT = 1 << 20, SHARED_WINDOW = 256 * SLOT;
 inline uint64_t shared_base;
 
 inline bool is_shared(uint64_t address) { return address - shared_base < SHARED_WINDOW; }
 
-// One bit for each 128 bytes of a variable.
+// This bitmap has a bit for each 128 bytes of a variable.
 class Chunks {
  public:
   static constexpr unsigned BYTES = 128;
@@ -62,8 +63,8 @@ class SharedMemory {
   bool log_read(unsigned slot, const uint32_t* offsets, uint32_t first, uint32_t last,
                 unsigned mask, unsigned size) {
     Variable& variable = variables_[slot];
-    if (variable.written.any(first, last) || variable.awaited.any(first, last)) return false;
-    if (logged_ == LONGEST_LOG) replay();
+    if (variable.written.any(first, last) || variable.in_flight.any(first, last)) return false;
+    if (logged_ == MAX_LOG_LENGTH) replay();
     variable.read.mark(first, last);
     Read& read = log_[logged_++];
     read.time = clock.now(), read.site = now.site, read.mask = mask;
@@ -74,7 +75,7 @@ class SharedMemory {
 
   void before_write(uint64_t address) {
     const auto [variable, at] = find(address);
-    if (!variable) return;  // the watcher will object
+    if (!variable) return;  // The sanitizer will report this write.
     if (variable->read.any(at, at)) replay();
     variable->written.mark(at, at);
   }
@@ -82,23 +83,23 @@ class SharedMemory {
   void copy_starts(uint64_t address) {
     const auto [variable, at] = find(address);
     ++variable->copies[at / Chunks::BYTES];
-    variable->awaited.mark(at, at);
+    variable->in_flight.mark(at, at);
   }
 
-  void copy_lands(Event event, uint64_t address, unsigned size) {
+  void copy_completes(Event event, uint64_t address, unsigned size) {
     const auto [variable, at] = find(address);
-    if (--variable->copies[at / Chunks::BYTES] == 0) variable->awaited.unmark(at);
+    if (--variable->copies[at / Chunks::BYTES] == 0) variable->in_flight.unmark(at);
     variable->written.mark(at, at);
-    memory.areas()[variable - variables_.data()].history.land(event, address, size);
+    memory.areas()[variable - variables_.data()].shadow.complete_copy(event, address, size);
   }
 
  private:
-  static constexpr unsigned LONGEST_LOG = 1 << 15;
+  static constexpr unsigned MAX_LOG_LENGTH = 1 << 15;
 
   struct Variable {
     explicit Variable(uint64_t size)
-        : read(size), written(size), awaited(size), copies(size / Chunks::BYTES + 1) {}
-    Chunks read, written, awaited;
+        : read(size), written(size), in_flight(size), copies(size / Chunks::BYTES + 1) {}
+    Chunks read, written, in_flight;
     std::vector<uint32_t> copies;
   };
 
@@ -122,7 +123,7 @@ class SharedMemory {
       EACH_LANE_OF(lane, read->mask) {
         running = read->warp * WARP_SIZE + lane;
         const Event event = {read->time, read->site, running, Action::read};
-        area.history.remember(event, area.region.begin + read->offsets[lane], read->size);
+        area.shadow.record_unchecked(event, area.region.begin + read->offsets[lane], read->size);
       }
     }
     running = interrupted;
@@ -135,7 +136,7 @@ class SharedMemory {
   }
 
   std::vector<Variable> variables_;
-  Read log_[LONGEST_LOG];
+  Read log_[MAX_LOG_LENGTH];
   unsigned logged_;
 };
 

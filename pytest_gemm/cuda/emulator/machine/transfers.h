@@ -1,4 +1,4 @@
-// Loads, stores, atomics and asynchronous copies.
+// Implements loads, stores, atomics and asynchronous copies.
 #pragma once
 
 #include "accesses.h"
@@ -7,26 +7,26 @@
 namespace emulator {
 
 // A block that has read one flag this often in a row is waiting for a block that has yet to run.
-constexpr unsigned MOST_POLLS = 1 << 17;
+constexpr unsigned MAX_POLLS = 1 << 17;
 inline unsigned polls;
 inline bool is_last_block;
 
 inline void poll(const Lanes& lanes) {
-  EACH_LANE_OF(lane, lanes.mask) clock.see_flag(now.warp->index, lanes.addresses[lane]);
+  EACH_LANE_OF(lane, lanes.mask) clock.acquire_flag(now.warp->index, lanes.addresses[lane]);
   if (std::exchange(now.warp->polled, lanes.first()) != lanes.first()) {
     polls = 0;
     return;
   }
-  if (!is_shared(lanes.first()) && ++polls > MOST_POLLS && !is_last_block)
-    fail_here(Problem::waits_for_block, lanes.mask);
-  rest();
+  if (!is_shared(lanes.first()) && ++polls > MAX_POLLS && !is_last_block)
+    fail_here(FaultCode::waits_for_block, lanes.mask);
+  yield_lanes();
 }
 
-inline void raise_flags(const Lanes& lanes) {
-  EACH_LANE_OF(lane, lanes.mask) clock.raise_flag(now.warp->index, lanes.addresses[lane]);
+inline void release_flags(const Lanes& lanes) {
+  EACH_LANE_OF(lane, lanes.mask) clock.release_flag(now.warp->index, lanes.addresses[lane]);
 }
 
-// The last operand of each says whether it is volatile, or has an order of its own.
+// The last operand of a load or a store says whether it is volatile or has a memory order.
 template <class T, unsigned count>
 void load(int32_t* at) {
   Lanes lanes(at + count);
@@ -50,7 +50,7 @@ void store(int32_t* at) {
   }
   write<sizeof(T) * count>(lanes, reinterpret_cast<char*>(values),
                            is_strong ? Action::atomic : Action::write);
-  if (is_strong) raise_flags(lanes);
+  if (is_strong) release_flags(lanes);
 }
 
 template <class T>
@@ -72,16 +72,16 @@ inline void update(int32_t* at, unsigned size, uint64_t (*next)(uint64_t, uint64
   EACH_LANE(turn) {
     const unsigned lane = launch->backward ? WARP_SIZE - 1 - turn : turn;
     if (!(lanes.mask >> lane & 1)) continue;
-    char* const bytes = judge(lane, Action::atomic, lanes.addresses[lane], size, size);
+    char* const bytes = check_access(lane, Action::atomic, lanes.addresses[lane], size, size);
     memcpy(&before[lane], bytes, size);
     const uint64_t after = next(before[lane], source(0, lane), source(1, lane));
     memcpy(bytes, &after, size);
     if (memcmp(&after, &before[lane], size)) now.warp->polled = 0;
   }
-  suspect_write.settle();
+  pending_write_race.resolve();
   if (size == 8) assign(at[0], [&](unsigned lane) { return before[lane]; });
   else assign(at[0], [&](unsigned lane) { return uint32_t(before[lane]); });
-  if (at[3 + ADDRESS]) raise_flags(lanes), poll(lanes);
+  if (at[3 + ADDRESS]) release_flags(lanes), poll(lanes);
 }
 
 template <class T, class F>
@@ -122,30 +122,30 @@ void define_half_atomics(const char* type, const char* pair) {
   });
 }
 
-// The bytes move at once, but nobody may touch them until the copy has been waited for.
+// The bytes are copied at once, but no thread may access them until the copy has been waited for.
 struct Copy {
   uint64_t address;
   uint32_t size, site, group;
-  uint64_t barrier;  // the mbarrier that also ends it, or 0
-  uint32_t handed_over;
+  uint64_t barrier;  // the mbarrier that also completes it, or 0
+  uint32_t attached_at;
 };
 
 inline struct {
   std::vector<Copy> copies;
-  uint32_t groups;  // that it has committed
+  uint32_t groups;  // how many the thread has committed
 } in_flight[MAX_THREADS];
 
-// `time_of` gives when each of a thread's copies ends, or 0 if it does not yet.
+// `time_of` returns when each of a thread's copies completes, or 0 if it stays in flight.
 template <class TimeOf>
-void land(uint16_t thread, TimeOf time_of) {
+void complete_copies(uint16_t thread, TimeOf time_of) {
   std::erase_if(in_flight[thread].copies, [&](const Copy& copy) {
     const uint32_t time = time_of(copy);
-    if (time) shared_memory.copy_lands({time, copy.site, thread, Action::write}, copy.address, copy.size);
+    if (time) shared_memory.copy_completes({time, copy.site, thread, Action::write}, copy.address, copy.size);
     return time != 0;
   });
 }
 
-// Operands: where to, where from, and how many bytes are read. Zeros make up the rest.
+// Operands: the destination, the source, and how many bytes are read. The rest is filled with zeros.
 template <unsigned size>
 void copy_asynchronously(int32_t* at) {
   const uint32_t* lengths = row(at[2 * ADDRESS]);
@@ -155,13 +155,13 @@ void copy_asynchronously(int32_t* at) {
   Lanes from(at + ADDRESS, now.mask & whole);
   alignas(64) char bytes[WARP_SIZE][size];
   if (from.mask) read<size>(from, bytes[0]);
-  if (const unsigned short_ones = now.mask & ~whole) {
+  if (const unsigned partial = now.mask & ~whole) {
     const Lanes unmoved(at + ADDRESS);
-    EACH_LANE_OF(lane, short_ones) {
+    EACH_LANE_OF(lane, partial) {
       memset(bytes[lane], 0, size);
       if (!(some >> lane & 1)) continue;
       const uint32_t length = lengths[lane];
-      memcpy(bytes[lane], judge(lane, Action::read, unmoved.addresses[lane], length, size), length);
+      memcpy(bytes[lane], check_access(lane, Action::read, unmoved.addresses[lane], length, size), length);
     }
   }
   write<size>(to, bytes[0], Action::copy);
@@ -200,11 +200,11 @@ inline void define_memory() {
   define("commit", "", [](int32_t*) {
     EACH_LANE_OF(lane, now.mask) ++in_flight[now.warp->index * WARP_SIZE + lane].groups;
   });
-  define("wait", "", [](int32_t* at) {  // until at most this many groups are left
+  define("wait", "", [](int32_t* at) {  // The operand is how many groups may stay in flight.
     EACH_LANE_OF(lane, now.mask) {
       run_as(lane);
       const uint32_t groups = in_flight[running].groups, left = at[0];
-      land(running, [&](const Copy& copy) { return copy.group + left < groups ? clock.now() : 0; });
+      complete_copies(running, [&](const Copy& copy) { return copy.group + left < groups ? clock.now() : 0; });
     }
   });
 }

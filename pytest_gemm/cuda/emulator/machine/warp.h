@@ -1,4 +1,4 @@
-// A warp: its registers, where each lane has got to, and the table of operations.
+// Holds a warp's registers and program counters, and the table of the machine's operations.
 #pragma once
 
 #include <cstring>
@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "../watcher/clock.h"
+#include "../sanitizer/clock.h"
 
 namespace emulator {
 
@@ -21,51 +21,51 @@ struct Warp {
   char* registers;
   unsigned index;
   uint32_t pc[WARP_SIZE];
-  // One bit a lane.
+  // These masks have a bit for each lane.
   unsigned live;
   unsigned stalled;  // at an instruction that needs other lanes
-  unsigned resting;  // it polls, so others get their turn
+  unsigned yielded;  // polling, so that other lanes get their turn
   unsigned blocked, blocked_at[BARRIERS];
   uint32_t votes, voters;  // at its last barrier
   Event arrival;
   uint64_t polled;
 };
 
-// The instruction that is being executed.
+// This describes the instruction that is being executed.
 inline struct {
   Warp* warp;
   char* registers;
   uint32_t here, next, site;
-  uint32_t join;    // where other lanes wait; getting there, the lanes are chosen afresh
+  uint32_t join;    // where other lanes wait to reconverge with the active ones
   unsigned active;  // the lanes at this instruction
   unsigned mask;    // those of them whose guard is true
 } now;
 
 inline void run_as(unsigned lane) { running = now.warp->index * WARP_SIZE + lane; }
 
-[[noreturn]] inline void fail_here(Problem problem, unsigned lanes, uint64_t address = 0,
+[[noreturn]] inline void fail_here(FaultCode code, unsigned lanes, uint64_t address = 0,
                                    uint64_t size = 0) {
   run_as(__builtin_ctz(lanes));
-  fail(problem, event_at(now.site, Action::unknown), address, size);
+  fail(code, event_at(now.site, Action::unknown), address, size);
 }
 
-// These lanes part from the active ones.
+// Makes some of the active lanes diverge, to continue at `pc`.
 inline void send(unsigned lanes, uint32_t pc) {
   EACH_LANE(lane) now.warp->pc[lane] = lanes >> lane & 1 ? pc : now.warp->pc[lane];
   now.active &= ~lanes;
   now.join = 0;
 }
 
-// Whether all of these lanes that live are here. If not, the instruction is tried again later.
-inline bool have_come(unsigned lanes) {
+// Returns whether all of these lanes are here or have exited. If not, the instruction is retried.
+inline bool have_converged(unsigned lanes) {
   if (!(lanes & now.warp->live & ~now.active)) return true;
   now.warp->stalled |= now.active;
   send(now.active, now.here);
   return false;
 }
 
-inline void rest() {
-  now.warp->resting |= now.active;
+inline void yield_lanes() {
+  now.warp->yielded |= now.active;
   send(now.active, now.next);
 }
 
@@ -106,7 +106,7 @@ template <class C>
   }
 }
 
-// Sets a register to `of(lane)`, which is asked of every lane and may read that register.
+// Sets a register to `of(lane)`, which is evaluated for every lane and may read that register.
 template <class Of>
 [[gnu::always_inline]] inline void assign(int32_t operand, Of of) {
   using T = decltype(of(0u));
@@ -117,7 +117,7 @@ template <class Of>
   else blend(row<T>(operand), cells, now.mask);
 }
 
-// It is given its results' operands, and then the others. ptx/rules/ writes them.
+// An operation receives its operands, with the results first. ptx/rules/ writes them.
 using Operation = void (*)(int32_t* at);
 
 inline std::vector<Operation> operations;

@@ -1,6 +1,6 @@
-"""How each PTX instruction is made of the machine's operations, by the first word of its opcode.
+"""Maps the first word of each PTX opcode to the rule that emits machine operations for it.
 
-A rule takes the modifiers that it honours. Any that is left over makes the instruction lacking.
+A rule removes the modifiers that it implements. If any is left, the instruction is not emulated.
 """
 
 from collections.abc import Callable

@@ -1,8 +1,8 @@
-"""Sums, products and functions, of whole numbers and of floats."""
+"""Lowers integer and floating-point arithmetic."""
 
 from pytest_gemm.cuda.ptx.assembly import Register
 from pytest_gemm.cuda.ptx.rules.kinds import FLOATS, HALVES, by_sign, flushed, signless, through_f32
-from pytest_gemm.cuda.ptx.step import DIRECTIONS, Lacking, Step
+from pytest_gemm.cuda.ptx.step import DIRECTIONS, NotEmulated, Step
 from pytest_gemm.cuda.ptx.syntax import bits_of
 
 CARRY = "%carry flag"  # a register that every kernel has
@@ -15,7 +15,7 @@ _SOURCES = {
 
 def _arithmetic(step: Step) -> None:
     if step.type in FLOATS:
-        _of_floats(step)
+        _float_arithmetic(step)
     elif step.name in ("mul", "mad"):
         _product(step)
     elif step.name in ("add", "sub"):
@@ -25,13 +25,13 @@ def _arithmetic(step: Step) -> None:
         step.put(step.op(f"{step.name}.{type}", *step.sources(*[type] * _SOURCES[step.name])))
 
 
-def _of_floats(step: Step) -> None:
+def _float_arithmetic(step: Step) -> None:
     type, name = step.type, "fma" if step.name == "mad" else step.name
     sources = step.sources(*[type] * _SOURCES[name])
     step.take("approx", "full")
     flushes, keeps_nan = step.take("ftz"), step.take("NaN")
     if flushes:
-        sources = [flushed(step, type, one) for one in sources]
+        sources = [flushed(step, type, source) for source in sources]
 
     def compute(type: str, *values: Register) -> Register:
         result = step.op(f"{name}.{type}", *values)
@@ -45,32 +45,35 @@ def _of_floats(step: Step) -> None:
         else:
             result = through_f32(step, type, compute, *sources)
     if limit := step.take("sat", "relu"):
-        result = through_f32(step, type, lambda at, one: step.op(f"{limit}.{at}", one), result)
+        result = through_f32(step, type, lambda type, x: step.op(f"{limit}.{type}", x), result)
     step.put(flushed(step, type, result) if flushes else result)
 
 
 def _product(step: Step) -> None:
     type, part = by_sign(step.type), step.take("lo", "hi", "wide") or "lo"
     result_type = f"{type[0]}{2 * bits_of(type)}" if part == "wide" else type
-    a, b, *addend = step.sources(type, type, *[result_type] * step.name.startswith("mad"))
+    types = (type, type, result_type) if step.name.startswith("mad") else (type, type)
+    a, b, *addend = step.sources(*types)
     if step.name == "mad" and part == "lo" and not step.modifiers:
         step.put(step.op(f"mad.{signless(type)}", a, b, *addend))
         return
     if step.name.endswith("24"):
         if part != "lo":
-            raise Lacking
-        a, b = (step.op(f"bfe.{type}", one, 0, 24) for one in (a, b))
+            raise NotEmulated
+        a, b = (step.op(f"bfe.{type}", source, 0, 24) for source in (a, b))
     name = f"mul.{signless(type)}" if part == "lo" else f"mul.{part}.{type}"
     product = step.op(name, a, b, wide=bits_of(result_type) == 64)
     step.put(_sum(step, "add", product, *addend) if addend else product)
 
 
 def _sum(step: Step, name: str, a: Register, b: Register) -> Register:
-    """With a carry in, if the instruction's name ends in c, and a carry out for `.cc`."""
+    """Add or subtract. A name that ends in `c` takes a carry in, and `.cc` gives a carry out."""
     type = "u64" if a.is_wide else "u32"
     takes_carry, gives_carry = step.name.endswith("c"), step.take("cc")
     if step.type == "s32" and step.take("sat"):
-        exact = step.op(f"{name}.u64", *(step.op("extend.s32", one, wide=True) for one in (a, b)))
+        exact = step.op(
+            f"{name}.u64", *(step.op("extend.s32", source, wide=True) for source in (a, b))
+        )
         return clamped(step, exact, "s64", "s32")
     if not (takes_carry or gives_carry):
         return step.op(f"{name}.{type}", a, b)
@@ -86,13 +89,13 @@ def _sum(step: Step, name: str, a: Register, b: Register) -> Register:
     return step.op(f"add.{type}", step.op(f"add.{type}", a, b), carry)
 
 
-def clamped(step: Step, value: Register, held_as: str, type: str) -> Register:
-    """From 64 bits to the nearest number that `type` has."""
-    magnitude = bits_of(type) - type.startswith("s")
-    least, most = -(2**magnitude) * type.startswith("s"), 2**magnitude - 1
-    if held_as == "s64":
+def clamped(step: Step, value: Register, source_type: str, type: str) -> Register:
+    """Convert a 64-bit integer to the nearest value that `type` can hold."""
+    half = 2 ** (bits_of(type) - 1)
+    least, most = (-half, half - 1) if type.startswith("s") else (0, 2 * half - 1)
+    if source_type == "s64":
         value, most = step.op("max.s64", value, step.constant(least, True)), min(most, 2**63 - 1)
-    value = step.op(f"min.{held_as}", value, step.constant(most, True))
+    value = step.op(f"min.{source_type}", value, step.constant(most, True))
     return step.op(f"cut.{type}", value, wide=bits_of(type) == 64)
 
 

@@ -1,10 +1,10 @@
-"""Moves, logic, shifts and fields of bits."""
+"""Lowers moves, logic, shifts and bit-field instructions."""
 
 from pytest_gemm.cuda.ptx.rules.kinds import by_sign, signless
-from pytest_gemm.cuda.ptx.step import Lacking, Step
+from pytest_gemm.cuda.ptx.step import NotEmulated, Step
 from pytest_gemm.cuda.ptx.syntax import bits_of
 
-# The types of each instruction's sources, where T is its own.
+# These are the types of part_bits instruction's sources, where T is the instruction's own type.
 _SOURCES = {
     **dict.fromkeys(("and", "or", "xor"), "T T"),
     **dict.fromkeys(("not", "brev", "popc", "clz"), "T"),
@@ -17,7 +17,7 @@ _SOURCES = {
 }
 
 
-def _plainly(step: Step) -> None:
+def _direct(step: Step) -> None:
     type = by_sign(step.type) if step.name in ("shr", "bfe") else signless(step.type)
     sources = step.sources(*_SOURCES[step.name].replace("T", step.type).split())
     is_wide = bits_of(type) == 64 and step.name not in ("popc", "clz")
@@ -28,26 +28,26 @@ def _move(step: Step) -> None:
     targets, sources = map(step.elements, step.operands)
     bits, type = bits_of(step.type), signless(step.type)
     if bits > 64 or step.take("v2", "v4"):
-        raise Lacking
-    each = bits // max(len(targets), len(sources))
+        raise NotEmulated
+    part_bits = bits // max(len(targets), len(sources))
     if len(targets) > 1:
-        whole = step.source(step.operands[1], step.type)
+        packed = step.source(step.operands[1], step.type)
         for index, target in reversed(list(enumerate(targets))):
-            part = step.op(f"shr.{type}", whole, index * each) if index else whole
-            step.put(step.op("cut.u32", part, wide=False) if whole.is_wide else part, target)
+            part = step.op(f"shr.{type}", packed, index * part_bits) if index else packed
+            step.put(step.op("cut.u32", part, wide=False) if packed.is_wide else part, target)
     elif len(sources) == 1:
         step.put(step.source(sources[0], step.type))
     else:
-        parts = [step.source(one, f"b{each}") for one in sources]
+        parts = [step.source(source, f"b{part_bits}") for source in sources]
         while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=True)
             parts = [
                 step.op("bfi.u32", high, low, 8, 8)
-                if each == 8
-                else step.op(f"join.u{2 * each}", low, high, wide=each == 32)
+                if part_bits == 8
+                else step.op(f"join.u{2 * part_bits}", low, high, wide=part_bits == 32)
                 for low, high in pairs
             ]
-            each *= 2
+            part_bits *= 2
         step.put(parts[0])
 
 
@@ -71,4 +71,4 @@ def _highest_bit(step: Step) -> None:
     step.put(step.op("selp.u32", found, -1, step.op("le.u32", zeros, top)))
 
 
-RULES = {" ".join(_SOURCES): _plainly, "mov": _move, "shf": _funnel_shift, "bfind": _highest_bit}
+RULES = {" ".join(_SOURCES): _direct, "mov": _move, "shf": _funnel_shift, "bfind": _highest_bit}

@@ -1,9 +1,9 @@
-"""Branches, barriers, and what the lanes of a warp do together."""
+"""Lowers branches, barriers and warp-level primitives."""
 
 from pytest_gemm.cuda.ptx.assembly import Register
 from pytest_gemm.cuda.ptx.rules.kinds import by_sign, signless
 from pytest_gemm.cuda.ptx.rules.memory import SCOPES, space_of
-from pytest_gemm.cuda.ptx.step import Lacking, Step
+from pytest_gemm.cuda.ptx.step import NotEmulated, Step
 
 RETURN = "return label"  # where the function that is being lowered ends
 _SHUFFLES = ("up", "down", "bfly", "idx")
@@ -14,8 +14,8 @@ def _branch(step: Step) -> None:
     step.emit("bra", step.label(RETURN if step.name == "ret" else step.operands[0]))
 
 
-def _simply(step: Step) -> None:
-    step.emit({"nanosleep": "rest", "brkpt": "trap"}.get(step.name, step.name))
+def _without_operands(step: Step) -> None:
+    step.emit({"nanosleep": "yield", "brkpt": "trap"}.get(step.name, step.name))
 
 
 def _barrier(step: Step) -> None:
@@ -24,10 +24,11 @@ def _barrier(step: Step) -> None:
     is_of_a_warp, kind = step.take("warp"), step.take("sync", "arrive", "red")
     logic = step.take("popc", "and", "or")
     if step.modifiers:
-        raise Lacking
-    numbers = [step.source(one, "u32") for one in step.operands[kind == "red" :]]
+        raise NotEmulated
+    sources = step.operands[1:] if kind == "red" else step.operands
+    numbers = [step.source(text, "u32") for text in sources]
     if is_of_a_warp:
-        step.emit("meet", numbers[0])
+        step.emit("syncwarp", numbers[0])
         return
     vote = numbers.pop() if kind == "red" else step.constant(0)
     which, threads = [*numbers, step.constant(0)][:2]
@@ -55,19 +56,19 @@ def _memory_barrier(step: Step) -> None:
         step.emit("mbarrier.arrive", phase := step.temporary(True), *operands, sets=[phase])
         step.put(phase)
     elif kind.endswith("wait"):
-        step.take("parity")  # which is all that is kept of a phase
+        step.take("parity")  # The machine compares only the parity of a phase.
         operands = *step.address(step.operands[1], space), step.source(step.operands[2], "u32")
         step.emit("mbarrier.test", is_over := step.temporary(), *operands, sets=[is_over])
         step.put(is_over)
 
 
-def _synchronised(step: Step) -> None:
+def _require_sync(step: Step) -> None:
     if not step.take("sync"):
-        raise Lacking
+        raise NotEmulated
 
 
 def _shuffle(step: Step) -> None:
-    _synchronised(step)
+    _require_sync(step)
     results, sources = [step.temporary(), step.temporary()], step.sources(*["u32"] * 4)
     step.emit("shfl", *results, *sources, _SHUFFLES.index(step.take(*_SHUFFLES)), sets=results)
     for target, result in zip(step.operands[0].split("|"), results, strict=False):
@@ -75,32 +76,32 @@ def _shuffle(step: Step) -> None:
 
 
 def _vote(step: Step) -> None:
-    _synchronised(step)
+    _require_sync(step)
     vote, members = step.sources("pred", "u32")
 
-    def nobody(vote: Register) -> Register:
+    def none_true(vote: Register) -> Register:
         return step.op("eq.u32", step.op("ballot", vote, members), 0)
 
     kind = step.take("ballot", "all", "any", "uni")
     if kind == "ballot":
         step.put(step.op("ballot", vote, members))
     elif kind == "any":
-        step.put(step.op("not.u32", nobody(vote)))
+        step.put(step.op("not.u32", none_true(vote)))
     else:
-        everybody = nobody(step.op("not.u32", vote))
-        step.put(everybody if kind == "all" else step.op("or.u32", everybody, nobody(vote)))
+        all_true = none_true(step.op("not.u32", vote))
+        step.put(all_true if kind == "all" else step.op("or.u32", all_true, none_true(vote)))
 
 
 def _reduce(step: Step) -> None:
-    _synchronised(step)
+    _require_sync(step)
     name = step.take("add", "min", "max", "and", "or", "xor")
     if step.type == "f32":
-        raise Lacking
+        raise NotEmulated
     step.put(step.op(f"redux.{name}.{by_sign(step.type)}", *step.sources("u32", "u32")))
 
 
 def _match(step: Step) -> None:
-    _synchronised(step)
+    _require_sync(step)
     step.take("any")
     if not step.modifiers:
         sources = step.sources(step.type, "u32")
@@ -113,7 +114,7 @@ def _active_lanes(step: Step) -> None:
 
 RULES = {
     "bra ret": _branch,
-    "exit trap brkpt nanosleep": _simply,
+    "exit trap brkpt nanosleep": _without_operands,
     "bar barrier": _barrier,
     "mbarrier": _memory_barrier,
     "shfl": _shuffle,

@@ -1,4 +1,4 @@
-"""What the rules need to know of types."""
+"""Helps the rules with PTX types, and with computing 16-bit floats through f32."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,7 @@ FLOATS = ("f32", "f64", *HALVES)
 
 
 def signless(type: str) -> str:
-    """For operations whose low bits are the same for any sign and any narrower width."""
+    """Return the machine type for an operation whose low bits do not depend on sign or width."""
     return "u64" if bits_of(type) == 64 else "u32"
 
 
@@ -20,11 +20,13 @@ def by_sign(type: str) -> str:
 
 
 def widened(step: Step, type: str, sources: Sequence[Register]) -> list[list[Register]]:
-    """The sources in f32, for each half of a pair."""
+    """Return the sources converted to f32, with a list for each half of a packed pair."""
     parts = [sources]
     if type.endswith("x2"):
-        parts.append([step.op("shr.u32", one, 16) for one in sources])
-    return [[step.op(f"widen.{type.removesuffix('x2')}", one) for one in part] for part in parts]
+        parts.append([step.op("shr.u32", source, 16) for source in sources])
+    return [
+        [step.op(f"widen.{type.removesuffix('x2')}", source) for source in part] for part in parts
+    ]
 
 
 def joined(step: Step, halves: Sequence[Register]) -> Register:
@@ -34,7 +36,7 @@ def joined(step: Step, halves: Sequence[Register]) -> Register:
 def through_f32(
     step: Step, type: str, compute: Callable[..., Register], *sources: Register
 ) -> Register:
-    """`compute` is given the name of a float type that the machine has, and sources in it."""
+    """Call `compute` with the name of a float type that the machine has, and sources of it."""
     if type not in HALVES:
         return compute(type, *sources)
     narrow = f"narrow.{type.removesuffix('x2')}"
@@ -46,7 +48,7 @@ def flushed(step: Step, type: str, value: Register) -> Register:
     if type not in HALVES:
         return step.op(f"ftz.{type}", value)
     exponent = 0x7F80 if type.startswith("b") else 0x7C00
-    for shift in (0, 16)[: 1 + type.endswith("x2")]:
+    for shift in (0, 16) if type.endswith("x2") else (0,):
         is_small = step.op("eq.u32", step.op("and.u32", value, exponent << shift), 0)
         value = step.op("selp.u32", step.op("and.u32", value, ~(0x7FFF << shift)), value, is_small)
     return value

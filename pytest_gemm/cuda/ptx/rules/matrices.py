@@ -1,13 +1,13 @@
-"""Tensor cores. emulator/machine/matrices.h has the fragments' layouts."""
+"""Lowers tensor-core instructions. emulator/machine/matrices.h has the fragment layouts."""
 
 import re
 from typing import NamedTuple
 
 from pytest_gemm.cuda.ptx.assembly import Register
 from pytest_gemm.cuda.ptx.rules.memory import space_of
-from pytest_gemm.cuda.ptx.step import Lacking, Step
+from pytest_gemm.cuda.ptx.step import NotEmulated, Step
 
-# In the machine's order, each with its bits.
+# These are the element types in the machine's order, with their widths.
 _ELEMENTS = {
     "f16": 16,
     "bf16": 16,
@@ -22,7 +22,7 @@ _ELEMENTS = {
     "u4": 4,
     "s32": 32,
 }
-_SUMS = ("f16", "f32", "f64", "s32")
+_ACCUMULATORS = ("f16", "f32", "f64", "s32")
 _PARTS = ("a", "b", "c")
 _SHAPE = re.compile(r"m(8|16|32)n(8|16|32)k(4|8|16|32|64)")
 _LARGEST_TILE = 8192  # bits
@@ -49,11 +49,11 @@ class _Tile(NamedTuple):
         if (
             rest
             or not 0 < bits <= _LARGEST_TILE
-            or (self.part == "c" and self.element not in _SUMS)
+            or (self.part == "c" and self.element not in _ACCUMULATORS)
         ):
-            raise Lacking
-        if self.length * _ELEMENTS[self.element] < 128:  # less than a run for each of four lanes
-            raise Lacking
+            raise NotEmulated
+        if self.length * _ELEMENTS[self.element] < 128:  # A line must fill four lanes' registers.
+            raise NotEmulated
         return count
 
 
@@ -61,7 +61,7 @@ def _shape(step: Step) -> tuple[int, int, int]:
     step.ignore("sync|aligned")
     found = _SHAPE.fullmatch(step.take(*filter(_SHAPE.fullmatch, step.modifiers)))
     if not found:
-        raise Lacking
+        raise NotEmulated
     m, n, k = map(int, found.groups())
     return m, n, k
 
@@ -72,22 +72,22 @@ def _tile(part: str, element: str, shape: tuple[int, int, int]) -> _Tile:
 
 
 def _names(step: Step, text: str, tile: _Tile) -> list[str]:
-    """wmma holds a factor in f16 more than once."""
+    """Return a fragment's registers. wmma holds an f16 input more than once."""
     names = step.elements(text)
     if len(names) < tile.registers or len(names) % tile.registers:
         raise ValueError(f"{text} should have {tile.registers} registers")
     return names
 
 
-def _held(step: Step, text: str, tile: _Tile) -> list[Register]:
-    return [step.source(one, tile.type) for one in _names(step, text, tile)[: tile.registers]]
+def _read_fragment(step: Step, text: str, tile: _Tile) -> list[Register]:
+    return [step.source(name, tile.type) for name in _names(step, text, tile)[: tile.registers]]
 
 
-def _fresh(step: Step, tile: _Tile) -> list[Register]:
+def _new_fragment(step: Step, tile: _Tile) -> list[Register]:
     return [step.temporary(tile.type == "b64") for _ in range(tile.registers)]
 
 
-def _deliver(step: Step, tile: _Tile, values: list[Register]) -> None:
+def _write_fragment(step: Step, tile: _Tile, values: list[Register]) -> None:
     for index, name in enumerate(_names(step, step.operands[0], tile)):
         step.put(values[index % len(values)], name)
 
@@ -100,19 +100,19 @@ def _multiply(step: Step) -> None:
     if step.name == "wmma" and len(types) == 2:
         types = types[0], "f16", "f16", types[1]
     if step.modifiers or (step.name == "mma" and orders != ("row", "col")):
-        raise Lacking
+        raise NotEmulated
     d, *sources = tiles = [_tile(*pair, shape) for pair in zip("cabc", types, strict=True)]
     if saturates and d.element != "s32":
-        raise Lacking
+        raise NotEmulated
     held = [
         register
         for text, tile in zip(step.operands[1:], sources, strict=True)
-        for register in _held(step, text, tile)
+        for register in _read_fragment(step, text, tile)
     ]
-    results = _fresh(step, d)
-    form = *shape, *(one.code for one in tiles), saturates
+    results = _new_fragment(step, d)
+    form = *shape, *(tile.code for tile in tiles), saturates
     step.emit("mma", len(results), *results, *form, *held, sets=results)
-    _deliver(step, d, results)
+    _write_fragment(step, d, results)
 
 
 def _warp_matrix(step: Step) -> None:
@@ -122,24 +122,29 @@ def _warp_matrix(step: Step) -> None:
         return
     part = step.take("a", "b", "c", "d").replace("d", "c")
     tile = _tile(part, step.type, _shape(step))
-    is_turned = (step.take("row", "col") == "col") != (part == "b")
-    if is_turned and _ELEMENTS.get(tile.element, 0) < 8:
-        raise Lacking
+    is_transposed = (step.take("row", "col") == "col") != (part == "b")
+    if is_transposed and _ELEMENTS.get(tile.element, 0) < 8:
+        raise NotEmulated
     is_load = kind == "load"
-    registers = _fresh(step, tile) if is_load else _held(step, step.operands[1], tile)
-    stride = [*step.operands, str(tile.lines if is_turned else tile.length)][2]
-    place = *step.address(step.operands[is_load], space_of(step)), step.source(stride, "u32")
-    form = _PARTS.index(part), tile.code, tile.lines, tile.length, is_turned
-    step.emit(f"wmma.{kind}", *form, *place, *registers, sets=registers * is_load)
+    registers = (
+        _new_fragment(step, tile) if is_load else _read_fragment(step, step.operands[1], tile)
+    )
+    stride = [*step.operands, str(tile.lines if is_transposed else tile.length)][2]
+    place = (
+        *step.address(step.operands[1 if is_load else 0], space_of(step)),
+        step.source(stride, "u32"),
+    )
+    form = _PARTS.index(part), tile.code, tile.lines, tile.length, is_transposed
+    step.emit(f"wmma.{kind}", *form, *place, *registers, sets=registers if is_load else ())
     if is_load:
-        _deliver(step, tile, registers)
+        _write_fragment(step, tile, registers)
 
 
 def _squares(step: Step) -> bool:
-    """Whether they are transposed."""
+    """Check that the instruction moves 8×8 matrices, and return whether it transposes them."""
     step.ignore("sync|aligned")
     if not step.take("m8n8") or step.types != ("b16",):
-        raise Lacking
+        raise NotEmulated
     return bool(step.take("trans"))
 
 

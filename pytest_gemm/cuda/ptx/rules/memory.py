@@ -1,7 +1,7 @@
-"""Loads, stores, atomics, fences and asynchronous copies."""
+"""Lowers loads, stores, atomics, fences and asynchronous copies."""
 
 from pytest_gemm.cuda.ptx.rules.kinds import FLOATS, by_sign
-from pytest_gemm.cuda.ptx.step import Lacking, Step
+from pytest_gemm.cuda.ptx.step import NotEmulated, Step
 from pytest_gemm.cuda.ptx.syntax import bits_of, literal
 
 SCOPES = "cta|gpu|sys|gl"
@@ -11,7 +11,7 @@ _RELEASING = ("release", "acq_rel")
 
 
 def space_of(step: Step) -> str:
-    """Empty for a generic address."""
+    """Take the instruction's state space, which is empty for a generic address."""
     spaces = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry")
     return step.take(*spaces, "param::func").partition("::")[0]
 
@@ -24,7 +24,7 @@ def _order(step: Step) -> str:
 
 
 def _vector(step: Step, operand: str) -> tuple[list[str], str]:
-    """Its elements, and the end of the operation's name."""
+    """Return an operand's elements, and the suffix of the machine operation that moves them."""
     vector, elements = step.take("v2", "v4") or "v1", step.elements(operand)
     if not step.modifiers and len(elements) != int(vector[1]):
         raise ValueError(f"{operand} does not have {vector[1]} elements")
@@ -46,7 +46,7 @@ def _load(step: Step) -> None:
 def _store(step: Step) -> None:
     space, is_strong = space_of(step), bool(_order(step))
     sources, form = _vector(step, step.operands[1])
-    values = [step.source(one, step.type) for one in sources]
+    values = [step.source(text, step.type) for text in sources]
     step.emit(f"st.{form}", *values, *step.address(step.operands[0], space), is_strong)
 
 
@@ -56,12 +56,12 @@ def _atomic(step: Step) -> None:
     _order(step)
     step.take("noftz")
     if step.modifiers:
-        raise Lacking
+        raise NotEmulated
     if (name, type, space) == ("add", "f32", "global"):
         name = "add.ftz"
     has_result = step.name == "atom"
-    address, *rest = step.operands[has_result:]
-    sources = [step.source(one, type) for one in (rest[0], rest[name == "cas"])]
+    address, *rest = step.operands[1:] if has_result else step.operands
+    sources = [step.source(text, type) for text in (rest[0], rest[1 if name == "cas" else 0])]
     may_be_a_flag = type not in FLOATS
     step.may_wait = may_be_a_flag and name in ("cas", "exch") and space != "shared"
     old = step.temporary(bits_of(type) == 64)
@@ -78,7 +78,7 @@ def _fence(step: Step) -> None:
 
 def _copy(step: Step) -> None:
     if not step.take("async") or step.take("bulk"):
-        raise Lacking
+        raise NotEmulated
     if step.take("mbarrier"):
         step.take("arrive")
         address = step.address(step.operands[0], space_of(step))
@@ -102,7 +102,7 @@ def _copy(step: Step) -> None:
 
 
 def _hint(step: Step) -> None:
-    """It changes nothing that a kernel can see, and a policy that it makes is never read."""
+    """Ignore a cache hint, which changes nothing that a kernel can see."""
     step.ignore(".*")
 
 

@@ -1,4 +1,4 @@
-// Stands in for torch's C++ interface, whose own headers take a minute and need a CUDA build.
+// This shim replaces torch's C++ interface, whose own headers are slow and need a CUDA build.
 // A Tensor here is a handle on a real one, and each of its methods is a call into Python.
 #pragma once
 
@@ -14,5 +14,5 @@
 #include <map>
 #include <numeric>
 
-#include "../stand_in/binding.h"
-#include "../stand_in/macros.h"
+#include "../shim/binding.h"
+#include "../shim/macros.h"

@@ -1,0 +1,110 @@
+"""The `launch` object that the host code of a `cuda_kernel` receives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from pytest_gemm.cuda.launch import Configuration, LaunchPlan
+from pytest_gemm.kernels.native.c_call import c_value
+from pytest_gemm.kernels.native.conventions import convention_for
+from pytest_gemm.kernels.native.prototype import CVariable, Number, Pointer, Prototype, Struct
+from pytest_gemm.model.errors import UsageError
+
+DeviceArray = Any  # a NumPy array under emulation, and a CuPy array on a GPU
+
+
+@dataclass(frozen=True)
+class Launch:
+    configuration: Configuration
+    arguments: list[
+        tuple[CVariable, bytes]
+    ]  # each parameter, with its value as the kernel reads it
+    arrays: list[tuple[CVariable, DeviceArray]]  # each pointer that is not null, with its array
+
+
+class LoadedKernel(Protocol):
+    """A `__global__` function that is loaded on a device, with access to that device's memory."""
+
+    device: str
+    array_library: str
+    prototype: Prototype
+
+    def address(self, array: DeviceArray) -> int:
+        """Return where an array starts, or raise ValueError if it is not on this device."""
+
+    def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray: ...
+
+    def run(self, launch: Launch) -> None: ...
+
+
+class Launcher:
+    """Offers `launch(sizes, **arguments)` and `launch.zeros(shape, dtype)` to host code."""
+
+    def __init__(self, prototype: Prototype, plan: LaunchPlan, kernel: LoadedKernel) -> None:
+        self._prototype, self._plan, self.kernel = prototype, plan, kernel
+        self._variables = flattened(prototype)
+        self._conventions = {name: convention_for(name, type) for name, type in self._variables}
+
+    def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
+        """Return a new array on the device, aligned as the memory from cudaMalloc is."""
+        return self.kernel.zeros(shape, dtype)
+
+    def __call__(self, sizes: Sequence[int], /, **arguments: Any) -> None:
+        """Launch the kernel as planned for `sizes`. Arguments that it does not take are ignored."""
+        if missing := [name for name, _ in self._variables if name not in arguments]:
+            raise ValueError(f"{self._prototype.name} was given no value for {', '.join(missing)}")
+        values = {
+            variable.name: self._checked(variable, arguments[variable.name])
+            for variable in self._variables
+        }
+        if not (configuration := self._plan.configuration(sizes)):
+            return
+        parameters = self._prototype.parameters
+        packed = [(parameter, self._pack(parameter, values)) for parameter in parameters]
+        pointers = (variable for variable in self._variables if isinstance(variable.type, Pointer))
+        arrays = [(pointer, values[pointer.name]) for pointer in pointers]
+        arrays = [(pointer, array) for pointer, array in arrays if array is not None]
+        self.kernel.run(Launch(configuration, packed, arrays))
+
+    def _pack(self, parameter: CVariable, values: dict[str, Any]) -> bytes:
+        name, type = parameter
+        if not isinstance(type, Struct):
+            return bytes(c_value(self._conventions[name], values[name]))
+        conventions = [self._conventions[field.name] for field in type.fields]
+        struct = c_value(("struct", conventions), [values[field.name] for field in type.fields])
+        return bytes(struct).ljust(type.size, b"\0")  # `__align__` may add padding at the end.
+
+    def _checked(self, variable: CVariable, value: Any) -> Any:
+        name, type = variable
+        if isinstance(type, Pointer) and value is not None:
+            address = self.kernel.address(value)
+            if isinstance(type.target, Number) and value.dtype != type.target.dtype:
+                raise ValueError(f"{name} is {value.dtype}, not {type.target.dtype}")
+            if value.size and address % value.itemsize:
+                raise ValueError(f"{name} is not aligned to its elements")
+        if isinstance(type, Number) and type.is_integer and type.dtype != "bool":
+            limits = np.iinfo(type.dtype)
+            if not limits.min <= value <= limits.max or value != int(value):
+                raise ValueError(f"{name} = {value} does not fit a C {type.spelling}")
+            return int(value)
+        return value
+
+
+def flattened(prototype: Prototype) -> tuple[CVariable, ...]:
+    """Return the parameters with each struct replaced by its fields, if a launch can pass them."""
+    variables: list[CVariable] = []
+    for parameter in prototype.parameters:
+        type = parameter.type
+        variables += type.fields if isinstance(type, Struct) and type.is_plain else [parameter]
+    for name, type in variables:
+        is_untyped = isinstance(type, Pointer) and type.target.spelling == "void"
+        target = type.target if isinstance(type, Pointer) and not type.is_reference else type
+        if not (is_untyped or isinstance(target, Number)):
+            raise UsageError(
+                f"cannot pass the parameter `{name}`, of type {type.spelling}: it has to be a"
+                " number, a pointer to numbers, or a plain struct of those"
+            )
+    return tuple(variables)

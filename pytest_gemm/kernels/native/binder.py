@@ -1,0 +1,164 @@
+"""Binds the parameters of a C, C++ or CUDA function to the roles of an operation."""
+
+import inspect
+import keyword
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from pytest_gemm.kernels.binding import Argument, bind
+from pytest_gemm.kernels.native import vectors
+from pytest_gemm.kernels.native.c_call import Convention, call_c
+from pytest_gemm.kernels.native.conventions import (
+    convention_for,
+    element_type,
+    fields_of,
+    matrix_fields,
+)
+from pytest_gemm.kernels.native.prototype import (
+    CType,
+    CVariable,
+    Number,
+    Pointer,
+    Prototype,
+    ScalarLike,
+    dereferenced,
+)
+from pytest_gemm.kernels.signatures import parameters_in
+from pytest_gemm.model.case import FACTORS, OUTPUT
+from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.model.errors import UsageError
+from pytest_gemm.model.formats import parse_format
+from pytest_gemm.ops import USUAL, operation_for
+
+MATRICES = (*FACTORS, OUTPUT)
+SCALARS = ("alpha", "beta")
+# A C function gets no strides for these arrays, so they are always contiguous.
+CONTIGUOUS_ARRAYS = ("bias", "a_scale", "b_scale", "a_zero", "b_zero", "b_offset")
+
+
+class CBinder:
+    """Holds the role and the passing convention of each parameter of a prototype.
+
+    Roles come from the declared `args`, or else from the parameters' names, by the same rules as
+    for a Python function. If the only parameter is a struct, its fields are bound in its place.
+    """
+
+    def __init__(self, prototype: Prototype, declaration: Declaration, flag: str) -> None:
+        self.prototype, self.declaration = prototype, declaration
+        parameters = prototype.parameters
+        self.conventions = [convention_for(*parameter) for parameter in parameters]
+        may_unpack = len(parameters) == 1 and not declaration.args
+        fields = fields_of(parameters[0].type) if may_unpack else ()
+        self._is_unpacked, self._variables = bool(fields), fields or parameters
+
+        self.operation = operation_for(declaration.op or USUAL[flag](declaration).name, declaration)
+        signature = python_signature(self._variables)
+        self.arguments = bind(parameters_in(signature), self.operation).arguments
+        self.types = dict(_types_by_role(self.arguments, self._variables))
+        if OUTPUT not in self.types or declaration.result == "returns":
+            raise UsageError(f"{prototype} must write its result through a pointer: c in args")
+        if not self._is_unpacked:
+            self.conventions = list(map(_for_role, self.arguments, parameters, self.conventions))
+
+    @property
+    def is_gemm(self) -> bool:
+        return self.operation.flag == "gemm"
+
+    def has_row_stride(self, role: str) -> bool:
+        """Return whether the function can be told that a matrix's rows are padded."""
+        type = self.types[role]
+        carries_it = "stride" in matrix_fields(type) or isinstance(dereferenced(type), Pointer)
+        return (f"ld{role}" in self.types or carries_it) and not vectors.is_copied(type)
+
+    def operand_keys(self) -> dict[str, Any]:
+        """Return the layouts and dtypes that the parameters imply, as declaration keys."""
+        layouts = {role: "row" for role in CONTIGUOUS_ARRAYS if role in self.types}
+        for role in MATRICES:
+            layouts[role] = "row,padded" if self.has_row_stride(role) else "row"
+        dtypes = [getattr(element_type(self.types[role]), "dtype", "") for role in MATRICES]
+        if not all(dtypes):
+            return {"layouts": layouts}
+        a, b, c = (parse_format(dtype).name for dtype in dtypes)
+        inputs = a if a == b else f"{a}x{b}"
+        return {"layouts": layouts, "dtypes": inputs if a == b == c else f"{inputs}:{c}"}
+
+    def wrap(
+        self,
+        function: Callable[..., Any],
+        before: Callable[[Mapping[str, Any]], bool] | None = None,
+    ) -> Callable[..., None]:
+        """Return a Python function that converts its arguments and calls a ctypes function.
+
+        `before` receives the arguments by role. If it returns False, the call is skipped.
+        """
+
+        def call(*values: Any) -> None:
+            if before is None or before(dict(_values_by_role(self.arguments, values))):
+                call_c(function, self.conventions, [values] if self._is_unpacked else values)
+
+        vars(call)["__signature__"] = python_signature(self._variables)
+        return call
+
+    def script(self) -> str:
+        """Return Python text that does what `wrap` does, for a ctypes function named `function`."""
+        values = "[values]" if self._is_unpacked else "values"
+        return f"def kernel(*values):\n    call_c(function, {self.conventions!r}, {values})\n"
+
+
+def python_signature(variables: Sequence[CVariable]) -> inspect.Signature:
+    """Return a signature with the C names, and annotations that tell arrays from numbers."""
+    parameters = []
+    for position, (name, type) in enumerate(variables):
+        name = f"{name}_" if keyword.iskeyword(name) else name.replace("$", "_") or f"_{position}"
+        kind = inspect.Parameter.POSITIONAL_ONLY
+        parameters.append(inspect.Parameter(name, kind, annotation=_annotation(name, type)))
+    return inspect.Signature(parameters)
+
+
+def _annotation(name: str, type: CType) -> str:
+    if name in SCALARS or isinstance(type, ScalarLike):
+        return "float"
+    number = type.target if isinstance(type, Pointer) and type.is_reference else type
+    if not isinstance(number, Number):
+        return "handle" if "Stream" in type.spelling else "array"
+    if re.search("scale|zero", name):  # A per-tensor scale is an operand that C takes as a number.
+        return ""
+    return "bool" if number.dtype == "bool" else "int" if number.is_integer else "float"
+
+
+def _for_role(argument: Argument, parameter: CVariable, convention: Convention) -> Convention:
+    """Correct the convention of an alpha or beta that is taken by pointer, as in cuBLAS."""
+    name, type = parameter
+    if argument.role in SCALARS and isinstance(type, Pointer) and isinstance(type.target, Number):
+        return "reference", convention_for(name, type.target)
+    return convention
+
+
+def _types_by_role(
+    arguments: Sequence[Argument], variables: Sequence[CVariable]
+) -> Iterator[tuple[str, CType]]:
+    if any(argument.keyword for argument in arguments):
+        raise UsageError("args: a C function takes no keywords")
+    if len(arguments) != len(variables):
+        names = ", ".join(variable.name for variable in variables)
+        raise UsageError(f"args: {len(arguments)} entries do not match the parameters ({names})")
+    for argument, (name, type) in zip(arguments, variables, strict=True):
+        if argument.parts and (fields := fields_of(type)):
+            yield from _types_by_role(argument.parts, fields)
+        elif argument.parts:
+            raise UsageError(f"args: {name} is of type {type.spelling}, and cannot take a tuple")
+        elif argument.role in (*MATRICES, "bias") and not element_type(type):
+            raise UsageError(f"args: {name} is of type {type.spelling}, and cannot take an array")
+        else:
+            yield argument.role, type
+
+
+def _values_by_role(
+    arguments: Sequence[Argument], values: Sequence[Any]
+) -> Iterator[tuple[str, Any]]:
+    for argument, value in zip(arguments, values, strict=True):
+        if argument.parts:
+            yield from _values_by_role(argument.parts, value)
+        else:
+            yield argument.role, value
