@@ -56,7 +56,7 @@ class CudaKernel:
     ) -> None:
         self.path, self.__name__, self.plan = path, name, plan
         self._host = host
-        self._by_device: dict[str | None, BoundKernel] = {}
+        self._by_device: dict[str | None, DeviceKernel] = {}
         kernel(**keys)(self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -74,7 +74,7 @@ class CudaKernel:
         return CudaKernel(self.path, self.__name__, self.plan, self._host, declaration)
 
     @recorded
-    def on_device(self, device: str | None = None) -> "BoundKernel":
+    def on_device(self, device: str | None = None) -> "DeviceKernel":
         """Compile the kernel for `cuda` or `emulated`. The default is a GPU, if present."""
         keys = dict(declared_keys(self))
         declaration = parse_declaration(keys)
@@ -85,7 +85,7 @@ class CudaKernel:
             prototype, keys = host.prototype, host.implied_keys | keys
             keys.pop("args", None)  # It describes the C parameters, which the suite never sees.
         keys |= {"device": loaded.device, "arrays": loaded.array_library}
-        bound = BoundKernel(self.__name__, host, Launcher(prototype, self.plan, loaded))
+        bound = DeviceKernel(self.__name__, host, Launcher(prototype, self.plan, loaded))
         provenance = Provenance(numbers=SourceText(self.path).integers(), takes_pointers=True)
         return attach(kernel(**keys)(bound), provenance)
 
@@ -95,7 +95,7 @@ class CudaKernel:
             self._cached("emulated")(*args, **kwargs)
         return counts.traffic
 
-    def _cached(self, device: str | None) -> "BoundKernel":
+    def _cached(self, device: str | None) -> "DeviceKernel":
         if device not in self._by_device:
             self._by_device[device] = self.on_device(device)
         return self._by_device[device]
@@ -118,7 +118,7 @@ class CudaKernel:
         return f"cuda_kernel({str(self.path)!r}, {self.__name__!r})"
 
 
-class BoundKernel:
+class DeviceKernel:
     """Calls the host code of a kernel that has been compiled for a device."""
 
     def __init__(self, name: str, host: Host, launcher: Launcher) -> None:

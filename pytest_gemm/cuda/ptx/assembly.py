@@ -17,7 +17,7 @@ _HEADER = 5  # integers before an operation's operands
 @dataclass(eq=False, slots=True)
 class Register:
     is_wide: bool = False  # 64 bits
-    is_temporary: bool = False  # it is used within entry PTX instruction
+    is_temporary: bool = False  # it is used within a single PTX instruction
     is_predicate: bool = False
     offset: int | None = None
     same_as: "Register | None" = None

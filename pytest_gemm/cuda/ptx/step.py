@@ -38,7 +38,7 @@ def _parts(opcode: str) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
 
 
 class Step:
-    """The lowering of a single instruction. An invalid source raises ValueError or LookupError."""
+    """The lowering of a single instruction. An invalid one raises ValueError or LookupError."""
 
     def __init__(
         self, instruction: Instruction, scope: Scope, assembly: Assembly, site: int

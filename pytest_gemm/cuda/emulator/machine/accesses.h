@@ -92,7 +92,9 @@ inline char* local_bytes(Event event, uint64_t address, unsigned size) {
 inline const char* try_warp_read(Lanes& lanes, unsigned size, uint32_t* __restrict offsets) {
   auto& areas = memory.areas();
   const uint64_t first = lanes.first();
-  const auto holds = [&](const Memory::Area& area) { return first - area.region.begin < area.region.size; };
+  const auto holds = [&](const Memory::Area& area) {
+    return first - area.region.begin < area.region.size;
+  };
   if (size_t(lanes.area) >= areas.size() || !holds(areas[lanes.area])) {
     lanes.area = std::find_if(areas.begin(), areas.end(), holds) - areas.begin();
     if (size_t(lanes.area) == areas.size()) return nullptr;

@@ -104,7 +104,9 @@ inline void count_down(uint64_t address, MemoryBarrier& barrier, int32_t arrival
   if ((barrier.pending -= arrivals) > 0) return;
   ++barrier.phase, barrier.pending = barrier.expected, barrier.completed = barrier.released;
   for (unsigned thread = 0; thread < warps.size() * WARP_SIZE; ++thread)
-    complete_copies(thread, [&](const Copy& copy) { return copy.barrier == address ? copy.attached_at : 0; });
+    complete_copies(thread, [&](const Copy& copy) {
+      return copy.barrier == address ? copy.attached_at : 0;
+    });
 }
 
 inline void define_barriers() {

@@ -73,7 +73,8 @@ void resolve_stall(Warp& warp) {
   const Instruction& first = instruction_at(warp.pc[__builtin_ctz(warp.stalled)]);
   now.site = first.site;
   bool is_alike = warp.stalled == warp.live;
-  EACH_LANE_OF(lane, warp.stalled) is_alike &= instruction_at(warp.pc[lane]).operation == first.operation;
+  EACH_LANE_OF(lane, warp.stalled)
+    is_alike &= instruction_at(warp.pc[lane]).operation == first.operation;
   if (!is_alike) fail_here(FaultCode::warp_deadlock, warp.stalled);
   if (operations[first.operation] != synchronize_lanes)
     fail_here(operations[first.operation] == shuffle_lanes ? FaultCode::split_collective

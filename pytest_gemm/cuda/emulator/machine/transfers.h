@@ -140,7 +140,8 @@ template <class TimeOf>
 void complete_copies(uint16_t thread, TimeOf time_of) {
   std::erase_if(in_flight[thread].copies, [&](const Copy& copy) {
     const uint32_t time = time_of(copy);
-    if (time) shared_memory.copy_completes({time, copy.site, thread, Action::write}, copy.address, copy.size);
+    const Event write = {time, copy.site, thread, Action::write};
+    if (time) shared_memory.copy_completes(write, copy.address, copy.size);
     return time != 0;
   });
 }
@@ -161,7 +162,8 @@ void copy_asynchronously(int32_t* at) {
       memset(bytes[lane], 0, size);
       if (!(some >> lane & 1)) continue;
       const uint32_t length = lengths[lane];
-      memcpy(bytes[lane], check_access(lane, Action::read, unmoved.addresses[lane], length, size), length);
+      const char* source = check_access(lane, Action::read, unmoved.addresses[lane], length, size);
+      memcpy(bytes[lane], source, length);
     }
   }
   write<size>(to, bytes[0], Action::copy);
@@ -204,7 +206,9 @@ inline void define_memory() {
     EACH_LANE_OF(lane, now.mask) {
       run_as(lane);
       const uint32_t groups = in_flight[running].groups, left = at[0];
-      complete_copies(running, [&](const Copy& copy) { return copy.group + left < groups ? clock.now() : 0; });
+      complete_copies(running, [&](const Copy& copy) {
+        return copy.group + left < groups ? clock.now() : 0;
+      });
     }
   });
 }

@@ -83,7 +83,8 @@ class Clock {
     const auto flag = flags_.find(address);
     if (flag == flags_.end()) return;
     acquire(warp, flag->second.within_block);
-    for (const auto& [start, published] : flag->second.blocks) merge(acquired_blocks_[start], published);
+    for (const auto& [start, published] : flag->second.blocks)
+      merge(acquired_blocks_[start], published);
   }
 
   bool is_since_barrier(const Event& event) const { return event.time >= block_synced_; }

@@ -109,7 +109,8 @@ class ShadowMemory {
     Cell* const end = first + (size >> shift_);
     const bool reading = action == Action::read;
     for (const Cell* cell = first; cell != end; ++cell)
-      if (clock.is_since_barrier(cell->write) || (!reading && clock.is_since_barrier(cell->read))) return false;
+      if (clock.is_since_barrier(cell->write) || (!reading && clock.is_since_barrier(cell->read)))
+        return false;
     for (Cell* cell = first; cell != end; ++cell)
       if (reading) {
         note_if_unwritten(*cell, event_at(site, action), address, size);

@@ -4,7 +4,7 @@ from pytest_gemm.cuda.ptx.rules.kinds import by_sign, signless
 from pytest_gemm.cuda.ptx.step import NotEmulated, Step
 from pytest_gemm.cuda.ptx.syntax import bits_of
 
-# These are the types of part_bits instruction's sources, where T is the instruction's own type.
+# These are the types of each instruction's sources, where T is the instruction's own type.
 _SOURCES = {
     **dict.fromkeys(("and", "or", "xor"), "T T"),
     **dict.fromkeys(("not", "brev", "popc", "clz"), "T"),

@@ -34,7 +34,7 @@ def _convert(step: Step) -> None:
     values = [step.source(text, from_type) for text in reversed(step.operands[1:])]
     if from_type.endswith("x2"):
         values.append(step.op("shr.u32", values[0], bits_of(from_type) // 2))
-    if len(values) != 1 + to_type.endswith("x2"):
+    if len(values) != (2 if to_type.endswith("x2") else 1):
         raise ValueError("it has the wrong number of operands")
     modifiers, results = step.modifiers, []
     for value in values:
