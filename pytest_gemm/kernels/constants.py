@@ -1,10 +1,8 @@
 """Collects the integers in a kernel's code, any of which may be a threshold or a tile size."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -16,9 +14,6 @@ _MAX_OBJECTS = 5000
 _MAX_ENTRIES = 64  # per container; also the most tuples of sizes that are kept
 # numba, Triton and functools keep the decorated function in these attributes.
 _WRAPPED = ("py_func", "fn", "__wrapped__")
-_C_COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_C_NUMBER = rb"(?<![\w.'])(0[xX][0-9a-fA-F]{1,5}|[1-9][0-9']{0,7})[uUlL]*(?![\w.'])"
-_C_CONSTANT = re.compile(rb"%s(?:\s*(<<|\*)\s*%s)?" % (_C_NUMBER, _C_NUMBER))
 
 
 def constants_among(reached: list[object]) -> Constants:
@@ -31,24 +26,6 @@ def constants_among(reached: list[object]) -> Constants:
         if 1 < len(value) < 8 and max(value) in _SIZES
     }
     return Constants(tuple(sorted(sizes)), tuple(sorted(rows)[-_MAX_ENTRIES:]))
-
-
-def c_code_of(*files: Path) -> bytes:
-    """Return the text of C or CUDA files without their comments."""
-    return b"\n".join(_C_COMMENT.sub(b" ", file.read_bytes()) for file in files)
-
-
-def numbers_in(*files: Path) -> tuple[int, ...]:
-    """Return the integers in C or CUDA files, and the values of `1 << 12` and `48 * 1024`."""
-    numbers = []
-    for left, operator, right in _C_CONSTANT.findall(c_code_of(*files)):
-        first, second = (int(digits.replace(b"'", b"") or b"1", 0) for digits in (left, right))
-        numbers += [
-            first,
-            second,
-            first << min(second, 32) if operator == b"<<" else first * second,
-        ]
-    return tuple(numbers)
 
 
 def reached_from(kernel: object) -> list[object]:
