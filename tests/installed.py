@@ -1,4 +1,4 @@
-"""Where the real libraries are, if they are installed."""
+"""Finds the real libraries, and skips a test whose library is not installed."""
 
 import importlib.util
 import sysconfig
@@ -29,7 +29,7 @@ def blas(name):
 
 
 def needs(*modules):
-    """Without importing them: only the worker has to."""
+    """Return a marker that skips without these modules. It does not import them."""
     missing = [name for name in modules if importlib.util.find_spec(name) is None]
     return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
 

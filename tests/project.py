@@ -40,7 +40,7 @@ class Engine:
 not_a_function = 3
 """
 
-# They have nothing to do with what is tested, and take time to load.
+# These plugins are irrelevant to the tests, and take time to load.
 WITHOUT = ("-p", "no:hypothesispytest", "-p", "no:anyio")
 
 

@@ -1,4 +1,4 @@
-"""Runs as much of the suite as a test needs, and no more."""
+"""Runs only as much of the suite as a test needs."""
 
 from contextlib import closing
 from pathlib import Path
@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def opened(spec, **keys):
-    """The kernel, in this process."""
+    """Return the kernel that a target names, loaded in this process."""
     return open_kernel(Target(spec, spec, keys))
 
 
@@ -23,7 +23,7 @@ def suites_for(function, settings=None, **declaration):
 
 
 def _selected(suites, words):
-    """The suite's tests that have one of these words in their names, or all."""
+    """Yield the tests that have one of these words in their names, or all of them."""
     assert suites.obstacle is None, suites.obstacle
     for suite in suites:
         for requirement in suite.requirements:
@@ -33,12 +33,12 @@ def _selected(suites, words):
 
 def run(function, *words, **options):
     with suites_for(function, **options) as suites:
-        results = [one.run(requirement) for one, requirement in _selected(suites, words)]
+        results = [suite.run(requirement) for suite, requirement in _selected(suites, words)]
     return KernelReport(suites.target.name, 0, results)
 
 
 def outcomes(function, *words, **options):
-    """Case by case, with no diagnosis and no fingerprint."""
+    """Yield the outcome of each case, with no diagnosis and no fingerprint."""
     with suites_for(function, **options) as suites:
         for suite, requirement in _selected(suites, words):
             session = suite.session

@@ -9,6 +9,7 @@ import numpy as np
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.cases.shapes import ELEMENT_CAPS
 from pytest_gemm.diagnosis.inquiry import Inquiry, mismatch_in
+from pytest_gemm.kernels.binding import ResultConvention
 from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.formats import parse_format, parse_formats
@@ -226,7 +227,7 @@ def _habits_with_the_output(plan: Plan) -> Iterator[tuple[str, str, Plan]]:
     if binding.needs_output and "beta" in binding.roles:
         yield f"reads {label} at beta = 0", "reads_c=true", plan.assigning("reads_c=true")
     elif binding.needs_output and binding.result == "overwrites":
-        key, adding = "result=accumulates", replace(binding, result="accumulates")
+        key, adding = "result=accumulates", replace(binding, result=ResultConvention.ACCUMULATES)
         yield f"accumulates into {label}", key, plan.assigning(key).but(binding=adding)
 
 

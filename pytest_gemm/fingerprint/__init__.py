@@ -1,4 +1,9 @@
-"""Measures a kernel's arithmetic from outside. What cannot be seen is left as None."""
+"""Measures a kernel's arithmetic from its results alone.
+
+`survey` finds the widths of the operands and of the accumulator, and `summation` finds the
+rounding and the order of the additions. This module then tests traits such as determinism. A
+field of the fingerprint stays None if it cannot be observed.
+"""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -16,17 +21,19 @@ from pytest_gemm.runner.outcome import Outcome
 from pytest_gemm.runner.session import Session
 from pytest_gemm.runner.wording import describe_case
 
-# In elements. Threads and split sums begin only at some size.
+# The most elements in a case that tests a trait. Repeated calls get the larger limit, because
+# kernels use threads and split K only above some size.
 _LARGEST_REPEATED = 2**18
-_SMALL = 2**14
+_LARGEST_SINGLE = 2**14
 
 
 def measure(
     session: Session, limit: Limit, paths: Cases, promises: Mapping[str, Cases], suspect: bool
 ) -> Fingerprint:
-    """The specification gives the `paths` through a kernel, and the cases of each promise.
+    """Return the fingerprint of a kernel.
 
-    `suspect` says that the kernel has failed a test, perhaps on a path that is costly.
+    The conformance suite supplies the code `paths` and the cases that test each of the `promises`.
+    `suspect` says that the kernel has failed a test, perhaps on an expensive path.
     """
     session = session.under(session.plan.but(usual_placement="inside"))
     fingerprint = Fingerprint(integer=session.plan.arithmetic.is_integer)
@@ -44,12 +51,14 @@ def measure(
     else:
         session = session.declaring(accuracy="normwise")
     if fingerprint.componentwise and session.plan.arithmetic.activation:
-        session = widths.as_measured(session, surveyed.narrowest)  # it hides how sums are rounded
+        # An activation hides how sums are rounded, so only the widths can be measured.
+        session = widths.as_measured(session, surveyed.narrowest)
+
     elif fingerprint.componentwise and not fingerprint.integer:
         limit.until(3 / 4)
         with suppress(widths.Unobservable):
             read_summation(session, fingerprint, limit)
-        # So that too few bits, or another rounding, is not taken for the lack of a trait.
+        # From here on, a narrow width or an unusual rounding must not look like a missing trait.
         session = widths.as_measured(session, surveyed.narrowest)
         fingerprint.output_rounding = output_rounding(session)
         if fingerprint.output_rounding in MODES:
@@ -61,15 +70,15 @@ def measure(
 
 def _record_widths(session: Session, surveyed: Survey, fingerprint: Fingerprint) -> None:
     plan, seen = session.plan, surveyed.narrowest
-    # An integer sum that fills the output is right in every bit that there is to see.
+    # An integer sum that fills the output is correct in every bit that can be observed.
     below_ceiling = seen.accumulator_bits < widths.ceilings(session).accumulator_bits
     if seen.accumulator_seen and (below_ceiling or fingerprint.integer):
         fingerprint.accumulator_bits = seen.accumulator_bits
     # A narrow output or accumulator hides any bits that the operands keep beyond it.
     arithmetic = plan.arithmetic
     hidden_past = min(arithmetic.result_bits, seen.accumulator_bits)
-    is_whole = seen.operand_bits == arithmetic.stored.bits <= arithmetic.result_bits
-    if is_whole or seen.operand_bits < hidden_past:
+    keeps_every_bit = seen.operand_bits == arithmetic.stored.bits <= arithmetic.result_bits
+    if keeps_every_bit or seen.operand_bits < hidden_past:
         fingerprint.operand_bits = seen.operand_bits
     if surveyed.where:
         fingerprint.narrowest_path = describe_case(plan, surveyed.where)
@@ -78,22 +87,22 @@ def _record_widths(session: Session, surveyed: Survey, fingerprint: Fingerprint)
 def _read_traits(
     session: Session, fingerprint: Fingerprint, limit: Limit, promises: Mapping[str, Cases]
 ) -> None:
-    """Each trait is tried on the cases that a promise of it would be held to."""
+    """Record each trait, by running the cases that would test a promise of it."""
+    plan = session.plan
 
-    def keeps(promise: str, lack: Sign, data: str | None = None) -> bool | None:
-        plan, largest = session.plan, _LARGEST_REPEATED if lack is Sign.BITS_DIFFER else _SMALL
-        cases = cheapest_first(
-            plan, (one for one in promises[promise](plan) if data in (None, one.data))
-        )
-        always = [case for case in cases if case.shape == cases[0].shape]
-        rest = (
+    def keeps(promise: str, sign: Sign, data: str | None = None) -> bool | None:
+        with_this_data = (case for case in promises[promise](plan) if data in (None, case.data))
+        cases = cheapest_first(plan, with_this_data)
+        most_elements = _LARGEST_REPEATED if sign is Sign.BITS_DIFFER else _LARGEST_SINGLE
+        # The cases of the smallest shape run even when the time is up.
+        smallest = [case for case in cases if case.shape == cases[0].shape]
+        larger = (
             case
             for case in cases
-            if case not in always and plan.operation.counts.elements(case.shape) <= largest
+            if case not in smallest and plan.operation.counts.elements(case.shape) <= most_elements
         )
-        return _has_trait(
-            session, chain(session.outcomes(always), session.outcomes(rest, limit)), lack
-        )
+        outcomes = chain(session.outcomes(smallest), session.outcomes(larger, limit))
+        return _has_trait(session, outcomes, sign)
 
     fingerprint.subnormal_inputs = keeps("subnormals", Sign.WRONG_VALUE, "subnormal-inputs")
     fingerprint.subnormal_outputs = keeps("subnormals", Sign.WRONG_VALUE, "subnormal-outputs")
@@ -103,14 +112,17 @@ def _read_traits(
     fingerprint.batch_invariant = keeps("batch_invariant", Sign.BITS_DIFFER)
 
 
-def _has_trait(session: Session, outcomes: Iterable[Outcome], lack: Sign) -> bool | None:
-    """None if no case could tell, or if the kernel is wrong on them for another reason."""
-    shown = None
+def _has_trait(session: Session, outcomes: Iterable[Outcome], sign: Sign) -> bool | None:
+    """Return whether a kernel has a trait whose absence shows as `sign`.
+
+    The answer is None if no case was judged, or if the kernel fails for another reason.
+    """
+    has_trait = None
     for outcome in outcomes:
-        if outcome.sign is lack:
+        if outcome.sign is sign:
             control = outcome.case.but(data="integers", variant=0)
-            return False if lack is Sign.BITS_DIFFER or session.passes(control) else None
+            return False if sign is Sign.BITS_DIFFER or session.passes(control) else None
         if outcome.failed:
             return None
-        shown = outcome.passed or shown
-    return shown
+        has_trait = outcome.passed or has_trait
+    return has_trait

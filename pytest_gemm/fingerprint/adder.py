@@ -1,4 +1,8 @@
-"""Uses a kernel as an adding machine: it is given chosen terms, and their sums are read back."""
+"""Uses a kernel as an adding machine: it gets chosen products along K, and returns their sums.
+
+`Factoring` explains the words anchor, partner and lane. Each lane of the anchor holds the addends
+of one sum, and the partner scales them by powers of two.
+"""
 
 import numpy as np
 
@@ -19,23 +23,23 @@ _SHORTEST = 4
 
 
 def adding_case(plan: Plan, length: int) -> tuple[Case, Factoring]:
-    """A plain call with many sums of about that length, and no taps. Raises `Unobservable`."""
+    """Return a plain case with many sums of about this length. Raises `Unobservable`."""
     shapes = plan.shapes.listed or plan.shapes.fitted(
         [plan.operation.shapes.probe(_LANES, length, _COLUMNS)]
     )
     for shape in sorted(shapes, key=plan.operation.counts.multiply_adds):
         factoring = plan.operation.contraction.factorings(shape)[0]
-        if (
-            factoring.inner == 1
-            and factoring.shared >= _SHORTEST
-            and plan.operation.counts.multiply_adds(shape)
-        ):
+        has_plain_sums = factoring.inner == 1 and factoring.shared >= _SHORTEST
+        if has_plain_sums and not plan.operation.counts.is_empty(shape):
             return plan.cases.at(shape), factoring
     raise Unobservable
 
 
 class Adder:
-    """Each lane of the anchor holds one sum. Any method may raise `Unobservable`."""
+    """Has a kernel sum the rows of arrays of shape (sums, length).
+
+    Any method may raise `Unobservable`.
+    """
 
     def __init__(self, session: Session, length: int, limit: Limit) -> None:
         plan = session.plan
@@ -47,26 +51,26 @@ class Adder:
         self._draw = Draw(plan.operation, case, plan.arithmetic, factoring, self.rng)
         self._lanes = np.arange(factoring.lanes)
 
-    def keep_lanes_that_agree(self, terms: Array) -> None:
-        """Edge tiles may add in another order. Use the lanes that behave like the first."""
-        for row in terms * self._unit(terms):
+    def keep_lanes_that_agree(self, addends: Array) -> None:
+        """Drop the lanes whose sums differ from the first lane's, as those of edge tiles may."""
+        for row in addends * self._unit(addends):
             sums = self._summed(np.tile(row, (len(self._lanes), 1)))
             self._lanes = self._lanes[sums == sums[0]]
 
     @property
     def widest_gap(self) -> int:
-        """How many binades two terms can be apart."""
+        """The largest difference that the exponents of two products can have."""
         low, high = self.arithmetic.product_exponents
         return high - low
 
-    def sums(self, terms: Array) -> Array:
-        """The kernel's sum of each row. Terms are scaled into range, and the sums scaled back."""
-        unit = self._unit(terms)
-        terms = terms * unit
+    def sums(self, addends: Array) -> Array:
+        """Return the kernel's sum of each row. Rows are scaled into range, and sums scaled back."""
+        unit = self._unit(addends)
+        addends = addends * unit
         sums = []
         start = 0
-        while start < len(terms):
-            rows = terms[start : start + len(self._lanes)]
+        while start < len(addends):
+            rows = addends[start : start + len(self._lanes)]
             if not self._share_one_partner(rows):
                 rows = rows[:1]
             sums.append(self._summed(rows))
@@ -74,36 +78,39 @@ class Adder:
         return np.asarray(np.concatenate(sums) / unit)
 
     def dot_products(self, anchors: Array, partner: Array) -> Array:
-        """Each row times one vector, both exactly as given."""
+        """Return the kernel's product of each row with one vector, without any scaling."""
         pieces = np.array_split(anchors, -(-len(anchors) // len(self._lanes)))
         return np.concatenate([self._call(rows, partner) for rows in pieces])
 
-    def _unit(self, terms: Array) -> float:
-        """The power of two that brings the largest term into range."""
-        return float(2.0 ** min(self.arithmetic.product_exponents[1] - _exponents(terms).max(), 0))
+    def _unit(self, addends: Array) -> float:
+        """Return the power of two that brings the largest addend into range."""
+        return float(
+            2.0 ** min(self.arithmetic.product_exponents[1] - _exponents(addends).max(), 0)
+        )
 
     def _summed(self, rows: Array) -> Array:
         scales = self._scales(rows)
         return self._call(rows / scales, scales)
 
     def _share_one_partner(self, rows: Array) -> bool:
+        """Return whether one set of scales brings all these rows into range, for one call."""
         anchors = np.abs(rows / self._scales(rows))
         return bool((anchors[rows != 0] >= 2.0 ** self.arithmetic.operand_exponents[0]).all())
 
     def _scales(self, rows: Array) -> Array:
-        """A power of two for each place, which leaves the anchor inside its format's range."""
+        """Return a power of two for each k, which keeps the anchor inside its dtype's range."""
         low, high = self.arithmetic.operand_exponents
         largest = _exponents(np.abs(rows).max(axis=0))
         smallest = _exponents(np.where(rows == 0, 1, np.abs(rows)).min(axis=0))
         return np.asarray(2.0 ** np.maximum(largest - high, np.minimum(smallest - low, 0)))
 
-    def _call(self, anchors: Array, factors: Array) -> Array:
+    def _call(self, anchors: Array, partner_values: Array) -> Array:
         draw, lanes = self._draw, self._lanes[: len(anchors)]
         if not self._limit.allows(draw.case.shape):
             raise Unobservable
         anchor, partner = np.zeros(draw.anchor_shape), np.ones(draw.partner_shape)
         anchor[lanes, : self.length, 0] = anchors
-        partner[: self.length] = factors[:, None]
+        partner[: self.length] = partner_values[:, None]
         terms = Terms(anchor, partner, addend=np.zeros)
         answer = self._session.call(from_terms(draw, terms))
         if answer.symptom or answer.result is None:

@@ -1,4 +1,4 @@
-"""Reads how sums are formed and rounded, on plain calls of modest size."""
+"""Measures how a kernel rounds and orders its additions, on plain calls of moderate size."""
 
 import math
 from dataclasses import replace
@@ -20,20 +20,21 @@ from pytest_gemm.runner.session import Session
 _SHORT_SUM = 128
 _SHORT_ORDER = 64
 _LONG_ORDER = 576  # past the usual cache blocks, and divisible by the usual unroll factors
-_UNSPANNED_ORDER = 32
+_UNSPANNED_ORDER = 32  # for dtypes whose range is too short to probe many pairs in one call
 _SHORTEST_ORDER = 8
 _CALLS_FOR_ORDER = 60
-_WIDEST_REPLAYED = 53
-# Kernels with several accumulators fuse only terms that meet in the same one.
+_CALLS_FOR_FMA = 10
+_WIDEST_REPLAYED = 53  # The replay computes in float64.
+# Kernels with several accumulators fuse only the products that go into the same accumulator.
 _DISTANCES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 
 
 def read_summation(session: Session, fingerprint: Fingerprint, limit: Limit) -> None:
-    """Fills in what it can before it raises `Unobservable`."""
-    # A promise is checked whatever the time.
+    """Record FMA, rounding and order. `Unobservable` may be raised after some are recorded."""
+    # A promise of FMA is checked even when the time is up.
     for_fma = session.limit(math.inf) if "fma" in session.plan.declaration.promises else limit
     case, _ = adding_case(session.plan, _SHORT_SUM)
-    if not for_fma.allows(case.shape, calls=10):
+    if not for_fma.allows(case.shape, calls=_CALLS_FOR_FMA):
         raise Unobservable
     # The probes need the widths of their own path, which may not be the narrowest.
     ceilings = widths.ceilings(session)
@@ -45,9 +46,9 @@ def read_summation(session: Session, fingerprint: Fingerprint, limit: Limit) -> 
     adder = Adder(session, _SHORT_SUM, for_fma)
     fingerprint.fma = _is_fused(adder, seen.operand_bits, bits)
     if bits == ceilings.accumulator_bits:
-        return  # no sum that these formats can hold has been rounded
+        return  # No sum that these dtypes can hold was rounded.
     adder = Adder(session, _SHORT_SUM, limit)
-    adder.keep_lanes_that_agree(order.noisy_terms(adder, bits, 6))
+    order.drop_unusual_lanes(adder, bits)
     rounding = fingerprint.accumulator_rounding = _accumulator_rounding(adder, bits)
     if bits > _WIDEST_REPLAYED:
         return
@@ -67,8 +68,9 @@ def read_summation(session: Session, fingerprint: Fingerprint, limit: Limit) -> 
 
 
 def _affordable_length(session: Session, bits: int, limit: Limit) -> int:
+    """Return the K at which the order can be recovered in the time that is left."""
     low, high = session.plan.arithmetic.operand_exponents
-    # Past the length at which one operand spans the probe, each pair of terms needs its own call.
+    # Past the length at which one operand spans the probe, each pair of addends needs its own call.
     spanned = 2 ** max(high - low - bits, 0)
     if session.plan.is_quick or spanned < _LONG_ORDER:
         return int(min(max(spanned, _UNSPANNED_ORDER), _SHORT_ORDER))
@@ -77,13 +79,13 @@ def _affordable_length(session: Session, bits: int, limit: Limit) -> int:
 
 
 def _is_fused(adder: Adder, operand_bits: int, accumulator_bits: int) -> bool | None:
-    """(1+e)² − (1+2e) is e² if the product goes into the sum unrounded, and otherwise 0.
+    """Return whether the kernel uses FMA, or None if its accumulator holds every product exactly.
 
-    None where the accumulator holds every product exactly, so that it makes no difference.
+    (1+e)² − (1+2e) is e² if the product enters the sum unrounded, and otherwise 0.
     """
     half = min(-(-accumulator_bits // 2), operand_bits - 1)
     e = 2.0**-half
-    # Scaled so that e² stays a normal number.
+    # The scale keeps e² a normal number.
     scale = 2.0 ** max(-(-(adder.arithmetic.product_exponents[0] + 2 * half) // 2), 0)
     square, linear = (1 + e, 1 + e), (-1 - 2 * e, 1.0)
     sums = _pair_sums(adder, square, linear, scale), _pair_sums(adder, linear, square, scale)
@@ -95,7 +97,7 @@ def _is_fused(adder: Adder, operand_bits: int, accumulator_bits: int) -> bool | 
 def _pair_sums(
     adder: Adder, first: tuple[float, float], second: tuple[float, float], scale: float
 ) -> Array:
-    """The sum of two products, the second at each distance from the first."""
+    """Return the kernel's sum of two products, once for each distance between them along K."""
     distances = [distance for distance in _DISTANCES if distance < adder.length]
     anchors, partner = np.zeros((len(distances), adder.length)), np.full(adder.length, second[1])
     anchors[:, 0], partner[0] = first
@@ -104,7 +106,10 @@ def _pair_sums(
 
 
 def _accumulator_rounding(adder: Adder, bits: int) -> str | None:
-    """From large + small − large, with the small term at a quarter, half and so on of an ulp."""
+    """Return the accumulator's rounding mode, or None if the dtypes cannot show it.
+
+    The probe is large + small − large, where small is a quarter or half of an ulp, and so on.
+    """
     if adder.widest_gap < bits + 1:
         return None
     # Just under a power of two there is room for the 1, so only meeting +large first loses it.
@@ -114,27 +119,30 @@ def _accumulator_rounding(adder: Adder, bits: int) -> str | None:
         return None
     small = np.array([1.0, 2, 3, 6, -1, -2, -3, -6])
     sums = _beside_large(adder, 2.0 ** (bits + 1), small, np.array([placements[lost.argmax()]]))
-    # What a mode leaves of the small term depends only on the last few bits.
+    # What a mode leaves of the small addend depends only on the last few bits.
     large = 16 * np.sign(small)
     left = {mode: round_to(large + small, Precision(3), mode) - large for mode in MODES}
     return next((mode for mode in MODES if (left[mode] == sums).all()), "other")
 
 
 def _beside_large(adder: Adder, large: float, small: Array, places: Array) -> Array:
-    """A large term with the small one's sign, the small one, and the large one's negative."""
-    terms = np.zeros((len(small), adder.length))
+    """Return the sums of ±large, small and ∓large, placed at these indices along K."""
+    addends = np.zeros((len(small), adder.length))
     signed = large * np.sign(small)
-    terms[np.arange(len(small))[:, None], places] = np.column_stack([signed, small, -signed])
-    return adder.sums(terms)
+    addends[np.arange(len(small))[:, None], places] = np.column_stack([signed, small, -signed])
+    return adder.sums(addends)
 
 
 def output_rounding(session: Session) -> str | None:
-    """The one mode that fits exact sums on and beside ties. None if the output holds them all."""
+    """Return the mode in which sums are rounded to the output, or None if they are all exact.
+
+    The probe's exact sums lie on and beside ties, so only one mode fits them.
+    """
     plan, single = session.plan, FORMATS["f32"].precision
     if plan.formats.c.bits >= plan.arithmetic.accumulate.bits:
         return None
     if plan.formats.c.bits < single.bits:
-        # Wider sums often reach a narrow output through f32. The last step is the one asked about.
+        # Wider sums often reach a narrow output through f32. Only the last rounding is measured.
         session = session.declaring(accumulate=plan.arithmetic.accumulate.narrowed_to(single))
     shapes = plan.shapes.listed or plan.shapes.fitted([plan.operation.shapes.probe(96, 16, 2)])
     if not shapes:

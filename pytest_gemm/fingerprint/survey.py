@@ -1,4 +1,8 @@
-"""Takes the width probes down every path through a kernel, and keeps the narrowest reading."""
+"""Runs the width probes on every code path of a kernel, and keeps the narrowest result.
+
+A path is a case that is likely to reach code of its own, such as a matrix-vector shape or a
+column-major operand. The conformance suite lists the paths.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,24 +15,25 @@ from pytest_gemm.model.case import Case
 from pytest_gemm.runner.clock import Limit
 from pytest_gemm.runner.session import Session
 
-_SMALL = 2**13  # elements in all; larger shapes are usually probed in their plainest form alone
+_SMALL = 2**13  # elements; a larger shape is usually probed only in its plainest case
 _LARGEST_BYTES = 3 * 2**20  # 512×512×512 in f32
 _CALLS_FOR_A_PATH = 8
-_WRAPPING_SUM = 2**17 + 2**10  # terms of 2¹⁴ that add up past 2³¹
-_GUARD_BITS = 2  # a block adder shows these beyond its accumulator, in sums of one block
+_WRAPPING_SUM = 2**17 + 2**10  # This many products of 2¹⁴ add up past 2³¹.
+_GUARD_BITS = 2  # In a short sum, a tensor core keeps this many more bits than its accumulator.
 
 
 @dataclass(frozen=True)
 class Survey:
     narrowest: Widths
-    where: Case | None  # the first path with that reading, if smaller ones kept clearly more
+    where: Case | None  # the first path that is so narrow, if cheaper paths were clearly wider
 
 
 def survey(session: Session, limit: Limit, paths: Cases, suspect: bool) -> Survey | None:
-    """None if no path gave a usable answer.
+    """Return the narrowest widths of any path, or None if no path could be measured.
 
-    The suite's tests hold every path to the declared widths. So the costly ones are probed again
-    only for a `suspect` kernel, which failed those tests, or for one that has kept more so far.
+    The suite has already tested every path against the declared widths. So the expensive paths are
+    probed only if the kernel is `suspect`, which means that it failed a test, or if it has so far
+    kept more bits than it declares.
     """
     so_far = widths.ceilings(session)
     readings: dict[Case, Widths] = {}
@@ -40,31 +45,32 @@ def survey(session: Session, limit: Limit, paths: Cases, suspect: bool) -> Surve
         with suppress(Unobservable):
             so_far = readings[path] = widths.narrowed(session, path, so_far)
         if session.worker.is_fresh or not so_far.componentwise:
-            break  # after a crash, every other path would pay for a restart too
+            break  # After a crash, each further path would restart the worker too.
     return Survey(so_far, _first_narrowest(readings)) if readings else None
 
 
 def cheapest_first(plan: Plan, cases: Iterable[Case]) -> list[Case]:
+    """Return the distinct cases that the kernel supports, in order of their multiply-adds."""
     admitted = dict.fromkeys(filter(plan.cases.admits, cases))
     return sorted(admitted, key=lambda case: plan.operation.counts.multiply_adds(case.shape))
 
 
 def _probed_paths(plan: Plan, paths: Cases) -> list[Case]:
-    cases = list(paths(plan))
+    # An empty result passes every probe, and so would look like the widest accumulator.
+    cases = [case for case in paths(plan) if not plan.operation.counts.is_empty(case.shape)]
     if plan.arithmetic.is_integer:
-        cases = [case for case in cases if case.alpha == 1]  # alpha would add to the sums' bits
+        cases = [case for case in cases if case.alpha == 1]  # Alpha would widen the sums.
     return cheapest_first(plan, cases + _wrapping_paths(plan))
 
 
 def _wrapping_paths(plan: Plan) -> list[Case]:
-    """Bytes fill a 32-bit accumulator only in a sum that is longer than any other path's."""
+    """Return a path whose sum is long enough for 8-bit operands to fill a 32-bit accumulator."""
     arithmetic = plan.arithmetic
     bytes_into_words = arithmetic.stored.bits == 8 and plan.formats.c.bits >= 32
     if not (arithmetic.is_integer and bytes_into_words) or plan.shapes.listed is not None:
         return []
-    return list(
-        map(plan.cases.at, plan.shapes.fitted([plan.operation.shapes.probe(2, _WRAPPING_SUM, 2)]))
-    )
+    long_sum = plan.operation.shapes.probe(2, _WRAPPING_SUM, 2)
+    return [plan.cases.at(shape) for shape in plan.shapes.fitted([long_sum])]
 
 
 def _keeps_more_than_declared(plan: Plan, seen: Widths) -> bool:
@@ -77,13 +83,12 @@ def _is_cheap(plan: Plan, path: Case) -> bool:
     elements = plan.operation.counts.elements(path.shape)
     if elements <= _SMALL or path in _wrapping_paths(plan):
         return True
-    return (
-        path == plan.cases.at(path.shape)
-        and elements * max(plan.formats.input.itemsize, 4) <= _LARGEST_BYTES
-    )
+    is_plain = path == plan.cases.at(path.shape)
+    return is_plain and elements * max(plan.formats.input.itemsize, 4) <= _LARGEST_BYTES
 
 
 def _first_narrowest(readings: dict[Case, Widths]) -> Case | None:
+    """Return the first path with the final widths, or None if all paths are about as wide."""
     with_sums = {path: seen for path, seen in readings.items() if seen.accumulator_seen}
     if not with_sums:
         return None

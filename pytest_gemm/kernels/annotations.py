@@ -1,4 +1,4 @@
-"""Reads annotations without evaluating them: they may name what only a type checker imports."""
+"""Reads annotations without evaluating them, since they may name what is never imported."""
 
 import inspect
 import sys

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_gemm.kernels.binding import Argument, Binding
+from pytest_gemm.kernels.binding import Argument, Binding, ResultConvention
 from pytest_gemm.kernels.code_reading import unread_parameters
 from pytest_gemm.kernels.tracebacks import frames_of, was_raised_by_a_statement
 from pytest_gemm.model.call_options import CallOptions
@@ -16,30 +16,40 @@ from pytest_gemm.model.errors import KernelFault, NoBackward, Unavailable, Usage
 from pytest_gemm.ops.operation import Operation
 
 DIFFERENTIATING = ("torch", "jax")
-_IRRELEVANT_ALPHA = 0.25
+_IRRELEVANT_ALPHA = 0.25  # It must have no effect on the gradient of C.
 _NONE_OF_ITS_OWN = "it has no backward of its own"
 
 
 @dataclass(frozen=True, kw_only=True)
 class GradientBinding(Binding):
+    """Calls a kernel forward, and returns the gradient of one of its operands.
+
+    A gradient is checked as an operation of its own, whose factors are the upstream gradient and
+    another operand. This binding translates that operation's roles into those of the forward call.
+    """
+
     forward: Binding
     passed_as: tuple[tuple[str, str], ...]  # each operand, and its role in the forward call
-    upstream: str
-    of: str
+    upstream: str  # the role of the upstream gradient
+    of: str  # the forward role of the operand that is differentiated
     scalar: str | None  # the forward scalar that a case's alpha is passed as
     differentiable: frozenset[str]  # the forward operands that require grad in training
     library: str
-    is_declared: bool  # if not, only a backward of the kernel's own is judged
-    is_in_sight: bool  # such a backward was found by reading the kernel's code
-    may_be_frozen: bool = False  # while it is not yet known whether the backward has this gradient
+    is_declared: bool  # Without `gradients`, only a custom backward is judged.
+    is_in_sight: bool  # A custom backward was found in the kernel's code.
+    may_be_frozen: bool = False  # It is not yet known whether the backward has this gradient.
 
     def _forward_values(
         self, values: Mapping[str, Any], constant: Callable[[float], Any] = float
     ) -> dict[str, Any]:
+        """Return the arguments of the forward call by role. `constant` converts a number."""
         others = {role: value for role, value in values.items() if role not in FACTORS}
         if self.scalar == "beta":  # Beta scales this gradient, and alpha must make no difference.
             others |= {"beta": values["alpha"], "alpha": constant(_IRRELEVANT_ALPHA)}
-        return others | {theirs: values[ours] for ours, theirs in self.passed_as if ours in values}
+        operands = {
+            forward_role: values[role] for role, forward_role in self.passed_as if role in values
+        }
+        return others | operands
 
     def call(
         self, function: Callable[..., Any], values: Mapping[str, Any], options: CallOptions
@@ -51,12 +61,13 @@ class GradientBinding(Binding):
                 given[self.of],
                 upstream,
             )
-        # Usually all require it, as in training.
-        for role in [self.of] if options.is_lone_gradient else given.keys() & self.differentiable:
+        # Usually every operand requires grad, as in training.
+        tracked = {self.of} if options.is_lone_gradient else given.keys() & self.differentiable
+        for role in tracked:
             given[role].requires_grad_()
         with self._unless_forward_only():
             returned = self.forward.call(function, given, options)
-        if options.repeats_forward:
+        if options.repeats_forward:  # A second call must not spoil what the first one saved.
             operands = given.keys() & {*self.differentiable, OUTPUT}
             self.forward.call(function, given | {role: -given[role] for role in operands}, options)
         is_in_output = self.forward.leaves_result_in(given.get(OUTPUT), returned)
@@ -98,7 +109,7 @@ class GradientBinding(Binding):
 
     @contextmanager
     def _unless_forward_only(self) -> Iterator[None]:
-        """A kernel that cannot even be called for a gradient has claimed none."""
+        """Raise `NoBackward` if a kernel that declares no gradients rejects the forward call."""
         try:
             yield
         except (KernelFault, Unavailable, UsageError):
@@ -112,12 +123,12 @@ class GradientBinding(Binding):
     def source(self, name: str, texts: Mapping[str, str]) -> str:
         given, upstream = self._forward_values(texts, repr), texts[self.upstream]
         if self.library == "jax":
-            call = self.forward.source(name, given | {self.of: "one"})
-            return f"jax.vjp(lambda one: {call}, {given[self.of]})[1]({upstream})[0]"
+            call = self.forward.source(name, given | {self.of: "operand"})
+            return f"jax.vjp(lambda operand: {call}, {given[self.of]})[1]({upstream})[0]"
         roles = given.keys() & self.differentiable
         given |= {role: f"{given[role]}.requires_grad_()" for role in roles}
-        call = self.forward.source(name, given | {self.of: f"(one := {given[self.of]})"})
-        return f"torch.autograd.grad({call}, one, {upstream})[0]"
+        call = self.forward.source(name, given | {self.of: f"(operand := {given[self.of]})"})
+        return f"torch.autograd.grad({call}, operand, {upstream})[0]"
 
 
 def bind_gradient(
@@ -135,7 +146,7 @@ def bind_gradient(
     scalar = gradient.scalar if gradient.scalar in forward.roles else None
     return GradientBinding(
         tuple(arguments),
-        "returns",
+        ResultConvention.RETURNS,
         untried=forward.untried,
         names=(("alpha", scalar),) if scalar else (),
         forward=forward,
@@ -162,26 +173,28 @@ def _nodes_behind(result: Any) -> list[Any]:
 
 
 def _says_there_is_no_backward(error: Exception) -> bool:
-    """Recognise NotImplementedError, and a `raise RuntimeError` in the backward itself."""
+    """Return whether this is NotImplementedError, or a RuntimeError that the backward raised."""
     is_in_the_backward = frames_of(error)[-1].f_code.co_name == "backward"
     is_deliberate = is_in_the_backward and was_raised_by_a_statement(error)
     return isinstance(error, NotImplementedError) or (type(error) is RuntimeError and is_deliberate)
 
 
 def _is_a_stub(node: Any) -> bool:
-    """Return whether a node's backward never reads the upstream gradient, as `pass` does not."""
+    """Return whether a node's backward never reads the upstream gradient, as with `pass`."""
     backward = getattr(getattr(node, "_forward_cls", None), "backward", None)
-    if not inspect.isfunction(backward := backward and inspect.unwrap(backward)):
+    backward = backward and inspect.unwrap(backward)
+    if not inspect.isfunction(backward):
         return False
-    return set(list(inspect.signature(backward).parameters)[1:]) <= set(unread_parameters(backward))
+    after_the_context = list(inspect.signature(backward).parameters)[1:]
+    return set(after_the_context) <= set(unread_parameters(backward))
 
 
 def has_its_own_backward(reached: list[object]) -> bool:
-    """Whether any of these is a torch `Function`, a method of one, or has a rule in JAX."""
-    owners = (getattr(one, "__self__", one) if callable(one) else None for one in reached)
+    """Return whether a kernel's code reaches a torch `Function` or a custom rule of JAX."""
+    owners = (getattr(value, "__self__", value) if callable(value) else None for value in reached)
     names = {
-        f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+        f"{base.__module__.partition('.')[0]}.{base.__name__}"
         for owner in owners
-        for kind in (owner if isinstance(owner, type) else type(owner)).__mro__
+        for base in (owner if isinstance(owner, type) else type(owner)).__mro__
     }
     return not names.isdisjoint({"torch.Function", "jax.custom_vjp", "jax.custom_jvp"})

@@ -18,78 +18,90 @@ from pytest_gemm.ops import operation_for
 
 
 def as_function(target: Callable[..., Any]) -> Callable[..., Any]:
-    """Anything but a class, or a torch module, is returned as it is."""
+    """Return a function for a class or a torch module, and any other callable unchanged."""
     torch, is_a_class = sys.modules.get("torch"), isinstance(target, type)
-    kind: Any = target if isinstance(target, type) else type(target)
-    if torch is None or not issubclass(kind, torch.nn.Module):
-        return (_of_another_class(target) if is_a_class else None) or target
-    make = target if is_a_class else lambda: target
-    layer = Layer(make, parameters_of(target) or [] if is_a_class else [])
-    first = layer.builds[0]
-    takes = [one for one in parameters_of(first.forward) or () if not one.optional]
-    if len(takes) != 1 or not list(first.parameters()):
-        if not is_a_class:
-            return target
-        if unknown := [one.name for one in layer.constructor if not one.optional]:
-            raise UsageError(f"it has no weight, so no value is known for {unknown[0]!r}")
-        return _of_an_instance(kind, first, "__call__", layer.constructor)
+    cls: Any = target if is_a_class else type(target)
+    if torch and issubclass(cls, torch.nn.Module):
+        return _of_a_module(target, cls)
+    if is_a_class:
+        return _of_another_class(cls) or target
+    return target
+
+
+def _of_a_module(target: Callable[..., Any], cls: Any) -> Callable[..., Any]:
+    """Return a function for a torch module, which may be a class or an instance."""
+    is_a_class = target is cls
+    layer = Layer(cls, parameters_of(cls) or []) if is_a_class else Layer(lambda: target, [])
+    if layer.has_a_weight:
+        return _of_a_layer(target, cls, layer)
+    if not is_a_class:
+        return target
+    if unknown := [parameter.name for parameter in layer.constructor if not parameter.optional]:
+        raise UsageError(f"it has no weight, so no value is known for {unknown[0]!r}")
+    return _of_an_instance(cls, layer.builds[0], "__call__", layer.constructor)
+
+
+def _of_a_layer(target: Callable[..., Any], cls: Any, layer: Layer) -> Callable[..., Any]:
+    """Return a function of (input, weight, bias) that puts those in place of the module's own."""
     constructor_flags = _flags_among(layer.unsized)
-    flags = constructor_flags + _flags_among(_optional(first.forward), constructor_flags)
-    names = [flag.name for flag in constructor_flags]
-    arguments = layer.knobs, layer.names, layer.is_turned, layer.may_train, names
-    function = module_call.with_weights(make, *arguments)
-    _describe(function, layer.signature, flags, kind.forward, kind.__init__)
-    maker = "kernel" if is_a_class else "lambda module=kernel: module"
+    flags = constructor_flags + _flags_among(layer.forward_options, constructor_flags)
+    flag_names = [flag.name for flag in constructor_flags]
+    arguments = layer.size_parameters, layer.names, layer.is_transposed, layer.may_train, flag_names
+    function = module_call.with_weights(layer.make, *arguments)
+    _describe(function, layer.signature, flags, cls.forward, cls.__init__)
+
+    maker = "kernel" if target is cls else "lambda module=kernel: module"
     wrapping = f"kernel = with_weights({maker}, {', '.join(map(repr, arguments))})"
-    note = f"its parameter {layer.names['weight']} is given as the weight"
-    script = "\n".join(["import threading", *quoted(module_call), wrapping])
-    declared = kernel(**(layer.keys | dict(declared_keys(target))))(function)
-    unvaried = _names_left([*layer.unsized, *_optional(first.forward)], flags)
-    return attach(declared, Provenance(note=note, wrapping=script, unvaried=unvaried))
+    provenance = Provenance(
+        note=f"its parameter {layer.names['weight']} is given as the weight",
+        wrapping="\n".join(["import threading", *quoted(module_call), wrapping]),
+        unvaried=_names_left([*layer.unsized, *layer.forward_options], flags),
+    )
+    keys = layer.keys | dict(declared_keys(target))
+    return attach(kernel(**keys)(function), provenance)
 
 
-def _of_another_class(kind: Any) -> Callable[..., Any] | None:
-    """An autograd function, or a class whose instances can be made and called."""
-    torch, constructor = sys.modules.get("torch"), parameters_of(kind)
-    method = next((name for name in ("__call__", "forward") if name in dir(kind)), None)
-    if torch and issubclass(kind, torch.autograd.Function):
-        declared = kernel(**declared_keys(kind))(partial(kind.apply))
+def _of_another_class(cls: Any) -> Callable[..., Any] | None:
+    """Return a function for an autograd function, or for a class with callable instances."""
+    torch, constructor = sys.modules.get("torch"), parameters_of(cls)
+    method = next((name for name in ("__call__", "forward") if name in dir(cls)), None)
+    if torch and issubclass(cls, torch.autograd.Function):
+        declared = kernel(**declared_keys(cls))(partial(cls.apply))
         return attach(declared, Provenance(wrapping="kernel = kernel.apply"))
-    if method and constructor is not None and all(one.optional for one in constructor):
-        return _of_an_instance(kind, kind(), method, constructor)
+    if method and constructor is not None and all(parameter.optional for parameter in constructor):
+        return _of_an_instance(cls, cls(), method, constructor)
     return None
 
 
 def _of_an_instance(
-    kind: Any, instance: Any, method: str, constructor: list[Parameter]
+    cls: Any, instance: Any, method: str, constructor: list[Parameter]
 ) -> Callable[..., Any]:
-    """The flags of the constructor become optional parameters of the function."""
+    """Return a function that calls a method, and takes the constructor's flags as keywords."""
     is_a_module = method == "__call__" and hasattr(instance, "named_parameters")
-    own_method = getattr(instance, "forward" if is_a_module else method)
-    parameters = parameters_of(own_method)
+    bound_method = getattr(instance, "forward" if is_a_module else method)
+    parameters = parameters_of(bound_method)
     flags = [] if parameters is None else _flags_among(constructor, parameters)
     if flags:
         names = [flag.name for flag in flags]
-        function = module_call.with_flags(kind, method, names)
-        _describe(function, inspect.signature(own_method), flags, own_method, kind.__init__)
+        function = module_call.with_flags(cls, method, names)
+        _describe(function, inspect.signature(bound_method), flags, bound_method, cls.__init__)
         call = f"kernel = with_flags(kernel, {method!r}, {names!r})"
         wrapping = "\n".join([*quoted(module_call), call])
     elif is_a_module:
         function, wrapping = instance, "kernel = kernel()"
     else:
-        function, wrapping = partial(own_method), f"kernel = kernel().{method}"
+        function, wrapping = partial(bound_method), f"kernel = kernel().{method}"
     provenance = Provenance(wrapping=wrapping, unvaried=_names_left(constructor, flags))
-    return attach(kernel(**declared_keys(kind))(function), provenance)
-
-
-def _optional(function: Callable[..., Any]) -> list[Parameter]:
-    return [parameter for parameter in parameters_of(function) or () if parameter.optional]
+    return attach(kernel(**declared_keys(cls))(function), provenance)
 
 
 def _flags_among(
     parameters: Sequence[Parameter], taken: Sequence[Parameter] = ()
 ) -> list[Parameter]:
-    """Return those that a call may set. A constructor's `alpha` need not be that of a product."""
+    """Return the optional parameters that a call may set.
+
+    A name that has a role is left out, since a constructor's `alpha` need not be that of a GEMM.
+    """
     operations = [operation_for(name, Declaration()) for name in ("gemm", "conv_transpose2d")]
     reserved = {"input", "weight", "device", "dtype", *(parameter.name for parameter in taken)}
     return [
@@ -101,6 +113,7 @@ def _flags_among(
 
 
 def _names_left(parameters: Sequence[Parameter], flags: Sequence[Parameter]) -> tuple[str, ...]:
+    """Return the names of the parameters that always keep their defaults."""
     names = (parameter.name for parameter in parameters if parameter not in flags)
     return tuple(name for name in names if name not in ("device", "dtype"))
 

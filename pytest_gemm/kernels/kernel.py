@@ -1,4 +1,4 @@
-"""A loaded kernel: the callable, its declaration, and how it is called."""
+"""Loads a kernel: finds its declaration, its operation, and how it is called."""
 
 import pkgutil
 import sys
@@ -28,18 +28,18 @@ from pytest_gemm.model.shapes import Constants
 from pytest_gemm.ops import recognise
 from pytest_gemm.ops.operation import Operation
 
-# These shape a CUDA kernel's launch, so the kernel has to be told of them too.
+# These keys affect a CUDA kernel's launch, so they are passed to its `declaring` method.
 _LAUNCH_KEYS = ("args", "layouts", "overread", "flags")
 
 
 class Dialect(NamedTuple):
-    """The form in which a kernel takes its arguments."""
+    """The array library and the device on which a kernel takes its arguments."""
 
     arrays: str = "numpy"
     device: str = "cpu"
-    pairs: bool = True  # convolution parameters as (h, w), or else as single ints
+    pairs: bool = True  # It takes stride and padding as (h, w), and not as single integers.
     routes: tuple[Route, ...] = ()
-    specialises: bool = False  # it compiles again for each class of sizes, as Triton does
+    specialises: bool = False  # It compiles again for each class of sizes, as Triton does.
 
     @property
     def library(self) -> ArrayLibrary:
@@ -48,36 +48,38 @@ class Dialect(NamedTuple):
 
 @dataclass(frozen=True)
 class Description:
-    """All that is known of a kernel before it is first called."""
+    """What is known of a kernel before its first call. The worker sends it to pytest's process."""
 
     operation: Operation  # with the declaration
     keys: Mapping[str, str]  # the declaration as it was written
     binding: Binding
     dialects: tuple[Dialect, ...]  # to be tried in this order
-    blind_spots: Mapping[Dialect, str | None]
-    prelude: str | None = None  # Python text that defines `kernel`, where no import can
+    blind_spots: Mapping[Dialect, str | None]  # the memory checks that cannot work, in words
+    prelude: str | None = None  # Python source that defines `kernel`, if it cannot be imported
     note: str | None = None  # how it is called, for the summary
     launch_keys: Mapping[str, Any] = field(default_factory=dict)  # given to its `declaring`
     parameters: tuple[Parameter, ...] | None = None
     constants: Constants = Constants()
     guesses: tuple[str, ...] = ()  # values of `args` to try, if it cannot be called
-    has_a_backward: bool = False  # one of its author's own is in sight in its code
-    wrapping: str | None = None  # Python text that makes `kernel` of what its name imports
+    has_a_backward: bool = False  # Its code shows a custom backward pass.
+    wrapping: str | None = None  # Python source that turns the imported object into `kernel`
     takes_pointers: bool = False
     hints: Hints = Hints()
     unvaried: tuple[str, ...] = ()  # parameters of a constructor that keep their defaults
-    tested_for_null: frozenset[str] = frozenset()  # names in its C or CUDA source
+    tested_for_null: frozenset[str] = frozenset()  # pointers that its C code compares with NULL
 
 
-# Makes a call, given its arguments by role, with whatever a device needs around it.
-Setting = Callable[[Callable[[], Any], Mapping[str, Any]], Any]
+# Makes a call inside whatever context a device needs. It also gets the arguments by role.
+CallWrapper = Callable[[Callable[[], Any], Mapping[str, Any]], Any]
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """A callable in the process that runs it, with its description."""
+
     function: Callable[..., Any]
     description: Description
-    settings: tuple[Setting, ...] = ()  # the innermost first
+    settings: tuple[CallWrapper, ...] = ()  # the innermost first
 
     def call(
         self,
@@ -90,13 +92,13 @@ class Kernel:
         call: Callable[[], Any] = partial(
             binding.call, other_build or self.function, values, options
         )
-        for setting in self.settings:
-            call = partial(setting, call, values)
+        for wrapper in self.settings:
+            call = partial(wrapper, call, values)
         return call()
 
 
 def as_kernel(function: Callable[..., Any], target: Target, device: str | None = None) -> Kernel:
-    """Of what a target names. Raises `UsageError` or `Unavailable`."""
+    """Return the kernel for a target's callable. Raises `UsageError` or `Unavailable`."""
     function, overrides, launch_keys = as_function(function), dict(target.keys), {}
     if hasattr(function, "declaring"):
         launch_keys = {key: overrides.pop(key) for key in _LAUNCH_KEYS if key in overrides}
@@ -108,7 +110,7 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
     declaration = parse_declaration(keys)
     if device and declaration.device not in (None, device):
         raise Unavailable(f"it runs on device {declaration.device}, not on {device}")
-    operation = recognise([one.name for one in parameters or ()], declaration, target)
+    operation = recognise([parameter.name for parameter in parameters or ()], declaration, target)
     binding = bind(parameters, operation)
     if declaration.prepare:
         try:
@@ -122,25 +124,25 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
     has_both_devices = len({candidate.device for candidate in candidates}) > 1
     if has_both_devices and has_code_for_a_gpu(function, reached):
         candidates.sort(key=lambda candidate: candidate.device != "cuda")
-    dialects = tuple(one._replace(routes=provenance.routes) for one in candidates)
+    dialects = tuple(candidate._replace(routes=provenance.routes) for candidate in candidates)
     description = Description(
-        operation,
-        {key: _as_text(value) for key, value in keys.items()},
-        binding,
-        dialects,
-        {one: one.library.blind_spot for one in dialects},
-        provenance.prelude,
-        provenance.note,
-        launch_keys,
-        None if parameters is None else tuple(parameters),
-        constants_among([*reached, *provenance.numbers]),
-        () if declaration.args else tuple(other_args(parameters, operation)),
-        has_a_backward,
-        provenance.wrapping,
-        provenance.takes_pointers,
-        hints,
-        provenance.unvaried,
-        provenance.tested_for_null,
+        operation=operation,
+        keys={key: _as_text(value) for key, value in keys.items()},
+        binding=binding,
+        dialects=dialects,
+        blind_spots={dialect: dialect.library.blind_spot for dialect in dialects},
+        prelude=provenance.prelude,
+        note=provenance.note,
+        launch_keys=launch_keys,
+        parameters=None if parameters is None else tuple(parameters),
+        constants=constants_among([*reached, *provenance.numbers]),
+        guesses=() if declaration.args else tuple(other_args(parameters, operation)),
+        has_a_backward=has_a_backward,
+        wrapping=provenance.wrapping,
+        takes_pointers=provenance.takes_pointers,
+        hints=hints,
+        unvaried=provenance.unvaried,
+        tested_for_null=provenance.tested_for_null,
     )
     return Kernel(function, description)
 
@@ -151,7 +153,7 @@ def _dialects(
     used: Set[str],
     device: str | None,
 ) -> list[Dialect]:
-    """Those that this machine can provide, most likely first."""
+    """Return the array libraries and devices that are available here, the likeliest first."""
     if device == "emulated" and declaration.device != "emulated":
         raise Unavailable("only CUDA and Triton kernels run on device emulated")
     names = [declaration.arrays] if declaration.arrays else _likely_arrays(parameters, used, device)
@@ -173,11 +175,11 @@ def _dialects(
 def _likely_arrays(
     parameters: list[Parameter] | None, used: Set[str], device: str | None
 ) -> list[str]:
-    """A library that the kernel has not imported is not one that it wants."""
+    """Return the array libraries that have been imported, the likeliest first."""
     imported = [name for name in arrays.NAMES if name in sys.modules]
     if device == "cuda" and imported == ["numpy"]:
         return ["cupy"]
-    annotations = " ".join(one.annotation for one in parameters or ()).lower()
+    annotations = " ".join(parameter.annotation for parameter in parameters or ()).lower()
     annotations = annotations.replace("tensor", "torch").replace("ndarray", "numpy")
     return sorted(imported, key=lambda name: (name not in annotations, name not in used))
 
@@ -195,6 +197,7 @@ def _libraries_used(hints: Hints, has_a_backward: bool) -> Set[str]:
 
 
 def _as_text(value: object) -> str:
+    """Return the value of a declaration key as it would be typed on the command line."""
     if isinstance(value, Mapping):
         return ",".join(f"{key}:{_as_text(entry)}" for key, entry in value.items())
     if isinstance(value, list | tuple | set | frozenset):

@@ -1,4 +1,4 @@
-"""A kernel's own `prepare`, which rearranges operands. Standalone scripts quote this function."""
+"""Calls the user's `prepare` function. Standalone scripts contain a copy of this file."""
 
 import inspect
 import pkgutil
@@ -7,11 +7,12 @@ from typing import Any
 
 
 def prepared(name: str, operands: Mapping[str, Any]) -> dict[str, Any]:
-    """It is given the operands that it has parameters for."""
+    """Return the operands after the named function has replaced some of them."""
     function = pkgutil.resolve_name(name)
     parameters = inspect.signature(function).parameters
-    takes_all = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
-    replaced = function(**{x: one for x, one in operands.items() if takes_all or x in parameters})
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    wanted = {role: array for role, array in operands.items() if takes_all or role in parameters}
+    replaced = function(**wanted)
     if not isinstance(replaced, dict):
         raise TypeError(f"{name} must return a dict of the operands that it replaces, by role")
     return {**operands, **replaced}

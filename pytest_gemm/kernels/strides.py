@@ -1,11 +1,11 @@
-"""Strides as BLAS and C functions take them: a memory order and a leading dimension."""
+"""Converts strides to the form that BLAS and C take: a memory order and a leading dimension."""
 
 from pytest_gemm.model.errors import Inexpressible
 from pytest_gemm.model.formats import Array
 
 
 def leading_dimension_in(order: str, matrix: Array) -> int | None:
-    """The step between rows if the matrix is in `row` order, or between columns if in `col`."""
+    """Return a matrix's leading dimension, or None if it is not in this memory order."""
     outer, inner = (-2, -1) if order == "row" else (-1, -2)
     step, remainder = divmod(matrix.strides[outer], matrix.itemsize)
     # Some libraries end the process on a leading dimension of 0, even for an empty matrix.
@@ -14,7 +14,7 @@ def leading_dimension_in(order: str, matrix: Array) -> int | None:
 
 
 def storage(matrix: Array, preferred: str = "row") -> tuple[str, int]:
-    """The order and the leading dimension."""
+    """Return a matrix's memory order and leading dimension. Raises `Inexpressible`."""
     for order in (preferred, "row", "col"):
         if step := leading_dimension_in(order, matrix):
             return order, step

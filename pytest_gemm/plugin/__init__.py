@@ -38,8 +38,8 @@ def pytest_configure(config: pytest.Config) -> None:
             start(config)
     elif any(options.folder_selector(config, argument) is not None for argument in config.args):
         raise pytest.UsageError("the conformance suite needs a kernel: name one with --gemm-impl")
-    elif needless := options.options_that_need_a_target(config):
-        raise pytest.UsageError(f"{needless[0]} needs a kernel: name one with --gemm-impl")
+    elif typed := options.options_that_need_a_target(config):
+        raise pytest.UsageError(f"{typed[0]} needs a kernel: name one with --gemm-impl")
     elif options.any_was_typed(config):
         from pytest_gemm.plugin.settings import settings_of
 
@@ -48,7 +48,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _start_a_worker(config: pytest.Config) -> None:
-    """It takes as long to start as the rest of this package takes to import."""
+    """Start the first worker now, so that it loads while the rest of this package is imported."""
     if os.name == "posix" and not options.wants_no_worker(config):
         from pytest_gemm.runner.process import Process
 

@@ -1,4 +1,4 @@
-"""`--gemm-bench`: items that use pytest-benchmark's fixture, so that its options all work."""
+"""Implements `--gemm-bench` with pytest-benchmark's fixture, so that all its options work."""
 
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -19,13 +19,13 @@ from pytest_gemm.report.timing_text import conditions, count_lines, table_lines
 from pytest_gemm.runner.wording import SUITE_PATH
 from pytest_gemm.suite.opening import Suites
 from pytest_gemm.timing.baseline import Baseline, NumpyBaseline, TargetBaseline
-from pytest_gemm.timing.bench import Bench, FoundWrong, NotTimed, Sampler, Task
+from pytest_gemm.timing.bench import Bench, FoundWrong, NotTimed, Sampler, TimingTask
 from pytest_gemm.timing.sampling import Effort, Timer
-from pytest_gemm.timing.shape_sets import Choice, parse_choice
+from pytest_gemm.timing.shape_sets import ShapeChoice, parse_choice
 from pytest_gemm.timing.verification import TEST
 from pytest_gemm.timing.workload import Workload
 
-Run = Callable[[Task, Sampler], Timing]
+TaskRunner = Callable[[TimingTask, Sampler], Timing]
 
 _FILE, _FUNCTION = TEST.split("::")
 
@@ -51,13 +51,13 @@ class BenchPlugin:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
-        """Ends before anything is saved, even in a run that was interrupted."""
+        """Withdraw wrong kernels' timings before any are saved, even after an interruption."""
         try:
             return (yield)
         finally:
             wrong = self._bench.withdraw_wrong()
             saved = self._config.pluginmanager.getplugin("pytest-benchmark").benchmarks
-            saved[:] = [one for one in saved if not _is_withdrawn(one, wrong)]
+            saved[:] = [record for record in saved if not _is_withdrawn(record, wrong)]
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -77,7 +77,7 @@ class BenchPlugin:
         if not (timings or counted or self._bench.notes):
             terminalreporter.line(self._why_nothing_was_timed())
 
-    def _run(self, task: Task, sampler: Sampler) -> Timing:
+    def _run(self, task: TimingTask, sampler: Sampler) -> Timing:
         self._kernels.open(task.suites.target)
         with ending_the_run():
             return self._bench.run(task, sampler)
@@ -99,13 +99,14 @@ class BenchPlugin:
 
 
 def _is_withdrawn(record: Any, wrong: list[str]) -> bool:
-    """pytest-benchmark's record of an item. It has no `extra_info` until its result is checked."""
+    """Return whether a record of pytest-benchmark's is of a wrong or an unchecked kernel."""
     is_ours = f"/{TEST}[" in record.fullname and "kernel" in (record.params or {})
-    return is_ours and (not record.extra_info or record.params["kernel"] in wrong)
+    was_checked = bool(record.extra_info)  # It is filled in only after the result is checked.
+    return is_ours and (not was_checked or record.params["kernel"] in wrong)
 
 
 class SpeedFile(pytest.Collector):
-    """Gives its items their node ids. The suite yields them itself."""
+    """The parent that gives speed items their node ids. The suite's node collects them."""
 
     def collect(self) -> list[pytest.Item]:
         return []
@@ -122,7 +123,7 @@ class SpeedItem(pytest.Function):
 
 
 class _SpeedTest:
-    def __init__(self, task: Task, run: Run) -> None:
+    def __init__(self, task: TimingTask, run: TaskRunner) -> None:
         self._task = task
         self._run = run
         self._clock: Timer = time.perf_counter
@@ -134,7 +135,7 @@ class _SpeedTest:
         self.id = "-".join(self.params.values())
 
     def device_clock(self) -> float:
-        """The fixture wants its timer before the device is known."""
+        """Read the current clock. The fixture needs its timer before the device is known."""
         return self._clock()
 
     def test_speed(self, benchmark: Any) -> None:
@@ -158,15 +159,19 @@ class _SpeedTest:
 
 
 def _speed_items(
-    parent: pytest.Collector, suites: Suites, choice: Choice, run: Run
+    parent: pytest.Collector, suites: Suites, choice: ShapeChoice, run: TaskRunner
 ) -> Iterator[SpeedItem]:
     file = SpeedFile.from_parent(
         parent, name=_FILE, nodeid=f"{SUITE_PATH}/{_FILE}", path=parent.path / _FILE
     )
-    for suite in (one for one in suites if not one.forward):
+    for suite in suites:
+        if suite.forward:  # Gradients are not timed.
+            continue
         shapes = choice.shapes_for(suite.plan)
         for place, (shape, at_any_cost) in enumerate(shapes.items()):
-            test = _SpeedTest(Task(suites, suite, shape, at_any_cost, len(shapes) - place), run)
+            test = _SpeedTest(
+                TimingTask(suites, suite, shape, at_any_cost, len(shapes) - place), run
+            )
             name = f"{_FUNCTION}[{test.id}]"
             item = SpeedItem.from_parent(file, name=name, callobj=test.test_speed)
             item.add_marker(pytest.mark.benchmark(timer=test.device_clock))

@@ -22,7 +22,7 @@ EXTRA_ITEMS = pytest.StashKey[list[Callable[[pytest.Collector, Suites], Iterable
 
 
 class SuiteNode(pytest.Collector):
-    """Yields items and no modules: with modules, `--lf` drops the whole suite."""
+    """Collects the suite's items directly. With modules between, `--lf` would drop them all."""
 
     items: list[pytest.Item]
 
@@ -31,6 +31,8 @@ class SuiteNode(pytest.Collector):
 
 
 class SuiteCollection:
+    """The hooks that collect the suite, and that attach its results to pytest's reports."""
+
     def __init__(self, kernels: Kernels) -> None:
         self._kernels = kernels
         self._node: SuiteNode | None = None
@@ -84,7 +86,7 @@ class SuiteCollection:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        # A suite test is done after its call. A user's own may still fail in a fixture.
+        # A suite test is finished after its call. A user's test may still fail in a fixture.
         last_phase = "call" if isinstance(item, SuiteItem) else "teardown"
         results = item.stash.get(RESULTS, [])
         for result in results:
@@ -99,20 +101,26 @@ class SuiteCollection:
     def _items(self, node: SuiteNode) -> Iterator[pytest.Item]:
         for target in self._kernels.targets:
             suites = self._kernels.open(target)
-            for result in [suites.obstacle] if suites.obstacle else suites.stale_xfails():
+            known_results = [suites.obstacle] if suites.obstacle else suites.stale_xfails()
+            for result in known_results:
                 yield FixedItem.make(
                     node, f"{SUITE_PATH}/{result.test}[{target.name}]", result=result
                 )
             for suite in suites.all:
-                for one in suite.requirements:
+                for requirement in suite.requirements:
                     yield RequirementItem.make(
-                        node, suite.test_id(one), target=target, suite=suite, requirement=one
+                        node,
+                        suite.test_id(requirement),
+                        target=target,
+                        suite=suite,
+                        requirement=requirement,
                     )
             for extra_items in node.config.stash[EXTRA_ITEMS]:
                 yield from extra_items(node, suites)
 
 
 def _selector(config: pytest.Config, argument: str) -> str | None:
+    """Return the node id that a command-line argument selects, or None if it is not the suite's."""
     if match := _SELECTOR.fullmatch(argument):
         return match[1].replace("\\", "/").rstrip("/")
     rest = options.folder_selector(config, argument)
@@ -124,11 +132,13 @@ def _selected(items: list[pytest.Item], selectors: list[str]) -> list[pytest.Ite
         rest = item.nodeid.removeprefix(selector)
         return rest != item.nodeid and (not rest or rest.startswith(("/", "::", "[")))
 
-    # Why a kernel cannot run answers for any of its tests.
+    # If a kernel cannot run, the item that says why stands for any test that was selected.
     obstacles = [item for item in items if isinstance(item, FixedItem) and not item.result.dtype]
     for selector in selectors:
         if not obstacles and not any(picks(selector, item) for item in items):
             raise pytest.UsageError(str(unknown("test", selector, (item.nodeid for item in items))))
     return [
-        item for item in items if item in obstacles or any(picks(one, item) for one in selectors)
+        item
+        for item in items
+        if item in obstacles or any(picks(selector, item) for selector in selectors)
     ]

@@ -17,7 +17,7 @@ CLOSING_ERROR = pytest.StashKey[str]()
 
 @contextmanager
 def usage_errors() -> Iterator[None]:
-    """Exit code 4."""
+    """Turn our `UsageError` into pytest's, which ends the run with exit code 4."""
     try:
         yield
     except UsageError as error:
@@ -26,14 +26,14 @@ def usage_errors() -> Iterator[None]:
 
 @contextmanager
 def ending_the_run(session: pytest.Session | None = None) -> Iterator[None]:
-    """End the run on trouble that is not the kernel's, and that allows no verdict."""
+    """End the run on an error that is not the kernel's, and that makes a verdict impossible."""
     try:
         yield
     except (OracleError, MachineError, MemoryError, UsageError) as error:
         code = INCOMPLETE if isinstance(error, OracleError) else pytest.ExitCode.USAGE_ERROR
         message = f"memory ran out: {error}" if isinstance(error, MemoryError) else str(error)
         if session and hasattr(session.config, "workerinput"):
-            session.shouldstop = message  # xdist takes an exit inside a test for a crash
+            session.shouldstop = message  # xdist would report an exit inside a test as a crash.
             session.stash[WANTED_EXIT_CODE] = int(code)
             raise pytest.fail.Exception(message, pytrace=False) from None
         if session and code == pytest.ExitCode.USAGE_ERROR:

@@ -1,9 +1,9 @@
-"""The values over which each fixture runs, and what it builds from them."""
+"""Chooses the values that each fixture is parametrised with, and builds the fixtures' objects."""
 
+from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import pytest
@@ -18,6 +18,7 @@ from pytest_gemm.model.formats import ALL_FORMATS, Array, parse_formats
 from pytest_gemm.model.layouts import Layout, parse_layout
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.settings import Target
+from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops import USUAL, operation_for
 from pytest_gemm.plugin.exits import ending_the_run
 from pytest_gemm.plugin.items import RESULTS
@@ -27,47 +28,55 @@ from pytest_gemm.report.text import headline
 from pytest_gemm.suite.bound_kernel import BoundKernel
 from pytest_gemm.suite.samples import Device, Sample, sample
 
-_USUAL_FORMATS = (parse_formats("f32"), parse_formats("f64"))
+_USUAL_DTYPES = (parse_formats("f32"), parse_formats("f64"))
 _SPACINGS = ("dense", "padded", "strided", "reversed", "broadcast")
 
 
-class _Unasked(str):
-    """A value that is there by default."""
+class _DefaultDevice(str):
+    """A device that nobody asked for. Its tests are deselected if the device is absent."""
 
 
-_IF_PRESENT = _Unasked("cuda")
+_CUDA_IF_PRESENT = _DefaultDevice("cuda")
 
 
 def parametrise(metafunc: pytest.Metafunc, prefix: str) -> None:
-    node = metafunc.definition
+    """Parametrise each hidden argument of a test, which is named as in `{prefix}gemm_shape`."""
     # Kernels vary slowest, since each change of kernel starts another worker.
     for name in sorted(metafunc.fixturenames, key=lambda name: not name.endswith("_kernel")):
-        flag, _, what = name.removeprefix(prefix).partition("_")
-        if name.startswith(prefix) and flag in USUAL:
-            choices: Callable[[Plan], Iterable[Any]]
-            choices = partial(_kernels, metafunc.config) if what == "kernel" else _CHOICES[what]
-            try:
-                values = list(choices(plan_for(node, flag)))
-            except UsageError as error:
-                pytest.fail(f"{node.nodeid}: {error}", pytrace=False)
-            nothing = "name one with --{flag}-impl" if what == "kernel" else "all are declared out"
-            skip = pytest.mark.skip(reason=f"no {what}: {nothing.format(flag=flag)}")
+        flag, _, subject = name.removeprefix(prefix).partition("_")
+        if not (name.startswith(prefix) and flag in USUAL):
+            continue
+        if values := _values(metafunc, flag, subject):
             ids = [getattr(value, "name", str(value)) for value in values]
-            metafunc.parametrize(
-                name, values or [pytest.param(None, marks=skip)], ids=ids or ["none"]
-            )
+            metafunc.parametrize(name, values, ids=ids)
+            continue
+        why = (
+            f"name one with --{flag}-impl" if subject == "kernel" else "the declaration allows none"
+        )
+        skip = pytest.mark.skip(reason=f"no {subject}: {why}")
+        metafunc.parametrize(name, [pytest.param(None, marks=skip)], ids=["none"])
+
+
+def _values(metafunc: pytest.Metafunc, flag: str, subject: str) -> list[Any]:
+    node = metafunc.definition
+    try:
+        plan = plan_for(node, flag)
+        values = _kernels(metafunc.config, plan) if subject == "kernel" else _CHOICES[subject](plan)
+        return list(values)
+    except UsageError as error:
+        pytest.fail(f"{node.nodeid}: {error}", pytrace=False)
 
 
 def plan_for(node: pytest.Item, flag: str) -> Plan:
-    """For a kernel that takes every argument, under the marks of this test. The nearest wins."""
+    """Return the plan that a test's `gemm` markers declare. The nearest marker wins."""
     marks = reversed(list(node.iter_markers("gemm")))
     declaration = parse_declaration(
-        {key: one for mark in marks for key, one in mark.kwargs.items()}
+        {key: value for mark in marks for key, value in mark.kwargs.items()}
     )
     operation = operation_for(USUAL[flag], declaration)
     if operation.shapes.flag != flag:  # The marker's `op` is meant for the other fixtures.
         operation = operation_for(USUAL[flag], replace(declaration, op=None))
-    formats = ((operation.operands.encoded and declaration.dtypes) or _USUAL_FORMATS)[0]
+    formats = ((operation.operands.encoded and declaration.dtypes) or _USUAL_DTYPES)[0]
     return Plan(operation, bind(None, operation), formats, settings_of(node.config))
 
 
@@ -76,24 +85,45 @@ def _dtypes(plan: Plan) -> Iterable[Any]:
     asked = ALL_FORMATS if plan.settings.all_dtypes and not marked else plan.settings.dtypes
     if marked and asked:
         return [formats for formats in marked if formats in asked]
-    return marked or asked or _USUAL_FORMATS
+    return marked or asked or _USUAL_DTYPES
 
 
 def _devices(plan: Plan) -> Iterable[str]:
     chosen = {plan.declaration.device, plan.settings.device} - {None}
     if not chosen:
-        return ("cpu", _IF_PRESENT)
+        return ("cpu", _CUDA_IF_PRESENT)
     return map(str, chosen) if len(chosen) == 1 else ()
 
 
 def needing_an_absent_gpu(config: pytest.Config, items: list[pytest.Item]) -> list[pytest.Item]:
-    """Those that nobody asked for. Their ids can still be listed, and named."""
+    """Return the tests that use a GPU only by default, if there is none.
+
+    Nothing is returned if the command line lists tests or names `cuda`, so their ids stay usable.
+    """
     named = [config.option.keyword, *(argument.partition("::")[2] for argument in config.args)]
     if config.getoption("collectonly") or any("cuda" in text for text in named):
         return []
-    calls = ((one, one.callspec) for one in items if hasattr(one, "callspec"))
-    unasked = [one for one, call in calls if any(x is _IF_PRESENT for x in call.params.values())]
-    return unasked if unasked and why_absent() else []
+    on_the_gpu = list(filter(_uses_a_gpu_by_default, items))
+    return on_the_gpu if on_the_gpu and why_absent() else []
+
+
+def _uses_a_gpu_by_default(item: pytest.Item) -> bool:
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return any(value is _CUDA_IF_PRESENT for value in values)
+
+
+def _shapes(plan: Plan) -> Iterable[tuple[int, ...]]:
+    return map(_as_named_tuple, plan.shapes.of("fixture"))
+
+
+def _as_named_tuple(shape: Shape) -> tuple[int, ...]:
+    """Return a shape as users' tests get it. It prints as the shape does, so it can be parsed."""
+
+    class Sizes(namedtuple("Sizes", shape.sizes)):  # type: ignore[misc]
+        def __str__(self) -> str:
+            return str(shape)
+
+    return Sizes(**shape.sizes)
 
 
 def _orders(plan: Plan) -> Iterable[str]:
@@ -110,9 +140,11 @@ def _spacings(plan: Plan) -> Iterable[str]:
 
 
 def _kernels(config: pytest.Config, plan: Plan) -> Iterable[Any]:
+    """Yield the targets whose operation is that of the plan."""
     kernels = config.stash.get(KERNELS, None)
-    for target in kernels.targets if kernels else ():
-        assert kernels
+    if kernels is None:
+        return
+    for target in kernels.targets:
         suites = kernels.open(target)
         if suites.obstacle:
             matches = target.flag == plan.operation.shapes.flag
@@ -123,7 +155,7 @@ def _kernels(config: pytest.Config, plan: Plan) -> Iterable[Any]:
 
 
 _CHOICES: dict[str, Callable[[Plan], Iterable[Any]]] = {
-    "shape": lambda plan: plan.shapes.of("fixture"),
+    "shape": _shapes,
     "layout": _orders,
     "strides": _spacings,
     "dtype": _dtypes,
@@ -143,9 +175,9 @@ def case(
     order: str,
     spacing: str,
     dtype: Any,
-    on: Device | str,
+    place: Device | str,
 ) -> Sample:
-    """A test that parametrises a fixture itself may give plain tuples and names."""
+    """Return a test's operands. A test that parametrises a fixture may give tuples and names."""
     plan = plan_for(request.node, flag).but(formats=parse_formats(dtype))
     text = "x".join(map(str, shape)) if type(shape) in (tuple, list) else str(shape)
     plain = plan.cases.at(plan.operation.shapes.parse(text))
@@ -156,11 +188,14 @@ def case(
     }
     with _skipping():
         return sample(
-            plan, plain.laid_out(layouts), device(request, on) if isinstance(on, str) else on
+            plan,
+            plain.laid_out(layouts),
+            device(request, place) if isinstance(place, str) else place,
         )
 
 
 def kernel(request: pytest.FixtureRequest, target: Target, flag: str) -> Callable[..., Array]:
+    """Return a function that calls a target in its worker, and records the calls for its report."""
     kernels = request.config.stash[KERNELS]
     suites = kernels.open(target)
     if suites.obstacle and suites.obstacle.finding:

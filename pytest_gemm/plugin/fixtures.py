@@ -1,7 +1,7 @@
 """Fixtures for users' own tests.
 
-Each takes its value from a hidden one that is parametrised, so that a test can still override it
-with `parametrize` or a fixture of its own. What they need is imported only when they are used.
+Each takes its value from a hidden, parametrised argument, so that a test can still override it
+with `parametrize` or with its own fixture. Their code is imported only when they are used.
 """
 
 from typing import Any
@@ -12,20 +12,20 @@ _HIDDEN = "_each_"
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    ours = f"{_HIDDEN}gemm_", f"{_HIDDEN}conv_"
-    if any(name.startswith(ours) for name in metafunc.fixturenames):
+    prefixes = f"{_HIDDEN}gemm_", f"{_HIDDEN}conv_"
+    if any(name.startswith(prefixes) for name in metafunc.fixturenames):
         from pytest_gemm.plugin.fixture_values import parametrise
 
         parametrise(metafunc, _HIDDEN)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if any(f"{_HIDDEN}gemm_device" in getattr(one, "fixturenames", ()) for one in items):
+    if any(f"{_HIDDEN}gemm_device" in getattr(item, "fixturenames", ()) for item in items):
         from pytest_gemm.plugin.fixture_values import needing_an_absent_gpu
 
         if absent := set(needing_an_absent_gpu(config, items)):
             config.hook.pytest_deselected(items=list(absent))
-            items[:] = [one for one in items if one not in absent]
+            items[:] = [item for item in items if item not in absent]
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def gemm_strides(_each_gemm_strides: str) -> str:
 
 @pytest.fixture
 def gemm_dtype(_each_gemm_dtype: Any) -> Any:
-    """A format, with NumPy dtypes `.input` and `.output`."""
+    """A dtype, with NumPy dtypes `.input` and `.output`."""
     return _each_gemm_dtype
 
 

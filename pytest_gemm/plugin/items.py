@@ -14,11 +14,13 @@ from pytest_gemm.report.text import finding_lines, options_to_finish
 from pytest_gemm.suite.requirement import Requirement
 from pytest_gemm.suite.suite import Suite
 
-# Results ride on the test's report, which xdist carries back from its workers.
+# These are attached to the test's report, which xdist sends back from its workers.
 RESULTS = pytest.StashKey[list[CheckResult]]()
 
 
 class SuiteItem(pytest.Item):
+    """Turns the `CheckResult` of one test into pytest's outcome."""
+
     @classmethod
     def make(cls, parent: pytest.Collector, nodeid: str, **attributes: Any) -> Self:
         file, _, name = nodeid.partition("::")
@@ -35,15 +37,8 @@ class SuiteItem(pytest.Item):
             result = self.examine()
         self.stash[RESULTS] = [result]
         self.user_properties += [("gemm_note", note) for note in result.notes]  # for JUnit
-        cut = f"{result.left_out} cases were left out for time; see {options_to_finish([result])}"
         if result.left_out:
-            self.user_properties += [("gemm_left_out", result.left_out), ("gemm_partial", cut)]
-            is_a_pass = not result.finding or result.status == "xfailed"
-            if is_a_pass and self.config.stash[KERNELS].settings.budget is None:
-                reason = f"incomplete: the time limit was reached, and {cut}"
-                raise pytest.skip.Exception(reason, _use_item_location=True)
-            if is_a_pass and self.config.getoption("gemm_complete"):
-                pytest.fail(f"--gemm-complete: {cut}", pytrace=False)
+            self._report_left_out(result)
         if result.status == "skipped":
             raise pytest.skip.Exception(result.reason, _use_item_location=True)
         if result.status in ("known", "xfailed"):
@@ -51,6 +46,18 @@ class SuiteItem(pytest.Item):
         if result.finding:
             lines = [*finding_lines(result.kernel, result.finding), *self.source_lines()]
             pytest.fail("\n".join(lines), pytrace=False)
+
+    def _report_left_out(self, result: CheckResult) -> None:
+        """Record that time ran out, and skip or fail the test unless a partial run is accepted."""
+        cut = f"{result.left_out} cases were left out for time; see {options_to_finish([result])}"
+        self.user_properties += [("gemm_left_out", result.left_out), ("gemm_partial", cut)]
+        if result.finding and result.status != "xfailed":
+            return
+        if self.config.stash[KERNELS].settings.budget is None:
+            reason = f"incomplete: the time limit was reached, and {cut}"
+            raise pytest.skip.Exception(reason, _use_item_location=True)
+        if self.config.getoption("gemm_complete"):
+            pytest.fail(f"--gemm-complete: {cut}", pytrace=False)
 
     def source_lines(self) -> list[str]:
         return []
@@ -65,6 +72,8 @@ class SuiteItem(pytest.Item):
 
 
 class RequirementItem(SuiteItem):
+    """One conformance test, for one kernel and dtype."""
+
     def __init__(
         self, *, target: Target, suite: Suite, requirement: Requirement, **node: Any
     ) -> None:
@@ -90,7 +99,7 @@ class RequirementItem(SuiteItem):
 
 
 class FixedItem(SuiteItem):
-    """A result that was known on loading the kernel."""
+    """A result that was already known when the kernel was loaded, such as an import error."""
 
     def __init__(self, *, result: CheckResult, **node: Any) -> None:
         super().__init__(**node)

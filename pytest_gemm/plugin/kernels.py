@@ -8,6 +8,8 @@ from pytest_gemm.suite.opening import Suites
 
 
 class Kernels:
+    """The targets of a run, each loaded when it is first needed."""
+
     def __init__(self, targets: list[Target], settings: Settings) -> None:
         self.targets = targets
         self.settings = settings
@@ -15,7 +17,7 @@ class Kernels:
         self._active: Suites | None = None
 
     def open(self, target: Target) -> Suites:
-        """The suites of a target, which is now the one whose worker may run."""
+        """Return a target's suites, and stop the worker of any other target."""
         if self._active is not None and self._active.target is not target:
             self.close()
         if target.name not in self._opened:

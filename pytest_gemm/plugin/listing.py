@@ -1,4 +1,4 @@
-"""`--gemm-list`."""
+"""Implements `--gemm-list`."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from pytest_gemm.runner.worker import ImportFailed, Worker
 
 
 def list_kernels(config: pytest.Config) -> None:
-    """Targets on the command line are loaded. Otherwise every name is listed, and none is."""
+    """Load and describe the targets on the command line, or else list the registered names."""
     settings, start = settings_of(config), start_directory(config)
     if options.has_typed_target(config):
         declared = parse_assignments(settings.declared)
@@ -29,6 +29,7 @@ def list_kernels(config: pytest.Config) -> None:
 
 
 def _status(target: Target, settings: Settings) -> str:
+    """Return a target's declaration, or the reason why it cannot run."""
     worker = Worker(target, replace(settings, in_process=False))
     try:
         described = worker.description
@@ -36,7 +37,7 @@ def _status(target: Target, settings: Settings) -> str:
         return f"cannot run here: {failure.symptom.summary}"
     except (Unavailable, UsageError) as reason:
         if isinstance(reason, UsageError) and target.name == target.spec:
-            raise  # a target that was just typed, and not a registered one that is broken
+            raise  # A typed target is a usage error, but a broken registered one is just listed.
         return f"cannot run here: {reason}"
     finally:
         worker.restart()

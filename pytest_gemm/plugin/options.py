@@ -14,12 +14,12 @@ _REPEATABLE = {
     " :function, a registered name or pattern, `all`, or a shared library",
     "--conv-impl=TARGET": "a convolution kernel, named in the same ways",
     "--gemm-declare=KEY=VALUE": "a declaration for every target; it wins over their own",
-    "--gemm-dtype=FORMATS": "formats such as bf16,f64 or bf16:f32, or `all`",
+    "--gemm-dtype=DTYPES": "dtypes such as bf16,f64 or bf16:f32, or `all`",
     "--gemm-layout=LAYOUTS": "among row, col, padded, strided, reversed, broadcast, channels_last",
-    "--gemm-shape=MxNxK": "judge only this shape",
-    "--gemm-shapes=FILE": "judge only the shapes in this file, or the layers of a model such as"
+    "--gemm-shape=MxNxK": "check only this shape",
+    "--gemm-shapes=FILE": "check only the shapes in this file, or the layers of a model such as"
     " llama-3-8b or resnet-50",
-    "--conv-shape=DESCRIPTOR": "judge only this convolution, as in mb2ic3ih8oc4kh3ph1",
+    "--conv-shape=DESCRIPTOR": "check only this convolution, as in mb2ic3ih8oc4kh3ph1",
     "--gemm-report=FILE": "write a .json or .html report",
 }
 _SINGLE = {
@@ -37,7 +37,7 @@ _OF_BENCH = {
     " or shapes, with commas (default: --gemm-shape if given, else square and layers)",
     "--gemm-bench-baseline=TARGET": "the kernel that the others are compared with: any"
     " target, `numpy` (the default) or `none`",
-    "--gemm-bench-budget=SECONDS": f"for each kernel and format (default {BENCH_BUDGET})",
+    "--gemm-bench-budget=SECONDS": f"for each kernel and dtype (default {BENCH_BUDGET})",
 }
 _FLAGS = {
     "--gemm-bench": "verify each kernel, then time it",
@@ -59,7 +59,7 @@ def add_options(parser: pytest.Parser) -> None:
 
 
 def requested_targets(config: pytest.Config) -> list[tuple[str, str]]:
-    """(flag, text) pairs. A target on the command line replaces those of the configuration."""
+    """Return (flag, target) pairs. Targets on the command line replace configured ones."""
     configured = [
         (flag, text) for flag in ("gemm", "conv") for text in config.getoption(f"{flag}_impl") or ()
     ]
@@ -72,7 +72,7 @@ def has_typed_target(config: pytest.Config) -> bool:
 
 
 def options_that_need_a_target(config: pytest.Config) -> list[str]:
-    """Those that were typed, and that would silently do nothing."""
+    """Return the typed options that would silently do nothing without a target."""
     typed = {word.partition("=")[0] for word in _typed_words(config)}
     return [
         name
@@ -91,7 +91,7 @@ def any_was_typed(config: pytest.Config) -> bool:
 
 
 def _was_typed(config: pytest.Config, flag: str, text: str) -> bool:
-    """As against coming from `addopts` or PYTEST_ADDOPTS."""
+    """Return whether a target is on the command line, and not from `addopts` or PYTEST_ADDOPTS."""
     words, option = _typed_words(config), f"--{flag}-impl"
     return f"{option}={text}" in words or (option, text) in pairwise(words)
 
@@ -107,18 +107,17 @@ def wants_no_worker(config: pytest.Config) -> bool:
 
 
 def folder_selector(config: pytest.Config, argument: str) -> str | None:
-    """What follows the folder, in a path to the installed conformance suite or to a copy of it."""
+    """Return what follows the folder in a path to the conformance suite, or else None.
+
+    The folder may be the installed suite or a copy of it.
+    """
     place, colons, names = argument.partition("::")
     path = Path(os.path.abspath(config.invocation_params.dir / place))
     folder = path.parent if path.suffix == ".py" else path
     if folder.name not in ("conformance", _SUITE_PACKAGE):
         return None
     installed, marker = find_spec(_SUITE_PACKAGE), folder / "__init__.py"
-    if not (
-        installed
-        and installed.origin
-        and marker.is_file()
-        and filecmp.cmp(installed.origin, marker)
-    ):
+    original = installed.origin if installed else None
+    if not (original and marker.is_file() and filecmp.cmp(original, marker)):
         return None
     return "" if path == folder else f"/{path.name}{colons}{names}"

@@ -1,4 +1,4 @@
-"""The kernels of one pytest run, and their workers."""
+"""Sets up a pytest run that has targets: resolves them, and registers the plugins it needs."""
 
 import signal
 import threading
@@ -33,7 +33,7 @@ def start(config: pytest.Config) -> None:
 
 
 def _start_bench(config: pytest.Config, kernels: Kernels) -> None:
-    """A run without it loads none of the timing code."""
+    """Register the timing plugin. A run without `--gemm-bench` imports no timing code."""
     if not config.getoption("gemm_bench"):
         if needless := options.options_that_need_bench(config):
             raise UsageError(f"{needless[0]} does nothing without --gemm-bench")
@@ -50,9 +50,9 @@ def _start_bench(config: pytest.Config, kernels: Kernels) -> None:
 
 
 def _stop_on_sigterm(config: pytest.Config) -> None:
-    """A CI timeout sends it. As with Ctrl-C, what was found so far is then reported."""
-    is_ours_to_take = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if is_ours_to_take and threading.current_thread() is threading.main_thread():
+    """Treat SIGTERM, which a CI timeout sends, as Ctrl-C, so that findings are still reported."""
+    is_unhandled = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if is_unhandled and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         config.add_cleanup(_restore_sigterm)
 
@@ -62,12 +62,14 @@ def _restore_sigterm() -> None:
 
 
 class _Controller:
+    """The hooks that run in xdist's controller."""
+
     def __init__(self, kernels: Kernels) -> None:
         self._kernels = kernels
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        """A bad target is one line here, where inside an xdist worker it would be a traceback."""
+        """Load the targets early. In an xdist worker, a bad target would give a traceback."""
         if session.config.pluginmanager.has_plugin("dsession"):
             for target in self._kernels.targets:
                 if not target.by_pattern or target.keys:
@@ -76,6 +78,7 @@ class _Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        """Send an xdist worker what it cannot work out for itself."""
         settings = self._kernels.settings
         node.workerinput["gemm_seed"] = settings.seed
         node.workerinput["gemm_shapes"] = {

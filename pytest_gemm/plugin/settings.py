@@ -42,16 +42,13 @@ def _read(config: pytest.Config) -> Settings:
     def listed(name: str) -> list[str]:
         return [item for value in config.getoption(name) or () for item in items_of(value)]
 
-    dtypes, layouts, device = (
-        listed("gemm_dtype"),
-        listed("gemm_layout"),
-        config.getoption("gemm_device"),
-    )
-    for name in set(layouts) - set(DECLARABLE):
-        raise unknown("layout", name, DECLARABLE)
+    dtypes, layouts = listed("gemm_dtype"), listed("gemm_layout")
+    device, case = config.getoption("gemm_device"), config.getoption("gemm_case")
+    if unknown_layouts := set(layouts) - set(DECLARABLE):
+        raise unknown("layout", min(unknown_layouts), DECLARABLE)
     if device not in (None, *DEVICES):
         raise unknown("device", device, DEVICES)
-    # Every xdist worker must draw the same cases, and may not have the file.
+    # Every xdist worker must draw the same cases, and may not have the shapes file.
     sent = getattr(config, "workerinput", {})
     seed = sent.get("gemm_seed", config.getoption("gemm_seed") or 0)
     return Settings(
@@ -65,7 +62,7 @@ def _read(config: pytest.Config) -> Settings:
         all_dtypes="all" in dtypes,
         layouts=frozenset(layouts),
         device=device,
-        case=None if (case := config.getoption("gemm_case")) is None else CaseOption.parse(case),
+        case=None if case is None else CaseOption.parse(case),
         declared=tuple(config.getoption("gemm_declare") or ()),
         **(sent.get("gemm_shapes") or _shapes(config)),
     )
@@ -97,6 +94,6 @@ def _rows_named(name: str, folder: Path) -> Sequence[tuple[Shape, frozenset[str]
         return [(shape, frozenset()) for shape in models.layers_of(name.lower())]
     if not os.path.lexists(path) and re.fullmatch(r"[\w-]+(\.[0-9][\w-]*)?", name):
         raise UsageError(f"there is no file {path}, and no such model: {', '.join(models.NAMES)}")
-    from pytest_gemm.ops.shapes_file import read_shapes  # most runs read no file
+    from pytest_gemm.ops.shapes_file import read_shapes  # Most runs read no file.
 
     return read_shapes(path)

@@ -51,8 +51,9 @@ class Summary:
         self._has_started = not self._config.getoption("collectonly")
         junit = self._config.getoption("xmlpath", None)
         paths = [*self._paths, Path(junit).expanduser()] if junit else self._paths
-        for path in paths if self._has_started else ():
-            files.remove_earlier(path)
+        if self._has_started:
+            for path in paths:
+                files.remove_earlier(path)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._wanted_exit_code = self._wanted_exit_code or getattr(report, "gemm_exit_code", None)
@@ -118,7 +119,7 @@ class Summary:
             terminalreporter.line(line)
 
     def _tell_junit(self) -> None:
-        """pytest's own fixture for this does nothing under xdist."""
+        """Add the "not checked" lines to JUnit. pytest's fixture cannot do so under xdist."""
         for plugin in self._config.pluginmanager.get_plugins():
             if hasattr(plugin, "add_global_property"):
                 for name, report in self.reports.items():
@@ -126,16 +127,21 @@ class Summary:
                     plugin.add_global_property("gemm_not_checked", line)
 
     def _put_in_order(self) -> None:
-        """So that the report does not depend on which xdist worker finished first."""
-        rank = {one.name: index for index, one in enumerate(all_requirements())}
+        """Sort the results, so that a report does not depend on which xdist worker was first."""
+        rank = {test.name: index for index, test in enumerate(all_requirements())}
         for report in self.reports.values():
             report.add_unselected_formats()
             listed = (name for result in report.results for name in result.tests_by_format)
-            formats = list(dict.fromkeys([*listed, *(result.dtype for result in report.results)]))
-            report.results.sort(key=lambda one: (formats.index(one.dtype), rank.get(one.test, -1)))
+            dtypes = list(dict.fromkeys([*listed, *(result.dtype for result in report.results)]))
+            report.results.sort(
+                key=lambda result: (dtypes.index(result.dtype), rank.get(result.test, -1))
+            )
 
     def _fail_if_unchecked(self, session: pytest.Session) -> None:
-        """No pass is earned by skipping. Only `--lf` or a configured target may leave one out."""
+        """Fail the run if a named kernel had no case checked.
+
+        Only `--lf`, or a target that comes from the configuration, may leave a kernel unchecked.
+        """
         wanted = options.has_typed_target(self._config) and not self._config.getoption("lf", False)
         for target in self._targets:
             report = self.reports[target.name]
@@ -157,13 +163,9 @@ class Summary:
             )
 
     def _have_undecided_tests_rerun(self) -> None:
-        """What a finding kept from running, or from failing too, belongs in the next `--lf`."""
-        ids = [
-            one
-            for name, ids in self._undecided.items()
-            if self.reports[name].findings
-            for one in ids
-        ]
+        """Make the next `--lf` rerun the tests that a finding skipped or xfailed."""
+        failing = (name for name in self._undecided if self.reports[name].findings)
+        ids = [test_id for name in failing for test_id in self._undecided[name]]
         if ids and hasattr(self._config, "cache"):
             failed = self._config.cache.get(_LAST_FAILED, {})
             self._config.cache.set(_LAST_FAILED, failed | dict.fromkeys(ids, True))

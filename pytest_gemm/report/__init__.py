@@ -1,1 +1,1 @@
-"""Results as text, JSON and HTML."""
+"""Presents results as text, JSON and HTML."""

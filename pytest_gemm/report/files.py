@@ -1,4 +1,4 @@
-"""Writes report files whole or not at all."""
+"""Writes report files atomically, so that a reader never sees half of one."""
 
 import os
 import secrets
@@ -14,7 +14,7 @@ _RENDERERS = {".json": "json_report", ".html": "html_report"}
 
 
 def check_writable(path: Path) -> None:
-    """Refuse before the run what would otherwise fail after it."""
+    """Raise `UsageError` before the run for a report that could not be written after it."""
     if path.suffix.lower() not in _RENDERERS:
         raise UsageError(f"--gemm-report takes a .json or .html file, not {path.name!r}")
     try:
@@ -26,33 +26,33 @@ def check_writable(path: Path) -> None:
         if path.is_dir():
             raise UsageError(f"cannot write the report {path}: it is a folder")
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = _beside(path)
-        scratch.touch(exist_ok=False)
-        scratch.unlink()
+        temporary = _temporary_beside(path)
+        temporary.touch(exist_ok=False)
+        temporary.unlink()
     except OSError as error:
         raise UsageError(f"cannot write the report {path}: {error.strerror}") from None
 
 
 def write(path: Path, reports: Sequence[KernelReport], seed: int) -> None:
     renderer = import_module(f"{__package__}.{_RENDERERS[path.suffix.lower()]}")
-    path = Path(os.path.realpath(path))  # a link is written through
-    scratch = _beside(path)
+    path = Path(os.path.realpath(path))  # A symbolic link stays, and its target is replaced.
+    temporary = _temporary_beside(path)
     try:
-        scratch.write_text(renderer.render(reports, seed), "utf-8", errors="backslashreplace")
-        os.replace(scratch, path)
+        temporary.write_text(renderer.render(reports, seed), "utf-8", errors="backslashreplace")
+        os.replace(temporary, path)
     finally:
-        scratch.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def remove_earlier(path: Path) -> None:
-    """However this run ends, an earlier run's file cannot then be taken for its own."""
+    """Remove an earlier run's report, so that it cannot be mistaken for this run's."""
     if path.is_file():
-        with suppress(OSError):  # writing will fail too, and say why
+        with suppress(OSError):  # Writing will fail too, and will say why.
             if path.is_symlink():
-                os.truncate(path, 0)  # it may be /dev/stdout, and lead to a log that is in use
+                os.truncate(path, 0)  # It may be /dev/stdout, which leads to a log in use.
             else:
                 path.unlink()
 
 
-def _beside(path: Path) -> Path:
+def _temporary_beside(path: Path) -> Path:
     return path.with_name(f".gemm-report-{secrets.token_hex(6)}")

@@ -23,7 +23,7 @@ _LONGEST_LABEL = 44
 
 @contextmanager
 def style() -> Iterator[None]:
-    """Charts are made and saved under this, whatever the user's own settings are."""
+    """Apply the report's style to the charts made inside, whatever the user's settings are."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         matplotlib.rcdefaults()
@@ -50,22 +50,22 @@ def data_url(figure: Figure) -> str:
 
 
 def heat_map(grid: Sequence[Sequence[float]]) -> Figure:
-    """Where the wrong elements of an output lie."""
+    """Return a map of where an output is wrong, given the share of wrong elements in each cell."""
     figure = Figure((3.8, 2.9))
     axes = figure.add_subplot()
-    # A cell with one wrong element in thousands must still stand out from a right one.
+    # A cell with one wrong element in thousands must still stand out from a correct one.
     reds = LinearSegmentedColormap.from_list("wrong", ["#f6b8a8", _RED])
     colours = reds.with_extremes(bad="#eef1f4")
     shares = np.ma.masked_where(np.asarray(grid) == 0, grid)
     image = axes.imshow(shares, colours, vmin=0, vmax=1, aspect="auto", interpolation="nearest")
     axes.set(xticks=[], yticks=[], xlabel="columns of the output", ylabel="rows")
     axes.spines[:].set(visible=True, color=_GREY)
-    figure.colorbar(image, format=PercentFormatter(1), label="wrong (grey is right)")
+    figure.colorbar(image, format=PercentFormatter(1), label="wrong (grey is correct)")
     return figure
 
 
 def error_against_length(errors: Sequence[Sequence[float]]) -> Figure:
-    """Each entry is the terms in a sum, the largest error seen there, and its bound."""
+    """Return a chart of rounding errors, each of which is [K, largest error, bound]."""
     figure = Figure((4.6, 3.0))
     axes = figure.add_subplot()
     lengths, seen, bounds = np.array(errors).T
@@ -76,18 +76,22 @@ def error_against_length(errors: Sequence[Sequence[float]]) -> Figure:
         lengths[seen > 0], seen[seen > 0], 12, _BLUE, alpha=0.6, lw=0, label="largest seen"
     )
     _logarithmic(axes, "x", "y")
-    axes.set(xlabel="K, the terms in a sum", ylabel="error, in u·|A||B|")
+    axes.set(xlabel="K, the products in a sum", ylabel="error, in u·|A||B|")
     axes.set_xlim(0.8, max(2 * lengths.max(), 12))
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
     return figure
 
 
 def ladder(timings: Sequence[Timing]) -> Figure:
-    """A bar for each kernel, at the largest shape at which it was timed."""
-    largest = {one.kernel: one for one in sorted(timings, key=lambda one: one.operations)}
-    bars = [(_label(one.kernel), one.gflops, one.shape, _BLUE) for one in largest.values()]
+    """Return a chart with a bar for each kernel, at the largest shape at which it was timed."""
+    largest = {
+        timing.kernel: timing for timing in sorted(timings, key=lambda timing: timing.operations)
+    }
+    bars = [
+        (_label(timing.kernel), timing.gflops, timing.shape, _BLUE) for timing in largest.values()
+    ]
     bars.sort(key=lambda bar: bar[1])
-    compared = max(timings, key=lambda one: (one.baseline is not None, one.operations))
+    compared = max(timings, key=lambda timing: (timing.baseline is not None, timing.operations))
     if compared.baseline and compared.baseline_seconds:
         rate = compared.operations / compared.baseline_seconds / 1e9
         bars.append((f"{_label(compared.baseline)} (baseline)", rate, compared.shape, _GREY))
@@ -117,17 +121,19 @@ def ladder(timings: Sequence[Timing]) -> Figure:
 
 
 def roofline(timings: Sequence[Timing], roof: Roofline) -> Figure:
-    """Every timing, under what the machine allows at its operations per byte."""
+    """Return a chart of every timing under the machine's roofline."""
     figure = Figure((8.6, 4.2))
     axes = figure.add_subplot()
     ridge = roof.peak_gflops / roof.bandwidth_gbs
-    intensities = [ridge, *(one.intensity for one in timings)]
+    intensities = [ridge, *(timing.intensity for timing in timings)]
     corners = [min(intensities) / 3, ridge, max(intensities) * 2]
-    lines = axes.plot(corners, [roof.gflops_at(one) for one in corners], color=_INK)
-    kernels = list(dict.fromkeys(one.kernel for one in timings))
+    lines = axes.plot(corners, list(map(roof.gflops_at, corners)), color=_INK)
+    kernels = list(dict.fromkeys(timing.kernel for timing in timings))
     looks = cycle(product("os^Dv", range(10)))
     for kernel, (marker, colour) in zip(kernels, looks, strict=False):
-        points = sorted((one.intensity, one.gflops) for one in timings if one.kernel == kernel)
+        points = sorted(
+            (timing.intensity, timing.gflops) for timing in timings if timing.kernel == kernel
+        )
         lines += axes.plot(*np.array(points).T, marker, color=f"C{colour}", markersize=5)
     _logarithmic(axes, "x", "y")
     axes.set(xlabel="operations for each byte of the operands", ylabel="GFLOP/s")
@@ -147,6 +153,6 @@ def _logarithmic(axes: Axes, *which: str) -> None:
 
 
 def _label(name: str) -> str:
-    """The end of a long name says most, and control characters are not valid in SVG."""
+    """Return the end of a long name, without control characters, which SVG does not allow."""
     name = "".join(char if char.isprintable() else "?" for char in name)
     return name if len(name) <= _LONGEST_LABEL else f"…{name[1 - _LONGEST_LABEL :]}"

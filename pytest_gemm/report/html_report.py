@@ -1,4 +1,4 @@
-"""The HTML report: one file, with no script and nothing to fetch."""
+"""Renders the HTML report, which is one file with no scripts and no external resources."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from pytest_gemm.report import timing_text
 from pytest_gemm.report.report import KernelReport
 from pytest_gemm.report.text import declare_options
 
-# The worst first: a test that ran at several shapes shows as the worst of them.
+# The worst status is first. A test that ran at several shapes is shown with its worst status.
 _STATUSES = {
     "failed": ("✗", "failed"),
     "known": ("↳", "failed for a cause that another test reports"),
@@ -26,7 +26,7 @@ _STATUSES = {
 
 @dataclass(frozen=True)
 class Column:
-    """One kernel in one format."""
+    """The results of one kernel in one dtype."""
 
     dtype: str
     report: KernelReport
@@ -37,7 +37,7 @@ class Column:
 
     @property
     def verdict(self) -> str:
-        """In the words of the terminal's summary, less those that the badge beside it shows."""
+        """The verdict as the terminal shows it, without the word that the badge already shows."""
         verdict, grounds = self.report.verdict_in_words()
         beyond_the_badge = verdict.lower().removeprefix(self.report.verdict).lstrip(", ")
         return f"{beyond_the_badge}: {grounds}" if beyond_the_badge else grounds
@@ -80,7 +80,7 @@ def _template() -> jinja2.Template:
 
 
 def _checks(columns: Sequence[Column]) -> dict[str, list[CheckResult | None]]:
-    """For each test, its result in each column."""
+    """Return each test's result in each column."""
     order = list(_STATUSES)
     rows: dict[str, list[CheckResult | None]] = defaultdict(lambda: [None] * len(columns))
     for index, column in enumerate(columns):
@@ -93,7 +93,7 @@ def _checks(columns: Sequence[Column]) -> dict[str, list[CheckResult | None]]:
 
 
 def _fingerprints(columns: Sequence[Column]) -> dict[str, Any]:
-    """The columns that have one, and the labels of all their rows."""
+    """Return the columns that have a fingerprint, and the labels of all their rows."""
     described = [
         (column, dict(column.report.rows())) for column in columns if column.report.fingerprint
     ]
@@ -102,8 +102,8 @@ def _fingerprints(columns: Sequence[Column]) -> dict[str, Any]:
 
 
 def _ladders(timings: Sequence[Timing]) -> dict[str, list[Timing]]:
-    """Timings that can share a chart, under its title."""
+    """Return the groups of timings that can share a chart, by the chart's title."""
     groups = defaultdict(list)
-    for one in timings:
-        groups[f"{one.operation} in {one.dtype}, on {one.hardware}"].append(one)
+    for timing in timings:
+        groups[f"{timing.operation} in {timing.dtype}, on {timing.hardware}"].append(timing)
     return dict(groups)

@@ -1,4 +1,4 @@
-"""The JSON report. Fields may be added within a format; none is renamed or removed."""
+"""Renders the JSON report. Within one `format` number, fields are never renamed or removed."""
 
 import json
 from collections.abc import Sequence
@@ -7,16 +7,17 @@ from typing import Any
 
 from pytest_gemm.report.report import KernelReport
 
-FORMAT = 1
+_SCHEMA_VERSION = 1
+_TEST_FIELDS = ("test", "test_id", "dtype", "status", "reason", "run", "left_out")
 
 
 def render(reports: Sequence[KernelReport], seed: int) -> str:
-    document = {"format": FORMAT, "seed": seed, "kernels": [_kernel(one) for one in reports]}
+    document = {"format": _SCHEMA_VERSION, "seed": seed, "kernels": list(map(_kernel, reports))}
     return json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
 def _kernel(report: KernelReport) -> dict[str, Any]:
-    formats = {dtype: part for dtype, part in report.by_format() if dtype}
+    by_dtype = {dtype: part for dtype, part in report.by_format() if dtype}
     return {
         "name": report.name,
         "verdict": report.verdict,
@@ -27,15 +28,12 @@ def _kernel(report: KernelReport) -> dict[str, Any]:
         "untried_parameters": report.untried,
         "cases": report.cases,
         "findings": [asdict(finding) for finding in report.findings],
-        "fingerprint": {dtype: asdict(one) for dtype, one in report.fingerprint.items()},
-        "formats": {dtype: _format(part) for dtype, part in formats.items()},
+        "fingerprint": {dtype: asdict(seen) for dtype, seen in report.fingerprint.items()},
+        "formats": {dtype: _of_one_dtype(part) for dtype, part in by_dtype.items()},
         "tests": [
-            {
-                key: getattr(one, key)
-                for key in ("test", "test_id", "dtype", "status", "reason", "run", "left_out")
-            }
-            for one in report.results
-            if one.test or not one.is_short_pass
+            {key: getattr(result, key) for key in _TEST_FIELDS}
+            for result in report.results
+            if result.test or not result.is_short_pass
         ],
         "not_checked": report.not_checked,
         "notes": report.notes,
@@ -44,7 +42,7 @@ def _kernel(report: KernelReport) -> dict[str, Any]:
     }
 
 
-def _format(report: KernelReport) -> dict[str, Any]:
+def _of_one_dtype(report: KernelReport) -> dict[str, Any]:
     return {
         "verdict": report.verdict,
         "cases": report.cases,

@@ -1,4 +1,4 @@
-"""The one line of a report that says what was not checked."""
+"""Builds the line of a report that says what was not checked."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -31,29 +31,33 @@ def not_checked(
 
 
 def _grouped_by_reason(results: Sequence[CheckResult]) -> Iterator[str]:
+    """Yield the kinds of input that were skipped, with those that share a reason together."""
     reasons: dict[str, str] = {}
-    in_full = {
+    refused_in_full_passes = {
         inputs for result in results if not result.is_short_pass for inputs in result.refusals
     }
     for result in results:
         refusals = result.refusals
         if result.is_short_pass:
-            own = [reason for inputs, reason in refusals.items() if inputs not in in_full]
-            refusals = {f"some cases in {result.dtype}": own[0]} if own else {}
+            new_reasons = [
+                reason
+                for inputs, reason in refusals.items()
+                if inputs not in refused_in_full_passes
+            ]
+            refusals = {f"some cases in {result.dtype}": new_reasons[0]} if new_reasons else {}
         for inputs, reason in (refusals | result.unchecked).items():
             reasons.setdefault(inputs, reason)
     # Mixed layouts add nothing if one of their features is refused with the same exception.
     mixed = reasons.pop(MIXED_LAYOUTS, None)
-    if mixed and mixed.partition(":")[0] not in {
-        text.partition(":")[0] for text in reasons.values()
-    }:
+    exception_types = {reason.partition(":")[0] for reason in reasons.values()}
+    if mixed and mixed.partition(":")[0] not in exception_types:
         reasons[MIXED_LAYOUTS] = mixed
     by_reason = defaultdict(list)
     for inputs, reason in reasons.items():
         by_reason[reason].append(inputs)
-    plain = by_reason.pop("", [])
+    without_a_reason = by_reason.pop("", [])
     for reason, names in by_reason.items():
         first_line = reason.partition("\n")[0]
         is_long = len(first_line) > _LONGEST_REASON
         yield f"{', '.join(names)} ({first_line[:_LONGEST_REASON]}{'…' if is_long else ''})"
-    yield from plain
+    yield from without_a_reason

@@ -1,4 +1,4 @@
-"""A kernel's results, gathered from its tests in whichever processes ran them."""
+"""Gathers the results of one kernel's tests, and derives its verdict and summary from them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -27,13 +27,16 @@ class KernelReport:
     results: list[CheckResult] = field(default_factory=list)
     timings: list[dict[str, Any]] = field(default_factory=list)
     level: str = "standard"
-    finished: bool = True  # False if the run stopped early, in which case nothing has passed
-    has_a_budget: bool = False  # without one, a case that is left out makes the run incomplete
+    finished: bool = True  # If the run stopped early, no kernel has passed.
+    has_a_budget: bool = False  # Without a budget, leaving a case out makes the run incomplete.
     must_be_complete: bool = False
-    counts: list[dict[str, Any]] = field(default_factory=list)  # for timings, under emulation
+    counts: list[dict[str, Any]] = field(
+        default_factory=list
+    )  # instead of timings, under emulation
 
     @classmethod
     def under(cls, name: str, settings: Settings) -> "KernelReport":
+        """Return an empty report for a run with these settings."""
         return cls(
             name,
             settings.seed,
@@ -47,13 +50,14 @@ class KernelReport:
 
     @property
     def verdict(self) -> str:
-        if self.findings or any(one.status == "failed" for one in self.results):
+        """One of passed, failed, incomplete and skipped."""
+        if self.findings or any(result.status == "failed" for result in self.results):
             return "failed"
         if not self.finished or (self.cases["left_out"] and not self.has_a_budget):
             return "incomplete"
         if self.must_be_complete and self.partial:
             return "failed"
-        checked = any(one.run for one in self.results if one.status == "passed")
+        checked = any(result.run for result in self.results if result.status == "passed")
         return "passed" if checked else "skipped"
 
     @property
@@ -62,40 +66,49 @@ class KernelReport:
 
     @property
     def findings(self) -> list[Finding]:
-        """One for each cause, root causes first."""
-        in_format: dict[tuple[str, str], Finding] = {}
+        """One finding for each cause, with root causes first."""
+        in_dtype: dict[tuple[str, str], Finding] = {}
         merged: dict[tuple[str, str], Finding] = {}
         for result in self.results:
             if result.finding and result.status in ("failed", "known"):
-                # Each xdist worker describes a cause in its own words. Two formats must agree.
-                same = in_format.setdefault((result.dtype, result.finding.cause), result.finding)
+                # Two xdist workers may word one cause differently, so within a dtype the first
+                # wording is used. Findings of two dtypes are merged only if their words agree.
+                same = in_dtype.setdefault((result.dtype, result.finding.cause), result.finding)
                 first = merged.setdefault((same.cause, same.message), replace(same, tests=[]))
-                first.tests += [result.test_id] if result.test_id else []
+                if result.test_id:
+                    first.tests.append(result.test_id)
         return sorted(merged.values(), key=lambda finding: KINDS.index(finding.kind))
 
     @property
     def fingerprint(self) -> dict[str, Fingerprint]:
-        """By format."""
-        return {one.dtype: one.fingerprint for one in self.results if one.fingerprint}
+        """The fingerprint of each dtype."""
+        return {result.dtype: result.fingerprint for result in self.results if result.fingerprint}
 
     @property
     def cases(self) -> dict[str, int]:
+        """The numbers of cases that were run, refused, and left out for lack of time."""
         keys = ("run", "refused", "left_out")
         return {key: sum(getattr(result, key) for result in self.results) for key in keys}
 
     @property
     def tests_not_run(self) -> int:
-        """`-k`, `--lf` and `-x` leave tests out."""
-        wanted = {one.dtype: one.tests_in_format for one in self.results if one.tests_in_format}
-        done = {(one.dtype, one.test) for one in self.results if one.tests_in_format and one.test}
+        """The number of tests that options such as `-k`, `--lf` and `-x` left out."""
+        wanted = {
+            result.dtype: result.tests_in_format
+            for result in self.results
+            if result.tests_in_format
+        }
+        done = {
+            (result.dtype, result.test)
+            for result in self.results
+            if result.tests_in_format and result.test
+        }
         return sum(wanted.values()) - len(done)
 
     @property
     def partial(self) -> bool:
         """Whether a case or a test was left out."""
         return bool(self.tests_not_run or self.cases["left_out"])
-
-    is_partial = partial  # its name in the first release
 
     @property
     def untried(self) -> list[str]:
@@ -106,12 +119,12 @@ class KernelReport:
 
     @property
     def not_checked(self) -> str:
-        """What no test looked at, with the level."""
+        """The line that says what this level and this run did not check."""
         return not_checked(self.results, self.level, self.untried, self.tests_not_run)
 
     @property
     def to_finish(self) -> str:
-        """Options under which no case would have been left out."""
+        """The options under which no case would have been left out."""
         options = options_to_finish(self.results)
         return f"{options} --gemm-complete" if options and not self.has_a_budget else options
 
@@ -127,24 +140,30 @@ class KernelReport:
     def sensitivity(self) -> Sensitivity:
         seen = [Sensitivity(), *(result.sensitivity for result in self.results)]
         return replace(
-            max(seen, key=lambda one: one.longest_sum),
-            operand_bits=max(one.operand_bits for one in seen),
-            accumulator_bits=max(one.accumulator_bits for one in seen),
+            max(seen, key=lambda sensitivity: sensitivity.longest_sum),
+            operand_bits=max(sensitivity.operand_bits for sensitivity in seen),
+            accumulator_bits=max(sensitivity.accumulator_bits for sensitivity in seen),
         )
 
     def by_format(self) -> Iterator[tuple[str, "KernelReport"]]:
         """Yield each dtype, variant and gradient, except for short passes that were not made."""
         made = (
-            one
-            for one in self.results
-            if one.status != "skipped" or not one.is_short_pass or one.left_out
+            result
+            for result in self.results
+            if result.status != "skipped" or not result.is_short_pass or result.left_out
         )
         for dtype in dict.fromkeys(result.dtype for result in made):
-            yield dtype, replace(self, results=[one for one in self.results if one.dtype == dtype])
+            yield (
+                dtype,
+                replace(self, results=[result for result in self.results if result.dtype == dtype]),
+            )
 
     def add_unselected_formats(self) -> None:
-        wanted = next((one.tests_by_format for one in self.results if one.tests_by_format), {})
-        touched, reason = {one.dtype for one in self.results}, "none of its tests were run"
+        """Add a skipped result for each dtype of which no test was selected."""
+        wanted = next(
+            (result.tests_by_format for result in self.results if result.tests_by_format), {}
+        )
+        touched, reason = {result.dtype for result in self.results}, "none of its tests were run"
         short = {name for result in self.results for name in result.short_passes}
         self.results += [
             CheckResult(
@@ -161,15 +180,19 @@ class KernelReport:
         ]
 
     def fail_stale_causes(self) -> None:
-        """Once every test has run, a cause that `xfail` names must have been met by one."""
-        unmet = [set(one.unmet_causes) for one in self.results if one.tests_in_format and one.run]
+        """Fail a complete run in which a cause that `xfail` names never occurred."""
+        unmet = [
+            set(result.unmet_causes)
+            for result in self.results
+            if result.tests_in_format and result.run
+        ]
         if self.passed and not self.partial and unmet and (stale := set.intersection(*unmet)):
             message = f"xfail {', '.join(map(repr, sorted(stale)))} is stale: no case fails of it"
             finding = Finding("interface", message, cause="xfail:stale")
             self.results.append(CheckResult(self.name, "", "", "failed", finding=finding))
 
     def summary(self) -> Iterator[tuple[str, str | None]]:
-        """Its lines, each with its verdict if it states one."""
+        """Yield the lines of the summary, each with the verdict that it states, or else None."""
         short: dict[str, int] = {}
         for dtype, part in self.by_format():
             if part.passed and not part.partial and part.results[0].is_short_pass:
@@ -177,9 +200,10 @@ class KernelReport:
                 continue
             title = f"{self.name} [{dtype}]" if dtype else self.name
             yield f"{title}  {': '.join(part.verdict_in_words())}", part.verdict
-            for one in part.findings:
-                yield f"  {one.kind}: {printable(one.message)}", None
-                yield from [(f"  {'try':<11} {one.command}", None)] * bool(one.command)
+            for finding in part.findings:
+                yield f"  {finding.kind}: {printable(finding.message)}", None
+                if finding.command:
+                    yield f"  {'try':<11} {finding.command}", None
             yield from ((f"  {label:<11} {words}", None) for label, words in part.rows())
         if short:
             calls = f"{sum(short.values()):,} calls in short passes"
@@ -190,7 +214,7 @@ class KernelReport:
         yield f"  not checked {self.not_checked}", None
 
     def rows(self) -> Iterator[tuple[str, str]]:
-        """What was measured, and what it would take to finish."""
+        """Yield labelled rows for what was measured, and for the options that would finish."""
         for fingerprint in self.fingerprint.values():
             yield from fingerprint_rows(fingerprint)
         yield from accuracy_rows(self.rounding_errors, self.sensitivity if self.passed else None)
@@ -198,13 +222,15 @@ class KernelReport:
             yield "to finish", self.to_finish
 
     def verdict_in_words(self) -> tuple[str, str]:
-        """The verdict, and what it rests on."""
+        """Return the verdict, and the counts or the reason behind it."""
         cases, results = self.cases, self.results
         if self.verdict == "incomplete" and not self.finished:
             return "incomplete", f"the run stopped after {cases['run']:,} of its calls"
-        xfailed = sum(one.status == "xfailed" for one in results)
+        xfailed = sum(result.status == "xfailed" for result in results)
         if self.verdict == "skipped":
-            reason = next((one.reason for one in results if one.reason), "nothing was checked")
+            reason = next(
+                (result.reason for result in results if result.reason), "nothing was checked"
+            )
             return "failed as declared" if xfailed else "skipped", printable(reason)
 
         is_partial = self.partial and not self.findings
@@ -223,7 +249,7 @@ class KernelReport:
         return f"{verdict}, partial" if is_partial else verdict, ", ".join(words)
 
     def __str__(self) -> str:
-        details = [line for one in self.findings for line in finding_lines(self.name, one)]
+        details = [line for finding in self.findings for line in finding_lines(self.name, finding)]
         return "\n".join([*details, *(line for line, _ in self.summary()), f"seed {self.seed}"])
 
     __repr__ = __str__

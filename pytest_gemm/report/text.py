@@ -1,4 +1,4 @@
-"""A finding as a few plain lines."""
+"""Presents a finding as plain text."""
 
 import math
 import shlex
@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pytest_gemm.model.results import CheckResult, Finding
 
 _LONGEST_INLINE_SCRIPT = 22  # lines
+_WIDEST_INLINE_SCRIPT = 160  # characters
 
 
 def headline(kernel: str, finding: Finding) -> str:
@@ -17,7 +18,8 @@ def headline(kernel: str, finding: Finding) -> str:
 def finding_lines(kernel: str, finding: Finding) -> Iterator[str]:
     yield headline(kernel, finding)
     script = finding.script.splitlines()
-    if len(script) > _LONGEST_INLINE_SCRIPT or any(len(line) > 160 for line in script):
+    is_too_wide = any(len(line) > _WIDEST_INLINE_SCRIPT for line in script)
+    if is_too_wide or len(script) > _LONGEST_INLINE_SCRIPT:
         script = ["too long to print; --gemm-report=FILE.json holds it"]
     rows = {
         "smallest case": [finding.case],
@@ -39,18 +41,19 @@ def finding_lines(kernel: str, finding: Finding) -> Iterator[str]:
 
 
 def printable(line: str) -> str:
-    """A kernel's output must not steer the terminal."""
+    """Return a line with its control characters escaped, so that it cannot affect the terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
 
 
 def declare_options(declaration: str) -> str:
-    return " ".join(f"--gemm-declare {shlex.quote(one)}" for one in declaration.split())
+    """Return the command-line options for some `KEY=VALUE` words."""
+    return " ".join(f"--gemm-declare {shlex.quote(word)}" for word in declaration.split())
 
 
 def options_to_finish(results: Sequence[CheckResult]) -> str:
-    """Under which nothing would have been left out. The estimates err on the long side."""
-    budget = max((one.budget_needed for one in results), default=0)
-    timeout = max((one.timeout_needed for one in results), default=0)
+    """Return the options under which no case would have been left out. They are generous."""
+    budget = max((result.budget_needed for result in results), default=0)
+    timeout = max((result.timeout_needed for result in results), default=0)
     options = {"--gemm-budget": budget, "--gemm-timeout": timeout}
     return " ".join(
         f"{name}={_rounded_up(seconds)}" for name, seconds in options.items() if seconds
@@ -58,5 +61,6 @@ def options_to_finish(results: Sequence[CheckResult]) -> str:
 
 
 def _rounded_up(seconds: float) -> int:
+    """Return a number of seconds, rounded up to two significant digits."""
     unit = int(10 ** max(math.floor(math.log10(seconds)) - 1, 0))
     return math.ceil(seconds / unit) * unit

@@ -1,4 +1,4 @@
-"""Timings as a table, for the terminal and the HTML page alike."""
+"""Presents timings as a table, for both the terminal and the HTML report."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -6,21 +6,28 @@ from typing import Any
 from pytest_gemm.model.timing import Timing
 from pytest_gemm.report.report import KernelReport
 
-NAME_COLUMNS = 3  # the rest are figures
-_COUNTED = (
-    *("emulated, so counted", "shape", "global sectors", "shared accesses", "bank conflicts"),
-    *("barriers", "multiply-adds a byte"),
+_NAME_COLUMNS = 3  # The columns after these hold numbers.
+_COUNT_HEADINGS = (
+    "emulated, so counted",
+    "shape",
+    "global sectors",
+    "shared accesses",
+    "bank conflicts",
+    "barriers",
+    "multiply-adds a byte",
 )
 
 
 def duration(seconds: float) -> str:
-    units = ((1.0, "s"), (1e-3, "ms"))
-    size, unit = next((one for one in units if seconds >= one[0]), (1e-6, "µs"))
-    return f"{figure(seconds / size)} {unit}"
+    if seconds >= 1:
+        return f"{figure(seconds)} s"
+    if seconds >= 1e-3:
+        return f"{figure(seconds / 1e-3)} ms"
+    return f"{figure(seconds / 1e-6)} µs"
 
 
 def figure(value: float) -> str:
-    """Three significant digits, and never an exponent."""
+    """Return a number with three significant digits, and without an exponent."""
     if value >= 99.95:
         return f"{value:,.0f}"
     exponent = int(f"{value:.2e}".partition("e")[2])
@@ -28,13 +35,15 @@ def figure(value: float) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.1 else f"{share:.1%}" if share >= 0.001 else "<0.1%"
+    if share < 0.001:
+        return "<0.1%"
+    return f"{share:.0%}" if share >= 0.1 else f"{share:.1%}"
 
 
-# For each heading, the attribute that it shows and how.
+# Each heading has the attribute of `Timing` that it shows, and a function that formats it.
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "kernel": ("kernel", str),
-    "format": ("dtype", str),
+    "dtype": ("dtype", str),
     "shape": ("shape", str),
     "time": ("seconds", duration),
     "spread": ("spread", _percent),
@@ -49,27 +58,33 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def table(timings: Sequence[Timing]) -> list[list[str]]:
-    """The headings, then a row for each timing. A column that none of them has is left out."""
+    """Return the headings, and then a row for each timing. Empty columns are left out."""
     columns = []
     for heading, (attribute, as_text) in _COLUMNS.items():
         values = [getattr(timing, attribute) for timing in timings]
         if any(value is not None for value in values):
-            columns.append([heading, *("–" if one is None else as_text(one) for one in values)])
+            columns.append(
+                [heading, *("–" if value is None else as_text(value) for value in values)]
+            )
     return [list(row) for row in zip(*columns, strict=True)]
 
 
 def table_lines(timings: Sequence[Timing]) -> Iterator[str]:
-    rows = table(timings)
+    return _aligned(table(timings), _NAME_COLUMNS)
+
+
+def _aligned(rows: Sequence[Sequence[str]], name_columns: int) -> Iterator[str]:
+    """Yield each row as a line, with names aligned to the left and numbers to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(
-            cell.ljust(width) if index < NAME_COLUMNS else cell.rjust(width)
+            cell.ljust(width) if index < name_columns else cell.rjust(width)
             for index, (cell, width) in enumerate(zip(row, widths, strict=True))
         )
 
 
 def conditions(timings: Sequence[Timing]) -> list[tuple[str, str]]:
-    """What a reader needs beside the table, as labelled lines."""
+    """Return labelled lines on the hardware, threads, baseline and roofline behind a table."""
     lines = [line for timing in timings for line in _conditions_of(timing)]
     labels = list(dict.fromkeys(label for label, _ in lines))
     return sorted(dict.fromkeys(lines), key=lambda line: labels.index(line[0]))
@@ -89,22 +104,18 @@ def _conditions_of(timing: Timing) -> Iterator[tuple[str, str]]:
 
 
 def count_lines(reports: Iterable[KernelReport]) -> list[str]:
+    """Return the table of memory traffic that emulated kernels get instead of timings."""
     rows = [
         [
-            f"{report.name} [{one['dtype']}]",
-            one["shape"],
-            f"{one['global_load_sectors'] + one['global_store_sectors']:,}",
-            f"{one['shared_loads'] + one['shared_stores']:,}",
-            f"{one['bank_conflicts']:,}",
-            f"{one['barriers']:,}",
-            f"{one['multiply_adds_per_byte']:.3g}",
+            f"{report.name} [{counts['dtype']}]",
+            counts["shape"],
+            f"{counts['global_load_sectors'] + counts['global_store_sectors']:,}",
+            f"{counts['shared_loads'] + counts['shared_stores']:,}",
+            f"{counts['bank_conflicts']:,}",
+            f"{counts['barriers']:,}",
+            f"{counts['multiply_adds_per_byte']:.3g}",
         ]
         for report in reports
-        for one in report.counts
+        for counts in report.counts
     ]
-    table = [list(_COUNTED), *rows] if rows else []
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
-        for name, *rest in table
-    ]
+    return list(_aligned([_COUNT_HEADINGS, *rows], name_columns=1)) if rows else []

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gemm.timing.asv_project import project_under_asv
-from pytest_gemm.timing.history import Entry, Request, entry_for
+from pytest_gemm.timing.history import BenchmarkRequest, VerifiedShape, entry_for
 from pytest_gemm.timing.workload import Workload
 
 __all__ = ["KernelBenchmarks", "SimulatorBenchmarks"]
 
 Tracker = Callable[..., float]
 
-_MEANING = "1"  # raise it if what a benchmark measures changes
+_VERSION = "1"  # Increase it whenever a benchmark starts to measure something else.
 
 
 def _tracked(title: str, unit: str) -> Callable[[Tracker], Tracker]:
@@ -28,9 +28,9 @@ def _tracked(title: str, unit: str) -> Callable[[Tracker], Tracker]:
 
 
 class KernelBenchmarks(ABC):
-    """Time, peak memory and error. A kernel that fails the quick suite fails all three.
+    """Tracks time, peak memory and error. A kernel that fails the quick suite fails all three.
 
-    A subclass sets `kernels`. asv takes every rise for a regression, so no rate is tracked.
+    A subclass sets `kernels`. No rate is tracked, since asv reports every rise as a regression.
     """
 
     shapes: Sequence[str] = ("512x512x512",)
@@ -38,16 +38,16 @@ class KernelBenchmarks(ABC):
     declaration: Mapping[str, Any] = {}
     skip_unregistered = False  # for a history in which some of the kernels came later
 
-    # Read by asv.
+    # asv reads these attributes.
     param_names = ("kernel", "shape")
     params: list[list[str]]
     timeout = 600
     repeat = (10, 30, 5.0)  # samples in each round: at least, at most, and for how many seconds
     warmup_time = 0.2
-    version: str  # results of another version are not compared
+    version: str  # asv does not compare results of different versions.
 
     _chosen: tuple[str, str] | None = None
-    _entry: Entry
+    _entry: VerifiedShape
 
     @property
     @abstractmethod
@@ -56,13 +56,13 @@ class KernelBenchmarks(ABC):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        cls.version = vars(cls).get("version") or f"{_MEANING} {cls.dtype or ''}".strip()
+        cls.version = vars(cls).get("version") or f"{_VERSION} {cls.dtype or ''}".strip()
         kernels: object = cls.kernels
         if not isinstance(kernels, property):
             cls.params = [_listed("kernels", kernels), _listed("shapes", cls.shapes)]
 
     def setup_cache(self) -> str:
-        """A folder that lasts as long as one commit's run, so that a kernel is verified once."""
+        """Return a folder that lasts for one commit's run, so that a kernel is verified once."""
         return os.getcwd()
 
     def setup(self, folder: str, kernel: str, shape: str) -> None:
@@ -71,7 +71,7 @@ class KernelBenchmarks(ABC):
         vars(self).pop("_workload", None)
         benchmark_file = getattr(sys.modules.get(type(self).__module__), "__file__", None)
         shapes, project = tuple(self.shapes), project_under_asv(benchmark_file)
-        request = Request(
+        request = BenchmarkRequest(
             kernel, shapes, self.dtype, self.declaration, self.skip_unregistered, project
         )
         self._entry = entry_for(request, shape, Path(folder))
@@ -82,7 +82,7 @@ class KernelBenchmarks(ABC):
             self._workload.check_last()
 
     def timer(self) -> float:
-        """asv's clock. Its first reading, before any sample starts, loads the kernel."""
+        """Read the clock for asv. The first reading, before any sample, loads the kernel."""
         return self._workload.clock()
 
     def time_call(self, folder: str, kernel: str, shape: str) -> None:
@@ -102,7 +102,7 @@ class KernelBenchmarks(ABC):
 
 
 class SimulatorBenchmarks(KernelBenchmarks):
-    """For kernels with `simulated(*arguments)`, which returns `cycles` and `utilisation`."""
+    """Also tracks the `cycles` and `utilisation` that a kernel's `simulated` method returns."""
 
     @_tracked("simulated cycles", "cycles")
     def track_simulated_cycles(self, folder: str, kernel: str, shape: str) -> float:
@@ -114,6 +114,7 @@ class SimulatorBenchmarks(KernelBenchmarks):
 
 
 def _listed(name: str, values: object) -> list[str]:
-    if not (isinstance(values, list | tuple) and values and all(type(x) is str for x in values)):
+    entries = list(values) if isinstance(values, list | tuple) else []
+    if not entries or any(type(entry) is not str for entry in entries):
         raise TypeError(f"`{name}` must be a list of strings, and not empty; it is {values!r}")
-    return list(values)
+    return entries

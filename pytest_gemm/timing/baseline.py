@@ -1,14 +1,14 @@
-"""What a kernel's speed is compared with. It is timed in the same run, at the same shape."""
+"""Times the baseline that kernels are compared with, in the same run and at the same shape."""
 
 import time
 from dataclasses import replace
 from itertools import cycle
 from statistics import median
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from pytest_gemm.model.formats import Formats
+from pytest_gemm.model.formats import Array, Formats
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.settings import Level, Settings, Target
 from pytest_gemm.model.shapes import Shape
@@ -18,31 +18,31 @@ from pytest_gemm.timing import verification
 from pytest_gemm.timing.sampling import Effort
 from pytest_gemm.timing.workload import Job, Workload, WrongWhenTimed, load
 
-_BLAS_FORMATS = ("f32", "f64", "c64", "c128")
+_BLAS_DTYPES = ("f32", "f64", "c64", "c128")
 
 
 class NoBaseline(Exception):
-    """Why there is no ratio."""
+    """The baseline cannot be timed at this shape. The message says why."""
 
 
-class Measured(NamedTuple):
+class BaselineTime(NamedTuple):
     name: str
     seconds: float
 
 
 class Baseline(Protocol):
-    def measure(self, job: Job, effort: Effort) -> Measured:
-        """Raises `NoBaseline`."""
+    def measure(self, job: Job, effort: Effort) -> BaselineTime:
+        """Time the baseline on a job. Raises `NoBaseline`."""
 
 
 class NumpyBaseline:
-    """`numpy.matmul`, to which a convolution is lowered. Formats that BLAS lacks become f32."""
+    """Times the operation on `numpy.matmul`. A dtype that BLAS lacks becomes f32."""
 
-    def measure(self, job: Job, effort: Effort) -> Measured:
+    def measure(self, job: Job, effort: Effort) -> BaselineTime:
         plan, shape = job.plan, job.shape
-        has_blas = plan.formats.a.name in _BLAS_FORMATS
+        has_blas = plan.formats.a.name in _BLAS_DTYPES
         dtype = plan.formats.input if has_blas else np.dtype(np.float32)
-        inputs = cycle([[factor.astype(dtype) for factor in one.factors] for one in job.problems])
+        inputs = cycle([_converted(*problem.factors, dtype) for problem in job.problems])
         contract = plan.operation.contraction.evaluate
 
         def call() -> None:
@@ -51,11 +51,17 @@ class NumpyBaseline:
 
         name = plan.operation.contraction.lowering.format("numpy.matmul")
         seconds = median(effort.sample(call, time.perf_counter))
-        return Measured(name if has_blas else f"{name} in f32", seconds)
+        return BaselineTime(name if has_blas else f"{name} in f32", seconds)
+
+
+def _converted(a: Array, b: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    """Return both factors in a dtype. One array stays one array, for which NumPy calls syrk."""
+    converted = a.astype(dtype)
+    return converted, converted if b is a else b.astype(dtype)
 
 
 class TargetBaseline:
-    """Any kernel. It must pass the quick suite, and each shape, before it is timed."""
+    """Times another kernel, after it has passed the quick suite and the timed shape."""
 
     def __init__(self, target: Target, settings: Settings, longest_call: float) -> None:
         """Raises `UsageError` for a bad target."""
@@ -69,23 +75,23 @@ class TargetBaseline:
         self._verified: set[tuple[Suite, Shape]] = set()
         self._suites_in(None).close()
 
-    def measure(self, job: Job, effort: Effort) -> Measured:
+    def measure(self, job: Job, effort: Effort) -> BaselineTime:
         try:
             suite = self._suite_for(job)
             if (suite, job.shape) not in self._verified:
                 self._verify(suite, job)
                 self._verified.add((suite, job.shape))
-            own = Job.of(suite.session, job.shape)
+            baseline_job = Job.of(suite.session, job.shape)
         finally:
             for suites in self._suites.values():
                 suites.close()
-        workload = Workload(load(self._target, own.plan), own)
+        workload = Workload(load(self._target, baseline_job.plan), baseline_job)
         try:
             seconds = median(effort.sample(workload.call, workload.clock))
             workload.check()
         except WrongWhenTimed as error:
             raise NoBaseline(f"{self._target.name} is wrong when timed: {error}") from None
-        return Measured(f"{self._target.name} in {own.plan.formats}", seconds)
+        return BaselineTime(f"{self._target.name} in {baseline_job.plan.formats}", seconds)
 
     def _suites_in(self, formats: Formats | None) -> Suites:
         if formats not in self._suites:
@@ -94,14 +100,17 @@ class TargetBaseline:
         return self._suites[formats]
 
     def _suite_for(self, job: Job) -> Suite:
-        """In the job's format, or else in the baseline's first."""
+        """Return the baseline's suite in the job's dtype, or else in its own first dtype."""
         usual = self._suites_in(None)
         if not usual:
             assert usual.obstacle
             raise NoBaseline(verification.objection([usual.obstacle]) or usual.obstacle.reason)
-        if usual.worker.description.operation.name != job.plan.operation.name:
-            raise NoBaseline(f"{self._target.name} is not a {job.plan.operation.name} kernel")
-        alike = [one for one in usual if one.plan.formats == job.plan.formats]
+        offered, wanted = usual.worker.description.operation, job.plan.operation
+        if offered.name != wanted.name:
+            raise NoBaseline(f"{self._target.name} is not a {wanted.name} kernel")
+        if offered.shapes.axes.names != wanted.shapes.axes.names:
+            raise NoBaseline(f"{self._target.name} has other axes than {job.shape}")
+        alike = [suite for suite in usual if suite.plan.formats == job.plan.formats]
         if not alike and not usual[0].plan.declaration.dtypes:
             alike = self._suites_in(job.plan.formats)
         return (alike or usual)[0]
@@ -111,8 +120,8 @@ class TargetBaseline:
         if plan.dialect.device == "emulated":
             raise NoBaseline(f"{name} is emulated")
         self._results += verification.rest_of_the_suite(suite, self._results)
-        own = [one for one in self._results if one.dtype == plan.formats.name]
-        if reason := verification.objection(own):
+        in_this_dtype = [result for result in self._results if result.dtype == plan.formats.name]
+        if reason := verification.objection(in_this_dtype):
             raise NoBaseline(reason)
         if not plan.shapes.accepts(job.shape):
             raise NoBaseline(f"{name} does not take {job.shape}")

@@ -1,4 +1,4 @@
-"""One run's timings, under the rule that a kernel with any finding has no figure."""
+"""Verifies and times the kernels of one run. A kernel that has any finding gets no timing."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -15,49 +15,52 @@ from pytest_gemm.runner.wording import rerun_whole
 from pytest_gemm.suite.opening import Suites
 from pytest_gemm.suite.suite import Suite
 from pytest_gemm.timing import machine, verification
-from pytest_gemm.timing.baseline import Baseline, Measured, NoBaseline
+from pytest_gemm.timing.baseline import Baseline, BaselineTime, NoBaseline
 from pytest_gemm.timing.counts import counts_of
 from pytest_gemm.timing.roofline import roofline
 from pytest_gemm.timing.sampling import Effort, median_and_spread
 from pytest_gemm.timing.workload import Job, Workload, WrongWhenTimed, load
 
-# Times a workload in (rounds, calls in each), and returns the seconds of a call in each round.
+# It takes the rounds and the calls per round, and returns the seconds of one call in each round.
 Sampler = Callable[[Workload, int, int], Sequence[float]]
 
 _UNTIMED_CALLS = 4  # to verify, to warm up, and to check again
-_BRIEFEST = 0.02  # seconds of timing
+_SHORTEST_TIMING = 0.02  # seconds
+_TIMINGS_PER_SHARE = 6  # A shape's budget also pays for warming up, the baseline and the checks.
 _TRANSFER_EFFORT = Effort(seconds=0.0, rounds=3)
 
 
 class NotTimed(Exception):
-    """Why there is no figure, when that is no new fault."""
+    """A shape was not timed, for a reason other than a new bug. The message says why."""
 
 
 class FoundWrong(Exception):
-    """A finding that was first made on the way to a figure, as it is printed."""
+    """Verifying or timing a kernel found a new bug. The message is the printed finding."""
 
 
 @dataclass(frozen=True)
-class Task:
+class TimingTask:
+    """One kernel, dtype and shape to be timed."""
+
     suites: Suites
     suite: Suite
     shape: Shape
-    at_any_cost: bool  # the user spelled this shape out
-    shapes_left: int  # in its format, this one included
+    at_any_cost: bool  # The user asked for this very shape.
+    shapes_left: int  # for this kernel and dtype, including this one
 
 
 @dataclass
 class Bench:
     reports: Mapping[str, KernelReport]
     effort: Effort
-    budget: float  # seconds for each kernel and format
+    budget: float  # seconds for each kernel and dtype
     baseline: Baseline | None
     notes: list[str] = field(default_factory=list)
     _spent: dict[Suite, float] = field(default_factory=dict)
     _without_baseline: set[tuple[str, str, Shape]] = field(default_factory=set)
 
-    def run(self, task: Task, sampler: Sampler) -> Timing:
-        """Raises `NotTimed` or `FoundWrong`."""
+    def run(self, task: TimingTask, sampler: Sampler) -> Timing:
+        """Verify and time one shape, and record it. Raises `NotTimed` or `FoundWrong`."""
         report = self.reports[task.suites.target.name]
         self._require_the_suite(task.suites, report)
         started, spent = time.monotonic(), self._spent.get(task.suite, 0.0)
@@ -67,9 +70,9 @@ class Bench:
                 report.counts.append(counts_of(task.suites.target, job))
                 raise NotTimed("an emulated kernel is counted, and never timed")
             if job.plan.dialect.device == "cuda":
-                task.suites.close()  # its worker would go on holding the GPU's memory
+                task.suites.close()  # Its worker would otherwise keep holding GPU memory.
             paused = time.monotonic()
-            _roofline_of(job.plan)  # measured once, and at no kernel's expense
+            _roofline_of(job.plan)  # This is measured once, outside any kernel's budget.
             started += time.monotonic() - paused
             share = (self.budget - spent) / task.shapes_left
             timing = self._time(task, job, sampler, self._effort_within(share))
@@ -83,8 +86,10 @@ class Bench:
         return timing
 
     def withdraw_wrong(self) -> list[str]:
-        """Take back the figures of kernels that were found wrong later, and name those kernels."""
-        wrong = [one for one in self.reports.values() if verification.first_fault(one.results)]
+        """Remove the timings of kernels that were later found wrong, and return their names."""
+        wrong = [
+            report for report in self.reports.values() if verification.first_failure(report.results)
+        ]
         for report in wrong:
             report.timings.clear()
             report.counts.clear()
@@ -99,13 +104,13 @@ class Bench:
         if reason := verification.objection(report.results):
             raise NotTimed(reason)
 
-    def _verified_job(self, task: Task, report: KernelReport, seconds: float) -> Job:
+    def _verified_job(self, task: TimingTask, report: KernelReport, seconds: float) -> Job:
         suite, shape = task.suite, task.shape
         plan = suite.session.plan
         if not plan.shapes.accepts(shape):
             raise NotTimed(f"{shape} is outside its declared limits")
-        each = seconds / (self.effort.rounds + _UNTIMED_CALLS)
-        if not (task.at_any_cost or verification.is_affordable(suite, shape, each)):
+        per_call = seconds / (self.effort.rounds + _UNTIMED_CALLS)
+        if not (task.at_any_cost or verification.is_affordable(suite, shape, per_call)):
             self.notes.append("shapes too slow for --gemm-bench-budget were left out")
             raise NotTimed("too slow at this shape for --gemm-bench-budget")
         result = verification.check_at(suite, shape)
@@ -115,18 +120,21 @@ class Bench:
         return Job.of(suite.session, shape)
 
     def _effort_within(self, seconds: float) -> Effort:
-        """The kernel and its baseline are each warmed up, and then timed."""
-        return replace(self.effort, seconds=min(self.effort.seconds, max(seconds / 6, _BRIEFEST)))
+        """Return the usual effort, shortened to fit one shape's share of the budget."""
+        return replace(
+            self.effort,
+            seconds=min(self.effort.seconds, max(seconds / _TIMINGS_PER_SHARE, _SHORTEST_TIMING)),
+        )
 
-    def _time(self, task: Task, job: Job, sampler: Sampler, effort: Effort) -> Timing:
+    def _time(self, task: TimingTask, job: Job, sampler: Sampler, effort: Effort) -> Timing:
         workload = Workload(load(task.suites.target, job.plan), job)
         samples = sampler(workload, *effort.warm_up(workload.call, workload.clock))
         workload.check()
         baseline = self._baseline_for(job, effort)
         return timing_of(task.suites.target.name, workload, samples, baseline)
 
-    def _baseline_for(self, job: Job, effort: Effort) -> Measured | None:
-        """Timed again beside each kernel, since a machine's speed drifts during a run."""
+    def _baseline_for(self, job: Job, effort: Effort) -> BaselineTime | None:
+        """Time the baseline again for each kernel, since a machine's speed drifts during a run."""
         key = job.plan.operation.name, job.plan.formats.name, job.shape
         if self.baseline and key not in self._without_baseline:
             try:
@@ -149,9 +157,9 @@ def _found_wrong(result: CheckResult) -> FoundWrong:
     return FoundWrong("\n".join(finding_lines(result.kernel, result.finding)))
 
 
-def _wrong_when_timed(task: Task, symptom: str) -> CheckResult:
+def _wrong_when_timed(task: TimingTask, symptom: str) -> CheckResult:
     target, plan = task.suites.target, task.suite.plan
-    message = f"right at first, but not after repeated calls on normal data: {symptom}"
+    message = f"correct at first, but wrong after repeated calls on normal data: {symptom}"
     finding = Finding("state", message, plan.formats.name, cause="wrong when timed")
     finding.case = plan.operation.shapes.describe(task.shape)
     finding.rerun = f"{rerun_whole(target, plan)} --gemm-bench --gemm-bench-shapes={task.shape}"
@@ -161,7 +169,7 @@ def _wrong_when_timed(task: Task, symptom: str) -> CheckResult:
 
 
 def timing_of(
-    kernel: str, workload: Workload, samples: Sequence[float], baseline: Measured | None
+    kernel: str, workload: Workload, samples: Sequence[float], baseline: BaselineTime | None
 ) -> Timing:
     job, plan = workload.job, workload.job.plan
     on_gpu = plan.dialect.device == "cuda"

@@ -1,4 +1,4 @@
-"""What stands in for a time under emulation: what one call asks of a GPU's memory."""
+"""Counts the memory traffic of one call. An emulated kernel gets this instead of a time."""
 
 from dataclasses import asdict
 from typing import Any
@@ -12,14 +12,15 @@ _SECTOR_BYTES = 32
 
 
 def counts_of(target: Target, job: Job) -> dict[str, Any]:
-    from pytest_gemm.cuda.emulator.watch import counting  # most runs never need it
+    from pytest_gemm.cuda.emulator.watch import counting  # Most runs never need it.
 
     plan, kernel = job.plan, open_kernel(target, "emulated")
     call = call_for(plan, job.problems[0])
     arrays = {
-        x: plan.dialect.library.array(*one.in_own_memory()) for x, one in call.operands.items()
+        role: plan.dialect.library.array(*operand.in_own_memory())
+        for role, operand in call.operands.items()
     }
-    kernel.call(plan.binding, call.arguments(arrays))  # an autotuner's first call runs it twice
+    kernel.call(plan.binding, call.arguments(arrays))  # An autotuner runs its first call twice.
     with counting() as counts:
         kernel.call(plan.binding, call.arguments(arrays))
     traffic = counts.traffic
@@ -28,5 +29,5 @@ def counts_of(target: Target, job: Job) -> dict[str, Any]:
         "dtype": plan.formats.name,
         "shape": str(job.shape),
         **asdict(traffic),
-        "multiply_adds_per_byte": plan.operation.counts.multiply_adds(job.shape) / max(moved, 1),
+        "multiply_adds_per_byte": job.multiply_adds / max(moved, 1),
     }

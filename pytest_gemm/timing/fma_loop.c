@@ -1,4 +1,4 @@
-/* Nothing but independent multiply-adds on the widest vectors. REAL is float or double. */
+/* This loop runs only independent multiply-adds on the widest vectors. REAL is float or double. */
 
 #if defined(__AVX512F__)
 enum { VECTOR_BYTES = 64, CHAINS = 24 };

@@ -1,7 +1,7 @@
-"""What asv's benchmarks know of a kernel at one commit.
+"""Verifies a kernel for asv's benchmarks, once for each commit.
 
-asv starts a process for each figure. The first one verifies the kernel, takes every reading that
-needs no clock, and leaves them in a file for the rest.
+asv starts a process for each benchmark. The first of them verifies the kernel, measures whatever
+needs no clock, and saves the results in a file for the others.
 """
 
 import hashlib
@@ -19,14 +19,13 @@ from pytest_gemm.model.errors import Unavailable, UsageError
 from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.settings import Level, Settings, Target
-from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops import flag_of_shape
 from pytest_gemm.report.text import finding_lines
 from pytest_gemm.suite.opening import Suites
 from pytest_gemm.suite.suite import Suite
 from pytest_gemm.timing import verification
 from pytest_gemm.timing.asv_project import Project
-from pytest_gemm.timing.shape_sets import parse_shape
+from pytest_gemm.timing.shape_sets import checked_shape
 from pytest_gemm.timing.workload import Job, Workload, WrongWhenTimed, load
 
 
@@ -39,7 +38,9 @@ class Unverified(Exception):
 
 
 @dataclass(frozen=True)
-class Request:
+class BenchmarkRequest:
+    """What a benchmark class asks for. It is the key of the saved results."""
+
     kernel: str
     shapes: tuple[str, ...]
     dtype: str | None
@@ -49,7 +50,9 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Entry:
+class VerifiedShape:
+    """A kernel that has passed at one shape, with the measurements that need no clock."""
+
     target: Target
     job: Job
     error: float = math.nan
@@ -63,8 +66,8 @@ class Entry:
         return workload
 
 
-def entry_for(request: Request, shape: str, folder: Path) -> Entry:
-    """Raises `Skipped`, `Unverified` or `UsageError`."""
+def entry_for(request: BenchmarkRequest, shape: str, folder: Path) -> VerifiedShape:
+    """Return the results for one shape. Raises `Skipped`, `Unverified` or `UsageError`."""
     path = folder / f"{hashlib.sha256(repr(request).encode()).hexdigest()}.pickle"
     if not path.exists():
         try:
@@ -72,14 +75,14 @@ def entry_for(request: Request, shape: str, folder: Path) -> Entry:
         except (Skipped, Unverified, WrongWhenTimed) as reason:
             entries = dict.fromkeys(request.shapes, reason)
         path.write_bytes(pickle.dumps(entries))
-    entry: Entry | Exception = pickle.loads(path.read_bytes())[shape]
+    entry: VerifiedShape | Exception = pickle.loads(path.read_bytes())[shape]
     if isinstance(entry, Exception):
         raise entry
     return entry
 
 
-def _examine(request: Request) -> dict[str, Entry | Exception]:
-    shapes = {text: parse_shape(text) for text in request.shapes}
+def _examine(request: BenchmarkRequest) -> dict[str, VerifiedShape | Exception]:
+    shapes = {text: checked_shape(text) for text in request.shapes}
     target = _target(request, flag_of_shape(request.shapes[0]))
     dtypes = (parse_formats(request.dtype),) if request.dtype else ()
     suites = Suites(target, Settings(Level.QUICK, dtypes=dtypes))
@@ -89,12 +92,14 @@ def _examine(request: Request) -> dict[str, Entry | Exception]:
     finally:
         suites.close()
     return {
-        text: _with_readings(Entry(target, job)) if job else Skipped(f"{text} is declared out")
+        text: _with_readings(VerifiedShape(target, job))
+        if job
+        else Skipped(f"{text} is outside the kernel's declared limits")
         for text, job in jobs.items()
     }
 
 
-def _target(request: Request, flag: str) -> Target:
+def _target(request: BenchmarkRequest, flag: str) -> Target:
     name, here = request.kernel, request.project.directory
     if request.skip_unregistered and name not in registry.registered(here):
         raise Skipped(f"{name} is not registered at this commit")
@@ -104,12 +109,12 @@ def _target(request: Request, flag: str) -> Target:
     if request.project.is_installed and registry.is_module(target):
         # The checkout would shadow the installed package, and lacks what the build compiled.
         target = replace(target, directory=os.getcwd())
-    return replace(target, by_pattern=True)  # so that why it cannot run comes back as a reason
+    return replace(target, by_pattern=True)  # A pattern's kernel gives a reason, not an error.
 
 
 def _verified(suites: Suites) -> Suite:
     if obstacle := suites.obstacle:
-        if type(suites.unavailable) is Unavailable:  # an absent device is no fault of the commit's
+        if type(suites.unavailable) is Unavailable:  # An absent device is not the commit's bug.
             raise Skipped(obstacle.reason)
         _require([obstacle])
     suite = suites[0]
@@ -119,10 +124,12 @@ def _verified(suites: Suites) -> Suite:
     return suite
 
 
-def _job(suite: Suite, shape: Shape) -> Job | None:
+def _job(suite: Suite, text: str) -> Job | None:
+    """Verify one shape and return its job, or return None if the kernel does not support it."""
     plan = suite.session.plan
-    if flag_of_shape(str(shape)) != plan.operation.shapes.flag:
-        raise UsageError(f"{suite.name} is a {plan.operation.name}; {shape} is not")
+    if flag_of_shape(text) != plan.operation.shapes.flag:
+        raise UsageError(f"{suite.name} is a {plan.operation.name}; {text} is not")
+    shape = plan.operation.shapes.parse(text)
     if not plan.shapes.accepts(shape):
         return None
     _require([verification.check_at(suite, shape)])
@@ -130,14 +137,15 @@ def _job(suite: Suite, shape: Shape) -> Job | None:
 
 
 def _require(results: list[CheckResult]) -> None:
-    fault = verification.first_fault(results)
-    if fault and fault.finding:
-        raise Unverified("\n".join(finding_lines(fault.kernel, fault.finding)))
-    if not any(one.status == "passed" for one in results):
+    """Raise `Unverified` unless some of these results passed and none failed."""
+    failure = verification.first_failure(results)
+    if failure and failure.finding:
+        raise Unverified("\n".join(finding_lines(failure.kernel, failure.finding)))
+    if not any(result.status == "passed" for result in results):
         raise Unverified(f"{results[0].kernel} was not checked: {results[0].reason}")
 
 
-def _with_readings(entry: Entry) -> Entry:
+def _with_readings(entry: VerifiedShape) -> VerifiedShape:
     workload = entry.warm_workload()
     entry = replace(entry, error=workload.error(), simulated=workload.simulated())
     if entry.job.plan.dialect.arrays != "numpy":

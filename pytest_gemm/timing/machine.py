@@ -1,4 +1,4 @@
-"""The hardware and the thread pools behind a figure."""
+"""Describes the hardware and the thread pools with which a time was measured."""
 
 import os
 import platform
@@ -31,7 +31,7 @@ def hardware(dialect: Dialect) -> str:
 
 
 def thread_counts() -> dict[str, int]:
-    """The size of each pool in this process. Which of them a kernel uses cannot be seen."""
+    """Return the size of each thread pool in this process, whether or not a kernel uses it."""
     libraries = (name for name in ("numba", "torch") if name in sys.modules)
     counts = {name: sys.modules[name].get_num_threads() for name in libraries}
     counts |= {pool["internal_api"]: pool["num_threads"] for pool in threadpool_info()}

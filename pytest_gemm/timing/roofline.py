@@ -1,10 +1,9 @@
-"""Measures the most that this machine computes, and moves, in a second."""
+"""Measures the machine's peak arithmetic rate and its memory bandwidth."""
 
 import ctypes
 import os
 import platform
 import shlex
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from pytest_gemm.kernels.kernel import Dialect
+from pytest_gemm.kernels.native import driver
 from pytest_gemm.model.formats import Array, Formats
 from pytest_gemm.model.timing import Roofline
 from pytest_gemm.suite.samples import Device
@@ -30,12 +30,12 @@ STREAMED_BYTES = 2**29  # more than any cache holds
 PRODUCT_SIZES = {"cpu": 1024, "cuda": 4096}
 EFFORT = Effort(seconds=0.2, rounds=3)
 
-# Narrower formats run on units of their own or on none, so no one peak would be theirs.
+# Narrower dtypes run on special units or are converted, so they have no single peak.
 _REAL_TYPES = {"f32": "float32", "c64": "float32", "f64": "float64", "c128": "float64"}
 
 
 def roofline(dialect: Dialect, formats: Formats, multiplied_bits: int = 64) -> Roofline | None:
-    """None too for a kernel that multiplies in less than its format, as in TF32."""
+    """Return the roofline of a dtype, or None if it has none or the kernel narrows it to TF32."""
     if formats.a.name not in _REAL_TYPES or multiplied_bits < formats.a.bits:
         return None
     dtype = _REAL_TYPES[formats.a.name]
@@ -56,14 +56,14 @@ def _of_cpu(dtype: str) -> Roofline:
 
 @cache
 def _of_gpu(dialect: Dialect, dtype: str) -> Roofline:
-    stream = _on(dialect, np.zeros(STREAMED_BYTES // 4, np.float32))
+    stream = _on_device(dialect, np.zeros(STREAMED_BYTES // 4, np.float32))
     seconds = min(EFFORT.sample(lambda: completed(-stream), timer_for(dialect)))
     method = f"the best matmul rate of {dialect.arrays}; streaming through memory"
     return Roofline(_best_product_rate(dialect, dtype), 2 * STREAMED_BYTES / seconds / 1e9, method)
 
 
 def compiled_fma_loop(dtype: str) -> Callable[[int], int] | None:
-    """None where it cannot be built."""
+    """Return the function of fma_loop.c, or None if it cannot be compiled."""
     source = Path(__file__).with_name("fma_loop.c")
     native = "-mcpu=native" if platform.machine() in ("aarch64", "arm64") else "-march=native"
     real = "float" if dtype == "float32" else "double"
@@ -73,9 +73,9 @@ def compiled_fma_loop(dtype: str) -> Callable[[int], int] | None:
         compiler = shlex.split(os.environ.get("CC") or "cc")
         command = [*compiler, *flags, str(source), "-o", library]
         try:
-            subprocess.run(command, check=True, capture_output=True)
+            driver.run(command, Path(folder))
             loop = ctypes.CDLL(library).fma_loop
-        except (OSError, subprocess.CalledProcessError):
+        except (OSError, driver.CompileError):
             return None
     loop.argtypes, loop.restype = [ctypes.c_longlong], ctypes.c_longlong
     return loop
@@ -83,7 +83,7 @@ def compiled_fma_loop(dtype: str) -> Callable[[int], int] | None:
 
 @cache
 def _cpu_bandwidth() -> float:
-    """Reading or copying, whichever moves more bytes."""
+    """Return the GB/s of reading or of copying, whichever is higher."""
     cores = usable_cores()
     blocks = [np.ones((2, STREAMED_BYTES // 8 // cores), np.uint32) for _ in range(cores)]
     reading = _best_together([block.max for block in blocks])
@@ -94,7 +94,7 @@ def _cpu_bandwidth() -> float:
 def _best_product_rate(dialect: Dialect, dtype: str) -> float:
     size = PRODUCT_SIZES[dialect.device]
     values = np.random.default_rng(0).standard_normal((size, size)).astype(dtype)
-    a, b = (_on(dialect, values) for _ in range(2))
+    a, b = (_on_device(dialect, values) for _ in range(2))
     # JAX alone multiplies f32 in TF32 unless it is told not to.
     is_jax = dialect.arrays == "jax"
     with sys.modules["jax"].default_matmul_precision("highest") if is_jax else nullcontext():
@@ -103,7 +103,7 @@ def _best_product_rate(dialect: Dialect, dtype: str) -> float:
 
 
 def _best_together(calls: Sequence[Timed]) -> float:
-    """Seconds for all of the calls, each on its own thread. They release the GIL."""
+    """Return the best time for all these calls, each on its own thread and without the GIL."""
     with ThreadPoolExecutor(len(calls)) as pool:
 
         def run_all() -> None:
@@ -113,5 +113,5 @@ def _best_together(calls: Sequence[Timed]) -> float:
         return min(EFFORT.sample(run_all, time.perf_counter))
 
 
-def _on(dialect: Dialect, values: Array) -> Any:
+def _on_device(dialect: Dialect, values: Array) -> Any:
     return Device(dialect.device, dialect.library).asarray(values)

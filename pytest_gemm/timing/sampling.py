@@ -1,4 +1,4 @@
-"""How often a call is repeated, by which clock, and what is made of its times."""
+"""Chooses a clock and a number of repetitions, and summarises the measured times."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -14,11 +14,11 @@ from pytest_gemm.kernels.kernel import Dialect
 
 Timed = Callable[[], object]
 
-# Longer than the time for which the threads of the last library to run keep spinning.
+# This outlasts the spinning of the threads of whichever library ran last.
 _WARM_UP_SECONDS = 0.2
-# Long enough that reading the clock, and the first launch on an idle GPU, do not count.
+# In a round of this length, the cost of the clock and of waking an idle GPU is negligible.
 _ROUND_SECONDS = 0.01
-Timer = Callable[[], float]  # seconds, once the device has done all that it was given
+Timer = Callable[[], float]  # It waits for the device, and returns a time in seconds.
 
 
 @dataclass(frozen=True)
@@ -29,26 +29,26 @@ class Effort:
     rounds: int = 5
 
     def warm_up(self, call: Timed, clock: Timer) -> tuple[int, int]:
-        """Returns the number of rounds to time, and of calls in each."""
-        call()  # it may compile
+        """Warm the call up, and return how many rounds to time and the calls per round."""
+        call()  # The first call may compile.
         end = time.perf_counter() + min(_WARM_UP_SECONDS, self.seconds)
-        each = _mean_seconds(call, clock, 1)
+        per_call = _mean_seconds(call, clock, 1)
         while time.perf_counter() < end:
-            each = _mean_seconds(call, clock, self._calls_in_a_round(each))
-        calls = self._calls_in_a_round(each)
-        return max(self.rounds, ceil(self.seconds / (each * calls)), 1), calls
+            per_call = _mean_seconds(call, clock, self._calls_in_a_round(per_call))
+        calls = self._calls_in_a_round(per_call)
+        return max(self.rounds, ceil(self.seconds / (per_call * calls)), 1), calls
 
     def sample(self, call: Timed, clock: Timer) -> list[float]:
-        """The seconds that a call takes, in each round."""
+        """Return the mean seconds of one call in each round."""
         rounds, calls = self.warm_up(call, clock)
         return [_mean_seconds(call, clock, calls) for _ in range(rounds)]
 
-    def _calls_in_a_round(self, each: float) -> int:
-        return max(ceil(min(_ROUND_SECONDS, self.seconds) / each), 1)
+    def _calls_in_a_round(self, per_call: float) -> int:
+        return max(ceil(min(_ROUND_SECONDS, self.seconds) / per_call), 1)
 
 
 def median_and_spread(samples: Sequence[float]) -> tuple[float, float]:
-    """The spread is the interquartile range, as a share of the median."""
+    """Return the median, and the interquartile range as a share of the median."""
     lower, median, upper = map(float, np.quantile(samples, [0.25, 0.5, 0.75]))
     return median, (upper - lower) / median
 
@@ -57,11 +57,11 @@ def _mean_seconds(call: Timed, clock: Timer, calls: int) -> float:
     start = clock()
     for _ in range(calls):
         call()
-    return max((clock() - start) / calls, 1e-8)  # a coarse clock may not have moved
+    return max((clock() - start) / calls, 1e-8)  # A coarse clock may not have moved.
 
 
 class _EventTimer:
-    """The GPU's own time, from events."""
+    """A clock that reads the GPU's own time from CUDA events."""
 
     def __init__(
         self,
@@ -76,13 +76,13 @@ class _EventTimer:
         self._seconds = 0.0
 
     def __call__(self) -> float:
-        # Summed step by step, since an interval is a float32 that a long one would make coarse.
+        # CUDA gives intervals in float32, so short intervals are summed to keep the precision.
         earlier, self._last = self._last, self._mark()
         self._seconds += self._milliseconds_between(earlier, self._last) / 1e3
         return self._seconds
 
     def _mark(self) -> Any:
-        self._synchronise()  # an event alone would not wait for work on another stream
+        self._synchronise()  # An event alone would not wait for work on another stream.
         event = self._new_event()
         event.record()
         event.synchronize()
@@ -90,7 +90,7 @@ class _EventTimer:
 
 
 def timer_for(dialect: Dialect) -> Timer:
-    """JAX has no events: there each call waits for its result, under the host's clock."""
+    """Return the clock for a device. JAX has no events, so its calls wait for their results."""
     if dialect.device != "cuda" or dialect.arrays == "jax":
         return time.perf_counter
     cuda = import_module(dialect.arrays).cuda

@@ -1,4 +1,4 @@
-"""The shapes at which kernels are timed."""
+"""Chooses the shapes at which kernels are timed."""
 
 from dataclasses import dataclass
 
@@ -7,49 +7,47 @@ from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.shapes import Shape
-from pytest_gemm.ops import USUAL, flag_of_shape, operation_for
+from pytest_gemm.ops import USUAL, flag_of_shape, operation_for, usual_spelling
 
 _SPACES = {flag: operation_for(name, Declaration()).shapes for flag, name in USUAL.items()}
 SETS = {name: flag for flag, space in _SPACES.items() for name in space.timed()}
 
 
 @dataclass(frozen=True)
-class Choice:
-    """Shapes of any operation: those that were spelled out, and those of named sets."""
+class ShapeChoice:
+    """The shapes that a user typed, and the named sets, for kernels of any operation."""
 
-    spelled: tuple[Shape, ...] = ()
+    typed: tuple[str, ...] = ()  # They are parsed once the kernel's operation is known.
     sets: tuple[str, ...] = ()
 
     def shapes_for(self, plan: Plan) -> dict[Shape, bool]:
-        """Cheapest first, each with whether it is timed however long that takes."""
-        operation = plan.operation
-        spelled = (
-            str(one) for one in self.spelled if flag_of_shape(str(one)) == operation.shapes.flag
-        )
-        own = [*map(operation.shapes.parse, spelled), *(plan.shapes.listed or ())]
-        listed = operation.shapes.timed()
-        sets = self.sets if own or self.spelled else self.sets or list(listed)[:1]
-        named = [shape for name in sets for shape in listed.get(name, ())]
-        for shape in own:
-            if not fits_in_memory(operation.counts.elements(shape), plan.formats):
+        """Return the shapes, cheapest first. True marks one that is timed whatever it costs."""
+        space, counts = plan.operation.shapes, plan.operation.counts
+        typed = (text for text in self.typed if flag_of_shape(text) == space.flag)
+        requested = [*map(space.parse, typed), *(plan.shapes.listed or ())]
+        for shape in requested:
+            if not fits_in_memory(counts.elements(shape), plan.formats):
                 raise UsageError(f"shape {shape} is too large to be checked on this machine")
-        chosen = dict.fromkeys(plan.shapes.fitted(named), False) | dict.fromkeys(own, True)
-        shapes = sorted(
-            (one for one in chosen if not operation.counts.is_empty(one)),
-            key=operation.counts.multiply_adds,
+        known_sets = space.timed()
+        is_default = not (self.sets or self.typed or requested)
+        set_names = list(known_sets)[:1] if is_default else self.sets
+        of_sets = plan.shapes.fitted(
+            [shape for name in set_names for shape in known_sets.get(name, ())]
         )
-        return {shape: chosen[shape] for shape in shapes}
+        chosen = dict.fromkeys(of_sets, False) | dict.fromkeys(requested, True)
+        non_empty = (shape for shape in chosen if not counts.is_empty(shape))
+        return {shape: chosen[shape] for shape in sorted(non_empty, key=counts.multiply_adds)}
 
 
-def parse_choice(text: str | None) -> Choice:
-    """Names of sets, and shapes, with commas between them."""
+def parse_choice(text: str | None) -> ShapeChoice:
+    """Parse `--gemm-bench-shapes`, which has shapes and names of sets, separated by commas."""
     words = [word.strip() for word in text.split(",")] if text is not None else []
-    spelled = tuple(parse_shape(word) for word in words if word not in SETS)
-    return Choice(spelled, tuple(word for word in words if word in SETS))
+    typed = tuple(checked_shape(word) for word in words if word not in SETS)
+    return ShapeChoice(typed, tuple(word for word in words if word in SETS))
 
 
-def parse_shape(text: str) -> Shape:
-    """MxNxK, or the descriptor of a convolution."""
+def checked_shape(text: str) -> str:
+    """Return a shape in its usual spelling. Raises `UsageError` if no operation can read it."""
     if not any(map(str.isdigit, text)):
         raise unknown("set of shapes", text, SETS)
-    return _SPACES[flag_of_shape(text)].parse(text)
+    return usual_spelling(flag_of_shape(text), text)

@@ -1,4 +1,4 @@
-"""What a kernel must pass, in its worker, before it is timed."""
+"""Verifies a kernel in its worker, which must happen before the kernel is timed."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,16 +16,16 @@ _CALLS_TO_TRY = 2
 
 
 def rest_of_the_suite(suite: Suite, done: Sequence[CheckResult]) -> list[CheckResult]:
-    """Run whichever of its tests have no result yet, such as those that were deselected."""
-    seen = {one.test for one in done if one.dtype == suite.plan.formats.name}
-    missing = [one for one in suite.requirements if one.name not in seen]
+    """Run the tests that have no result yet, such as those that were deselected."""
+    seen = {result.test for result in done if result.dtype == suite.plan.formats.name}
+    missing = [requirement for requirement in suite.requirements if requirement.name not in seen]
     if missing:
         suite.select(missing)
     return [suite.run(requirement) for requirement in missing]
 
 
 def check_at(suite: Suite, shape: Shape) -> CheckResult:
-    """Exactly, on integers: at a large shape, the bound for real data can hide a lost term."""
+    """Check one shape exactly, on integers. The bound for real data could hide a lost product."""
 
     def test_speed(plan: Plan) -> Iterator[Case]:
         yield plan.cases.at(shape)
@@ -38,22 +38,22 @@ def test_id(suite: Suite, shape: Shape) -> str:
     return f"{SUITE_PATH}/{TEST}[{suite.name}-{suite.plan.formats}-{shape}]"
 
 
-def first_fault(results: Iterable[CheckResult]) -> CheckResult | None:
-    """A failure that was declared with `xfail` counts too: the kernel is no less wrong."""
-    return next((one for one in results if one.finding or one.status == "failed"), None)
+def first_failure(results: Iterable[CheckResult]) -> CheckResult | None:
+    """Return the first failed result. An xfailed one counts, since the kernel is still wrong."""
+    return next((result for result in results if result.finding or result.status == "failed"), None)
 
 
 def objection(results: Iterable[CheckResult]) -> str | None:
-    """Why a kernel with these results gets no figure."""
-    fault = first_fault(results)
-    if fault is None:
+    """Return why a kernel with these results may not be timed, or None if it may be."""
+    failure = first_failure(results)
+    if failure is None:
         return None
-    kind = f" ({fault.finding.kind})" if fault.finding else ""
-    return f"{fault.kernel} fails {fault.test}{kind}"
+    kind = f" ({failure.finding.kind})" if failure.finding else ""
+    return f"{failure.kernel} fails {failure.test}{kind}"
 
 
 def is_affordable(suite: Suite, shape: Shape, seconds: float) -> bool:
-    """Whether one call is sure to end in this time."""
+    """Return whether one call is sure to finish within this time."""
     limit = suite.session.limit(seconds * _CALLS_TO_TRY)
     suite.session.approach(shape, limit, _CALLS_TO_TRY)
     suite.forget()

@@ -1,4 +1,4 @@
-"""A kernel in this process, called over and over at one shape, and checked afterwards."""
+"""Calls a kernel repeatedly in this process at one shape, and checks its results afterwards."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.arrays import to_numpy
+from pytest_gemm.kernels.binding import ResultConvention
 from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.settings import Target
@@ -26,7 +27,7 @@ Function = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Job:
-    """What is timed: a kernel's plainest call at one shape."""
+    """The plainest call of a kernel at one shape, with the sets of inputs that it is timed on."""
 
     plan: Plan
     shape: Shape
@@ -34,7 +35,7 @@ class Job:
 
     @classmethod
     def of(cls, session: Session, shape: Shape) -> "Job":
-        """On normal data where the format has any, since small integers flatter a kernel."""
+        """Draw the inputs, from a normal distribution if possible: integers can run faster."""
         problems, plan = [], session.plan
         # On a GPU, making and zeroing an output would be a good part of the time.
         output = plan.cases.outputs[-1 if plan.dialect.device == "cuda" else 0]
@@ -47,25 +48,35 @@ class Job:
         return cls(session.plan, shape, problems)
 
     @property
+    def multiply_adds(self) -> int:
+        """The multiply-adds of the textbook algorithm, for the outputs that the kernel computes."""
+        counts = self.plan.operation.counts
+        all_outputs = max(counts.outputs(self.shape), 1)
+        return counts.multiply_adds(self.shape) * self._computed_outputs // all_outputs
+
+    @property
     def operations(self) -> int:
-        return self.plan.operation.counts.multiply_adds(self.shape) * (
-            8 if self.plan.arithmetic.is_complex else 2
-        )
+        """The FLOPs of one call."""
+        flops_per_multiply_add = 8 if self.plan.arithmetic.is_complex else 2
+        return self.multiply_adds * flops_per_multiply_add
+
+    @property
+    def _computed_outputs(self) -> int:
+        operation = self.plan.operation
+        mask = operation.operands[OUTPUT].mask
+        return int(mask(self.shape).sum()) if mask else operation.counts.outputs(self.shape)
 
     @property
     def bytes_moved(self) -> int:
-        """The least that a call can move."""
-        operation, operands = self.plan.operation, self.problems[0].operands
-        read = (
-            operation.operands[x].packed(operands[x])
-            for x in (*operation.operands.factors, *operation.operands.scales)
-        )
-        written = operation.counts.outputs(self.shape) * self.plan.formats.output.itemsize
-        return sum(one.nbytes for one in read) + written
+        """The bytes of reading each input once, and of writing each computed output once."""
+        operands, problem = self.plan.operation.operands, self.problems[0]
+        inputs = (*operands.factors, *operands.scales, *problem.case.given)
+        read = sum(operands[role].packed(problem.operands[role]).nbytes for role in inputs)
+        return read + self._computed_outputs * self.plan.formats.output.itemsize
 
 
 class WrongWhenTimed(Exception):
-    """A kernel that had passed in its worker did not do so here."""
+    """A kernel that passed in its worker gave a wrong result while it was timed."""
 
 
 def load(target: Target, plan: Plan) -> Function:
@@ -74,21 +85,24 @@ def load(target: Target, plan: Plan) -> Function:
     try:
         return open_kernel(target, plan.settings.device).function
     finally:
-        modes.restore()  # a library built with -ffast-math would spoil the oracle
+        modes.restore()  # A library built with -ffast-math would spoil the oracle.
 
 
 class Workload:
-    """Successive calls get different inputs and the same output, so a stale answer is wrong."""
+    """Makes the calls that are timed.
+
+    Successive calls get different inputs and the same output, so that a stale result is wrong.
+    """
 
     def __init__(self, function: Function, job: Job) -> None:
         self.job = job
         self.clock = timer_for(job.plan.dialect)
         self._function = function
         self._plan = job.plan
-        self._sent = [call_for(job.plan, problem) for problem in job.problems]
+        self._host_calls = [call_for(job.plan, problem) for problem in job.problems]
         self._staged = [
-            {role: one.in_own_memory() for role, one in call.operands.items()}
-            for call in self._sent
+            {role: operand.in_own_memory() for role, operand in call.operands.items()}
+            for call in self._host_calls
         ]
         self._turn = 0
         self._returned: Any = None
@@ -104,13 +118,13 @@ class Workload:
             raise WrongWhenTimed(f"it raises {error!r}") from error
 
     def call_with_transfers(self) -> None:
-        """From operands in host memory to a result in host memory."""
+        """Make one call that starts and ends in host memory."""
         values = self._values(self._turn)
         self._result(self._bound(self._function, values)(), values.get(OUTPUT))
 
     def check_last(self) -> None:
-        """Raises `WrongWhenTimed` unless the last call gave the right result."""
-        if self._plan.binding.result == "accumulates":
+        """Raise `WrongWhenTimed` unless the last call gave the correct result."""
+        if self._plan.binding.result == ResultConvention.ACCUMULATES:
             # C holds the sum of all calls so far, so one more starts from a known C.
             self._upload(output_from=(self._turn + 1) % len(self._calls))
             self.call()
@@ -126,23 +140,23 @@ class Workload:
             self.check_last()
 
     def error(self) -> float:
-        """Of a call that was just checked: the root mean square, in units of u·|A||B|."""
+        """Return the root mean square error of the call just checked, in units of u·|A||B|."""
         result, expectation = self._last_result()
         if expectation.scale is None:
-            return 0.0  # it was required to be exact
+            return 0.0  # The result had to be exact.
         scale = np.where(expectation.scale > 0, expectation.scale, 1)
         relative = np.sqrt(np.mean((expectation.error(result) / scale) ** 2))
         return float(relative) / self._plan.formats.c.precision.roundoff
 
     def simulated(self) -> dict[str, Any]:
-        """`cycles` and `utilisation`, if the kernel is a simulator that offers them."""
+        """Return `cycles` and `utilisation`, if the kernel is a simulator that reports them."""
         simulate = getattr(self._function, "simulated", None)
         return dict(self._bound(simulate, self._values(0))()) if callable(simulate) else {}
 
     def _upload(self, output_from: int) -> None:
         every = [self._values(turn) for turn in range(len(self._staged))]
         if OUTPUT in every[0]:
-            fresh = self._sent[output_from].operands[OUTPUT].in_own_memory()
+            fresh = self._host_calls[output_from].operands[OUTPUT].in_own_memory()
             self._output = self._plan.dialect.library.array(*fresh)
             every = [values | {OUTPUT: self._output} for values in every]
         self._calls = [self._bound(self._function, values) for values in every]
@@ -150,10 +164,10 @@ class Workload:
     def _values(self, turn: int) -> dict[str, Any]:
         library = self._plan.dialect.library
         arrays = {role: library.array(*staged) for role, staged in self._staged[turn].items()}
-        return self._sent[turn].arguments(arrays)
+        return self._host_calls[turn].arguments(arrays)
 
     def _bound(self, function: Function, values: dict[str, Any]) -> Callable[[], Any]:
-        """So that no time goes on arranging the arguments."""
+        """Return a call whose arguments are already arranged, so that arranging is not timed."""
         binding = self._plan.binding
         positional, keywords = binding.passed(binding.prepared(values))
         return lambda: binding.unwrapped(function(*positional, **keywords))
@@ -174,5 +188,5 @@ class Workload:
 
 
 def completed(result: Any) -> Any:
-    """JAX returns before it has computed."""
+    """Return a result once it is ready. JAX returns before it has computed."""
     return result.block_until_ready() if hasattr(result, "block_until_ready") else result

@@ -1,13 +1,13 @@
-"""Kernels of known arithmetic read back exactly."""
+"""The fingerprint of a kernel whose arithmetic is known matches that arithmetic."""
 
 import numpy as np
 import pytest
 
-from tests.numerics import kernels as k
+from tests.numerics import kernels as kernels
 from tests.numerics.kernels import product
 from tests.numerics.probing import fingerprint_of
 
-# Written-out kernels are slow on long sums, and most of these tests are about any one path.
+# These Python kernels are slow on long sums, and most tests need only one code path.
 FEW_PATHS = {"max_shape": "96,16,130"}
 
 
@@ -33,37 +33,38 @@ def test_a_plain_float32_loop():
         "componentwise": True,
         "narrowest_path": None,
     }
-    assert_reads(product(k.sequential), expected, **FEW_PATHS)
+    assert_reads(product(kernels.sequential), expected, **FEW_PATHS)
 
 
 @pytest.mark.parametrize(
     ("order", "name", "fused"),
     [
-        (k.sequential, "sequential", False),
-        (k.backwards, "reversed", True),
-        (k.backwards, "reversed", False),
-        (k.pairwise, "pairwise", False),
-        (k.interleaved(2), "interleaved, 2 ways", False),
-        (k.interleaved(8), "interleaved, 8 ways", True),
-        (k.blocked(16), "blocked, 16 terms a block", True),
-        (k.scattered, "other", False),
+        (kernels.sequential, "sequential", False),
+        (kernels.backwards, "reversed", True),
+        (kernels.backwards, "reversed", False),
+        (kernels.pairwise, "pairwise", False),
+        (kernels.interleaved(2), "interleaved, 2 ways", False),
+        (kernels.interleaved(8), "interleaved, 8 ways", True),
+        (kernels.blocked(16), "blocked, 16 terms a block", True),
+        (kernels.scattered, "other", False),
     ],
 )
 def test_each_order_fused_and_not(order, name, fused):
-    kernel = product(order, term=k.unchanged if fused else k.single)
+    kernel = product(order, term=kernels.unchanged if fused else kernels.single)
     expected = {"order": name, "fma": fused, "accumulator_rounding": "nearest_even"}
     assert_reads(kernel, expected, **FEW_PATHS)
 
 
 def test_the_standard_level_sees_blocks_that_a_short_sum_hides():
-    kernel, limits = product(k.blocked(128)), {"max_shape": "96,2,576"}
+    kernel, limits = product(kernels.blocked(128)), {"max_shape": "96,2,576"}
     assert_reads(kernel, {"order": "sequential", "order_length": 64}, **limits)
     expected = {"order": "blocked, 128 terms a block", "order_length": 576}
     assert_reads(kernel, expected, level="standard", **limits)
 
 
 @pytest.mark.parametrize(
-    ("kernel", "deterministic"), [(product(k.kahan), True), (product(k.shuffled(None)), False)]
+    ("kernel", "deterministic"),
+    [(product(kernels.kahan), True), (product(kernels.shuffled(None)), False)],
 )
 def test_an_order_that_no_tree_replays_is_unknown(kernel, deterministic):
     assert_reads(kernel, {"order": None, "deterministic": deterministic}, **FEW_PATHS)
@@ -72,18 +73,18 @@ def test_an_order_that_no_tree_replays_is_unknown(kernel, deterministic):
 @pytest.mark.parametrize(
     ("dtypes", "sums", "bits"),
     [
-        ("bf16", k.to_bits(8), 8),
-        ("f16", k.to_dtype(np.float16), 11),
-        ("f16:f32", k.to_bits(16), 16),
-        ("f16", k.single, 24),
-        ("e4m3:f32", k.single, 24),
-        ("f32", k.to_bits(40), 40),
-        ("f32", k.unchanged, 53),
-        ("f64", k.unchanged, 53),
+        ("bf16", kernels.to_bits(8), 8),
+        ("f16", kernels.to_dtype(np.float16), 11),
+        ("f16:f32", kernels.to_bits(16), 16),
+        ("f16", kernels.single, 24),
+        ("e4m3:f32", kernels.single, 24),
+        ("f32", kernels.to_bits(40), 40),
+        ("f32", kernels.unchanged, 53),
+        ("f64", kernels.unchanged, 53),
     ],
 )
 def test_each_accumulator_width(dtypes, sums, bits):
-    kernel = product(k.sequential, sums=sums, output=np.float32 if ":" in dtypes else None)
+    kernel = product(kernels.sequential, sums=sums, output=np.float32 if ":" in dtypes else None)
     expected = {
         "accumulator_bits": bits,
         "accumulator_rounding": "nearest_even",
@@ -100,41 +101,42 @@ def test_an_accumulator_wider_than_float64():
     assert_reads(extended, {"accumulator_bits": 64, "order": None}, dtypes="f64", **FEW_PATHS)
 
 
-def test_an_accumulator_wider_than_the_formats_can_show_is_unknown():
+def test_an_accumulator_wider_than_the_dtypes_can_show_is_unknown():
     expected = {"operand_bits": 4, "accumulator_bits": None, "output_rounding": "nearest_even"}
     assert_reads(product(), expected, dtypes="e4m3", **FEW_PATHS)
 
 
-@pytest.mark.parametrize(("term", "fma"), [(k.unchanged, None), (k.single, False)])
-def test_a_wide_accumulator_is_not_taken_for_fma(term, fma):
-    kernel = product(term=term, sums=k.unchanged)
+@pytest.mark.parametrize(("term", "fma"), [(kernels.unchanged, None), (kernels.single, False)])
+def test_a_wide_accumulator_is_not_mistaken_for_fma(term, fma):
+    kernel = product(term=term, sums=kernels.unchanged)
     assert_reads(kernel, {"fma": fma, "output_rounding": "nearest_even"}, **FEW_PATHS)
 
 
 @pytest.mark.parametrize("mode", ["toward_zero", "upward", "downward"])
 @pytest.mark.parametrize(
-    ("order", "name"), [(k.sequential, "sequential"), (k.pairwise, "pairwise")]
+    ("order", "name"), [(kernels.sequential, "sequential"), (kernels.pairwise, "pairwise")]
 )
 def test_adders_that_do_not_round_to_nearest(mode, order, name):
     expected = {"accumulator_bits": 24, "accumulator_rounding": mode, "order": name}
-    assert_reads(product(order, sums=k.to_bits(24, mode)), expected, **FEW_PATHS)
+    assert_reads(product(order, sums=kernels.to_bits(24, mode)), expected, **FEW_PATHS)
 
 
-@pytest.mark.parametrize("mode", list(k.MODES))
+@pytest.mark.parametrize("mode", list(kernels.MODES))
 def test_the_rounding_of_a_narrow_output(mode):
     expected = {"operand_bits": 8, "accumulator_bits": 24, "output_rounding": mode, "fma": None}
-    assert_reads(product(final=k.to_bits(8, mode)), expected, dtypes="bf16", **FEW_PATHS)
+    assert_reads(product(final=kernels.to_bits(8, mode)), expected, dtypes="bf16", **FEW_PATHS)
 
 
 def test_the_output_rounding_of_a_kernel_that_accumulates():
-    kernel = k.accumulating(k.to_bits(8, "toward_zero"))
+    kernel = kernels.accumulating(kernels.to_bits(8, "toward_zero"))
     assert_reads(kernel, {"output_rounding": "toward_zero"}, dtypes="bf16", result="accumulates")
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(True, False), (False, True), (False, False)])
 def test_flushing(inputs, outputs):
     kernel = product(
-        operand=k.unchanged if inputs else k.flushed, final=k.unchanged if outputs else k.flushed
+        operand=kernels.unchanged if inputs else kernels.flushed,
+        final=kernels.unchanged if outputs else kernels.flushed,
     )
     expected = {"operand_bits": 24, "subnormal_inputs": inputs, "subnormal_outputs": outputs}
     assert_reads(kernel, expected, **FEW_PATHS)
@@ -143,14 +145,14 @@ def test_flushing(inputs, outputs):
 @pytest.mark.parametrize(
     ("kernel", "bits"),
     [
-        (product(operand=k.to_bits(11)), 11),
-        (product(operand=k.to_bits(11, "toward_zero")), 11),
-        (product(operand=k.to_dtype(np.float16)), 11),
-        (product(operand=k.to_dtype(k.BF16)), 8),
-        (product(operand=k.to_bits(17)), 17),
+        (product(operand=kernels.to_bits(11)), 11),
+        (product(operand=kernels.to_bits(11, "toward_zero")), 11),
+        (product(operand=kernels.to_dtype(np.float16)), 11),
+        (product(operand=kernels.to_dtype(kernels.BF16)), 8),
+        (product(operand=kernels.to_bits(17)), 17),
         # Two parts of 11 bits, and the low part's sign is worth one more if the high is rounded.
-        (k.three_term(), 23),
-        (k.three_term("toward_zero"), 22),
+        (kernels.three_term(), 23),
+        (kernels.three_term("toward_zero"), 22),
     ],
     ids=["tf32", "tf32-truncated", "f16", "bf16", "17", "3xtf32", "3xtf32-truncated"],
 )
@@ -178,11 +180,13 @@ def test_tensor_core_adders(dtypes, size, fraction_bits, bits):
         "order": f"blocked, {size} terms in one addition",
         "narrowest_path": None,
     }
-    kernel = product(k.tensor_core(size, fraction_bits), output=np.float32)
+    kernel = product(kernels.tensor_core(size, fraction_bits), output=np.float32)
     assert_reads(kernel, expected, dtypes=dtypes, **FEW_PATHS)
 
 
-@pytest.mark.parametrize("kernel", [k.strassen, k.fixed_point(7), k.fixed_point(20)])
+@pytest.mark.parametrize(
+    "kernel", [kernels.strassen, kernels.fixed_point(7), kernels.fixed_point(20)]
+)
 def test_errors_that_follow_the_largest_elements(kernel):
     expected = {"componentwise": False, "operand_bits": None, "accumulator_bits": None}
     assert_reads(kernel, expected, **FEW_PATHS)
@@ -190,7 +194,7 @@ def test_errors_that_follow_the_largest_elements(kernel):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("unroll", [2, 8])
-def test_lost_terms_are_not_taken_for_lost_bits(unroll, seed):
+def test_dropped_products_are_not_mistaken_for_lost_bits(unroll, seed):
     def without_remainder(a, b):
         whole = a.shape[1] // unroll * unroll
         return a[:, :whole] @ b[:whole]
@@ -203,7 +207,9 @@ def test_the_narrowest_path_is_reported_and_does_not_spoil_the_other_readings():
     def is_vector(a, b):
         return a.shape[0] == 1
 
-    kernel = k.when(is_vector, product(sums=k.to_bits(11)), product(term=k.single))
+    kernel = kernels.when(
+        is_vector, product(sums=kernels.to_bits(11)), product(term=kernels.single)
+    )
     seen = fingerprint_of(kernel, **FEW_PATHS)
     assert (seen.accumulator_bits, seen.fma, seen.order) == (11, False, "pairwise")
     assert seen.narrowest_path.startswith("1×")
@@ -212,10 +218,10 @@ def test_the_narrowest_path_is_reported_and_does_not_spoil_the_other_readings():
 @pytest.mark.parametrize(
     ("dtypes", "kernel", "operands", "sums"),
     [
-        ("i8:i32", k.integers_in(np.int32), 8, 32),
-        ("u8xi8:i32", k.integers_in(np.int32), 8, 32),
-        ("i8:i32", k.integers_in(np.int16), 8, 15),
-        ("i8:i32", k.integers_in(np.float32), 8, 24),
+        ("i8:i32", kernels.integers_in(np.int32), 8, 32),
+        ("u8xi8:i32", kernels.integers_in(np.int32), 8, 32),
+        ("i8:i32", kernels.integers_in(np.int16), 8, 15),
+        ("i8:i32", kernels.integers_in(np.float32), 8, 24),
         ("i8", np.matmul, 8, None),
         ("i64", np.matmul, 64, 64),
     ],
@@ -227,10 +233,23 @@ def test_integers(dtypes, kernel, operands, sums):
 
 @pytest.mark.parametrize(("dtypes", "bits"), [("f32", 24), ("f64", 53), ("e4m3:f32", 24)])
 def test_numpys_own_blas_rounds_to_nearest_in_an_order_that_replays(dtypes, bits):
-    seen = fingerprint_of(k.in_float32 if bits == 24 else np.matmul, dtypes=dtypes)
+    seen = fingerprint_of(kernels.in_float32 if bits == 24 else np.matmul, dtypes=dtypes)
     assert seen.accumulator_bits == bits
     assert seen.accumulator_rounding == "nearest_even"
     assert seen.order is not None
+
+
+@pytest.mark.parametrize(
+    ("kernel", "keys"),
+    [
+        (lambda a: a @ a.T, {"op": "syrk"}),  # No output of a 1×1 result is probed.
+        (lambda query, key: query @ key.mT, {"einsum": "bhqd,bhkd->bhqk"}),  # A batch may be empty.
+        (np.matmul, {"batched": True}),
+    ],
+    ids=["syrk", "einsum", "batched"],
+)
+def test_a_path_with_no_judged_output_does_not_look_wider_than_the_others(kernel, keys):
+    assert_reads(kernel, {"accumulator_bits": 24, "narrowest_path": None}, **keys)
 
 
 def test_a_kernel_that_gives_no_usable_answer_is_unknown():

@@ -1,11 +1,11 @@
-"""The words of the summary, and that each "would catch" claim is earned."""
+"""The summary words a fingerprint correctly, and each "would catch" claim is true."""
 
 import numpy as np
 import pytest
 
 from pytest_gemm.model.results import Fingerprint, Sensitivity
 from pytest_gemm.report.fingerprint_text import fingerprint_rows
-from tests.numerics import kernels as k
+from tests.numerics import kernels as kernels
 from tests.numerics.probing import failures, run
 
 CLAIMING = ("test_listed_shapes", "test_operands_keep", "test_accumulator_keeps")
@@ -42,18 +42,18 @@ def test_integers_have_no_order():
 
 
 @pytest.mark.parametrize(("dtypes", "shape"), [("f32", "9x9x300"), ("f16", "1x1x40")])
-def test_a_fault_of_the_size_claimed_is_caught(dtypes, shape):
+def test_a_bug_of_the_size_claimed_is_caught(dtypes, shape):
     options = {"dtypes": dtypes, "shapes": [shape]}
     claims = run(np.matmul, CLAIMING, **options)[1].sensitivity
     assert claims.longest_sum == int(shape.rpartition("x")[2])
     assert claims.accumulator_bits == 24
     assert claims.operand_bits == {"f32": 21, "f16": 11}[dtypes]
-    for faulty in (
+    for buggy in (
         lambda a, b: a[:, 1:] @ b[1:],
-        k.product(operand=k.to_bits(claims.operand_bits - 1)),
-        k.product(k.sequential, sums=k.to_bits(claims.accumulator_bits - 1)),
+        kernels.product(operand=kernels.to_bits(claims.operand_bits - 1)),
+        kernels.product(kernels.sequential, sums=kernels.to_bits(claims.accumulator_bits - 1)),
     ):
-        assert failures(faulty, *CLAIMING, **options)
+        assert failures(buggy, *CLAIMING, **options)
 
 
 def test_no_claim_about_an_accumulator_that_adds_nothing():
@@ -66,6 +66,6 @@ def test_no_claim_about_a_sum_that_had_to_be_thinned():
 
 
 def test_a_normwise_bound_sees_fewer_bits():
-    claims = run(k.strassen, CLAIMING, accuracy="normwise", shapes=["9x9x40"])[1].sensitivity
+    claims = run(kernels.strassen, CLAIMING, accuracy="normwise", shapes=["9x9x40"])[1].sensitivity
     assert 11 < claims.operand_bits < 16
     assert claims.accumulator_bits == 0

@@ -11,7 +11,7 @@ from pytest_gemm.ops import operation_for, recognise
 
 
 def names_in(function):
-    return [one.name for one in parameters_of(function) or ()]
+    return [parameter.name for parameter in parameters_of(function) or ()]
 
 
 @pytest.mark.parametrize(

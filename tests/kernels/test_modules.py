@@ -75,6 +75,23 @@ class Scaled(nn.Linear):
     def __init__(self, in_features, out_features, temperature):
         super().__init__(in_features, out_features)
 
+class Gated(nn.Linear):
+    def forward(self, x, gate):
+        return super().forward(x) * gate
+
+class LinearResidual(nn.Linear):
+    def forward(self, x, residual):
+        return super().forward(x) + residual
+
+class ConvResidual(nn.Conv1d):
+    def forward(self, x, residual=None):
+        y = super().forward(x)
+        return y if residual is None else y + residual
+
+class Subtracting(nn.Linear):
+    def forward(self, x, residual=None):
+        return super().forward(x) - (0 if residual is None else residual)
+
 built = nn.Linear(12, 20)
 """
 
@@ -88,18 +105,32 @@ def target(tmp_path):
 @pytest.mark.parametrize(
     "name", ["Product", "Dense", "Depthwise", "built", "Half", "Function", "Callable"]
 )
-def test_a_right_module_passes(target, name):
+def test_a_correct_module_passes(target, name):
     # On some processors, torch's own convolution has a defect in bf16.
     report = check(target(name), dtypes="f32", **PATIENT)
     assert report.passed, report
     assert report.cases["run"] > 250
 
 
+@pytest.mark.parametrize(
+    ("name", "shape"), [("LinearResidual", "5x6x7"), ("ConvResidual", "ic4iw9oc6kw3")]
+)
+def test_a_module_is_given_its_residual(target, name, shape):
+    report = check(target(name), dtypes="f32", shapes=shape, **PATIENT)
+    assert report.passed and "residual" not in report.untried, report
+
+
+def test_a_bug_in_a_modules_residual_has_a_script(target, tmp_path):
+    finding = check(target("Subtracting"), shapes="5x6x7", **PATIENT).findings[0]
+    assert "residual" in finding.case
+    assert "AssertionError" in run_script(finding.script, tmp_path).stderr
+
+
 def test_torchs_own_layer_with_its_gradients():
     assert check("torch.nn:Conv1d", gradients=True, shapes="g2ic4iw9oc6kw3sw2pw1", **PATIENT).passed
 
 
-def test_a_fault_has_a_script_that_builds_the_module(target, tmp_path):
+def test_a_bug_has_a_script_that_builds_the_module(target, tmp_path):
     finding = check(target("Ragged"), **PATIENT).findings[0]
     assert finding.message == "the last K % 8 terms are dropped"
     assert "pytest_gemm" not in finding.script
@@ -112,12 +143,13 @@ def test_an_autograd_function_is_given_its_optional_bias(target, tmp_path):
     assert "AssertionError" in run_script(finding.script, tmp_path).stderr
 
 
-def test_a_parameter_that_the_constructor_ignores_is_a_fault(target):
+def test_a_parameter_that_the_constructor_ignores_is_a_bug(target):
     assert "dilation" in check(target("Forgetful"), **PATIENT).findings[0].case
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("Two", "more than one product"), ("Scaled", "'temperature'")]
+    ("name", "message"),
+    [("Two", "only if it has one weight"), ("Scaled", "'temperature'"), ("Gated", "'gate'")],
 )
 def test_what_cannot_be_built_says_why(target, name, message):
     with pytest.raises(UsageError, match=message):

@@ -13,7 +13,7 @@ import pytest
 
 from pytest_gemm import UsageError, check
 
-RIGHT = "def matmul(a, b):\n    return a @ b\n"
+CORRECT = "def matmul(a, b):\n    return a @ b\n"
 ZEROS = "def matmul(a, b):\n    return 0 * (a @ b)\n"
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 
@@ -48,12 +48,12 @@ def is_wrong(report):
 
 
 def test_files_with_one_module_name_are_told_apart(folder):
-    (folder / "solution.py").write_text(RIGHT)
+    (folder / "solution.py").write_text(CORRECT)
     wrong = load(folder / "first" / "solution.py", ZEROS)
     assert is_wrong(quick(wrong.matmul))
     (folder / "solution.py").write_text(ZEROS)
-    right = load(folder / "second" / "solution.py", RIGHT)
-    assert quick(right.matmul).passed
+    correct = load(folder / "second" / "solution.py", CORRECT)
+    assert quick(correct.matmul).passed
 
 
 def test_a_file_that_has_changed_or_gone_does_not_matter(folder):
@@ -147,7 +147,7 @@ def test_what_cannot_be_sent_is_refused_by_name(folder):
 def test_a_function_that_a_library_decorated_is_refused_once_its_file_differs(folder):
     decorator = "import numpy\n@numpy.errstate(all='ignore')\n"
     kernel = load(folder / "kernel.py", decorator + ZEROS)
-    (folder / "kernel.py").write_text(decorator + RIGHT)
+    (folder / "kernel.py").write_text(decorator + CORRECT)
     with pytest.raises(UsageError, match="no longer gives the same matmul"):
         quick(kernel.matmul)
 

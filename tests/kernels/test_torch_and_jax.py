@@ -24,8 +24,10 @@ def jax():
 
 
 # torch has 4-bit floats only in pairs.
-@pytest.mark.parametrize("name", [x for x in FORMATS if "float4" not in FORMATS[x].dtype.name])
-def test_a_tensor_is_the_operands_own_memory_in_every_format(torch, name):
+@pytest.mark.parametrize(
+    "name", [name for name in FORMATS if "float4" not in FORMATS[name].dtype.name]
+)
+def test_a_tensor_is_the_operands_own_memory_in_every_dtype(torch, name):
     dtype, library = FORMATS[name].dtype, arrays.library("torch")
     memory = np.zeros(256, np.uint8)
     view = View(32, (2, 3), (dtype.itemsize, 4 * dtype.itemsize), dtype)

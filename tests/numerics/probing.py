@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 from pytest_gemm import fingerprint
+from pytest_gemm.model.case_syntax import spell_case
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.settings import Settings, parse_level
 from pytest_gemm.suite.api import target_for
@@ -55,7 +56,7 @@ def _first_failure(session, requirement, result):
         outcome = session.run(case)
         tally(result, session.plan, outcome)
         if outcome.failed:
-            settings = case_settings(case, session.plan.layouts.passed(case))
+            settings = spell_case(case, session.plan.layouts.passed(case))
             return f"{case.shape} {settings}: {outcome.symptom.summary}"
     if requirement.reading:
         finding = requirement.reading(session.plan, _measured(session))

@@ -9,7 +9,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 FIRST = ("-k", "first_call")
 
 
-def test_a_right_kernel_passes_and_gets_a_fingerprint(project):
+def test_a_correct_kernel_passes_and_gets_a_fingerprint(project):
     result = project.quick("--gemm-impl=numpy:matmul")
     assert result.ret == 0
     result.stdout.fnmatch_lines(["*seed 0*", "numpy:matmul [[]f32]  passed*", "*operands 24 bits*"])
@@ -41,8 +41,8 @@ def test_every_way_to_name_a_kernel(project):
         layouts = {a = ["row"]}
     """)
     targets = ["mine:Engine.matmul", "mine.py:in_place", "ours.*", "cpu.blas"]
-    assert project.quick(*(f"--gemm-impl={one}" for one in targets), *FIRST).ret == 0
-    assert {name: one["verdict"] for name, one in project.kernels.items()} == dict.fromkeys(
+    assert project.quick(*(f"--gemm-impl={target}" for target in targets), *FIRST).ret == 0
+    assert {name: kernel["verdict"] for name, kernel in project.kernels.items()} == dict.fromkeys(
         ["mine:Engine.matmul", "mine.py:in_place", "ours.first", "ours.second", "cpu.blas"],
         "passed",
     )
@@ -83,6 +83,23 @@ def test_the_command_line_wins_over_pyproject_and_that_over_the_decorator(projec
     result = project.run("--gemm-list", "--gemm-impl=ours", "--gemm-declare", "dtypes=c64,c128")
     assert result.ret == 0
     result.stdout.fnmatch_lines(["*dtypes=c64,c128 promises=deterministic multiple_of=4,4,4"])
+
+
+def test_the_list_names_each_kernels_operation(project):
+    project.pytester.makepyfile(
+        forms="""
+        import pytest_gemm
+
+        def gemv(a, x): return a @ x
+        def syrk(a): return a @ a.T
+        def added(a, b, residual): return a @ b + residual
+        scores = pytest_gemm.kernel(einsum="qd,kd->qk")(lambda q, k: q @ k.T)
+        """
+    )
+    targets = (f"--gemm-impl=forms:{name}" for name in ("gemv", "syrk", "added", "scores"))
+    project.run("--gemm-list", *targets).stdout.fnmatch_lines(
+        ["*op=gemv", "*op=syrk", "*op=gemm", "*einsum=qd,kd->qk"]
+    )
 
 
 def test_the_list_says_why_a_kernel_cannot_run(project):
@@ -146,12 +163,12 @@ def test_an_absent_dependency_skips_a_match_and_is_an_error_for_a_name(project):
         "ours.right" = {target = "mine:right"}
     """)
     assert project.quick("--gemm-impl=ours.*", "-k", "first_call or loads").ret == 0
-    assert [one["verdict"] for one in project.kernels.values()] == ["skipped", "passed"]
+    assert [kernel["verdict"] for kernel in project.kernels.values()] == ["skipped", "passed"]
     assert project.quick("--gemm-impl=ours.needy").ret == 4
     assert project.quick("--gemm-impl=ours.n*").ret == 1
 
 
-def test_what_was_asked_for_and_declared_out_is_named(project):
+def test_what_was_asked_for_and_is_unsupported_is_named(project):
     declared = ("--gemm-declare=dtypes=f32", "--gemm-declare=multiple_of=2")
     asked = ("--gemm-dtype=f32,f64", "--gemm-shape=2x2x2", "--gemm-shape=3x3x3")
     result = project.quick("--gemm-impl=mine:right", *declared, *asked, *FIRST)

@@ -1,4 +1,4 @@
-"""What is typed first works, or the message gives a command that does."""
+"""A user's first command works, or else its message gives a command that does."""
 
 import re
 
@@ -28,7 +28,7 @@ def opaque(*values):
     out, a, b = values
     out[...] = a @ b
 
-def turned(a, b):
+def transposed(a, b):
     return a.T @ b
 
 def inner_is_n(a, b, c, m, n, k):
@@ -57,7 +57,7 @@ def causal(x, w):
         ("into", "args=a,b,c"),
         ("weight_first", "args=b,a"),
         ("opaque", "args=c,a,b"),
-        ("turned", "transposed=a"),
+        ("transposed", "transposed=a"),
         ("inner_is_n", "args=a,b,c,m,k,n"),
         ("fused", "activation=relu"),
         ("leaky", "activation=leaky_relu:0.2"),
@@ -125,7 +125,7 @@ def test_a_convention_that_was_found_is_named():
     assert not check(lambda x, w: x @ w.T, transposed="none", **PATIENT).passed
 
 
-def test_reads_c_is_offered_and_mends_it():
+def test_reads_c_is_offered_and_makes_the_kernel_pass():
     def gemm(a, b, c, alpha, beta):
         c[...] = alpha * (a @ b) + beta * c
 

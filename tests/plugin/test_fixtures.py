@@ -4,7 +4,7 @@ import pytest
 
 
 @pytest.fixture
-def own(project):
+def run_tests(project):
     def run(source, *arguments):
         project.pytester.makepyfile(test_own="import numpy as np, pytest\n" + source)
         return project.run("test_own.py", *arguments)
@@ -12,8 +12,8 @@ def own(project):
     return run
 
 
-def test_all_fixtures_together_run_some_hundreds_of_times(own):
-    result = own(
+def test_all_fixtures_together_run_some_hundreds_of_times(run_tests):
+    result = run_tests(
         """
 def test_product(gemm_case, gemm_shape, gemm_layout, gemm_strides, gemm_dtype, gemm_device):
     a = gemm_device.to_numpy(gemm_case.a)
@@ -38,7 +38,7 @@ def test_product(gemm_case, gemm_shape, gemm_layout, gemm_strides, gemm_dtype, g
     result.stdout.fnmatch_lines(["*test_product[[]5x3x7-col-padded-f64-cpu] PASSED*"])
 
 
-def test_marks_and_options_narrow_them(own):
+def test_marks_and_options_narrow_them(run_tests):
     source = """
 @pytest.mark.gemm(dtypes=["bf16:f32", "f16"], layouts="col", multiple_of=(8, 8, 8), device="cpu")
 def test_narrow(gemm_shape, gemm_layout, gemm_strides, gemm_dtype, gemm_device):
@@ -46,12 +46,12 @@ def test_narrow(gemm_shape, gemm_layout, gemm_strides, gemm_dtype, gemm_device):
     assert (gemm_layout, gemm_strides, gemm_device.name) == ("col", "dense", "cpu")
     assert (gemm_dtype.input.name, gemm_dtype.output.name) == ("bfloat16", "float32")
 """
-    own(source, "--gemm-dtype=bf16:f32").assert_outcomes(passed=5)
-    own(source, "--gemm-dtype=bf16:f32", "--gemm-shape=8x16x24").assert_outcomes(passed=1)
+    run_tests(source, "--gemm-dtype=bf16:f32").assert_outcomes(passed=5)
+    run_tests(source, "--gemm-dtype=bf16:f32", "--gemm-shape=8x16x24").assert_outcomes(passed=1)
 
 
-def test_a_test_can_give_its_own_values(own):
-    own("""
+def test_a_test_can_give_its_own_values(run_tests):
+    run_tests("""
 @pytest.mark.gemm(layouts="row", device="cpu")
 @pytest.mark.parametrize("gemm_shape", [(2, 3, 4)])
 @pytest.mark.parametrize("gemm_dtype", ["i8:i32"])
@@ -62,8 +62,8 @@ def test_mine(gemm_case):
 """).assert_outcomes(passed=1)
 
 
-def test_a_bad_mark_names_the_key(own):
-    result = own("@pytest.mark.gemm(layout='row')\ndef test_x(gemm_shape): assert gemm_shape")
+def test_a_bad_mark_names_the_key(run_tests):
+    result = run_tests("@pytest.mark.gemm(layout='row')\ndef test_x(gemm_shape): assert gemm_shape")
     result.stdout.fnmatch_lines(["*did you mean 'layouts'?"])
 
 
@@ -74,26 +74,26 @@ def test_kernel(gemm_kernel, gemm_case):
 """
 
 
-def test_the_kernel_fixture_skips_with_no_target(own):
-    result = own(KERNEL_TEST, "-rs")
+def test_the_kernel_fixture_skips_with_no_target(run_tests):
+    result = run_tests(KERNEL_TEST, "-rs")
     assert result.parseoutcomes() == {"skipped": 60}
     result.stdout.fnmatch_lines(["*name one with --gemm-impl*"])
 
 
-def test_the_kernel_fixture_hides_each_convention(own):
+def test_the_kernel_fixture_hides_each_convention(run_tests):
     targets = [f"--gemm-impl=mine:{name}" for name in ("right", "in_place", "blas")]
-    own(KERNEL_TEST, *targets).assert_outcomes(passed=180)
+    run_tests(KERNEL_TEST, *targets).assert_outcomes(passed=180)
 
 
-def test_the_kernel_fixture_skips_refusals_and_fails_faults(own, project):
+def test_the_kernel_fixture_skips_refusals_and_fails_bugs(run_tests, project):
     targets = ("--gemm-impl=mine:dense_only", "--gemm-impl=mine:edge")
-    assert own(KERNEL_TEST, *targets, "--gemm-report=report.json").ret == 1
+    assert run_tests(KERNEL_TEST, *targets, "--gemm-report=report.json").ret == 1
     refusing, wrong = project.kernels.values()
     assert (refusing["verdict"], wrong["verdict"]) == ("passed", "failed")
     assert refusing["cases"]["refused"] > refusing["cases"]["run"] >= 6
 
 
-def test_a_failure_in_a_fixture_fails_the_kernel(own, project):
+def test_a_failure_in_a_fixture_fails_the_kernel(run_tests, project):
     source = """
 @pytest.fixture
 def checked(gemm_kernel):
@@ -102,11 +102,11 @@ def checked(gemm_kernel):
 
 def test_it(checked): ...
 """
-    own(source, "--gemm-impl=mine:edge", "--gemm-report=report.json")
+    run_tests(source, "--gemm-impl=mine:edge", "--gemm-report=report.json")
     assert project.kernels["mine:edge"]["verdict"] == "failed"
 
 
-def test_the_convolution_fixtures_convert_tensor_orders(own, project):
+def test_the_convolution_fixtures_convert_tensor_orders(run_tests, project):
     project.pytester.makepyfile(
         nhwc="""
         import numpy as np, pytest_gemm
@@ -125,10 +125,10 @@ def test_conv(conv_kernel, conv_case):
     conv_case.check(conv_kernel(conv_case.a, conv_case.b, **conv_case.parameters))
 """
     # The two shapes with groups are outside what the kernel takes.
-    own(source, "--conv-impl=nhwc:conv").assert_outcomes(passed=4, skipped=2)
+    run_tests(source, "--conv-impl=nhwc:conv").assert_outcomes(passed=4, skipped=2)
 
 
-def test_the_kernel_fixtures_keep_to_what_the_suite_would_send(own, project):
+def test_the_kernel_fixtures_keep_to_what_the_suite_would_run(run_tests, project):
     project.pytester.makepyfile(
         fussy="""
         import numpy as np, pytest_gemm
@@ -151,4 +151,4 @@ def test_padded_rows(gemm_kernel, pitch):
     assert (gemm_kernel(np.ones((3, pitch), "f")[:, :5], np.ones((5, 2), "f")) == 5).all()
 """
     targets = ("--conv-impl=fussy:conv", "--gemm-impl=fussy:matmul")
-    own(source, *targets).assert_outcomes(passed=2, skipped=1)
+    run_tests(source, *targets).assert_outcomes(passed=2, skipped=1)

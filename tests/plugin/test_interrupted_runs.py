@@ -1,4 +1,4 @@
-"""However a run ends, its findings are kept, and no earlier report stands for it."""
+"""However a run ends, its findings are kept, and no earlier report can be mistaken for its own."""
 
 import json
 import signal
@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-# It has a fault, and then waits in a later test until it is stopped.
+# This kernel has a bug, and then waits in a later test until it is stopped.
 WAITS = """
 import pathlib, time
 import numpy as np

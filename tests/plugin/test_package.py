@@ -17,21 +17,25 @@ SOURCE = ("pytest_gemm", "conformance", "reference_kernels")
 
 
 def imported():
-    for file in (one for folder in SOURCE for one in (ROOT / folder).rglob("*.py")):
+    for file in (path for folder in SOURCE for path in (ROOT / folder).rglob("*.py")):
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import):
-                yield from (one.name.partition(".")[0] for one in node.names)
+                yield from (alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 yield node.module.partition(".")[0]
 
 
 def test_every_import_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    extras = (one for extra in project["optional-dependencies"].values() for one in extra)
-    declared = {re.match(r"[\w-]+", one)[0] for one in (*project["dependencies"], *extras)}
+    extras = (
+        requirement for extra in project["optional-dependencies"].values() for requirement in extra
+    )
+    declared = {
+        re.match(r"[\w-]+", requirement)[0] for requirement in (*project["dependencies"], *extras)
+    }
     providers, names = packages_distributions(), set(imported()) - sys.stdlib_module_names
     for name in (names & providers.keys()) - set(SOURCE):
-        assert declared & {one.lower() for one in providers[name]}, name
+        assert declared & {requirement.lower() for requirement in providers[name]}, name
 
 
 def test_the_list_imports_no_kernel(project):

@@ -83,7 +83,7 @@ def test_an_id_pasted_in_a_subfolder(project, monkeypatch):
 
 def test_a_run_that_stops_early_passes_no_kernel(project):
     project.quick("--gemm-impl=mine:edge", "--gemm-impl=mine:right", "-x")
-    assert [one["verdict"] for one in project.kernels.values()] == ["failed", "incomplete"]
+    assert [kernel["verdict"] for kernel in project.kernels.values()] == ["failed", "incomplete"]
 
 
 def test_a_rerun_command_still_asks_for_the_layout_that_was_refused(project):

@@ -1,4 +1,4 @@
-"""The page, as headless Chromium sees it."""
+"""The HTML report, as headless Chromium sees it."""
 
 import base64
 import html
@@ -34,13 +34,13 @@ onload = () => {
   seen.textContent = JSON.stringify({
     title: page.title,
     text: page.body.textContent,
-    sections: all("section", (one) => one.id),
-    links: all("a", (one) => one.getAttribute("href")),
-    images: all("img", (one) => [one.closest("section").id, one.naturalWidth > 0]),
-    sources: all("[src], link", (one) => (one.src || one.href).slice(0, 5)),
+    sections: all("section", (node) => node.id),
+    links: all("a", (node) => node.getAttribute("href")),
+    images: all("img", (node) => [node.closest("section").id, node.naturalWidth > 0]),
+    sources: all("[src], link", (node) => (node.src || node.href).slice(0, 5)),
     scripts: page.scripts.length,
-    cells: all(".map tbody tr", (row) => [...row.cells].slice(1).map((one) => one.innerText)),
-    failedColour: all("#verdicts .failed", (one) => getComputedStyle(one).backgroundColor),
+    cells: all(".map tbody tr", (row) => [...row.cells].slice(1).map((node) => node.innerText)),
+    failedColour: all("#verdicts .failed", (node) => getComputedStyle(node).backgroundColor),
     overflows: [1200, 400].map(overflows),
   });
 };
@@ -51,14 +51,14 @@ def reports():
     seen = Fingerprint(operand_bits=24, accumulator_bits=24, componentwise=True)
     errors = [[8, 0.0, 9], [64, 3.5, 65], [4096, 20, 4097]]
     roof = Roofline(100, 20, "as given")
-    right = KernelReport(MARKUP, 7)
-    right.results = [
+    correct = KernelReport(MARKUP, 7)
+    correct.results = [
         CheckResult(
             MARKUP, "f32", "a.py::test_one", run=5, fingerprint=seen, rounding_errors=errors
         ),
         CheckResult(MARKUP, "f32", "a.py::test_two", "skipped", reason=f'">{MARKUP}'),
     ]
-    right.timings = [
+    correct.timings = [
         Timing(
             *(MARKUP, "gemm", "f32", f"{n}x{n}x{n}", "cpu", "a CPU", 2 * n**3, 12 * n**2, 0.01, 0),
             baseline="numpy.matmul",
@@ -74,7 +74,7 @@ def reports():
         CheckResult("wrong", "f64", "a.py::test_two", run=1),
         CheckResult("wrong", "f64", "a.py::test_two", "failed", finding=finding),
     ]
-    return [right, wrong, KernelReport("never run", 7)]
+    return [correct, wrong, KernelReport("never run", 7)]
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +128,7 @@ def test_it_is_styled_and_fits_a_narrow_screen(page):
 def test_charts_are_valid_svg_whatever_the_kernel_is_called(source):
     charts = re.findall('data:image/svg\\+xml;base64,([^"]+)', source)
     assert len(charts) == 4
-    assert all(ElementTree.fromstring(base64.b64decode(one)).tag.endswith("svg") for one in charts)
+    assert all(ElementTree.fromstring(base64.b64decode(svg)).tag.endswith("svg") for svg in charts)
 
 
 def test_a_run_with_no_results_has_only_verdicts():

@@ -1,4 +1,4 @@
-"""A pass names what it did not try."""
+"""The report of a pass says what was not checked."""
 
 import time
 from xml.etree import ElementTree
@@ -16,7 +16,7 @@ CUT = ("--gemm-impl=mine:right", "--gemm-budget=0", "-k", "every_small_size", "-
 
 def properties(path):
     found = ElementTree.parse(path).iter("property")
-    return {(one.get("name"), one.get("value")) for one in found}
+    return {(entry.get("name"), entry.get("value")) for entry in found}
 
 
 @pytest.mark.parametrize("options", [(), ("-n", "1")])
@@ -59,7 +59,9 @@ def test_under_complete_a_case_or_a_test_left_out_fails_the_run(project, options
 
 def test_check_takes_complete():
     options = {"budget": 0, "in_process": True, "max_shape": "8,8,8", "layouts": "row"}
-    lenient, strict = (check("numpy:dot", complete=one, **options) for one in (False, True))
+    lenient, strict = (
+        check("numpy:dot", complete=complete, **options) for complete in (False, True)
+    )
     assert lenient.partial and lenient.passed
     assert strict.partial and not strict.passed
     whole = check("numpy:dot", complete=True, **options | {"budget": 1000})
@@ -85,7 +87,7 @@ def test_beta_with_no_output_to_scale_is_not_tried():
     assert report.untried == ["beta"]
 
 
-def test_a_format_that_was_not_selected_makes_a_run_partial(project):
+def test_a_dtype_that_was_not_selected_makes_a_run_partial(project):
     options = ("--gemm-impl=mine:right", "--gemm-declare=dtypes=f32,f64", "--gemm-shape=2x2x2")
     result = project.quick(*options, "-k", "f32", "--gemm-complete")
     assert result.ret == 1

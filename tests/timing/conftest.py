@@ -8,7 +8,7 @@ from pytest_gemm.timing import machine, roofline, sampling
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    """No test looks at how large a figure is, so every measurement may be as short as can be."""
+    """Make every measurement as short as possible, since no test depends on a speed."""
     monkeypatch.setattr(roofline, "FMA_STEPS", 1000)
     monkeypatch.setattr(roofline, "STREAMED_BYTES", 2**18)
     monkeypatch.setattr(roofline, "PRODUCT_SIZES", {"cpu": 32, "cuda": 32})
@@ -20,8 +20,10 @@ class BenchRun:
     def __init__(self, result, folder):
         self.result = result
         self.output = result.stdout.str()
-        self.kernels = {one["name"]: one for one in read(folder / "report.json", "kernels")}
-        self.timings = [timing for one in self.kernels.values() for timing in one["timings"]]
+        self.kernels = {
+            kernel["name"]: kernel for kernel in read(folder / "report.json", "kernels")
+        }
+        self.timings = [timing for kernel in self.kernels.values() for timing in kernel["timings"]]
         self.saved = read(folder / "saved.json", "benchmarks")
 
 

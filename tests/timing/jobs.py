@@ -1,7 +1,8 @@
-"""Workloads for functions in this process, with no suite before them."""
+"""Builds timing jobs for functions in this process, without running the suite first."""
 
 from pytest_gemm.kernels.kernel import Dialect
 from pytest_gemm.model.settings import Settings
+from pytest_gemm.ops.product.shape import gemm_shape
 from pytest_gemm.suite.api import target_for
 from pytest_gemm.suite.opening import Suites
 from pytest_gemm.timing.workload import Job

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 SHAPE = "16x32x8"
 
 
-def right(a, b):
+def correct(a, b):
     return a @ b
 
 
@@ -30,7 +30,7 @@ def ragged(a, b):
     return c
 
 
-right.simulated = lambda a, b: {"cycles": len(a), "utilisation": 0.75}
+correct.simulated = lambda a, b: {"cycles": len(a), "utilisation": 0.75}
 
 
 def benchmarks_of(kernel, base=KernelBenchmarks, **attributes):
@@ -38,14 +38,14 @@ def benchmarks_of(kernel, base=KernelBenchmarks, **attributes):
     return type("Mine", (base,), {"kernels": [kernel], **usual, **attributes})
 
 
-def test_another_format_starts_another_history():
+def test_another_dtype_starts_another_history():
     versions = [benchmarks_of("cpu.blas", dtype=name).version for name in (None, "f32", "f64")]
     assert versions == ["1", "1 f32", "1 f64"]
     assert benchmarks_of("cpu.blas", version="mine").version == "mine"
 
 
 def run(benchmarks, name, folder):
-    """As asv does in a process of its own: NaN if it is skipped."""
+    """Run a benchmark as asv does in its own process. Return NaN if it is skipped."""
     module = sys.modules[__name__]
     benchmark = discovery._get_benchmark(name, module, benchmarks, getattr(benchmarks, name))
     benchmark.set_param_idx(0)
@@ -56,8 +56,8 @@ def run(benchmarks, name, folder):
         benchmark.do_teardown()
 
 
-def test_a_right_kernel_is_verified_once_and_has_every_figure(tmp_path, monkeypatch):
-    mine = benchmarks_of(f"{__name__}:right", SimulatorBenchmarks, repeat=3, warmup_time=0)
+def test_a_correct_kernel_is_verified_once_and_has_every_figure(tmp_path, monkeypatch):
+    mine = benchmarks_of(f"{__name__}:correct", SimulatorBenchmarks, repeat=3, warmup_time=0)
     assert len(run(mine, "time_call", tmp_path)["samples"]) == 3
     monkeypatch.delattr(history, "_examine")
     assert 16 * 32 * 4 <= run(mine, "track_peak_memory", tmp_path) < 2**16
@@ -73,7 +73,7 @@ def test_a_right_kernel_is_verified_once_and_has_every_figure(tmp_path, monkeypa
         instance.teardown(str(tmp_path), mine.kernels[0], SHAPE)
 
 
-def test_a_kernel_that_is_right_only_at_the_timed_shape_fails_them_all(tmp_path, monkeypatch):
+def test_a_kernel_that_is_correct_only_at_the_timed_shape_fails_them_all(tmp_path, monkeypatch):
     # Diagnosis would start one worker after another.
     monkeypatch.setattr(history, "Settings", partial(history.Settings, in_process=True))
     mine = benchmarks_of(f"{__name__}:ragged")
@@ -105,6 +105,12 @@ def test_an_unknown_name_is_an_error_unless_it_may_be_missing(tmp_path):
         run(benchmarks_of("not.yet"), "track_error", tmp_path)
     later = benchmarks_of("not.yet", skip_unregistered=True)
     assert math.isnan(run(later, "track_error", tmp_path))
+
+
+def test_a_shape_is_read_by_the_kernels_own_operation(tmp_path):
+    shape, keys = "2x3x4x5:bmkn", {"einsum": "bmk,bkn->bmn"}
+    mine = benchmarks_of("numpy:matmul", shapes=[shape], declaration=keys | {"shapes": [shape]})
+    assert 0 < run(mine, "track_error", tmp_path) < 8
 
 
 def test_kernels_must_be_a_list():

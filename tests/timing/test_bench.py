@@ -10,7 +10,7 @@ from pytest_gemm.timing.sampling import Effort
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not saving anything")
 
-RIGHT = "def f(a, b): return a @ b\n"
+CORRECT = "def f(a, b): return a @ b\n"
 RAGGED = """
 def f(a, b):
     c = a @ b
@@ -21,10 +21,10 @@ def f(a, b):
 SHORT = "--gemm-shape=8x8x8"
 
 
-def test_a_right_kernel_gets_a_row_for_each_shape(bench):
-    run = bench(RIGHT, SHORT, shapes="4x6x10", worker=True)
+def test_a_correct_kernel_gets_a_row_for_each_shape(bench):
+    run = bench(CORRECT, SHORT, shapes="4x6x10", worker=True)
     assert run.result.ret == 0
-    assert [one["shape"] for one in run.timings] == ["4x6x10", "8x8x8"]
+    assert [row["shape"] for row in run.timings] == ["4x6x10", "8x8x8"]
     timing, saved = run.timings[0], run.saved[0]
     assert timing["operations"] == 2 * 4 * 6 * 10
     assert timing["bytes_moved"] == 4 * (4 * 10 + 10 * 6 + 4 * 6)
@@ -35,6 +35,38 @@ def test_a_right_kernel_gets_a_row_for_each_shape(bench):
     assert saved["fullname"].startswith("gemm-suite/test_speed.py::test_speed[")
     assert saved["fullname"].endswith(":f-f32-4x6x10]")
     run.result.stdout.fnmatch_lines(["kernel * time * spread * GFLOP/s * × baseline * of roofline"])
+
+
+TRIANGLE = """
+def f(a, c, alpha, beta):
+    lower = np.tri(len(a), dtype=bool)
+    c[lower] = (alpha * (a @ a.T) + (beta * c if beta else 0))[lower]
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "key", "shape", "multiply_adds", "elements"),
+    [
+        ("def f(a, x): return a @ x", "op=gemv", "6x1x4", 24, 24 + 4 + 6),
+        ("def f(a): return a @ a.T", "op=syrk", "6x6x4", 36 * 4, 24 + 36),
+        (TRIANGLE, "triangle=lower", "6x6x4", 21 * 4, 24 + 21),
+        ("def f(q, k): return q @ k.mT", "einsum=bqd,bkd->bqk", "2x3x4x5:bqdk", 120, 24 + 40 + 30),
+        ("def f(a, b, residual): return a @ b + residual", "op=gemm", "2x3x4", 24, 8 + 12 + 6 + 6),
+    ],
+    ids=["gemv", "syrk", "triangle", "einsum", "residual"],
+)
+def test_each_operation_is_credited_with_its_own_work(
+    bench, pytester, source, key, shape, multiply_adds, elements
+):
+    pytest.importorskip("jinja2")
+    pytest.importorskip("matplotlib")
+    options = f"--gemm-declare={key}", f"--gemm-shape={shape}", "--gemm-report=report.html"
+    run = bench(source, *options, shapes=shape)
+    assert run.result.ret == 0
+    (timing,) = run.timings
+    assert (timing["shape"], timing["baseline"]) == (shape, "numpy.matmul")
+    assert (timing["operations"], timing["bytes_moved"]) == (2 * multiply_adds, 4 * elements)
+    assert f"<td>{shape}</td>" in (pytester.path / "report.html").read_text("utf-8")
 
 
 def test_a_convolution_is_timed_against_im2col(bench):
@@ -54,7 +86,7 @@ def test_a_convolution_is_timed_against_im2col(bench):
     [[], ["-k", "test_speed"], ["--benchmark-only"], ["--gemm-declare=xfail=test_:known"]],
     ids=["whole", "deselected", "skipped", "xfailed"],
 )
-def test_a_kernel_that_is_right_only_at_the_timed_shape_gets_no_figure(bench, options):
+def test_a_kernel_that_is_correct_only_at_the_timed_shape_gets_no_figure(bench, options):
     run = bench(RAGGED, "--gemm-declare=max_shape=8,8,8", "--gemm-declare=layouts=row", *options)
     assert not run.timings and not run.saved
     assert "no figure:" in run.output and "GFLOP/s" not in run.output
@@ -80,36 +112,36 @@ def test_a_kernel_that_stops_working_when_timed_fails(bench):
             np.matmul(a, b, out=out)
     """
     run = bench(source, SHORT, worker=True)
-    ((finding,),) = (one["findings"] for one in run.kernels.values())
+    ((finding,),) = (kernel["findings"] for kernel in run.kernels.values())
     assert run.result.ret == 1 and finding["kind"] == "state"
     assert "--gemm-bench-shapes=8x8x8" in finding["rerun"]
     assert not run.timings and not run.saved
 
 
 def test_a_slow_kernel_leaves_out_named_shapes_but_not_its_users_own(bench):
-    run = bench(RIGHT, SHORT, "--gemm-bench-budget=0", shapes="square")
+    run = bench(CORRECT, SHORT, "--gemm-bench-budget=0", shapes="square")
     assert run.result.ret == 0
-    assert [one["shape"] for one in run.timings] == ["8x8x8"]
+    assert [row["shape"] for row in run.timings] == ["8x8x8"]
     assert "too slow for --gemm-bench-budget" in run.output
 
 
 def test_a_wrong_baseline_gives_no_ratio(bench):
-    source = RIGHT + "import pytest_gemm\n@pytest_gemm.kernel(dtypes=['f32'], shapes=['8x8x8'])\n"
+    source = CORRECT + "import pytest_gemm\n@pytest_gemm.kernel(dtypes=['f32'], shapes=['8x8x8'])\n"
     source += "def g(a, b): return 0 * (a @ b)"
     run = bench(source, SHORT, "--gemm-bench-baseline=KERNEL:g")
     assert run.timings[0]["speed_against_baseline"] is None
     run.result.stdout.fnmatch_lines(["no baseline: *:g fails *"])
 
 
-def test_any_right_target_can_be_the_baseline(bench):
-    source = f"import pytest_gemm\n@pytest_gemm.kernel(dtypes=['f64'], shapes=['8x8x8'])\n{RIGHT}"
+def test_any_correct_target_can_be_the_baseline(bench):
+    source = f"import pytest_gemm\n@pytest_gemm.kernel(dtypes=['f64'], shapes=['8x8x8'])\n{CORRECT}"
     (timing,) = bench(source, "--gemm-bench-baseline=KERNEL:f").timings
     assert timing["baseline"].endswith(":f in f64")
     assert timing["speed_against_baseline"] == timing["baseline_seconds"] / timing["seconds"]
 
 
 def test_simulated_figures_are_labelled(bench):
-    source = RIGHT + "f.simulated = lambda a, b: {'cycles': 1000 * len(a), 'utilisation': 0.25}"
+    source = CORRECT + "f.simulated = lambda a, b: {'cycles': 1000 * len(a), 'utilisation': 0.25}"
     run = bench(source, SHORT)
     run.result.stdout.fnmatch_lines(["*simulated cycles  simulated utilisation", "* 8,000 * 25%"])
 
@@ -131,14 +163,14 @@ def test_a_shapes_share_of_the_budget_shortens_its_timing_and_never_lengthens_it
 
 def test_nothing_is_timed_under_xdist(bench, pytester):
     pytest.importorskip("xdist")
-    run = bench(RIGHT, SHORT, "-n1", run=pytester.runpytest_subprocess)
+    run = bench(CORRECT, SHORT, "-n1", run=pytester.runpytest_subprocess)
     assert run.result.ret == 0 and not run.timings
     assert "nothing was timed: pytest-benchmark is disabled" in run.output
 
 
 def test_a_saved_run_can_be_compared_with(bench):
-    bench(RIGHT, SHORT, "--benchmark-save=before")
-    run = bench(RIGHT, SHORT, "--benchmark-compare")
+    bench(CORRECT, SHORT, "--benchmark-save=before")
+    run = bench(CORRECT, SHORT, "--benchmark-compare")
     assert "8x8x8] (0001_before)" in run.output and "8x8x8] (NOW)" in run.output
 
 
@@ -156,7 +188,7 @@ def test_a_saved_run_can_be_compared_with(bench):
     ],
 )
 def test_bad_options_are_refused(bench, option, message):
-    result = bench(RIGHT, option).result
+    result = bench(CORRECT, option).result
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert message in result.stderr.str()
 

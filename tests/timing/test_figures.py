@@ -22,9 +22,9 @@ def test_the_roof_is_bandwidth_at_low_intensity_and_the_peak_at_high():
 
 
 def test_a_timing_survives_as_data_and_its_table_has_only_what_was_measured():
-    one = timing(10**9, roofline=Roofline(1, 1, ""), baseline="b", baseline_seconds=1.0)
-    assert Timing.from_data(one.to_data()) == one
-    headings, with_all, with_less = table([one, timing(10**9)])
+    measured = timing(10**9, roofline=Roofline(1, 1, ""), baseline="b", baseline_seconds=1.0)
+    assert Timing.from_data(measured.to_data()) == measured
+    headings, with_all, with_less = table([measured, timing(10**9)])
     assert headings[3:] == ["time", "spread", "GFLOP/s", "GB/s", "× baseline", "of roofline"]
     assert with_all[3:] == ["2.00 s", "10%", "0.500", "0.500", "0.500", "50%"]
     assert with_less[-2:] == ["–", "–"]
@@ -47,13 +47,13 @@ def test_with_no_compiler_the_peak_says_what_it_is(monkeypatch):
     assert "NumPy's best matmul rate" in roofline._of_cpu.__wrapped__("float32").method
 
 
-def test_a_format_with_no_known_peak_has_no_roofline():
+def test_a_dtype_with_no_known_peak_has_no_roofline():
     assert roofline.roofline(Dialect(), parse_formats("i8:i32")) is None
 
 
 def test_every_set_parses():
     plan = job_for(lambda a, b: a @ b).plan
-    listed = {text for texts in plan.operation.timed_shapes.values() for text in texts}
+    listed = {str(shape) for shapes in plan.operation.shapes.timed().values() for shape in shapes}
     assert set(map(str, parse_choice(",".join(SETS)).shapes_for(plan))) == listed
 
 

@@ -1,4 +1,4 @@
-"""Timing on a GPU, against a stand-in whose work is queued and takes a known time."""
+"""Timing on a GPU, tested against a mock whose work is queued and takes a known time."""
 
 import sys
 import time
@@ -18,7 +18,7 @@ from tests.timing.jobs import job_for
 KERNEL_MILLISECONDS = 4.0
 
 
-class Gpu(ArrayLibrary):
+class MockGpu(ArrayLibrary):
     """Kernels run on a stream of their own, so only a device-wide synchronise waits for them."""
 
     def __init__(self):
@@ -72,7 +72,7 @@ class Gpu(ArrayLibrary):
 
 @pytest.mark.parametrize("library", ["cupy", "torch"])
 def test_kernel_time_comes_from_events_and_transfers_are_apart(library, monkeypatch):
-    gpu, job = Gpu(), job_for(lambda a, b: a @ b, Dialect(library, "cuda"))
+    gpu, job = MockGpu(), job_for(lambda a, b: a @ b, Dialect(library, "cuda"))
     monkeypatch.setitem(sys.modules, library, gpu.as_module(library))
     monkeypatch.setattr(arrays, "library", lambda name, device: gpu)
     workload = Workload(gpu.matmul, job)

@@ -12,7 +12,7 @@ def bench(kernel, dtype, seconds, shape=SQUARE):
     return {kernel: {"kernels": [{"timings": [timing.to_data()]}]}}
 
 
-def test_each_rung_is_set_against_its_library_and_the_best_has_the_target():
+def test_each_kernel_is_compared_with_its_library_and_the_best_has_the_target():
     runs = bench("gpu.naive", "f32", 8) | bench("gpu.warp_tiled", "f32", 2)
     runs |= bench("gpu.conv", "f32", 0.1, "mb1ic1ih1oc1kh1") | bench("gpu.cublas", "f32", 1)
     runs |= bench("gpu.pipelined", "bf16:f32", 1)

@@ -36,12 +36,12 @@ def blas(alpha, a, lda, b, beta, c):
 )
 def test_every_convention_is_checked_after_many_calls(function, declaration):
     job = job_for(function, **declaration)
-    right = Workload(function, job)
+    correct = Workload(function, job)
     idle = Workload(lambda *values, **named: np.zeros((3, 5), job.plan.formats.output), job)
     for _ in range(5):
-        right.call()
+        correct.call()
         idle.call()
-    right.check()
+    correct.check()
     with pytest.raises(WrongWhenTimed, match="expected"):
         idle.check()
 
@@ -70,7 +70,7 @@ def test_an_answer_remembered_from_the_last_call_is_wrong():
 
 
 @pytest.mark.parametrize("spoil", [lambda c: c[0], lambda c: c.astype(np.float16), lambda c: None])
-def test_a_result_of_another_shape_or_format_is_wrong(spoil):
+def test_a_result_of_another_shape_or_dtype_is_wrong(spoil):
     workload = Workload(lambda a, b: spoil(a @ b), job_for(returns))
     workload.call()
     with pytest.raises(WrongWhenTimed, match="not float32 of shape"):
@@ -92,13 +92,15 @@ def test_a_complex_product_counts_eight_operations():
     assert job_for(returns, dtypes=["c64"]).operations == 8 * 3 * 5 * 7
 
 
-@pytest.mark.parametrize(("each", "plan"), [(2.0, (5, 1)), (2**-14, (5, 2)), (2**-20, (5, 128))])
-def test_fast_calls_are_grouped_and_slow_ones_are_not(each, plan):
+@pytest.mark.parametrize(
+    ("per_call", "plan"), [(2.0, (5, 1)), (2**-14, (5, 2)), (2**-20, (5, 128))]
+)
+def test_fast_calls_are_grouped_and_slow_ones_are_not(per_call, plan):
     calls = []
     effort = Effort(seconds=2**-13, rounds=5)
-    arguments = (lambda: calls.append(1)), (lambda: each * len(calls))
+    arguments = (lambda: calls.append(1)), (lambda: per_call * len(calls))
     assert effort.warm_up(*arguments) == plan
-    assert effort.sample(*arguments) == [each] * 5
+    assert effort.sample(*arguments) == [per_call] * 5
 
 
 def test_the_spread_ignores_an_outlier():

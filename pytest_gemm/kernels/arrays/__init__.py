@@ -1,4 +1,4 @@
-"""Array libraries. A new one is a file here, and a row in `_MODULES`."""
+"""Adapters for the array libraries. To add one, write a file here and a row in `_MODULES`."""
 
 from functools import cache
 from importlib import import_module
@@ -26,17 +26,18 @@ def _adapter_of(name: str) -> type[ArrayLibrary]:
         raise not_installed(error.name) from None
     except ImportError as error:  # as when CuPy finds no driver
         raise Unavailable(f"{name} cannot be imported: {error}") from None
-    adapter: type[ArrayLibrary] = module.Arrays
+    adapter: type[ArrayLibrary] = module.ADAPTER
     return adapter
 
 
 @cache
 def library(name: str, device: str = "cpu") -> ArrayLibrary:
+    """Return the adapter of an array library on a device. Raises `Unavailable`."""
     return _adapter_of(name)(device)
 
 
 def owner_of(value: object) -> str | None:
-    """The library that an array belongs to."""
+    """Return the name of the library that an array belongs to, or None for any other value."""
     kind: Any = type(value)
     return _owner_of_type(kind) if hasattr(value, "shape") else None
 
@@ -48,5 +49,5 @@ def _owner_of_type(kind: type) -> str | None:
 
 
 def to_numpy(array: Any) -> Array:
-    """It asks for no device, since JAX may have been told to start only one."""
+    """Return an array's values. This needs no device, since JAX may be limited to one."""
     return _adapter_of(owner_of(array) or "numpy").to_numpy(array)

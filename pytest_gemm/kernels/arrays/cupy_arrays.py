@@ -10,7 +10,7 @@ from pytest_gemm.model.errors import Inexpressible, Unavailable
 from pytest_gemm.model.formats import Array
 
 
-class Arrays(ArrayLibrary):
+class CupyArrays(ArrayLibrary):
     def __init__(self, device: str) -> None:
         if device != "cuda":
             raise Unavailable(f"CuPy arrays cannot be on device {device}")
@@ -41,3 +41,6 @@ class Arrays(ArrayLibrary):
     @staticmethod
     def to_numpy(array: Any) -> Array:
         return np.asarray(array.get())
+
+
+ADAPTER = CupyArrays

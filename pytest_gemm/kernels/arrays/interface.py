@@ -1,4 +1,4 @@
-"""What the worker needs from an array library."""
+"""The interface through which the worker passes operands in any array library."""
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from pytest_gemm.model.formats import Array
 
 
 class View(NamedTuple):
-    """An array inside a run of bytes. The offset and the strides count bytes."""
+    """Describes an array inside a buffer. The offset and the strides are in bytes."""
 
     offset: int
     shape: tuple[int, ...]
@@ -21,19 +21,26 @@ class View(NamedTuple):
 
 
 class ArrayLibrary(ABC):
+    """Makes one library's arrays on one device.
+
+    The worker lays each operand out in a host buffer, with canaries around it. It calls `upload` on
+    the buffer and `view` to get the operand. After the kernel's call, `download` brings the buffer
+    back, so that the canaries can be checked.
+    """
+
     def __init__(self, device: str) -> None:
         """Raises `Unavailable` if the library cannot reach the device."""
         self.device = device
 
     @property
     def blind_spot(self) -> str | None:
-        """The memory checks that a copy defeats, in words."""
+        """Why some memory checks cannot work with these arrays, or None if they all do."""
         if self.device == "cuda":
             return "GPU memory has no protected pages: a stray read shows only if its value is used"
         return None
 
     def is_usable(self) -> bool:
-        """After an error. One that arose on a GPU fails all that follows, even a small copy."""
+        """Return whether the device still works. After a GPU error, even a small copy fails."""
         if self.device != "cuda":
             return True
         memory = np.zeros(8, np.uint8)
@@ -44,24 +51,27 @@ class ArrayLibrary(ABC):
         return True
 
     def upload(self, memory: Array) -> Any:
-        """An operand's bytes with their canaries, where the device can reach them."""
+        """Return a buffer that the device can reach, with the same bytes as `memory`."""
         return memory
 
     @abstractmethod
     def view(self, uploaded: Any, view: View) -> Any:
-        """The operand, with exactly these strides. Raises `Inexpressible` if there is none."""
+        """Return the operand with exactly these strides. Raises `Inexpressible` if it cannot."""
 
     def array(self, memory: Array, view: View) -> Any:
         return self.view(self.upload(memory), view)
 
     def may_pass_again(self, array: Any) -> bool:
-        """Whether it shows what has since been written to its memory. It is told, if it cares."""
+        """Return whether an array can be reused after its host buffer was rewritten.
+
+        A library that tracks changes, as torch's autograd does, is told of the change.
+        """
         return False
 
     def download(self, uploaded: Any, memory: Array) -> None:  # noqa: B027
-        """Wait for the device, and bring back whatever the kernel did to the bytes."""
+        """Wait for the device, and copy the uploaded buffer back into `memory`."""
 
     @staticmethod
     @abstractmethod
     def to_numpy(array: Any) -> Array:
-        """The values of one of its arrays, once they are ready."""
+        """Return the values of one of the library's arrays, waiting for them if necessary."""

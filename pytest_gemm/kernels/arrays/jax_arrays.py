@@ -11,7 +11,7 @@ from pytest_gemm.model.formats import Array
 from pytest_gemm.model.layouts import Layout
 
 
-class Arrays(ArrayLibrary):
+class JaxArrays(ArrayLibrary):
     def __init__(self, device: str) -> None:
         try:
             self._device = jax.devices("cuda" if device == "cuda" else "cpu")[0]
@@ -35,3 +35,6 @@ class Arrays(ArrayLibrary):
     @staticmethod
     def to_numpy(array: Any) -> Array:
         return np.asarray(array)
+
+
+ADAPTER = JaxArrays

@@ -9,7 +9,7 @@ from pytest_gemm.model.errors import Unavailable
 from pytest_gemm.model.formats import Array
 
 
-class Arrays(ArrayLibrary):
+class NumpyArrays(ArrayLibrary):
     def __init__(self, device: str) -> None:
         if device == "cuda":
             raise Unavailable("NumPy arrays cannot be on device cuda")
@@ -24,3 +24,6 @@ class Arrays(ArrayLibrary):
     @staticmethod
     def to_numpy(array: Any) -> Array:
         return np.asarray(array)
+
+
+ADAPTER = NumpyArrays

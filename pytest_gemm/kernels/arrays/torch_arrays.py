@@ -10,7 +10,7 @@ from pytest_gemm.model.errors import Inexpressible, Unavailable
 from pytest_gemm.model.formats import Array, parse_format
 
 
-class Arrays(ArrayLibrary):
+class TorchArrays(ArrayLibrary):
     def __init__(self, device: str) -> None:
         if device == "cuda" and not torch.cuda.is_available():
             raise Unavailable("torch finds no CUDA device")
@@ -45,3 +45,6 @@ class Arrays(ArrayLibrary):
         except TypeError:  # bf16 and fp8, which NumPy knows only through ml_dtypes
             bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8)
             return np.asarray(bits.numpy()).view(parse_format(tensor.dtype).dtype)
+
+
+ADAPTER = TorchArrays
