@@ -1,5 +1,7 @@
 """`--gemm-bench`, as a user runs it."""
 
+from contextlib import suppress
+
 import pytest
 
 # Imported before pytester's snapshot of the modules, so that no run has to import them again.
@@ -7,6 +9,11 @@ import pytest_gemm.plugin.bench
 import pytest_gemm.plugin.run  # noqa: F401
 from pytest_gemm.timing.bench import Bench
 from pytest_gemm.timing.sampling import Effort
+
+with suppress(ImportError):  # matplotlib does not work once it has been imported twice.
+    import matplotlib.backends.backend_svg  # noqa: F401
+
+    import pytest_gemm.report.html_report  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not saving anything")
 
