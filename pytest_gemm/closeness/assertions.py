@@ -1,4 +1,4 @@
-"""Assertions for users' own tests. They take no tolerance: it follows from the formats."""
+"""Assertions for users' own tests. They take no tolerance: it follows from the dtypes."""
 
 from typing import Any
 
@@ -13,6 +13,8 @@ from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.rounding import magnitude, widened
 from pytest_gemm.ops import operation_for
 from pytest_gemm.ops.problem import Problem, Rule
+
+_LARGEST_EXACT = 128  # Operands of integers up to this, a bias too, may be judged exactly.
 
 
 def assert_gemm_close(c: Any, a: Any, b: Any, **declaration: Any) -> None:
@@ -68,7 +70,7 @@ def assert_solves(result: Any, problem: Problem) -> None:
     __tracebackhide__ = True
     result = to_numpy(result)
     _assert_shape(result, problem.operation.counts.array_shapes(problem.case.shape)[OUTPUT])
-    output, wanted = _format(result), problem.arithmetic.formats.c
+    output, wanted = _dtype_of(result), problem.arithmetic.formats.c
     if not output.holds(wanted):
         raise AssertionError(f"the result is in {output.name}, where {wanted.name} is required")
     expectation = problem.expect(output)
@@ -78,7 +80,7 @@ def assert_solves(result: Any, problem: Problem) -> None:
         raise AssertionError(f"wrong at {_described(problem)}: {reason}")
     if not expectation.could_fail and _has_a_sum(expectation):
         raise AssertionError(
-            "these sums are too long, or too large, for their formats: any result would pass"
+            "these sums are too long, or too large, for their dtypes: any result would pass"
         )
 
 
@@ -88,7 +90,7 @@ def _assert_close(result: Array, problem: Problem) -> None:
         assert_solves(result, problem)
         return
     _assert_shape(result, problem.operation.counts.array_shapes(problem.case.shape)[OUTPUT])
-    verdict, reason = judge(result, problem, _format(result))
+    verdict, reason = judge(result, problem, _dtype_of(result))
     if verdict is Verdict.WRONG:
         raise AssertionError(f"wrong at {_described(problem)}: {reason}")
     if verdict is Verdict.UNDECIDED:
@@ -104,7 +106,7 @@ def _described(problem: Problem) -> str:
 
 
 def _has_a_sum(expectation: Expectation) -> bool:
-    """Where every term is zero, no bound can be smaller than they are, and none needs to be."""
+    """Return whether any product is non-zero. If none is, a loose bound hides nothing."""
     return expectation.scale is None or bool(expectation.scale.any())
 
 
@@ -119,7 +121,7 @@ def _stacked(operand: Array, batch: tuple[int, ...]) -> Array:
     return np.broadcast_to(operand, (*batch, *matrix)).reshape(int(np.prod(batch)), *matrix)
 
 
-def _format(array: Array) -> Format:
+def _dtype_of(array: Array) -> Format:
     found = format_of(array.dtype)
     if found is None:
         raise TypeError(f"arrays of {array.dtype} cannot be judged")
@@ -135,8 +137,8 @@ def _problem(
 ) -> Problem:
     declaration = parse_declaration(keys)
     operation = operation_for(name, declaration)
-    of_a, of_b, output = _format(operands[FIRST]), _format(operands[SECOND]), _format(result)
-    if len({one.is_integer for one in (of_a, of_b, output)}) > 1:
+    of_a, of_b, output = _dtype_of(operands[FIRST]), _dtype_of(operands[SECOND]), _dtype_of(result)
+    if len({dtype.is_integer for dtype in (of_a, of_b, output)}) > 1:
         raise TypeError(f"{of_a.name} times {of_b.name} into {output.name} mixes kinds of number")
     formats = Formats(of_a, of_b, None if of_a == of_b == output else output)
     arithmetic = declaration.arithmetic(formats)
@@ -144,13 +146,13 @@ def _problem(
     values = [widened(array) for array in operands.values()]
     finite = all(np.isfinite(array).all() for array in values)
 
-    # Small whole numbers have one right answer, which is a far sharper test than the bound.
+    # Small integers have one correct result, which is a far stricter test than the bound.
     largest = [float(magnitude(array).max(initial=1)) for array in values]
     exact = (
         finite
         and all((np.round(array) == array).all() for array in values)
-        and max(largest) <= min(2 ** (arithmetic.multiply.bits - 1), 128)
-        and largest[0] * largest[1] * (operation.counts.sum_length(shape) + 128)
+        and max(largest) <= min(2 ** (arithmetic.multiply.bits - 1), _LARGEST_EXACT)
+        and largest[0] * largest[1] * (operation.counts.sum_length(shape) + _LARGEST_EXACT)
         <= arithmetic.exact_sum_limit
     )
     case = Case(shape, given=frozenset(operands.keys() - FACTORS))

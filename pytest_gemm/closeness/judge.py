@@ -62,7 +62,7 @@ class _Comparison:
         if self._admits_anything(tolerances, saturates):
             reason = "the sums are too small, or too large, for their dtypes: any result would pass"
             return Judgement(Verdict.UNDECIDED, reason)
-        outside = narrow.wrong(result) & ~self._rightly_non_finite(narrow)
+        outside = narrow.wrong(result) & ~self._correctly_non_finite(narrow)
         if not outside.any():
             return Judgement(Verdict.CLOSE)
         return self._after_replay(finite, tolerances, narrow, outside)
@@ -71,12 +71,14 @@ class _Comparison:
         self, finite: Problem, tolerances: Tolerances, narrow: Expectation, outside: Array
     ) -> Judgement:
         """Ask whether a usual order of summation explains the outputs that are `outside`."""
-        places = _representatives(self._result - narrow.value, narrow.tolerance, outside)
+        indices = _representatives(self._result - narrow.value, narrow.tolerance, outside)
         addend = sum(optional_addends(finite), np.zeros(()))
         addends = np.broadcast_to(addend, self._sums.shape)
         replayer = Replayer(finite.arithmetic)
-        for place, (row, column) in zip(places, selected_factors(finite, places), strict=True):
-            index = np.unravel_index(place, self._sums.shape)
+        for flat_index, (row, column) in zip(
+            indices, selected_factors(finite, indices), strict=True
+        ):
+            index = np.unravel_index(flat_index, self._sums.shape)
             replay = Replay(finite.arithmetic, row, column, addends[index].item())
             exact, local = self._sums[index].item(), tolerances.at(index)
             widest = self._within(np.array([exact]), replay.error_bound() + local.narrow)
@@ -96,7 +98,10 @@ class _Comparison:
         outside: Array,
         exceeded: Expectation | None,
     ) -> Judgement:
-        """`exceeded` is the bound for the usual orders, if the output at `index` is beyond it."""
+        """Return the verdict on an output that no usual order of summation explains.
+
+        `exceeded` is the bound for those orders, if the output at `index` is beyond it.
+        """
         found = (
             f"{narrow.describe_element(self._result, index)} at {list(map(int, index))}"
             f" ({np.count_nonzero(outside):,} of {outside.size:,} are outside the tolerance)"
@@ -138,8 +143,8 @@ class _Comparison:
     def _overflows(self, narrow: Expectation) -> Array:
         return np.asarray(magnitude(narrow.value) + narrow.tolerance > self._output.largest)
 
-    def _rightly_non_finite(self, narrow: Expectation) -> Array:
-        """Mark the outputs that a NaN or Inf operand reaches, and those that overflow rightly."""
+    def _correctly_non_finite(self, narrow: Expectation) -> Array:
+        """Mark the outputs that a NaN or Inf operand reaches, and those that overflow correctly."""
         is_non_finite, proven = ~np.isfinite(self._result), self._proven_sums
         reached = proven.non_finite | proven.maybe_non_finite
         if not self._problem.arithmetic.activation:  # which may turn NaN into any number
@@ -148,7 +153,7 @@ class _Comparison:
         return np.asarray(reached | (self._overflows(narrow) & (is_non_finite | is_saturated)))
 
     def _admits_anything(self, tolerances: Tolerances, saturates: Array) -> bool:
-        """Tell whether there are products, but no output could show that they were left out."""
+        """Return whether there are products, but no output could show that they were left out."""
         stored = self._stored_tolerance(self._sums, tolerances.narrow)
         is_informative = (stored < tolerances.size) & ~saturates
         return bool(tolerances.size.any() and not is_informative.any())
@@ -169,9 +174,9 @@ def _representatives(errors: Array, tolerance: Array, outside: Array) -> Array:
 
     Both extremes are among them, so a few outputs that stand out from the others are not missed.
     """
-    places = np.flatnonzero(outside)
-    ratios = np.nan_to_num((errors / tolerance).flat[places], nan=np.inf)
+    indices = np.flatnonzero(outside)
+    ratios = np.nan_to_num((errors / tolerance).flat[indices], nan=np.inf)
     parts = (ratios.real, ratios.imag) if np.iscomplexobj(ratios) else (ratios,)
-    ranks = np.linspace(0, len(places) - 1, _MOST_REPLAYED // len(parts)).round().astype(int)
+    ranks = np.linspace(0, len(indices) - 1, _MOST_REPLAYED // len(parts)).round().astype(int)
     chosen = np.unique([np.argsort(part)[ranks] for part in parts])
-    return np.asarray(places[chosen[np.argsort(-np.abs(ratios[chosen]))]])
+    return np.asarray(indices[chosen[np.argsort(-np.abs(ratios[chosen]))]])

@@ -1,9 +1,9 @@
 """The usual orders of summation, and the rounding error that each makes on given products.
 
-An order deals the products to one or more chains, sums each chain with an adder, and then adds
+An order divides the products among one or more chains, sums each chain with an adder, and then adds
 the chains' totals. The error is predicted without a loop over K: an accumulator holds a multiple of
-its own last place, so each addition only rounds the addend to that place, and a cumulative sum
-gives every such place at once. The prediction is off by a last place or so in each chain.
+its own ulp, so each addition only rounds the addend to that ulp, and a cumulative sum
+gives every such ulp at once. The prediction is off by about an ulp in each chain.
 """
 
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ _ROUNDOFFS_PER_CHAIN = 8
 _MOST_PASSES = 8
 
 
-class Adder(NamedTuple):
+class AdderModel(NamedTuple):
     """How one step adds products to the accumulator."""
 
     is_fused: bool = True  # otherwise each product is rounded first
@@ -37,16 +37,16 @@ class Adder(NamedTuple):
     extra_bits: int = 0  # that the alignment keeps beyond the accumulator's
 
 
-_ROUNDING_ADDERS = (Adder(is_fused=False), Adder())
+_ROUNDING_ADDERS = (AdderModel(is_fused=False), AdderModel())
 # A scalar adder, then the tensor cores of V100, A100 (TF32, f16) and H100 (TF32, f16, fp8).
 _TRUNCATING_ADDERS = tuple(
-    Adder(truncates=True, width=width, extra_bits=extra_bits)
+    AdderModel(truncates=True, width=width, extra_bits=extra_bits)
     for width, extra_bits in ((1, 0), (4, 0), (4, 1), (8, 1), (8, 2), (16, 2), (32, 0))
 )
 
 
-class Order(NamedTuple):
-    adder: Adder
+class SummationOrder(NamedTuple):
+    adder: AdderModel
     chain_length: int
     is_interleaved: bool = False  # as SIMD lanes are; otherwise a chain has consecutive products
 
@@ -56,7 +56,7 @@ class Prediction(NamedTuple):
     margin: float
 
 
-def usual_orders(length: int, fits_a_tensor_core: bool) -> list[Order]:
+def usual_orders(length: int, fits_a_tensor_core: bool) -> list[SummationOrder]:
     """List the orders for a sum of this many products, with the sequential ones first.
 
     Each order that is listed may hide a bug. So truncating adders are combined with split-K only
@@ -65,13 +65,15 @@ def usual_orders(length: int, fits_a_tensor_core: bool) -> list[Order]:
     splits = [ceil(length / (count * _TILE)) * _TILE for count in _SPLITS]
     consecutive = [size for size in dict.fromkeys([*splits, *_BLOCKS]) if size < length]
     orders = [
-        Order(adder, size)
+        SummationOrder(adder, size)
         for size in (length, *consecutive)
         for adder in (*_ROUNDING_ADDERS, *_TRUNCATING_ADDERS)
         if size == length or not adder.truncates or (fits_a_tensor_core and size >= _TILE)
     ]
     lanes = [ceil(length / count) for count in _LANES if count < length]
-    return orders + [Order(adder, size, True) for size in lanes for adder in _ROUNDING_ADDERS]
+    return orders + [
+        SummationOrder(adder, size, True) for size in lanes for adder in _ROUNDING_ADDERS
+    ]
 
 
 def with_two_accumulators(products: Array) -> Array:
@@ -91,7 +93,9 @@ def largest_partial_sum(products: Array) -> float:
     return largest
 
 
-def predictions(products: Array, order: Order, accumulator: Precision) -> Iterator[Prediction]:
+def predictions(
+    products: Array, order: SummationOrder, accumulator: Precision
+) -> Iterator[Prediction]:
     """Predict each row's error, with the chains' totals added accurately and then in turn."""
     if order.is_interleaved:
         chains = _in_runs(products, ceil(products.shape[-1] / order.chain_length)).mT
@@ -101,7 +105,7 @@ def predictions(products: Array, order: Order, accumulator: Precision) -> Iterat
     yield Prediction(errors.sum(axis=-1), margin)
     if chains.shape[-2] > 1:
         totals = round_to(chains.sum(axis=-1) + errors, accumulator)
-        last_errors, last_margin = _chain_errors(totals[:, None], Adder(), accumulator)
+        last_errors, last_margin = _chain_errors(totals[:, None], AdderModel(), accumulator)
         yield Prediction(errors.sum(axis=-1) + last_errors[:, 0], margin + last_margin)
 
 
@@ -113,14 +117,14 @@ def _in_runs(values: Array, size: int) -> Array:
     return values.reshape(*leading, -1, size)
 
 
-def _chain_errors(chains: Array, adder: Adder, accumulator: Precision) -> tuple[Array, float]:
+def _chain_errors(chains: Array, adder: AdderModel, accumulator: Precision) -> tuple[Array, float]:
     """Return the error of each chain, and one margin for their sum."""
     steps = _in_runs(chains, adder.width)
     exact = added = steps.sum(axis=-1)
     if not adder.is_fused:
         steps = round_to(steps, accumulator)
     sums = exact.cumsum(axis=-1)
-    # The errors move the partial sums, and so the last places: repeat until they move by
+    # The errors move the partial sums, and so the ulps: repeat until they move by
     # less than a quarter of an average step.
     for _ in range(_MOST_PASSES):
         added = _added(steps, sums - added, adder, accumulator)
@@ -139,21 +143,21 @@ def _chain_errors(chains: Array, adder: Adder, accumulator: Precision) -> tuple[
     return errors.sum(axis=-1), float(margin)
 
 
-def _added(steps: Array, before: Array, adder: Adder, accumulator: Precision) -> Array:
+def _added(steps: Array, before: Array, adder: AdderModel, accumulator: Precision) -> Array:
     """Return how much each step really adds to an accumulator that holds `before`."""
     if adder.width > 1:
         largest = np.maximum(np.abs(before), np.abs(steps).max(axis=-1))
-        aligned_place = _last_place(largest, accumulator)[..., None] / 2**adder.extra_bits
-        steps = np.trunc(steps / aligned_place) * aligned_place
+        aligned_ulp = _ulp(largest, accumulator)[..., None] / 2**adder.extra_bits
+        steps = np.trunc(steps / aligned_ulp) * aligned_ulp
     addends = steps.sum(axis=-1)
     after = before + addends
-    place = _last_place(after, accumulator)
+    ulp = _ulp(after, accumulator)
     if not adder.truncates:
-        return np.asarray(np.rint(addends / place) * place)
-    signed_place = np.copysign(place, after)
-    return np.asarray(np.floor(addends / signed_place) * signed_place)
+        return np.asarray(np.rint(addends / ulp) * ulp)
+    signed_ulp = np.copysign(ulp, after)
+    return np.asarray(np.floor(addends / signed_ulp) * signed_ulp)
 
 
-def _last_place(values: Array, precision: Precision) -> Array:
+def _ulp(values: Array, precision: Precision) -> Array:
     exponents = np.maximum(np.frexp(values)[1], precision.min_exponent + 1)
     return np.asarray(np.ldexp(1.0, exponents - precision.bits))

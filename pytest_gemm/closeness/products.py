@@ -9,7 +9,7 @@ from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.problem import Problem
 
 
-def selected_factors(problem: Problem, places: Array) -> list[tuple[Array, Array]]:
+def selected_factors(problem: Problem, indices: Array) -> list[tuple[Array, Array]]:
     """Return the row and the column whose dot product is the output at each flat index.
 
     An operation lowers itself to matrix products and rearranges their results. A first pass gives
@@ -32,7 +32,7 @@ def selected_factors(problem: Problem, places: Array) -> list[tuple[Array, Array
                 factors[number] = widened(rows[*matrix, i]), widened(columns[*matrix, j])
         return np.arange(first, numbered).reshape(shape)
 
-    wanted = problem.contract(*problem.factors, number_the_results).flat[places].tolist()
+    wanted = problem.contract(*problem.factors, number_the_results).flat[indices].tolist()
     numbered = 0
     problem.contract(*problem.factors, number_the_results)
     return [factors[number] for number in wanted]

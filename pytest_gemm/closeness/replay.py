@@ -88,7 +88,7 @@ class Replayer:
     def __init__(self, arithmetic: Arithmetic) -> None:
         self._accumulator = arithmetic.accumulate
         self._fits_a_tensor_core = arithmetic.multiply.bits <= INNER_PRECISIONS["tf32"].bits
-        self._latest: tuple[int, orders.Order] | None = None
+        self._latest: tuple[int, orders.SummationOrder] | None = None
 
     def predictions(
         self, replay: Replay, tolerances: Tolerances

@@ -23,7 +23,7 @@ class Tolerances(NamedTuple):
 
     narrow: Array  # an error that is accepted in any order of summation
     ceiling: Array  # a tolerance wider than this would say too little about the result
-    size: Array  # of the result, as it would be but for a chance cancellation
+    size: Array  # of the result, as it would be without any chance cancellation
 
     def at(self, index: tuple[np.intp, ...]) -> "Tolerances":
         return Tolerances(*(np.asarray(values[index]) for values in self))

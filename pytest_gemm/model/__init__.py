@@ -1,1 +1,1 @@
-"""Frozen records that every other layer speaks in."""
+"""The plain data types that every other layer uses."""

@@ -19,10 +19,10 @@ _STEEPEST = 1.13  # of GELU in any form, and of SiLU
 
 class Activation(NamedTuple):
     apply: Callable[[Array], Array]
-    slope: float | None = None  # the greatest, for x times a gate; None if it is not one
+    slope: float | None = None  # the greatest derivative, if it is x times a gate, as GELU is
     is_bounded: bool = False
-    lookalike: str = ""  # one that a narrow output's tolerance would let pass for it
-    leeway: float = 0  # by which usual definitions of it differ
+    lookalike: str = ""  # another activation that is within a narrow output's tolerance of it
+    leeway: float = 0  # by how much the usual definitions of it differ
 
 
 def _sigmoid(x: Array) -> Array:
@@ -30,7 +30,7 @@ def _sigmoid(x: Array) -> Array:
 
 
 def _gelu(x: Array) -> Array:
-    """NumPy has no erfc, so the slow one is kept for the sums at which it matters."""
+    """Return GELU. NumPy has no erfc, so Python's slow one is used only where the curve bends."""
     gate, bends = (x > 0) * 1.0, (np.abs(x) < 9) & (x != 0)
     arguments = (x[bends] / -math.sqrt(2)).tolist()
     gate[bends] = np.fromiter(map(math.erfc, arguments), float, len(arguments)) / 2
@@ -38,7 +38,7 @@ def _gelu(x: Array) -> Array:
 
 
 def _gelu_tanh(x: Array) -> Array:
-    """½(1 + tanh y) is the sigmoid of 2y, which keeps its bits in the lower tail."""
+    """Return GELU's tanh form. ½(1 + tanh y) equals sigmoid(2y), which is accurate in the tail."""
     return np.asarray(x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
@@ -52,8 +52,8 @@ def _leaky(slope: float) -> Activation:
 
 ACTIVATIONS = {
     RELU: Activation(lambda x: np.maximum(x, 0), 1),
-    "gelu": Activation(_gelu, _STEEPEST, False, "gelu_tanh"),
-    "gelu_tanh": Activation(_gelu_tanh, _STEEPEST, False, "gelu"),
+    "gelu": Activation(_gelu, _STEEPEST, lookalike="gelu_tanh"),
+    "gelu_tanh": Activation(_gelu_tanh, _STEEPEST, lookalike="gelu"),
     "gelu_sigmoid": Activation(lambda x: x * _sigmoid(1.702 * x), _STEEPEST),
     "silu": Activation(lambda x: x * _sigmoid(x), _STEEPEST),
     "sigmoid": Activation(_sigmoid, is_bounded=True),
@@ -61,7 +61,7 @@ ACTIVATIONS = {
     "relu6": Activation(lambda x: np.clip(x, 0, 6)),
     "relu2": Activation(lambda x: np.maximum(x, 0) ** 2),
     "elu": Activation(lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0)))),
-    "softplus": Activation(_softplus, leeway=math.exp(-20)),  # PyTorch's is x from 20 on
+    "softplus": Activation(_softplus, leeway=math.exp(-20)),  # PyTorch's is x above 20.
     "mish": Activation(lambda x: x * np.tanh(_softplus(x)), _STEEPEST),
     "hardswish": Activation(lambda x: x * np.clip(x / 6 + 0.5, 0, 1), 1.5),
     "hardsigmoid": Activation(lambda x: np.clip(x / 6 + 0.5, 0, 1), is_bounded=True),
@@ -71,14 +71,14 @@ ACTIVATIONS = {
 
 
 def leak_in(name: str) -> float | None:
-    """The slope that a name such as `leaky_relu:0.1` gives to negative sums."""
+    """Return the slope for negative sums in a name such as `leaky_relu:0.1`, if it has one."""
     written = re.fullmatch(rf"{LEAKY}:(0?\.[0-9]{{1,20}})", name)
     return float(written[1]) if written else None
 
 
 @cache
 def activation_named(name: str) -> Activation:
-    """A row of the table, or a user's `module:function`, which is imported and tried."""
+    """Return an entry of `ACTIVATIONS`, or import and test a user's `module:function`."""
     if name in ACTIVATIONS:
         return ACTIVATIONS[name]
     if slope := leak_in(name):
@@ -86,30 +86,37 @@ def activation_named(name: str) -> Activation:
     sums = np.linspace(-3, 3, 12).reshape(3, 4)
     try:
         function = pkgutil.resolve_name(name)
-        whole, alone = np.asarray(function(sums.copy())), np.asarray(function(sums[:1, 1:2].copy()))
+        together, alone = (
+            np.asarray(function(sums.copy())),
+            np.asarray(function(sums[:1, 1:2].copy())),
+        )
     except Exception as error:
         raise UsageError(
             f"activation: {name} cannot be called on a NumPy array: {error!r}"
         ) from None
-    if whole.shape != sums.shape or not np.allclose(whole[0, 1], alone, equal_nan=True):
+    if together.shape != sums.shape or not np.allclose(together[0, 1], alone, equal_nan=True):
         raise UsageError(f"activation: {name} is not elementwise")
-    if whole.dtype != sums.dtype:
-        raise UsageError(f"activation: {name} must answer float64 in float64, not {whole.dtype}")
+    if together.dtype != sums.dtype:
+        raise UsageError(
+            f"activation: {name} must return float64 for float64, not {together.dtype}"
+        )
     return Activation(lambda x: np.asarray(function(x.copy())))
 
 
-def slope_and_doubt(name: str, sums: Array, roundoff: float) -> tuple[Array, Array]:
-    """Its derivative, and how far off that may be in a format of this roundoff."""
-    distinct, places = np.unique(sums, return_inverse=True)
+def slope_with_error(name: str, sums: Array, roundoff: float) -> tuple[Array, Array]:
+    """Return the derivative at each sum, and how far a kernel with this roundoff may be from it."""
+    distinct, inverse = np.unique(sums, return_inverse=True)
     apply, size = activation_named(name).apply, np.abs(distinct)
-    nearby = 2 * roundoff * (size + 4)  # the product and the bias may be rounded, and cancel
+    sum_error = 2 * roundoff * (size + 4)  # The product and the bias may round and cancel.
     if name == RELU:
-        slope, doubt = (distinct > 0) * 1.0, (size <= nearby) * 1.0
+        slope, error = (distinct > 0) * 1.0, (size <= sum_error) * 1.0
     else:
         below, slope, above = (
             (apply(at + _STEP) - apply(at - _STEP)) / (2 * _STEP)
-            for at in (distinct - nearby - 2 * _STEP, distinct, distinct + nearby + 2 * _STEP)
+            for at in (distinct - sum_error - 2 * _STEP, distinct, distinct + sum_error + 2 * _STEP)
         )
-        moved = np.maximum(np.abs(below - slope), np.abs(above - slope))
-        doubt = moved + max(4 * roundoff, min(64 * roundoff, 2.0**-18)) * (1 + size + np.abs(slope))
-    return slope[places].reshape(sums.shape), doubt[places].reshape(sums.shape)
+        variation = np.maximum(np.abs(below - slope), np.abs(above - slope))
+        error = variation + max(4 * roundoff, min(64 * roundoff, 2.0**-18)) * (
+            1 + size + np.abs(slope)
+        )
+    return slope[inverse].reshape(sums.shape), error[inverse].reshape(sums.shape)

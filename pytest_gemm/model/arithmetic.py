@@ -1,28 +1,31 @@
-"""The arithmetic that a kernel is held to in one format, and the data that this allows."""
+"""The arithmetic that a kernel must have in one dtype, and the limits that follow for test data."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pytest_gemm.model.activations import RELU
-from pytest_gemm.model.formats import FORMATS, Format, Formats, Precision
+from pytest_gemm.model.formats import F32_BITS, FORMATS, Format, Formats, Precision
 
-_WIDEST_REQUIRED = 53  # the oracle's results are float64, so no kernel is held to more
-_WIDEST_PROBE = 65  # one more than the x87's 64 bits, so that those can still be read
+_WIDEST_REQUIRED = 53  # bits. The oracle's results are float64, so no kernel is held to more.
+_WIDEST_PROBE = 65  # bits. It is one more than the x87 has, so that its 64 can be measured.
+_WIDE_RANGE = 100  # The largest exponent of bf16, f32 and f64 is above this.
 
 
 @dataclass(frozen=True)
 class Arithmetic:
+    """The precision of each step: inputs are `stored`, rounded to `multiply`, and `accumulate`d."""
+
     formats: Formats
     declared_multiply: Precision | None = None
     declared_accumulate: Precision | None = None
     rounding: str = "nearest_even"
     normwise: bool = False
     activation: str | None = None
-    dequantises: bool = False  # its factors are codes, and the values that they stand for are real
+    dequantises: bool = False  # Its factors are quantised values that stand for real numbers.
 
     @property
     def is_curved(self) -> bool:
-        """Whether it has an activation that rounds, and so hides the sums' last bits."""
+        """Whether there is an activation that rounds, and so hides the last bits of the sums."""
         return self.activation not in (None, RELU)
 
     @property
@@ -33,6 +36,7 @@ class Arithmetic:
 
     @property
     def takes_its_activation(self) -> bool:
+        """Whether the activation is defined for this dtype. Integers allow only ReLU."""
         return not ((self.is_complex and self.activation) or (self.is_integer and self.is_curved))
 
     @cached_property
@@ -45,7 +49,10 @@ class Arithmetic:
 
     @cached_property
     def stored(self) -> Precision:
-        """What both operands can hold. Codes may be turned into the activations' format."""
+        """The precision that both inputs hold.
+
+        Quantised values may be converted to the dtype of A.
+        """
         if self.dequantises:
             is_an_activation = self.formats.input.itemsize > 1 and not self.formats.a.is_integer
             return (self.formats.a if is_an_activation else FORMATS["f32"]).precision
@@ -53,13 +60,14 @@ class Arithmetic:
 
     @cached_property
     def multiply(self) -> Precision:
-        declared = self._applying(self.declared_multiply)
+        """The precision that the inputs must keep when they are multiplied."""
+        declared = self._if_applicable(self.declared_multiply)
         return self.stored.narrowed_to(declared) if declared else self.stored
 
-    def multiplied_bits(self, stored_as: Format) -> int:
-        """The bits that one operand must keep, which may be more than the other has."""
-        declared = self._applying(self.declared_multiply)
-        return min(stored_as.bits, declared.bits) if declared else stored_as.bits
+    def multiplied_bits(self, dtype: Format) -> int:
+        """Return the bits that an input of this dtype must keep. The other input may have fewer."""
+        declared = self._if_applicable(self.declared_multiply)
+        return min(dtype.bits, declared.bits) if declared else dtype.bits
 
     @property
     def _widest_operand_bits(self) -> int:
@@ -70,34 +78,35 @@ class Arithmetic:
     @property
     def needs_exact_oracle(self) -> bool:
         """Whether a float64 product would be no better than the kernel's."""
-        return self._widest_operand_bits > FORMATS["f32"].bits
+        return self._widest_operand_bits > F32_BITS
 
     @cached_property
     def accumulate(self) -> Precision:
+        """The precision of the narrowest accumulator that is allowed."""
         if self.is_integer:
             usual = FORMATS["i64" if self._widest_operand_bits > 32 else "i32"].precision
         else:
-            usual = FORMATS["f64" if self._widest_operand_bits > 24 else "f32"].precision
-        declared = self._applying(self.declared_accumulate)
+            usual = FORMATS["f64" if self._widest_operand_bits > F32_BITS else "f32"].precision
+        declared = self._if_applicable(self.declared_accumulate)
         if declared is None:
             return usual
         if self.is_integer:
             return declared
         return replace(usual, bits=_WIDEST_REQUIRED).narrowed_to(declared)
 
-    def _applying(self, declared: Precision | None) -> Precision | None:
-        """`accumulate=i32` says nothing about a kernel's floating-point formats."""
+    def _if_applicable(self, declared: Precision | None) -> Precision | None:
+        """Return None for a key such as `accumulate=i32` if the dtype is floating point."""
         return None if declared and declared.integer and not self.is_integer else declared
 
     @property
     def wraps(self) -> bool:
-        """Whether integer sums of any size are right modulo the output's width."""
+        """Whether integer sums of any size are correct modulo the output's width."""
         is_wide_enough = self.accumulate.integer and self.accumulate.bits >= self.formats.c.bits
         return is_wide_enough and not self.activation
 
     @cached_property
     def exact_sum_limit(self) -> int:
-        """Integer terms whose magnitudes add up to this sum exactly, in any order."""
+        """The largest Σ|a||b| of integers whose sum is exact in any order."""
         limit = 2 ** (min(self.accumulate.bits, _WIDEST_REQUIRED) - 2)
         if self.normwise and not self.is_integer:
             limit = min(limit, int(0.5 / self.normwise_roundoff))
@@ -105,29 +114,30 @@ class Arithmetic:
 
     @property
     def normwise_roundoff(self) -> float:
-        """The error allowed for each term of a normwise kernel, relative to max|A|·max|B|."""
+        """The error allowed for each product of a normwise kernel, relative to max|A|·max|B|."""
         rounds_transforms = self.multiply.bits < self.accumulate.bits
         return 1024 * self.accumulate.roundoff + 16 * self.multiply.roundoff * rounds_transforms
 
     @cached_property
     def operand_exponents(self) -> tuple[int, int]:
+        """The lowest and highest exponents that test data may give an input."""
         return self._safe_range(self.multiply)
 
     @cached_property
     def product_exponents(self) -> tuple[int, int]:
-        """Exponents that a product can reach, and at which it can be summed."""
+        """The lowest and highest exponents that a product can reach and still be summed."""
         low, high = self.operand_exponents
         sum_low, sum_high = self._safe_range(self.accumulate)
         return max(2 * low, sum_low, self.formats.c.precision.min_exponent), min(2 * high, sum_high)
 
     def _safe_range(self, precision: Precision) -> tuple[int, int]:
-        if precision.max_exponent < 100:
+        if precision.max_exponent < _WIDE_RANGE:
             return precision.min_exponent, precision.max_exponent
         # Kernels that split operands lose their low parts near underflow.
         return precision.min_exponent + 2 * self._widest_operand_bits, precision.max_exponent - 2
 
     @property
     def widest_probe(self) -> int:
-        """The widest accumulator that these formats have the range to show."""
+        """The bits of the widest accumulator that these dtypes have the range to measure."""
         low, high = self.product_exponents
         return min(high - low + 1, _WIDEST_PROBE)

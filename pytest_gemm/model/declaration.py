@@ -1,4 +1,4 @@
-"""What an author says about a kernel. `declaration_syntax` reads it from keys and values."""
+"""What an author declares about a kernel. `declaration_syntax` reads it from keys and values."""
 
 import functools
 import sys
@@ -51,17 +51,17 @@ class Declaration:
     """The part of its output that a `syrk` computes: `full`, `lower` or `upper`. By default it is
     found by trial."""
     dtypes: tuple[Formats, ...] = ()
-    """Formats: `f64 f32 f16 bf16 e4m3 e5m2 e4m3fnuz e5m2fnuz c64 c128 i8 u8 i16 i32 u32 i64`, or
-    their names in NumPy and ml_dtypes; input:output as in `bf16:f32` and `u8xi8:i32`. For codes,
-    also `i4`, `u2` to `u6`, `e2m1`, `nf4`, `mxfp8`, `mxfp4` and `nvfp4`. By default one is
-    found, and the other real floating dtypes that the kernel accepts get a short pass."""
+    """The dtypes: `f64 f32 f16 bf16 e4m3 e5m2 e4m3fnuz e5m2fnuz c64 c128 i8 u8 i16 i32 u32 i64`, or
+    their names in NumPy and ml_dtypes; input:output as in `bf16:f32` and `u8xi8:i32`. Quantised
+    values may also be `i4`, `u2` to `u6`, `e2m1`, `nf4`, `mxfp8`, `mxfp4` or `nvfp4`. By default
+    one is found, and the other real floating dtypes that the kernel accepts get a short pass."""
     multiply: Precision | None = None
-    """What operands are rounded or truncated to: `tf32`, a format, or a count of bits."""
+    """The precision that inputs are rounded or truncated to: `tf32`, a dtype or a count of bits."""
     accumulate: Precision | None = None
-    """The narrowest accumulator: a format or a count of bits. By default `f32` up to 32-bit floats,
+    """The narrowest accumulator: a dtype or a count of bits. By default `f32` up to 32-bit floats,
     else `f64`, and `i32` for integers."""
     rounding: str = "nearest_even"
-    """Of the conversion to a narrower output: `nearest_even` or `toward_zero`."""
+    """How sums are rounded to a narrower output: `nearest_even` or `toward_zero`."""
     accuracy: str = "componentwise"
     """`componentwise`; or `normwise` for Strassen, Winograd and FFT, where NaN may spread too."""
     activation: str | None = None
@@ -73,17 +73,17 @@ class Declaration:
     """Among `row col padded strided reversed broadcast channels_last`, or a table by role. With no
     order listed, it is `row`. By default all are tried, and may be refused."""
     alignment: int = 1
-    """Bytes that each operand's address, and a padded row's length, is a multiple of."""
+    """Each operand's address, and a padded row's length, is a multiple of this many bytes."""
     overread: int = 0
-    """Bytes that may be read past an operand's end."""
+    """The kernel may read this many bytes past an operand's end."""
     multiple_of: Mapping[str, int] = field(default_factory=dict)
     min_shape: Mapping[str, int] = field(default_factory=dict)
     max_shape: Mapping[str, int] = field(default_factory=dict)
     """M,N,K, with `any` or `None` for no limit; or a table by dimension, typed as `m:16,k:8`."""
     shapes: tuple[str, ...] = ()
-    """The only shapes that it takes, as in `64x64x64,128x128x32`."""
+    """The only shapes that the kernel takes, as in `64x64x64,128x128x32`."""
     square: bool = False
-    """It takes only square images, or M = N = K."""
+    """The kernel takes only square images, or M = N = K."""
     equal: tuple[str, ...] = ()
     """Dimensions that must be equal, as in `m+k`, or `r+s,stride`."""
     args: tuple[str, ...] = ()
@@ -135,22 +135,24 @@ class Declaration:
     `inference_mode`. By default it is `plain`, and each of the others gets a short pass."""
     a_scale: Blocks | None = None
     b_scale: Blocks | None = None
-    """`FORMAT:BLOCK`, where `e8m0` is a format too. BLOCK is `tensor`; `row`, for each row of A or
+    """`DTYPE:BLOCK`, where `e8m0` is a dtype too. BLOCK is `tensor`; `row`, for each row of A or
     column of B; `32`, that many along K; or `128x64`, 128 rows or columns by 64 along K."""
     a_zero: Blocks | int | None = None
     b_zero: Blocks | int | None = None
-    """A whole number; a format, for an array with the scale's blocks; or `FORMAT:BLOCK`."""
+    """The zero point: an integer; a dtype, for an array with the scale's blocks; or
+    `DTYPE:BLOCK`."""
     b_offset: Blocks | None = None
-    """A format, for an array with the scale's blocks."""
+    """The dtype of an array that is added after scaling. It has the scale's blocks."""
     scale_vectors: bool | None = None
     """An array with one block along K is passed without that axis. By default it is found by
     trial."""
     out_scale: Format | None = None
     out_zero: Format | None = None
-    """The formats of a requantised output's scale and zero point. Parameters of those names imply
+    """The dtypes of a requantised output's scale and zero point. Parameters of those names imply
     them."""
     pack: str | None = None
-    """`low` or `high`: codes narrower than a byte share bytes along K, the first in those bits."""
+    """Values narrower than a byte share bytes along K, with the first in the `low` or `high`
+    bits."""
     prepare: str | None = None
     """`module:function`, which takes operands by role and returns those that it replaces."""
     quantises: Blocks | None = None
@@ -169,12 +171,12 @@ class Declaration:
     @property
     def is_quantised(self) -> bool:
         has_a_key = any(getattr(self, key) is not None for key in QUANTISING_KEYS)
-        return has_a_key or any(one.is_quantised for one in self.dtypes)
+        return has_a_key or any(dtypes.is_quantised for dtypes in self.dtypes)
 
     def arithmetic(self, formats: Formats) -> Arithmetic:
         normwise = self.accuracy == "normwise"
         scales = self.a_scale, self.b_scale, self.out_scale, self.quantises
-        is_whole = formats.c.is_integer and not (any(scales) or formats.b.levels)
+        is_integer = formats.c.is_integer and not (any(scales) or formats.b.levels)
         return Arithmetic(
             formats,
             self.multiply,
@@ -182,12 +184,12 @@ class Declaration:
             self.rounding,
             normwise,
             self.activation,
-            self.is_quantised and not is_whole,
+            self.is_quantised and not is_integer,
         )
 
 
 def includes(names: frozenset[str], layout: Layout) -> bool:
-    """Whether a list of layout names covers a layout. One with no order in it means `row`."""
+    """Return whether layout names cover a layout. If they name no order, they mean `row`."""
     orders = names & ORDERS.keys() or {"row"}
     return layout.order in orders and layout.spacing_family in {"dense", *names}
 
@@ -198,7 +200,7 @@ def kernel(**declaration: Any) -> Callable[[F], F]:
     def declare(function: F) -> F:
         keys = {**declared_keys(function), **declaration}
         if not _is_already_named(function):
-            with suppress(AttributeError, TypeError):  # a bound method takes no attributes
+            with suppress(AttributeError, TypeError):  # A bound method takes no attributes.
                 setattr(function, _ATTRIBUTE, keys)
                 return function
         wrapper = functools.update_wrapper(functools.partial(function), function, updated=())
@@ -209,12 +211,15 @@ def kernel(**declaration: Any) -> Callable[[F], F]:
 
 
 def _is_already_named(function: object) -> bool:
-    """Then others may use it, as with `kernel(...)(numpy.dot)`, and it is left unchanged."""
+    """Return whether a module holds the function, as with `kernel(...)(numpy.dot)`.
+
+    Other code may then use it, so it must be left unchanged.
+    """
     module = sys.modules.get(getattr(function, "__module__", None) or "")
     return getattr(module, getattr(function, "__name__", ""), None) is function
 
 
 def declared_keys(function: object) -> Mapping[str, Any]:
-    """The keys that `kernel` attached, as they were written."""
+    """Return the keys that `kernel` attached to a function, as they were written."""
     keys = getattr(function, _ATTRIBUTE, None)
     return keys if isinstance(keys, Mapping) else {}

@@ -26,7 +26,7 @@ LARGEST_MARGIN = 4096  # bytes of `alignment` and `overread`
 DEEPEST_NESTING = 16  # of tables and lists; `args` and `shapes` need three levels
 LONGEST_EXPRESSION = 500  # characters; a longer one may nest too deeply for Python's parser
 
-_OF_BLOCKS = ("a_scale", "b_scale", "a_zero", "b_zero", "b_offset")
+_QUANTISATION_ROLES = ("a_scale", "b_scale", "a_zero", "b_zero", "b_offset")
 _OPERANDS = {
     **{role: role for role in (*FACTORS, OUTPUT)},
     "out": "c",
@@ -35,16 +35,17 @@ _OPERANDS = {
     "x": "a",
     "weight": "b",
     "w": "b",
-    **{role: role for role in ("bias", *_OF_BLOCKS)},
+    **{role: role for role in ("bias", *_QUANTISATION_ROLES)},
 }
-_TRANSPOSABLE = (*FACTORS, *_OF_BLOCKS)
-_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-# Commas and spaces part the entries of `args`, except inside parentheses and quotes.
+_TRANSPOSABLE = (*FACTORS, *_QUANTISATION_ROLES)
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+# Commas and spaces separate the entries of `args`, except inside parentheses and quotes.
 _ARGUMENT = re.compile(r"""(?:\([^()]*\)|'[^']*'|"[^"]*"|[^,\s])+""")
 _NO_LIMIT = ("none", "inf", "*", "any")
 
 
 def parse_declaration(keys: Mapping[str, Any]) -> Declaration:
+    """Return the declaration that these keys make. Raises `UsageError`."""
     for key, value in keys.items():
         if is_nested_too_deeply(value):
             raise UsageError(
@@ -66,7 +67,7 @@ def parse_declaration(keys: Mapping[str, Any]) -> Declaration:
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """The keys of `--gemm-declare KEY=VALUE`. `KEY.ENTRY=VALUE` fills a table."""
+    """Return the keys of `--gemm-declare KEY=VALUE` options. `KEY.ENTRY=VALUE` fills a table."""
     keys: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
@@ -85,7 +86,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def is_nested_too_deeply(value: object, levels: int = DEEPEST_NESTING) -> bool:
-    """Tell whether tables and lists nest more than `levels` deep, as a cyclic one does too."""
+    """Return whether tables and lists nest more than `levels` deep, as a cyclic one does too."""
     if not isinstance(value, Mapping | list | tuple | set | frozenset):
         return False
     items = value.values() if isinstance(value, Mapping) else value
@@ -93,7 +94,7 @@ def is_nested_too_deeply(value: object, levels: int = DEEPEST_NESTING) -> bool:
 
 
 def items_of(value: object) -> list[Any]:
-    """A list, from a list or from text with commas or spaces."""
+    """Return the items of a list, or of text that has commas or spaces between them."""
     if isinstance(value, str):
         return value.replace(",", " ").split()
     if isinstance(value, list | tuple):
@@ -102,7 +103,7 @@ def items_of(value: object) -> list[Any]:
 
 
 def _with_square_lifted(keys: Mapping[str, Any]) -> dict[str, Any]:
-    """`square` may also be written as the value of `shapes`, or inside a table of limits."""
+    """Make `square` a key of its own, where it is the value of `shapes` or in a table of limits."""
     lifted = dict(keys)
     for key in ("multiple_of", "min_shape", "max_shape", "shapes"):
         value = lifted.get(key)
@@ -135,21 +136,21 @@ def _at_least_one(items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _flag(value: object) -> bool:
-    return _TRUTH[_one_of(*_TRUTH)(value)]
+    return _BOOLEANS[_one_of(*_BOOLEANS)(value)]
 
 
 def _batched(value: object) -> bool | str:
-    name = _one_of(*_TRUTH, "only", "a")(value)
-    return _TRUTH.get(name, name)
+    name = _one_of(*_BOOLEANS, "only", "a")(value)
+    return _BOOLEANS.get(name, name)
 
 
 def _transposed(value: object) -> tuple[str, ...]:
-    roles = (_OPERANDS.get(name := str(one).lower(), name) for one in items_of(value))
+    roles = (_OPERANDS.get(name := str(item).lower(), name) for item in items_of(value))
     return tuple(sorted(set(_some_of(*_TRANSPOSABLE, "none")(list(roles))) - {"none"}))
 
 
 def _function(value: object) -> str:
-    """It is kept by its name, since another process will call it."""
+    """Return a function as `module:function`, since another process has to import it."""
     if "<" in (within := getattr(value, "__qualname__", "")):
         raise UsageError(f"{within} cannot be imported; define it at the top of a module, by def")
     if callable(value):
@@ -185,7 +186,7 @@ def _expression(text: str) -> str:
 
 def _count(value: object, least: int, most: int = LARGEST_SIZE) -> int:
     if not re.fullmatch(r"-?[0-9]{1,18}", str(value).strip()):
-        raise UsageError(f"{value!r} is not a whole number")
+        raise UsageError(f"{value!r} is not an integer")
     count = int(str(value))
     if not least <= count <= most:
         raise UsageError(f"{count} is not between {least} and {most}")
@@ -213,6 +214,8 @@ def _layouts(value: object) -> dict[str, frozenset[str]]:
 
 
 def _by_axis(least: int) -> Callable[[object], dict[str, int]]:
+    """Return a reader of sizes, given as a table, as `m:16,k:8`, as M,N,K or as one for all."""
+
     def read(value: object) -> dict[str, int]:
         if isinstance(value, Mapping):
             pairs = list(value.items())
@@ -236,12 +239,15 @@ def _shapes(value: object) -> tuple[str, ...]:
     shapes = items_of(value)
     if all(str(size).isdecimal() for size in shapes):
         shapes = [shapes] if shapes else []
-    texts = ("x".join(map(str, one)) if type(one) in (list, tuple) else str(one) for one in shapes)
+    texts = (
+        "x".join(map(str, shape)) if type(shape) in (list, tuple) else str(shape)
+        for shape in shapes
+    )
     return _at_least_one(tuple(texts))
 
 
 def _words(value: object) -> tuple[str, ...]:
-    """As a shell would split them, so that a path may hold a space."""
+    """Split text as a shell would, so that a quoted path may hold a space."""
     try:
         return tuple(shlex.split(value) if isinstance(value, str) else map(str, items_of(value)))
     except ValueError as error:
@@ -257,11 +263,16 @@ def _formulas(value: object) -> str:
 
 
 def _permutation_of(*leading: str) -> Callable[[object], str]:
+    """Return a reader of an axis order that has one of these sets of non-spatial axes."""
+
     def read(value: object) -> str:
         order = str(value).strip().upper().replace("L", "W")
-        every = (sorted(one + axes) for one in leading for axes in ("W", "HW", "DHW"))
-        if sorted(order) not in every:
-            letters, shorter = leading[0] + "HW", " or ".join(one + "HW" for one in leading[1:])
+        allowed = (sorted(prefix + axes) for prefix in leading for axes in ("W", "HW", "DHW"))
+        if sorted(order) not in allowed:
+            letters, shorter = (
+                leading[0] + "HW",
+                " or ".join(prefix + "HW" for prefix in leading[1:]),
+            )
             raise UsageError(f"{value!r} is not a permutation of {letters}, nor of {shorter}")
         return order
 
@@ -269,9 +280,9 @@ def _permutation_of(*leading: str) -> Callable[[object], str]:
 
 
 def _paddings(value: object) -> tuple[str, ...]:
-    """A word in capitals is passed in capitals."""
+    """Read the forms of padding. `SAME` and `VALID` keep their capitals, as TensorFlow needs."""
     read = _one_of("symmetric", "asymmetric", "negative", *PADDING_WORDS)
-    names = (one if one in ("SAME", "VALID") else read(one) for one in items_of(value))
+    names = (item if item in ("SAME", "VALID") else read(item) for item in items_of(value))
     return _at_least_one(tuple(names))
 
 

@@ -1,8 +1,10 @@
-"""The errors that cross layers. Each message is complete on its own."""
+"""The errors that cross layers. Each message is complete without its traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_MOST_CHOICES = 24  # that a message lists
+# The extra of this package that installs each optional module.
 _EXTRAS = {
     "numba": "`kernels`",
     "llvmlite": "`kernels`",
@@ -16,7 +18,7 @@ class UsageError(ValueError):
 
 
 class Unbound(UsageError):
-    """A kernel has a parameter that no value is known for."""
+    """A kernel has a parameter for which no value is known."""
 
     def __init__(self, cause: str, advice: str, guesses: list[str]) -> None:
         """`guesses` are values of `args` that may work. `advice` is for when none does."""
@@ -43,15 +45,15 @@ class Unavailable(RuntimeError):
 
 
 class NotInstalled(Unavailable):
-    """What is absent is a package, a program or a library, and not a device."""
+    """A package, a program or a library is absent, as opposed to a device."""
 
 
 class DeclaredOut(Unavailable):
-    """The kernel could run, but takes none of what was asked for."""
+    """The kernel could run, but supports none of what was asked for."""
 
 
 class Inexpressible(ValueError):
-    """An adapter cannot pass these operands without copying them, so the kernel is not called."""
+    """A loader cannot pass these operands without copying them, so the kernel is not called."""
 
 
 class NoBackward(Inexpressible):
@@ -59,7 +61,7 @@ class NoBackward(Inexpressible):
 
 
 class KernelFault(Exception):
-    """A fault seen from inside a call, such as a data race. It is a finding, never a refusal."""
+    """A bug that is seen during a call, such as a data race. It is a finding, never a refusal."""
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(kind, message)
@@ -89,12 +91,12 @@ def not_installed(module: str | None) -> NotInstalled:
 
 
 def unknown(what: str, name: object, known: Iterable[str], advice: str = "") -> UsageError:
-    """The error for a name that is not among the known ones, with the nearest as a hint."""
+    """Return the error for a name that is not among the known ones, and suggest the nearest."""
     choices = list(known)
     close = get_close_matches(str(name), choices, n=1)
     if close:
         return UsageError(f"unknown {what} {name!r}; did you mean {close[0]!r}?")
     if advice:
         return UsageError(f"unknown {what} {name!r}; {advice}")
-    listed = ", ".join(choices[:24]) + (", …" if len(choices) > 24 else "")
+    listed = ", ".join(choices[:_MOST_CHOICES]) + (", …" if len(choices) > _MOST_CHOICES else "")
     return UsageError(f"unknown {what} {name!r}" + (f"; choose from {listed}" if listed else ""))

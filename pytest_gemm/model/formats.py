@@ -1,4 +1,4 @@
-"""Number formats. A new one is a row of `FORMATS`: the rest is read from its dtype."""
+"""The dtypes. A new one is an entry of `FORMATS`, and its other properties come from NumPy."""
 
 import re
 from dataclasses import dataclass
@@ -14,14 +14,17 @@ from pytest_gemm.model.errors import UsageError, unknown
 
 Array = NDArray[Any]
 
+F32_BITS = 24
+F32_INTEGER_LIMIT = 2**F32_BITS  # float32 holds every integer up to this.
 
-def _home_of(type_name: str) -> ModuleType:
-    """ml_dtypes can take a second to import, so only the formats that need it wait for it."""
+
+def _module_of(type_name: str) -> ModuleType:
+    """Return the module that has a type. ml_dtypes is slow to import, so it is imported late."""
     return np if hasattr(np, type_name) else import_module("ml_dtypes")
 
 
 def dtype_named(type_name: str) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = np.dtype(getattr(_home_of(type_name), type_name))
+    dtype: np.dtype[Any] = np.dtype(getattr(_module_of(type_name), type_name))
     return dtype
 
 
@@ -36,7 +39,7 @@ class Precision:
 
     @property
     def roundoff(self) -> float:
-        """u, the largest relative error of one rounding to nearest."""
+        """The unit roundoff u, which is the largest relative error of one rounding to nearest."""
         return 2.0**-self.bits
 
     def narrowed_to(self, other: "Precision") -> "Precision":
@@ -50,18 +53,18 @@ class Precision:
 
 @dataclass(frozen=True)
 class Format:
-    """A format in which arrays are stored."""
+    """A dtype in which arrays are stored."""
 
     name: str
     type_name: str  # in NumPy or ml_dtypes
     aliases: tuple[str, ...] = ()
-    code_bits: int = 0  # where that is less than the byte which holds it
-    levels: tuple[float, ...] = ()  # what its codes stand for, if they index a table
-    scale: str = ""  # that it always comes with, as a declaration would give it
+    code_bits: int = 0  # the width of a value, if it is narrower than the byte that holds it
+    levels: tuple[float, ...] = ()  # the lookup table, if stored values are indices into one
+    scale: str = ""  # the scales that the dtype always has, written as in a declaration
 
     @property
     def is_only_a_code(self) -> bool:
-        """Its type alone does not tell it from other formats, or it is never a plain factor."""
+        """Whether only a quantised product uses this dtype, for its values or its scales."""
         return bool(self.code_bits or self.scale) or self.name == "e8m0"
 
     @cached_property
@@ -84,30 +87,32 @@ class Format:
     def precision(self) -> Precision:
         if self.is_integer:
             return Precision(self.code_bits or 8 * self.dtype.itemsize, integer=True)
-        info = _home_of(self.type_name).finfo(self.dtype)
+        info = _module_of(self.type_name).finfo(self.dtype)
         return Precision(int(info.nmant) + 1, int(info.minexp), int(info.maxexp) - 1)
 
     @cached_property
     def bits(self) -> int:
-        """The whole significand, or an integer's width."""
+        """The bits of the significand, with the implicit one, or the width of an integer."""
         return self.precision.bits
 
     @cached_property
     def largest(self) -> float:
         if self.is_integer:
-            return (1 << self.bits - (not self.is_unsigned)) - 1
-        return float(_home_of(self.type_name).finfo(self.dtype).max)
+            return (1 << (self.bits if self.is_unsigned else self.bits - 1)) - 1
+        return float(_module_of(self.type_name).finfo(self.dtype).max)
 
     @property
     def least(self) -> float:
-        return 0 if self.is_unsigned else -self.largest - self.is_integer
+        if self.is_unsigned:
+            return 0
+        return -self.largest - 1 if self.is_integer else -self.largest
 
     @cached_property
     def has_infinity(self) -> bool:
         return not self.is_integer and bool(np.isinf(np.array(np.inf).astype(self.dtype)))
 
     def holds(self, other: "Format") -> bool:
-        """Whether this format is at least as wide as `other`, in precision and in range."""
+        """Return whether this dtype is at least as wide as `other`, in precision and in range."""
         if other.is_complex and not self.is_complex:
             return False
         if self.is_integer or other.is_integer:
@@ -124,8 +129,8 @@ _NF4 = (
 )
 
 FORMATS = {
-    row.name: row
-    for row in (
+    entry.name: entry
+    for entry in (
         Format("f32", "float32", ("fp32", "single")),
         Format("f64", "float64", ("fp64", "double")),
         Format("f16", "float16", ("fp16", "half")),
@@ -163,16 +168,16 @@ INNER_PRECISIONS = {
     "e5m2": Precision(3, -14, 15),
 }
 
-_BY_NAME = {  # a type's name stands for the first format that has it
-    name: row
-    for row in reversed(FORMATS.values())
-    for name in (row.name, row.type_name, *row.aliases)
+_BY_NAME = {  # Where several dtypes share a NumPy type, its name means the first.
+    name: entry
+    for entry in reversed(FORMATS.values())
+    for name in (entry.name, entry.type_name, *entry.aliases)
 }
 
 
 @dataclass(frozen=True)
 class Formats:
-    """The formats of one product, written `f32`, `bf16:f32` or `u8xi8:i32`."""
+    """The dtypes of A, B and the output, written `f32`, `bf16:f32` or `u8xi8:i32`."""
 
     a: Format
     b: Format
@@ -184,8 +189,8 @@ class Formats:
 
     @cached_property
     def is_quantised(self) -> bool:
-        """Whatever else is declared."""
-        is_mixed = len({one.is_integer for one in (self.a, self.b, self.c)}) > 1
+        """Whether these dtypes make the product quantised, whatever else is declared."""
+        is_mixed = len({dtype.is_integer for dtype in (self.a, self.b, self.c)}) > 1
         return is_mixed or self.a.is_only_a_code or self.b.is_only_a_code
 
     @cached_property
@@ -207,14 +212,14 @@ class Formats:
 
 @cache
 def format_of(dtype: np.dtype[Any]) -> Format | None:
-    row = _BY_NAME.get(dtype.name)
-    return row if row and row.dtype == dtype else None
+    entry = _BY_NAME.get(dtype.name)
+    return entry if entry and entry.dtype == dtype else None
 
 
 def parse_format(value: object) -> Format:
     name = _name_of(value)
     if name not in _BY_NAME:
-        raise unknown("format", name, _BY_NAME)
+        raise unknown("dtype", name, _BY_NAME)
     return _BY_NAME[name]
 
 
@@ -228,17 +233,17 @@ def parse_formats(value: object) -> Formats:
     formats = Formats(
         first, second[0] if second else first, parse_format(output) if colon else None
     )
-    if len({row.is_complex for row in (formats.a, formats.b, formats.c)}) > 1:
-        raise UsageError(f"format {formats.name!r} mixes real and complex numbers")
+    if len({entry.is_complex for entry in (formats.a, formats.b, formats.c)}) > 1:
+        raise UsageError(f"dtype {formats.name!r} mixes real and complex numbers")
     if formats.c.is_only_a_code or (formats.a != formats.b and not (colon or formats.a.scale)):
-        raise UsageError(f"format {formats.name!r} needs an output format, as in u8xi8:i32")
+        raise UsageError(f"dtype {formats.name!r} needs an output dtype, as in u8xi8:i32")
     if "e8m0" in (formats.a.name, formats.b.name):
-        raise UsageError("e8m0 is a format of scales, as in b_scale=e8m0:32")
+        raise UsageError("e8m0 is a dtype for scales, as in b_scale=e8m0:32")
     return formats
 
 
 def parse_precision(value: object) -> Precision:
-    """A format's name, `tf32`, or a count of bits."""
+    """Read the name of a dtype, `tf32`, or a count of bits."""
     name = str(value) if isinstance(value, int) else _name_of(value)
     if re.fullmatch(r"-?[0-9]{1,9}", name):
         if not 2 <= int(name) <= 64:
@@ -247,7 +252,7 @@ def parse_precision(value: object) -> Precision:
     if name in INNER_PRECISIONS:
         return INNER_PRECISIONS[name]
     if name not in _BY_NAME:
-        raise unknown("format", name, [*_BY_NAME, "tf32"])
+        raise unknown("dtype", name, [*_BY_NAME, "tf32"])
     return _BY_NAME[name].precision
 
 
@@ -262,5 +267,5 @@ def _name_of(value: object) -> str:
 _MIXED = "f16:f32 bf16:f32 e4m3:f32 e5m2:f32 e4m3fnuz:f32 e5m2fnuz:f32 i8:i32 u8xi8:i32"
 
 # What `--gemm-dtype=all` and an undeclared kernel are tried with, in this order.
-_PLAIN = [name for name, row in FORMATS.items() if not row.is_only_a_code]
+_PLAIN = [name for name, entry in FORMATS.items() if not entry.is_only_a_code]
 ALL_FORMATS = tuple(parse_formats(name) for name in (*_PLAIN, *_MIXED.split()))

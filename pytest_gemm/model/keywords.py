@@ -51,7 +51,7 @@ def _constant(value: object) -> object:
         except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
             return _TRUTH.get(str(value), value)
     if not isinstance(value, bool | int | float | str | None):
-        raise UsageError(f"{value!r} is not a number, a string, a truth value or None")
+        raise UsageError(f"{value!r} is not a number, a string, a Boolean or None")
     return value
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from pytest_gemm.model.errors import unknown
 from pytest_gemm.model.formats import Array
+from pytest_gemm.model.shapes import ceil_div
 
 ORDERS = {"row": "row-major", "col": "column-major", "channels_last": "channels-last"}
 
@@ -26,6 +27,7 @@ SPACINGS = {
     "broadcast-inner": "with an inner stride of 0",
 }
 
+_LEAST_PADDING = 3  # elements
 _PADDED_TO = {"padded-round": 16, "padded-page": 1024}
 
 PLACEMENTS = {
@@ -39,7 +41,7 @@ DECLARABLE = (*ORDERS, *dict.fromkeys(name.partition("-")[0] for name in SPACING
 
 
 class Layout(NamedTuple):
-    """Written `row`, `col+padded` or `row+strided@end`."""
+    """An axis order, a spacing and a placement, as in `col+padded` or `row+strided@end`."""
 
     order: str = "row"
     spacing: str = "dense"
@@ -59,12 +61,12 @@ class Layout(NamedTuple):
         return " ".join(filter(None, words))
 
     def of_a_vector(self, order: str) -> "Layout":
-        """Under one name for all the layouts that give a single axis the same stride."""
+        """Return the one layout that stands for all those which give a vector the same stride."""
         has_no_effect = self.spacing_family == "padded" or self.spacing.startswith("strided-")
         return Layout(order, "dense" if has_no_effect else self.spacing_family, self.placement)
 
     def axes_outward(self, rank: int) -> list[int]:
-        """The axes from the fastest-varying to the slowest."""
+        """Return the axes from the fastest-varying to the slowest."""
         axes = list(reversed(range(rank)))
         if self.order == "col" and rank >= 2:
             axes[:2] = axes[1], axes[0]
@@ -77,14 +79,17 @@ class Layout(NamedTuple):
         return axes
 
     def repeated_axis(self, rank: int) -> int | None:
-        """The axis whose stride is 0, if there is one."""
+        """Return the axis whose stride is 0, if there is one."""
         if self.spacing_family != "broadcast":
             return None
         return self.axes_outward(rank)[0 if self.spacing == "broadcast-inner" else -1]
 
     @lru_cache(maxsize=1024)  # noqa: B019
     def strides(self, shape: tuple[int, ...], aligned_to: int = 1) -> tuple[int, ...]:
-        """Strides in elements. Padding keeps rows a multiple of `aligned_to` elements apart."""
+        """Return strides in elements.
+
+        Padded rows stay a multiple of `aligned_to` elements apart.
+        """
         axes = self.axes_outward(len(shape))
         repeated = self.repeated_axis(len(shape))
         strides = [0] * len(shape)
@@ -96,7 +101,7 @@ class Layout(NamedTuple):
                 step *= max(shape[axis], 1)
             if depth == padded_after and self.spacing_family == "padded":
                 unit = max(aligned_to, _PADDED_TO.get(self.spacing, 1))
-                step = -(-(step + 3) // unit) * unit
+                step = ceil_div(step + _LEAST_PADDING, unit) * unit
         flipped = {"reversed": axes, "reversed-inner": axes[:1], "reversed-outer": axes[-1:]}
         for axis in flipped.get(self.spacing, []):
             strides[axis] *= -1
@@ -104,7 +109,7 @@ class Layout(NamedTuple):
 
 
 class Layouts(dict[str, Layout]):
-    """By role. It is never changed once made, so that a case can be hashed."""
+    """The layout of each operand by role. It is never changed, so that a case can be hashed."""
 
     @cached_property
     def has_broadcast(self) -> bool:
@@ -118,12 +123,12 @@ class Layouts(dict[str, Layout]):
         return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Layouts, (dict(self),)  # the hashes of strings differ between processes
+        return Layouts, (dict(self),)  # String hashes differ between processes.
 
 
 @lru_cache(maxsize=1024)
 def reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
-    """How many elements lie before an array's first one, and how many it spans in all."""
+    """Return how many elements lie before an array's first one, and how many it spans in all."""
     if prod(shape) == 0:
         return 0, 0
     steps = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
@@ -131,7 +136,7 @@ def reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
 
 
 def corner(values: Array, sizes: tuple[int, ...]) -> Array:
-    """A view of the first elements on each axis."""
+    """Return a view of the first elements on each axis."""
     return values[tuple(map(slice, sizes))]
 
 

@@ -1,9 +1,9 @@
-"""What one test of the suite learned. It is plain data, so it can come from another machine."""
+"""The results of the suite's tests. They are plain data, so they can come from another machine."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-# Root causes first: a fault of an earlier kind can show as one of a later kind.
+# Root causes first: a bug of an earlier kind can show as one of a later kind.
 KINDS = (
     "interface",
     "crash",
@@ -53,7 +53,7 @@ class Finding:
 
 @dataclass
 class Fingerprint:
-    """Bits count the whole significand. None means that it could not be observed."""
+    """A kernel's measured arithmetic. Bits count the whole significand. None means not observed."""
 
     integer: bool = False  # integer sums do not round, so they have no order to show
     operand_bits: int | None = None
@@ -66,7 +66,7 @@ class Fingerprint:
     deterministic: bool | None = None
     batch_invariant: bool | None = None
     order: str | None = None
-    order_length: int | None = None  # the number of terms at which the order was recovered
+    order_length: int | None = None  # the K at which the order was recovered
     block_size: int | None = None
     alignment_bits: int | None = None
     componentwise: bool | None = None
@@ -82,16 +82,18 @@ class Fingerprint:
 
 @dataclass
 class Sensitivity:
-    """How small a fault the cases that passed would have shown."""
+    """How small a bug the cases that passed would have shown."""
 
-    longest_sum: int = 0  # in which one lost term changes an exact result
-    operand_bits: int = 0  # operands with fewer fail
+    longest_sum: int = 0  # the longest in which one lost product changes an exact result
+    operand_bits: int = 0  # Inputs that keep fewer bits would fail.
     accumulator_bits: int = 0
     longest_sum_at: str = field(default="", compare=False)  # the shape
 
 
 @dataclass
 class CheckResult:
+    """The result of one test, for one kernel in one dtype."""
+
     kernel: str
     dtype: str
     test: str
@@ -99,26 +101,26 @@ class CheckResult:
     status: str = "passed"
     reason: str = ""
     tests_in_format: int = 0  # this one and its siblings, whether or not they were selected
-    tests_by_format: dict[str, int] = field(default_factory=dict)  # the same, in every format
+    tests_by_format: dict[str, int] = field(default_factory=dict)  # the same, for every dtype
     run: int = 0
     refused: int = 0
     left_out: int = 0
-    budget_needed: float = 0.0  # seconds under which none would have been, if any was
+    budget_needed: float = 0.0  # the seconds that would have left out no case, if any was left out
     timeout_needed: float = 0.0
     time_warning: str = ""  # given once, as soon as the time limit is likely to be reached
     refusals: dict[str, str] = field(default_factory=dict)  # the first exception, by kind of input
     finding: Finding | None = None
     fingerprint: Fingerprint | None = None
-    # On real data: [terms in the sum, largest error, its bound], both in u·|A||B|.
+    # On real data: [length of the sum, largest error, its bound], both in u·|A||B|.
     rounding_errors: list[list[float]] = field(default_factory=list)
     sensitivity: Sensitivity = field(default_factory=Sensitivity)
     notes: list[str] = field(default_factory=list)
     unchecked: dict[str, str] = field(default_factory=dict)  # each with the reason, if it has one
     untried: list[str] = field(default_factory=list)  # parameters left at their defaults
-    tried: list[str] = field(default_factory=list)  # those that this short pass did set
+    tried: list[str] = field(default_factory=list)  # the parameters that this short pass did set
     is_short_pass: bool = False
-    short_passes: list[str] = field(default_factory=list)  # all the kernel's, selected or not
-    unmet_causes: list[str] = field(default_factory=list)  # that `xfail` names, so far
+    short_passes: list[str] = field(default_factory=list)  # all that the kernel has
+    unmet_causes: list[str] = field(default_factory=list)  # in `xfail`, and not yet seen
     test_id: str = ""  # as pytest takes it
 
     def to_data(self) -> dict[str, Any]:

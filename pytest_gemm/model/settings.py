@@ -28,12 +28,12 @@ class Target:
 
     name: str
     spec: str  # `module:callable`, `file.py:callable`, or a shared library
-    keys: Mapping[str, Any] = field(default_factory=dict)  # these win over the decorator's
+    keys: Mapping[str, Any] = field(default_factory=dict)  # They override the decorator's.
     flag: str = "gemm"  # `gemm` or `conv`: the option that named it
     registered: bool = False
     by_pattern: bool = False
     directory: str = "."  # where a relative `spec` starts; it is importable too
-    pickled: bytes | None = None  # a callable that was given, and not named
+    pickled: bytes | None = None  # a callable that was given as an object, and not by name
     function: Callable[..., Any] | None = None  # that callable itself, for use in this process
 
     @property
@@ -48,7 +48,7 @@ class Settings:
     budget: float | None = None  # seconds; only a run that has one may pass with cases left out
     timeout: float = 30.0
     in_process: bool = False
-    complete: bool = False  # whether a run that leaves something out fails
+    complete: bool = False  # A run that leaves something out fails.
     dtypes: tuple[Formats, ...] = ()
     all_dtypes: bool = False
     layouts: frozenset[str] = frozenset()
@@ -61,7 +61,7 @@ class Settings:
 
     @property
     def is_narrowed(self) -> bool:
-        """Whether options leave out cases that a plain run has in each format."""
+        """Whether options leave out cases that a plain run has in each dtype."""
         chosen = (self.layouts, *self.shapes.values(), self.case)
         return self.level < Level.STANDARD or any(chosen)
 
@@ -83,7 +83,7 @@ def parse_seed(value: object) -> int:
         return secrets.randbelow(10**9)
     text = str(value)
     if not (text.isascii() and text.isdecimal() and len(text) <= 18):
-        raise UsageError(f"the seed must be a whole number below 10^18, or 'random', not {value!r}")
+        raise UsageError(f"the seed must be an integer below 10^18, or 'random', not {value!r}")
     return int(text)
 
 

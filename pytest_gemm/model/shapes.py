@@ -8,6 +8,10 @@ from typing import Any, NamedTuple, Self
 ArrayShape = tuple[int, ...]
 
 
+def ceil_div(size: int, step: int) -> int:
+    return -(-size // step)
+
+
 class Shape(ABC):
     """The sizes of one call by axis name, such as `m`, `n` and `k`. A shape is never changed.
 
@@ -110,7 +114,7 @@ class Limits:
         least, most = self.least.get(axis), self.most.get(axis)
         if least is not None and size < least:
             size = least + max(size - 1, 0)
-        size = -(-size // step) * step
+        size = ceil_div(size, step) * step
         if most is not None and size > most:
             size = most // step * step
         return size

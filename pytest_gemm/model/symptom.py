@@ -1,4 +1,4 @@
-"""What was seen to go wrong in one call."""
+"""What went wrong in one call."""
 
 from enum import Enum, auto
 from typing import NamedTuple
@@ -16,7 +16,7 @@ class Sign(Enum):
     STRAY_ACCESS = auto()
     RACE = auto()
     MODES_CHANGED = auto()  # the processor's rounding or flush mode
-    RESULT_OVERWRITTEN = auto()  # that of an earlier call
+    RESULT_OVERWRITTEN = auto()  # The result of an earlier call has changed.
     BITS_DIFFER = auto()
     OUT_OF_MEMORY = auto()  # a limit of the machine, and never a finding
 
@@ -33,7 +33,7 @@ class Blame(Enum):
     BUG_OR_MISSING_DTYPE = auto()  # such as KeyError, from a table that is keyed by dtype
     BUG_OR_WRONG_ARRAYS = auto()  # an attribute that arrays of another library may have
     BUG_OR_WRONG_GUESS = auto()  # such as IndexError, as when a batched kernel is given matrices
-    BUG = auto()  # such as NameError, which no input excuses
+    BUG = auto()  # such as NameError, which no input justifies
 
 
 REFUSALS = (Sign.RAISED, Sign.INEXPRESSIBLE)
@@ -41,6 +41,8 @@ EXIT, KILL = "exit", "kill"
 
 
 class Symptom(NamedTuple):
+    """The evidence from one call that failed or was refused."""
+
     sign: Sign
     summary: str
     output: str = ""  # a traceback, or what the kernel last printed

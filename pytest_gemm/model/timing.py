@@ -6,14 +6,14 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Roofline:
-    """What a device was measured to do at most."""
+    """The measured peak arithmetic rate and memory bandwidth of a device."""
 
     peak_gflops: float
     bandwidth_gbs: float
     method: str
 
     def gflops_at(self, intensity: float) -> float:
-        """The most that a kernel can reach with this many operations for each byte."""
+        """Return the highest rate for a kernel with this many operations for each byte."""
         return min(self.peak_gflops, intensity * self.bandwidth_gbs)
 
 

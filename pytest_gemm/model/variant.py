@@ -17,13 +17,13 @@ class Varies(Flag):
 class Variant:
     """A dtype, batch axes, an optional flag, or a pair of those.
 
-    A kernel that returns a result for it has claimed it, and must get a short pass right.
+    A kernel that returns a result for it has claimed it, and must then pass a short set of cases.
     """
 
     varies: Varies
     opt_out: str  # the `KEY=VALUE` under which it is not tried
     label: str = ""  # what follows the dtype in its test id, such as `batched` or `trans_b=True`
-    dtype: str = ""  # if that is not the one of the full tests
+    dtype: str = ""  # if it differs from the dtype of the full tests
     keywords: tuple[tuple[str, object], ...] = ()  # the optional parameters that it sets
     # The declarations that it may stand for, the likeliest first. "gelu" has three, for example.
     meanings: tuple[str, ...] = ("",)
@@ -38,7 +38,10 @@ class Variant:
 
     @property
     def may_refuse_any_case(self) -> bool:
-        """A signature offers a flag such as `trans_b` for every shape, and offers nothing else."""
+        """Whether any case may be refused.
+
+        A lone flag such as `trans_b` must work at every shape.
+        """
         return self.varies is not Varies.FLAG or self.is_a_pair
 
     def can_pair_with(self, other: "Variant") -> bool:

@@ -1,1 +1,1 @@
-"""Data whose right answer is known, the oracle that knows it, and the bounds that judge."""
+"""Exact products, rounding, error bounds and comparison. They work on arrays alone."""

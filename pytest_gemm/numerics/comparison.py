@@ -19,7 +19,7 @@ class Expectation:
 
     value: Array
     tolerance: Array = field(default_factory=lambda: NO_TOLERANCE)  # absolute; 0 means equality
-    # Three masks: the outputs that must be NaN or infinite, that may be, and that may hold anything.
+    # Masks of the outputs that must be NaN or infinite, that may be, and that may hold anything.
     non_finite: Array = field(default_factory=lambda: NOWHERE)
     maybe_non_finite: Array = field(default_factory=lambda: NOWHERE)
     unjudged: Array = field(default_factory=lambda: NOWHERE)
@@ -40,8 +40,10 @@ class Expectation:
                 self.error(got) <= self.tolerance if self.tolerance.any() else got == self.value
             )
         if self.non_finite.any() or self.maybe_non_finite.any():
-            lost = ~np.isfinite(got)
-            correct = np.where(self.non_finite, lost, correct | (lost & self.maybe_non_finite))
+            is_non_finite = ~np.isfinite(got)
+            correct = np.where(
+                self.non_finite, is_non_finite, correct | (is_non_finite & self.maybe_non_finite)
+            )
         return np.asarray(~(correct | self.unjudged))
 
     def _comparable(self, result: Array) -> Array:

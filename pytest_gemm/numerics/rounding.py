@@ -1,4 +1,4 @@
-"""Rounding to any precision. ml_dtypes' own casts from float64 can round twice."""
+"""Rounds to any precision. The casts of ml_dtypes will not do, since they can round twice."""
 
 from collections.abc import Callable
 
@@ -8,9 +8,9 @@ from pytest_gemm.model.formats import Array, Precision
 
 
 def _nearest_away(values: Array) -> Array:
-    # Adding a half would itself round, just under a tie.
-    whole = np.trunc(values)
-    return np.asarray(whole + np.trunc(2 * (values - whole)))
+    # Adding 0.5 first would be wrong just under a tie, where that addition itself rounds.
+    truncated = np.trunc(values)
+    return np.asarray(truncated + np.trunc(2 * (values - truncated)))
 
 
 MODES: dict[str, Callable[[Array], Array]] = {
@@ -29,19 +29,19 @@ def round_to(values: Array, precision: Precision, mode: str = "nearest_even") ->
         return round_to(parts, precision, mode).view(np.complex128).reshape(values.shape)
     if precision.bits >= 53:
         return values
-    last_place = np.maximum(np.frexp(values)[1], precision.min_exponent + 1) - precision.bits
-    return np.asarray(np.ldexp(MODES[mode](np.ldexp(values, -last_place)), last_place))
+    ulp_exponent = np.maximum(np.frexp(values)[1], precision.min_exponent + 1) - precision.bits
+    return np.asarray(np.ldexp(MODES[mode](np.ldexp(values, -ulp_exponent)), ulp_exponent))
 
 
 def widened(values: Array) -> Array:
-    """The same numbers as float64, complex128 or int64."""
+    """Return the same numbers as float64, complex128 or int64."""
     wide = {"i": np.int64, "u": np.int64, "c": np.complex128}.get(values.dtype.kind, np.float64)
     with np.errstate(invalid="ignore"):  # A wrong result may hold signalling NaN.
         return values.astype(wide, copy=False)
 
 
 def magnitude(values: Array) -> Array:
-    """|x|, or |re| + |im|, which also bounds the sums inside a three-multiply complex product."""
+    """Return |x|, or |re| + |im|, which also bounds the sums in a 3M complex product."""
     if np.iscomplexobj(values):
         return np.asarray(np.abs(values.real) + np.abs(values.imag), np.float64)
     return np.asarray(np.abs(values.astype(np.float64, copy=False)))

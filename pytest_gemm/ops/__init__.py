@@ -46,9 +46,9 @@ def operation_for(default_name: str, declaration: Declaration) -> Operation:
         raise UsageError(f"op: {unknown('value', name, BUILDERS)}")
     _check_keys(name, declaration)
     operation = BUILDERS[name](declaration)
-    if operation.shapes.flag == "gemm":
-        for role in set(declaration.transposed or ()) - {*FACTORS, *operation.operands.scales}:
-            raise UsageError(f"transposed names {role}, which is not declared as an array")
+    undeclared = set(declaration.transposed or ()) - {*FACTORS, *operation.operands.scales}
+    if undeclared and operation.shapes.flag == "gemm":
+        raise UsageError(f"transposed names {min(undeclared)}, which is not declared as an array")
     return replace(operation, rebuild=partial(operation_for, name))
 
 
@@ -115,7 +115,7 @@ def product_named_by(
 
 
 def flag_of_shape(text: str) -> str:
-    """Return the prefix of the options that a shape is for. Only a product's begins with a digit."""
+    """Return the prefix of the options that a shape is for. A product's begins with a digit."""
     return "gemm" if text[:1].isdigit() else "conv"
 
 

@@ -12,7 +12,7 @@ from math import isqrt, prod
 
 import numpy as np
 
-from pytest_gemm.model.activations import RELU, slope_and_doubt
+from pytest_gemm.model.activations import RELU, slope_with_error
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.declaration import Declaration
@@ -115,7 +115,7 @@ class _ThroughActivation:
                 sums = sums + stage.broadcast(shape, inputs[stage.operand.role])
         dtype = format_of(arrays[gradient.upstream].dtype)
         assert dtype
-        return slope_and_doubt(self.activation, sums, dtype.precision.roundoff)
+        return slope_with_error(self.activation, sums, dtype.precision.roundoff)
 
 
 def gradient_of(forward: Operation, role: str, passes_output: bool) -> Operation:
@@ -255,7 +255,7 @@ def _filled(value: float, rng: np.random.Generator, shape: ArrayShape) -> Array:
 
 
 def _inexact(generator: Generator) -> Generator:
-    """Return the same generator, judged by the proven bound, since a curve's slope is no integer."""
+    """Return the same generator, judged by the proven bound, since a slope is no integer."""
 
     def generate(
         operation: Operation, case: Case, arithmetic: Arithmetic, rng: np.random.Generator

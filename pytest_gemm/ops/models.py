@@ -13,13 +13,15 @@ NAMES = sorted({*TRANSFORMERS, *NETWORKS})
 
 
 def layers_of(name: str) -> list[Shape]:
-    """Its convolutions also come as the products that im2col makes of them."""
+    """Return a model's layers. Each convolution also comes as the product that im2col gives."""
     shapes: list[Shape] = []
     if model := TRANSFORMERS.get(name):
         for tokens, devices in product(model.tokens, DEVICES):
             shapes += [gemm_shape(tokens, n, k) for n, k in model.weights(devices)]
-    for images, one in product(_IMAGES, layers_in(name)):
-        shapes.append(one.resized(n=images))
-        if one.groups == 1:
-            shapes.append(gemm_shape(images * prod(one.outputs), one.k, one.c * prod(one.taps)))
+    for images, layer in product(_IMAGES, layers_in(name)):
+        shapes.append(layer.resized(n=images))
+        if layer.groups == 1:
+            shapes.append(
+                gemm_shape(images * prod(layer.outputs), layer.k, layer.c * prod(layer.taps))
+            )
     return list(dict.fromkeys(shapes))

@@ -111,7 +111,7 @@ class Operation:
 
     @property
     def forward(self) -> "Operation":
-        """The operation that the kernel is called for, which is this one unless it is a gradient."""
+        """The operation that the kernel is called for. It differs only for a gradient."""
         return self.gradient.forward if self.gradient else self
 
     def declaring(self, declaration: Declaration) -> "Operation":

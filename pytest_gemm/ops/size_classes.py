@@ -9,7 +9,10 @@ class SizeClass(NamedTuple):
     most: int
 
     def draw(self, rng: Random, is_aligned: bool) -> int:
-        """Aligned sizes suit a tile. Ragged ones do not, though some suit a vector."""
+        """Draw a size that is a multiple of a usual tile, or else a ragged one.
+
+        A ragged size may still be a multiple of a vector's width.
+        """
         size: float = min(self.least * ((self.most + 1) / self.least) ** rng.random(), self.most)
         power = 1 << (int(size).bit_length() - 1)
         if is_aligned:

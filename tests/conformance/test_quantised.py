@@ -25,7 +25,7 @@ MESSAGES = {
     "reads_its_scales_transposed": "the scales of B are read transposed",
     "swaps_its_nibbles": "the nibbles of B are swapped",
     "has_a_zero_point_off_by_one": "the zero point of B is one too large",
-    "does_not_extend_the_sign_of_a_nibble": "the codes of B are read as unsigned",
+    "does_not_extend_the_sign_of_a_nibble": "the quantised values of B are read as unsigned",
     "adds_its_bias_before_scaling": "the bias is added before the scales of B",
     "keeps_its_scales_in_16_bits": "the scales of B are rounded to bf16",
     "takes_its_scales_to_be_positive": "the scales of B lose their signs",
@@ -78,12 +78,12 @@ def test_packing(bits, order, expected):
     [
         ({"dtypes": "mxfp8", "b_scale": "f32:64"}, "b_scale=f32:64 contradicts dtypes"),
         ({"dtypes": "f16xu4:f16", "b_offset": "f16"}, "b_offset needs b_scale"),
-        ({"dtypes": "f16xu4:f16", "b_zero": 16}, "b_zero=16 is not a code of u4"),
-        ({"dtypes": "e4m3:f32", "a_zero": 1}, "a_zero needs whole codes, and dtypes"),
-        ({**W8A8, "pack": "low"}, "pack needs codes narrower than a byte, and dtypes"),
+        ({"dtypes": "f16xu4:f16", "b_zero": 16}, "b_zero=16 is out of the range of u4"),
+        ({"dtypes": "e4m3:f32", "a_zero": 1}, "a_zero needs an integer dtype, and dtypes"),
+        ({**W8A8, "pack": "low"}, "pack needs values narrower than a byte, and dtypes"),
         ({**W8A8, "quantises": "i8:32"}, "quantises .* its own a_scale"),
         ({**W8A8, "dtypes": "i8:i8"}, "dtypes=.* needs out_scale"),
-        ({**W8A8, "b_scale": "f32:0"}, "b_scale: 'f32:0' is not FORMAT:BLOCK"),
+        ({**W8A8, "b_scale": "f32:0"}, "b_scale: 'f32:0' is not DTYPE:BLOCK"),
     ],
 )
 def test_a_declaration_that_contradicts_itself(keys, message):

@@ -61,7 +61,7 @@ def test_targets(text):
         ("float8_e4m3fn", "e4m3"),
     ],
 )
-def test_names_of_formats(written, name):
+def test_names_of_dtypes(written, name):
     assert parse_formats(written).name == name
 
 

@@ -1,7 +1,7 @@
 """Kernels whose arithmetic is known, because every rounding in them is written out.
 
 They work in float64, in which a product of two float32 numbers is exact, and share no code with
-the suite. A kernel is `product(adder)`: operands are prepared, and each term goes to the adder.
+the suite. A kernel is `product(adder)`: operands are prepared, and each product goes to the adder.
 """
 
 import ml_dtypes
@@ -40,7 +40,7 @@ def unchanged(values):
 single = to_dtype(np.float32)
 
 
-# Orders. Each takes the terms along the first axis, and a function that rounds one sum.
+# Orders. Each takes the products along the first axis, and a function that rounds one sum.
 
 
 def sequential(terms, rounding):
@@ -78,7 +78,7 @@ def blocked(size):
 
 
 def shuffled(seed):
-    """The same shuffle in every call, or a new one each time if the seed is None."""
+    """Return a random order. It is the same in every call, unless the seed is None."""
 
     def order(terms, rounding):
         return pairwise(np.random.default_rng(seed).permutation(terms), rounding)
@@ -122,7 +122,7 @@ def terms_of(a, b):
 def product(
     order=pairwise, *, operand=unchanged, term=unchanged, sums=single, final=unchanged, output=None
 ):
-    """By default: exact products, so fused, added in pairs in float32."""
+    """Return a kernel. By default its products are exact, and are added in pairs in float32."""
 
     def matmul(a, b):
         with np.errstate(all="ignore"):
@@ -133,7 +133,7 @@ def product(
 
 
 def three_term(mode="nearest_even", order=pairwise):
-    """float32 from three TF32 products, which all go to one adder."""
+    """Return a float32 kernel that adds three TF32 products for each pair of elements."""
 
     def split(values):
         high = rounded(values, 11, mode)
@@ -159,7 +159,7 @@ def three_multiply(a, b):
 
 
 def strassen(a, b):
-    """One level, on operands padded to even sizes."""
+    """Multiply with one level of Strassen's algorithm, on operands padded to even sizes."""
     (m, k), n = a.shape, b.shape[1]
     a, b = np.pad(a, ((0, m % 2), (0, k % 2))), np.pad(b, ((0, k % 2), (0, n % 2)))
     (a11, a12), (a21, a22) = (np.hsplit(half, 2) for half in np.vsplit(a, 2))
@@ -172,7 +172,7 @@ def strassen(a, b):
 
 
 def fixed_point(bits):
-    """One scale for each whole matrix."""
+    """Return a kernel that quantises each matrix with a single scale."""
 
     def quantised(values):
         largest = np.abs(values[np.isfinite(values)]).max(initial=0)
@@ -212,10 +212,10 @@ def integers_in(accumulator, output=np.int32):
 
 
 def when(condition, special, usual):
-    """A kernel with two paths."""
+    """Return a kernel that chooses between two others."""
     return lambda a, b: special(a, b) if condition(a, b) else usual(a, b)
 
 
 def blas(operand=unchanged):
-    """NumPy's float32 product, for sizes at which writing out every term would be slow."""
+    """NumPy's float32 product, for sizes at which writing out every product would be slow."""
     return lambda a, b: in_float32(operand(a), operand(b))

@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 from pytest_gemm import fingerprint
+from pytest_gemm.model.case_syntax import spell_case
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.settings import Settings, parse_level
 from pytest_gemm.suite.api import target_for
@@ -16,7 +17,7 @@ NUMERICAL = ("test_precision", "test_special_values", "test_scaling", "test_prom
 
 @contextmanager
 def suites(kernel, level="quick", seed=0, shapes=(), **declaration):
-    """One for each declared format, or else one for f32."""
+    """Yield a suite for each declared dtype, or for f32 if none is declared."""
     settings = Settings(
         parse_level(level), seed, FOREVER, FOREVER, in_process=True, shapes={"gemm": tuple(shapes)}
     )
@@ -34,7 +35,7 @@ def fingerprint_of(kernel, **options):
 
 
 def run(kernel, tests=NUMERICAL, **options):
-    """What went wrong first in each test whose name has one of these parts, and the tally."""
+    """Return the first failure of each test whose name has one of these parts, and the tally."""
     failures, result = {}, CheckResult("", "", "")
     with suites(kernel, **options) as (suite,):
         for requirement in suite.requirements:
@@ -55,7 +56,7 @@ def _first_failure(session, requirement, result):
         outcome = session.run(case)
         tally(result, session.plan, outcome)
         if outcome.failed:
-            settings = case_settings(case, session.plan.layouts.passed(case))
+            settings = spell_case(case, session.plan.layouts.passed(case))
             return f"{case.shape} {settings}: {outcome.symptom.summary}"
     if requirement.reading:
         finding = requirement.reading(session.plan, _measured(session))

@@ -5,9 +5,9 @@ import pytest
 
 import pytest_gemm
 from tests.numerics import kernels as k
+from tests.numerics.correct_kernels import SHORT
 from tests.numerics.kernels import product
 from tests.numerics.probing import FOREVER, failures, fingerprint_of
-from tests.numerics.right_kernels import SHORT
 
 OPERANDS = "test_operands_keep_their_bits"
 ACCUMULATOR = "test_accumulator_keeps_its_bits"
@@ -96,11 +96,11 @@ def test_one_scale_for_a_whole_matrix_loses_small_values():
     assert failures(k.fixed_point(24), SMALL_VALUES, **SHORT)
 
 
-def test_normwise_excuses_no_lost_term():
-    def short_of_one(a, b):
+def test_a_normwise_kernel_fails_if_it_loses_a_product():
+    def loses_a_product(a, b):
         return k.strassen(a[:, :-1], b[:-1]) if a.shape[1] > 1000 else k.strassen(a, b)
 
-    assert failures(short_of_one, "test_around_block_sizes", accuracy="normwise")
+    assert failures(loses_a_product, "test_around_block_sizes", accuracy="normwise")
 
 
 def test_noise_on_dense_data_alone_breaks_the_bound():

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from numpy.lib.stride_tricks import as_strided
 
 from pytest_gemm.model.errors import OracleError
 from pytest_gemm.numerics import products
@@ -45,7 +46,7 @@ def test_complex_products(pair):
 
 @seeded
 @given(st.sampled_from([np.int8, np.uint8, np.int32, np.uint32, np.int64]).flatmap(operands))
-def test_integer_products_are_right_modulo_64_bits(pair):
+def test_integer_products_are_correct_modulo_64_bits(pair):
     a, b = (values.astype(object) for values in pair)
     assert not ((exact_product(*pair).astype(object) - a @ b) % 2**64).any()
 
@@ -63,7 +64,7 @@ def test_a_long_sum_of_the_largest_significands():
     assert exact_product(a, a.T)[0, 0] == float(70_000 * Fraction(a[0, 0]) ** 2)
 
 
-def test_cancellation_leaves_the_small_terms():
+def test_cancellation_leaves_the_small_products():
     assert exact_product(np.array([[2.0**64, 3, -(2.0**64)]]), np.ones((3, 1))) == 3
 
 
@@ -71,6 +72,19 @@ def test_operands_too_large_to_widen_at_once(monkeypatch):
     monkeypatch.setattr(products, "_PIECE", 8)
     a, b = np.arange(70).reshape(2, 5, 7), np.arange(21).reshape(7, 3)
     assert np.array_equal(exact_product(a, b), a @ b)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
+@pytest.mark.parametrize(
+    "multiply", [products.small_integer_product, products.exact_product, products.checked_product]
+)
+def test_an_empty_sum_is_zero_whatever_the_strides_and_the_memory(multiply, dtype):
+    memory = np.full(64, np.nan, dtype)
+    steps = [np.array(step) * memory.itemsize for step in np.ndindex(3, 3)]
+    for a_strides in steps:
+        for b_strides in steps:
+            a, b = as_strided(memory, (3, 0), a_strides), as_strided(memory, (0, 4), b_strides)
+            assert multiply(a, b).tolist() == [[0] * 4] * 3, (a_strides, b_strides)
 
 
 def _one_element_off(a, b):

@@ -8,9 +8,9 @@ import pytest
 import pytest_gemm
 from pytest_gemm.model.declaration import PROMISES
 from tests.numerics import kernels as k
+from tests.numerics.correct_kernels import SHORT
 from tests.numerics.kernels import product
 from tests.numerics.probing import failures, suites
-from tests.numerics.right_kernels import SHORT
 
 BY_BATCH = k.when(lambda a, b: len(a) == 1, product(k.sequential), product(k.pairwise))
 
@@ -84,7 +84,7 @@ def test_fma_that_cannot_be_seen_is_not_passed():
     report = pytest_gemm.check(
         product(term=k.single), level="quick", dtypes="f32", promises="fma", shapes="4x4x2"
     )
-    assert [one.status for one in report.results if "test_fma" in one.test] == ["skipped"]
+    assert [result.status for result in report.results if "test_fma" in result.test] == ["skipped"]
     assert "the promise fma (fma is promised, but" in report.not_checked
     assert report.fingerprint["f32"].output_rounding is None
 

@@ -18,11 +18,11 @@ TO_INTEGER = {
     "upward": math.ceil,
     "downward": math.floor,
 }
-NARROW = [row for row in FORMATS.values() if not row.is_integer and row.dtype.itemsize <= 2]
-precisions = st.sampled_from([*INNER_PRECISIONS.values(), *(row.precision for row in NARROW)])
+NARROW = [dtype for dtype in FORMATS.values() if not dtype.is_integer and dtype.dtype.itemsize <= 2]
+precisions = st.sampled_from([*INNER_PRECISIONS.values(), *(dtype.precision for dtype in NARROW)])
 # Short significands land on ties, and a last bit of float64 puts them just beside one.
 values = st.builds(
-    lambda whole, exponent, nudge: math.ldexp(whole, exponent) * (1 + nudge * 2.0**-52),
+    lambda integer, exponent, nudge: math.ldexp(integer, exponent) * (1 + nudge * 2.0**-52),
     st.integers(-(2**12), 2**12) | st.integers(-(2**25), 2**25),
     st.integers(-40, 10) | st.integers(-170, 100),
     st.integers(-1, 1),
@@ -40,18 +40,20 @@ def test_each_mode(mode, value, precision):
     assert Fraction(round_to(np.array([value]), precision, mode)[0]) == expected
 
 
-@pytest.mark.parametrize("row", NARROW, ids=lambda row: row.name)
-def test_a_formats_precision_describes_its_dtype(row):
+@pytest.mark.parametrize("dtype", NARROW, ids=lambda dtype: dtype.name)
+def test_precision_describes_the_dtype(dtype):
     """Every value is kept, and every midpoint goes where the dtype's own cast sends it."""
-    patterns = np.arange(256**row.dtype.itemsize, dtype=f"u{row.dtype.itemsize}")
+    patterns = np.arange(256**dtype.dtype.itemsize, dtype=f"u{dtype.dtype.itemsize}")
     with np.errstate(invalid="ignore"):
-        every = patterns.view(row.dtype).astype(np.float64)
+        every = patterns.view(dtype.dtype).astype(np.float64)
     every = np.unique(every[np.isfinite(every)])
-    assert every[-1] == row.largest
-    assert math.frexp(row.largest)[1] - 1 == row.precision.max_exponent
-    assert np.array_equal(round_to(every, row.precision), every)
+    assert every[-1] == dtype.largest
+    assert math.frexp(dtype.largest)[1] - 1 == dtype.precision.max_exponent
+    assert np.array_equal(round_to(every, dtype.precision), every)
     ties = (every[1:] + every[:-1]) / 2
-    assert np.array_equal(round_to(ties, row.precision), ties.astype(row.dtype).astype(np.float64))
+    assert np.array_equal(
+        round_to(ties, dtype.precision), ties.astype(dtype.dtype).astype(np.float64)
+    )
 
 
 def test_complex_numbers_are_rounded_part_by_part():

@@ -202,10 +202,10 @@ def _derivatives(layer: ConvPass, shapes: ConvShapes) -> dict[str, Derivative]:
     """Return the gradients of a layer. Those of a transposed one are the same passes, reversed."""
 
     def by_pass(conv_pass: type[ConvPass], upstream: str = FIRST) -> Derivative:
-        own_shapes = replace(
+        gradient_shapes = replace(
             shapes, probe_sizes=conv_pass.probe_sizes, images_are_independent=False
         )
-        return Derivative(conv_pass(layer.tensor_orders), own_shapes, upstream)
+        return Derivative(conv_pass(layer.tensor_orders), gradient_shapes, upstream)
 
     def of_channel_sums(lanes: int, length: int, rest: int) -> dict[str, int]:
         return {"n": length, "c": lanes, "k": lanes, "pixels": 1}

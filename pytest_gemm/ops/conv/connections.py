@@ -5,16 +5,15 @@ from functools import lru_cache
 import numpy as np
 
 from pytest_gemm.model.formats import Array
-from pytest_gemm.ops.conv.shape import (
-    ConvShape,
-)
+from pytest_gemm.ops.conv.shape import ConvShape
 
 
 @lru_cache(64)
 def table_for(channels: int, groups: int, sharing: int) -> Array:
-    """One row for each group. Each of `sharing` runs of rows has every channel once.
+    """Return a (groups, channels of a group) table in which every channel comes `sharing` times.
 
-    A channel is in the same column in every run, so that the data can give it one place in a sum.
+    Its rows form `sharing` runs, and each run has every channel once. A channel is in the same
+    column in every run, so that a generator can give it one position in the sum.
     """
     rng = np.random.default_rng([channels, groups, sharing])
     first = rng.permutation(channels).reshape(groups // sharing, -1)
@@ -26,11 +25,11 @@ def table_of(shape: ConvShape) -> Array:
 
 
 def gathered(shape: ConvShape, images: Array) -> Array:
-    """With the channels of each group side by side, as an ordinary grouped convolution has them."""
+    """Return the images with each group's channels side by side, as in a grouped convolution."""
     return images[:, table_of(shape).ravel()] if shape.axes.sparse else images
 
 
 def by_channel(shape: ConvShape, copies: Array) -> Array:
-    """From gathered channels on axis 1, to channels on that axis and their copies on the next."""
-    places = np.argsort(table_of(shape), axis=None, kind="stable")
-    return copies[:, places.reshape(shape.c, shape.sharing)]
+    """Rearrange (images, gathered channels, …) as (images, channels, copies of each, …)."""
+    indices = np.argsort(table_of(shape), axis=None, kind="stable")
+    return copies[:, indices.reshape(shape.c, shape.sharing)]

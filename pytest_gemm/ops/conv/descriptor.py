@@ -1,4 +1,8 @@
-"""Reads the problem descriptors of oneDNN's benchdnn, such as `mb2ic3ih8oc4kh3ph1`."""
+"""Reads the problem descriptors of oneDNN's benchdnn, such as `mb2ic3ih8oc4kh3ph1`.
+
+A descriptor is a series of entries, each a key and a number. The key for a spatial axis is a letter
+for the quantity, and then `d`, `h` or `w` for the direction.
+"""
 
 import re
 from itertools import pairwise
@@ -6,63 +10,60 @@ from typing import NamedTuple
 
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.ops.conv.axes import DIRECTIONS, PLANE, ConvAxes
-from pytest_gemm.ops.conv.shape import (
-    TRANSPOSED,
-    ConvShape,
-    Direction,
-    crossed,
-    with_axes,
-)
+from pytest_gemm.ops.conv.shape import TRANSPOSED, ConvShape, Direction, crossed, with_axes
 
 LONGEST_DESCRIPTOR = 400
 
 
 class _Keys(NamedTuple):
-    """Of one direction. The last two are ours."""
+    """The keys of one direction. The last two are our own additions to benchdnn's."""
 
     pixels: str
     outputs: str
     taps: str
     stride: str
-    gaps: str
+    gaps: str  # the dilation minus 1
     before: str
     extra: str
     after: str
 
 
 _DIRECTIONS = [
-    _Keys._make([*(key + one.pixels for key in "ioksdpe"), one.after_key]) for one in DIRECTIONS
+    _Keys._make([*(key + names.pixels for key in "ioksdpe"), names.after_key])
+    for names in DIRECTIONS
 ]
 _KEYS = ("g", "mb", "ic", "oc", "ov", *(key for keys in _DIRECTIONS for key in keys))
 
 _ENTRY = r"([a-z]+)(-?[0-9]{1,9})_*"
-_NAME = r"(?<=[0-9_])n.*"
+_TRAILING_NAME = r"(?<=[0-9_])n.*"
 
 
 def parse_descriptor(text: str, like: ConvAxes = PLANE) -> ConvShape:
-    """Its entries give the rank. It is transposed or sparse if it says so, or if `like` is."""
+    """Return a descriptor's shape. It is transposed or sparse if the text or `like` is."""
     if len(text) > LONGEST_DESCRIPTOR:
         raise UsageError(f"a descriptor has at most {LONGEST_DESCRIPTOR} characters")
     body = text.strip().lower()
     entries = _entries(text, body.removeprefix(TRANSPOSED))
-    rank = next((3 - at for at, keys in enumerate(_DIRECTIONS) if entries.keys() & keys), 2)
+    rank = next((3 - index for index, keys in enumerate(_DIRECTIONS) if entries.keys() & keys), 2)
     says_transposed = body.startswith(TRANSPOSED) or any(key[0] == "e" for key in entries)
-    form = ConvAxes(rank, like.transposed or says_transposed, like.sparse or "ov" in entries)
+    axes = ConvAxes(rank, like.transposed or says_transposed, like.sparse or "ov" in entries)
     entries = _completed(text, entries, _DIRECTIONS[-rank:])
 
     sizes = {"n": entries.get("mb", 2), "c": entries["ic"], "k": entries["oc"]}
     sizes |= {"groups": entries.get("g", 1), "sharing": entries.get("ov", 1)}
-    for axes, keys in zip(form.directions, _DIRECTIONS[-rank:], strict=True):
-        values = _of_transposed(entries, keys) if form.transposed else _direction(entries, keys)
-        sizes |= dict(zip(axes, values, strict=False))
-    shape = with_axes(form, sizes)
-    if reason := shape.flaw() or _contradiction(form, shape, entries):
+    for names, keys in zip(axes.directions, _DIRECTIONS[-rank:], strict=True):
+        values = (
+            _transposed_direction(entries, keys) if axes.transposed else _direction(entries, keys)
+        )
+        sizes |= dict(zip(names, values, strict=False))
+    shape = with_axes(axes, sizes)
+    if reason := shape.flaw() or _contradiction(axes, shape, entries):
         raise UsageError(f"impossible convolution {text!r}: {reason}")
     return shape
 
 
 def _entries(text: str, body: str) -> dict[str, int]:
-    body = re.sub(_NAME, "", body, flags=re.DOTALL)
+    body = re.sub(_TRAILING_NAME, "", body, flags=re.DOTALL)
     if not re.fullmatch(f"_*({_ENTRY})+", body):
         raise UsageError(f"a convolution is written as in mb2ic3ih8oc4kh3ph1, not {text!r}")
     entries: dict[str, int] = {}
@@ -76,7 +77,7 @@ def _entries(text: str, body: str) -> dict[str, int]:
 
 
 def _completed(text: str, entries: dict[str, int], directions: list[_Keys]) -> dict[str, int]:
-    """A direction with no entry at all is like the one before. Any other needs its two sizes."""
+    """Add the entries of each direction that has none, by copying the direction before it."""
     given = [keys for keys in directions if keys is directions[0] or entries.keys() & keys]
     required = ["ic", *(keys.pixels for keys in given), "oc", *(keys.taps for keys in given)]
     if missing := [key for key in required if key not in entries]:
@@ -85,7 +86,9 @@ def _completed(text: str, entries: dict[str, int], directions: list[_Keys]) -> d
         if keys not in given:
             pairs = zip(earlier, keys, strict=True)
             entries = entries | {
-                ours: entries[theirs] for theirs, ours in pairs if theirs in entries
+                copied_key: entries[earlier_key]
+                for earlier_key, copied_key in pairs
+                if earlier_key in entries
             }
     return entries
 
@@ -96,34 +99,36 @@ def _unpadded(entries: dict[str, int], keys: _Keys) -> Direction:
 
 
 def _direction(entries: dict[str, int], keys: _Keys) -> Direction:
-    bare = _unpadded(entries, keys)
+    """Return one direction. An output size implies any padding that is not given."""
+    unpadded = _unpadded(entries, keys)
     if keys.outputs not in entries:
-        near = entries.get(keys.before, 0)
-        return bare._replace(before=near, after=entries.get(keys.after, near))
-    needed = (entries[keys.outputs] - 1) * bare.stride - bare.travel
-    near = entries.get(keys.before, int(needed / 2))
+        before = entries.get(keys.before, 0)
+        return unpadded._replace(before=before, after=entries.get(keys.after, before))
+    needed = (entries[keys.outputs] - 1) * unpadded.stride - unpadded.travel
+    before = entries.get(keys.before, int(needed / 2))
     # benchdnn takes the least padding after the image. No window reaches the next stride - 1
     # places, so as many are added as make the padding more even, which more kernels take.
-    least = needed - near
-    far = max(least, min(near, least + bare.stride - 1))
-    return bare._replace(before=near, after=entries.get(keys.after, far))
+    least = needed - before
+    after = max(least, min(before, least + unpadded.stride - 1))
+    return unpadded._replace(before=before, after=entries.get(keys.after, after))
 
 
-def _of_transposed(entries: dict[str, int], keys: _Keys) -> tuple[int, ...]:
-    """With its output padding last. An output size sets that, and any padding that is not given."""
-    bare = _unpadded(entries, keys)
+def _transposed_direction(entries: dict[str, int], keys: _Keys) -> tuple[int, ...]:
+    """Return the sizes of one direction, followed by its output padding."""
+    unpadded = _unpadded(entries, keys)
     if keys.outputs not in entries:
         return *_direction(entries, keys), entries.get(keys.extra, 0)
-    turned = entries | {keys.pixels: entries[keys.outputs], keys.outputs: bare.pixels}
-    forward = _direction(turned, keys)
-    left_over = forward.travel - (bare.pixels - 1) * bare.stride
-    return *forward._replace(pixels=bare.pixels), entries.get(keys.extra, left_over)
+    exchanged = entries | {keys.pixels: entries[keys.outputs], keys.outputs: unpadded.pixels}
+    forward = _direction(exchanged, keys)
+    left_over = forward.travel - (unpadded.pixels - 1) * unpadded.stride
+    return *forward._replace(pixels=unpadded.pixels), entries.get(keys.extra, left_over)
 
 
-def _contradiction(form: ConvAxes, shape: ConvShape, entries: dict[str, int]) -> str | None:
-    geometry = shape.forward
-    sizes = geometry.pixels if form.transposed else geometry.outputs
-    pairs = zip(_DIRECTIONS[-form.rank :], sizes, strict=True)
+def _contradiction(axes: ConvAxes, shape: ConvShape, entries: dict[str, int]) -> str | None:
+    """Return the real output size in words, if the descriptor gives another one."""
+    forward = shape.forward
+    sizes = forward.pixels if axes.transposed else forward.outputs
+    pairs = zip(_DIRECTIONS[-axes.rank :], sizes, strict=True)
     if all(entries.get(keys.outputs, size) == size for keys, size in pairs):
         return None
     return f"its output is {crossed(sizes)}"

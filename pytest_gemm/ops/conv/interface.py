@@ -29,14 +29,14 @@ class ConvInterface(Interface):
     orders: tuple[str, ...] = ("row", "channels_last")
 
     def arguments(self, shape: Shape, takes_tuples: bool, route: str = "") -> dict[str, Any]:
-        own = as_conv(shape)
-        values = call_syntax.in_full(own)
+        conv = as_conv(shape)
+        values = call_syntax.in_full(conv)
         if not takes_tuples:
             values = {name: np.ravel(value)[0].item() for name, value in values.items()}
         return {
             **values,
-            **values_by_role(own),
-            "padding": self._padding(own, takes_tuples, route),
+            **values_by_role(conv),
+            "padding": self._padding(conv, takes_tuples, route),
             "size": self.conv_pass.array_shape(OUTPUT, shape),
         }
 
@@ -86,10 +86,10 @@ class ConvInterface(Interface):
     def converted(self, role: str, values: Array, source: Self) -> Array:
         if role not in self.conv_pass.tensors:
             return values
-        ours, theirs = self.conv_pass.order(role), source.conv_pass.order(role)
-        return (
-            values if ours == theirs else np.ascontiguousarray(ours.outward(theirs.inward(values)))
-        )
+        wanted, given = self.conv_pass.order(role), source.conv_pass.order(role)
+        if wanted == given:
+            return values
+        return np.ascontiguousarray(wanted.outward(given.inward(values)))
 
     def roles_of_numbers(self, names: Sequence[str], taken: Collection[str]) -> dict[str, str]:
         return roles_by_name(names, taken)
@@ -99,9 +99,9 @@ class ConvInterface(Interface):
 
     def may_refuse(self, shape: Shape, route: str) -> bool:
         """PyTorch has no "same" padding with a stride."""
-        own = as_conv(shape)
-        is_same = str(self._padding(own, True, route)).lower() == "same"
-        return is_same and any(direction.stride > 1 for direction in own.directions)
+        conv = as_conv(shape)
+        is_same = str(self._padding(conv, True, route)).lower() == "same"
+        return is_same and any(direction.stride > 1 for direction in conv.directions)
 
     def variants(self, clues: Clues) -> Iterator[Variant]:
         """Yield the other ways in which PyTorch's convolution may be called."""

@@ -1,7 +1,9 @@
-"""Each pass as a stack of matrix products, one for each group, on tensors in the usual orders.
+"""Computes each pass by im2col, as a stack of matrix products with one for each group.
 
-A table for each direction says which place a tap reads for each place of the result. Stride,
-dilation and padding live in those tables alone. Every sum is whole within one product.
+Tensors are in PyTorch's axis orders. Each direction has an index table of shape (taps, positions of
+the result), which says what element a tap reads at each position. Stride, dilation and padding
+appear only in those tables. No sum is split between two matrix products, so the result is exact if
+`multiply` is.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,38 +14,42 @@ import numpy as np
 
 from pytest_gemm.model.formats import Array
 from pytest_gemm.ops.contraction import MatrixProduct
-from pytest_gemm.ops.conv.shape import (
-    ConvShape,
-    Direction,
-)
+from pytest_gemm.ops.conv.shape import ConvShape, Direction
 
 PIECE = 2**23  # about how many elements of a lowered matrix are built at once
-_WORTH_PHASES = 2**18  # the same
+_WORTH_PHASES = 2**18  # elements of a lowered matrix, past which it pays to skip its zeros
 
-_ZERO = -1  # in a table: the row or column of zeros that follows the tensor's own
+_ZERO = -1  # A table's index for padding. `_strips` appends a zero along each direction.
 
 
 def forward(shape: ConvShape, images: Array, filters: Array, multiply: MatrixProduct) -> Array:
-    tables = [_pixels_read(one) for one in shape.directions]
+    """Return y (N×K×outputs) from x (N×C×pixels) and w (K×C/groups×taps)."""
+    tables = [_pixels_read(direction) for direction in shape.directions]
     return _correlate(images, filters, tables, shape.groups, multiply)
 
 
 def input_gradient(
     shape: ConvShape, gradient: Array, filters: Array, multiply: MatrixProduct
 ) -> Array:
-    tables, groups = [_outputs_reached(one) for one in shape.directions], shape.groups
+    """Return the gradient of x (N×C×pixels), from that of y (N×K×outputs) and from w."""
+    tables, groups = [_outputs_reached(direction) for direction in shape.directions], shape.groups
     by_channel = swap_channels(filters, groups)
     if shape.n * shape.k * prod(table.size for table in tables) < _WORTH_PHASES:
         return _correlate(gradient, by_channel, tables, groups, multiply)
     # Pixels a stride apart meet the same few taps, and the others would only add zeros.
     result = None
-    for phase in product(*map(_phases, tables, (one.stride for one in shape.directions))):
+    for phase in product(
+        *map(_phases, tables, (direction.stride for direction in shape.directions))
+    ):
         pixels, taps = zip(*phase, strict=True)
-        cut = [table[met, these] for table, met, these in zip(tables, taps, pixels, strict=True)]
+        phase_tables = [
+            table[phase_taps, phase_pixels]
+            for table, phase_taps, phase_pixels in zip(tables, taps, pixels, strict=True)
+        ]
         filters = by_channel
-        for axis, met in enumerate(taps, 2):
-            filters = filters.take(met, axis)
-        part = _correlate(gradient, filters, cut, groups, multiply)
+        for axis, phase_taps in enumerate(taps, 2):
+            filters = filters.take(phase_taps, axis)
+        part = _correlate(gradient, filters, phase_tables, groups, multiply)
         if result is None:
             result = np.empty((shape.n, len(by_channel), *shape.pixels), part.dtype)
         result[..., *pixels] = part
@@ -51,7 +57,10 @@ def input_gradient(
 
 
 def _phases(table: Array, stride: int) -> Iterator[tuple[slice, Array]]:
-    """The pixels of each, and the taps that reach any of them, or else the first."""
+    """Yield each set of pixels that are a stride apart, with the taps that reach it.
+
+    A set that no tap reaches gets the first tap, so that its product is not empty.
+    """
     for first in range(min(stride, table.shape[1])):
         taps = np.flatnonzero((table[:, first::stride] != _ZERO).any(axis=1))
         yield slice(first, None, stride), taps if taps.size else np.zeros(1, int)
@@ -60,6 +69,7 @@ def _phases(table: Array, stride: int) -> Iterator[tuple[slice, Array]]:
 def weight_gradient(
     shape: ConvShape, images: Array, gradient: Array, multiply: MatrixProduct
 ) -> Array:
+    """Return the gradient of w (K×C/groups×taps), from x and from the gradient of y."""
     (rows, *columns), groups = map(_pixels_read, shape.directions), shape.groups
     length = prod(shape.outputs) * shape.n
     by_filter = np.moveaxis(gradient, 0, -1).reshape(groups, -1, length)
@@ -74,7 +84,7 @@ def weight_gradient(
 
 
 def swap_channels(filters: Array, groups: int) -> Array:
-    """Filters with their input and output channels exchanged inside each group."""
+    """Return filters with their input and output channels exchanged inside each group."""
     outputs, inputs, *taps = filters.shape
     grouped = filters.reshape(groups, outputs // groups, inputs, *taps).swapaxes(1, 2)
     return grouped.reshape(groups * inputs, outputs // groups, *taps)
@@ -85,21 +95,26 @@ def _offsets(direction: Direction) -> Array:
 
 
 def _pixels_read(direction: Direction) -> Array:
-    """By tap and output."""
+    """Return the (taps, outputs) table of the pixel that each tap reads for each output."""
     pixels = np.arange(direction.outputs) * direction.stride + _offsets(direction)
     return np.where((pixels >= 0) & (pixels < direction.pixels), pixels, _ZERO)
 
 
 def _outputs_reached(direction: Direction) -> Array:
-    """By tap and pixel."""
-    outputs, between = np.divmod(
+    """Return the (taps, pixels) table of the output to which each tap sends each pixel."""
+    outputs, remainder = np.divmod(
         np.arange(direction.pixels) - _offsets(direction), direction.stride
     )
-    return np.where((between == 0) & (outputs >= 0) & (outputs < direction.outputs), outputs, _ZERO)
+    return np.where(
+        (remainder == 0) & (outputs >= 0) & (outputs < direction.outputs), outputs, _ZERO
+    )
 
 
 def _strips(tensor: Array, columns: Sequence[Array], groups: int) -> Array:
-    """Unrolled in all directions but the first: (group, channel and taps, row, place and image)."""
+    """Apply im2col in every direction except the first, which the caller does in pieces.
+
+    The result has shape (groups, channels × taps, rows + 1, positions × images).
+    """
     n, channels, *pixels = tensor.shape
     strips = np.zeros((channels, *(size + 1 for size in pixels), n), tensor.dtype)
     strips[:, *map(slice, pixels)] = tensor.transpose(*range(1, tensor.ndim), 0)
@@ -113,6 +128,7 @@ def _strips(tensor: Array, columns: Sequence[Array], groups: int) -> Array:
 def _correlate(
     tensor: Array, filters: Array, tables: Sequence[Array], groups: int, multiply: MatrixProduct
 ) -> Array:
+    """Return (images, filters, positions…), where the tables say what each tap reads."""
     (rows, *columns), sizes = tables, [table.shape[1] for table in tables]
     rows_last = filters.transpose(0, 1, *range(3, filters.ndim), 2)
     by_filter = rows_last.reshape(groups, len(filters) // groups, -1)

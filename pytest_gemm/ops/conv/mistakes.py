@@ -22,8 +22,8 @@ def misread_geometry(operation: Operation, experiments: Experiments) -> Explanat
     axes = shape.axes
 
     def passes(other: ConvShape) -> bool:
-        fitted = (each for each in experiments.fitted([other]) if each != shape)
-        cases = (experiments.case.but(shape=each, data="integers") for each in fitted)
+        fitted = (nearby for nearby in experiments.fitted([other]) if nearby != shape)
+        cases = (experiments.case.but(shape=nearby, data="integers") for nearby in fitted)
         return any(experiments.fails(case) is False for case in cases)
 
     needed = [name for name in axes.parameters if passes(_without(shape, name))]
@@ -36,10 +36,11 @@ def misread_geometry(operation: Operation, experiments: Experiments) -> Explanat
         conditions.append("×".join("1" * axes.rank) + " filters")
     if "groups" in needed and passes(shape.resized(c=2 * shape.c)):
         conditions[needed.index("groups")] = "depthwise filters"
-    for name in () if axes.transposed else needed:
-        if mistake := _confirmed_mistake(experiments, shape, name):
-            others = " and ".join(condition for condition in conditions if condition != name)
-            return Explanation(f"{mistake}, with {others}" if others else mistake)
+    if not axes.transposed:
+        for name in needed:
+            if mistake := _confirmed_mistake(experiments, shape, name):
+                others = " and ".join(condition for condition in conditions if condition != name)
+                return Explanation(f"{mistake}, with {others}" if others else mistake)
     return Explanation(f"wrong values with {' and '.join(conditions)}")
 
 
@@ -65,8 +66,8 @@ def _confirmed_mistake(experiments: Experiments, shape: ConvShape, parameter: st
     if max(shape.taps) > 1:
         distinct = _grown(distinct, "taps", (1, 1, 1))
     at_smallest, *at_larger = (
-        _fitting_mistakes(experiments, each, parameter)
-        for each in (shape, _larger(shape), distinct)
+        _fitting_mistakes(experiments, near, parameter)
+        for near in (shape, _larger(shape), distinct)
     )
     for mistake in at_smallest or ():
         if all(mistake in fitting for fitting in at_larger if fitting is not None):
@@ -91,7 +92,7 @@ def _fitting_mistakes(
 
 
 def _mistakes(shape: ConvShape, name: str) -> Iterator[tuple[str, ConvShape]]:
-    """Yield each usual mistake with a parameter, and the shape that the kernel would then compute."""
+    """Yield each usual mistake with a parameter, and the shape that a kernel then computes."""
     field, default = "before" if name == "padding" else name, DEFAULTS[name]
     axes = dict(zip(shape.axes.each("word"), shape.axes.each(field), strict=True))
     correct = {word: shape[axis] for word, axis in axes.items()}
@@ -114,6 +115,8 @@ def _mistakes(shape: ConvShape, name: str) -> Iterator[tuple[str, ConvShape]]:
 def _sized_like(correct: ConvShape, misread: ConvShape) -> ConvShape:
     """Return a shape with the padding after the image that gives the correct number of outputs."""
     return misread.with_directions(
-        own._replace(after=own.after + (wanted.outputs - 1) * own.stride - own.travel)
-        for own, wanted in zip(misread.directions, correct.directions, strict=True)
+        direction._replace(
+            after=direction.after + (wanted.outputs - 1) * direction.stride - direction.travel
+        )
+        for direction, wanted in zip(misread.directions, correct.directions, strict=True)
     )

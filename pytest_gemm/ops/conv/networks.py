@@ -6,9 +6,7 @@ from functools import cache
 from pytest_gemm.model.settings import Level
 from pytest_gemm.ops.conv.axes import PLANE
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
-from pytest_gemm.ops.conv.shape import (
-    ConvShape,
-)
+from pytest_gemm.ops.conv.shape import ConvShape
 
 
 def _resnet_50() -> Iterator[str]:
@@ -52,24 +50,27 @@ NETWORKS = {
 
 
 def layers_in(name: str) -> list[ConvShape]:
+    """Return the convolutions of a network for one image, or none if the name is unknown."""
     return [parse_descriptor(f"mb1{text}") for text in NETWORKS.get(name, "").split()]
 
 
 @cache
-def cover(level: Level) -> list[ConvShape]:
-    """The networks' layers, the dearest with fewer channels, and their near neighbours."""
+def sample(level: Level) -> list[ConvShape]:
+    """Return the networks' layers and shapes near them. The most expensive get fewer channels."""
     if level == Level.QUICK:
         return []
-    layers = [one for name in NETWORKS for one in layers_in(name)]
+    layers = [layer for name in NETWORKS for layer in layers_in(name)]
     if level < Level.THOROUGH:
-        layers = [one.resized(c=32, k=16) if one["dilation_h"] > 1 else one for one in layers]
-    neighbours = [one for layer in layers for one in _neighbours(layer)]
-    batches = [one.resized(n=19) for one in layers_in("resnet-50")[2 : 3 * level + 1]]
+        layers = [
+            layer.resized(c=32, k=16) if layer["dilation_h"] > 1 else layer for layer in layers
+        ]
+    neighbours = [shape for layer in layers for shape in _neighbours(layer)]
+    batches = [layer.resized(n=19) for layer in layers_in("resnet-50")[2 : 3 * level + 1]]
     return list(dict.fromkeys([*layers, *neighbours, *batches]))
 
 
 def _neighbours(layer: ConvShape) -> Iterator[ConvShape]:
-    """At a smaller size, with one thing changed that a path for this layer may have built in."""
+    """Yield smaller copies of a layer, each with one change that a special path may overlook."""
     c, k = (min(size, 128) for size in (layer.c, layer.k))
     side = layer.directions[0].window + 11 + layer.directions[0].window % 2 * 2
     small = layer.resized(c=c, k=k, groups=min(layer.groups, c), h=side, w=side)

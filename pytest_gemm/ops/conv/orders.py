@@ -1,4 +1,4 @@
-"""The orders of the tensors' axes."""
+"""Converts tensors between PyTorch's axis orders and the orders that a kernel declares."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,19 +13,24 @@ from pytest_gemm.model.formats import Array
 
 @dataclass(frozen=True)
 class TensorOrder:
-    """`inward` leads to the usual order, and `outward` to the declared one. Both give views."""
+    """`inward` converts from the declared order to PyTorch's, and `outward` back.
+
+    Both give views.
+    """
 
     usual: str
     declared: str
     flipped: bool = False
 
     def inward(self, tensor: Array) -> Array:
-        whole = tensor.reshape(*tensor.shape, *[1] * len(self._left_out))
-        return self._flip(whole.transpose(self._inward_axes))
+        full_rank = tensor.reshape(*tensor.shape, *[1] * len(self._missing))
+        return self._flip(full_rank.transpose(self._inward_axes))
 
     def outward(self, tensor: Array) -> Array:
-        whole = self._flip(tensor).transpose(self._outward_axes)
-        return whole.reshape(whole.shape[: len(self.declared)]) if self._left_out else whole
+        full_rank = self._flip(tensor).transpose(self._outward_axes)
+        return (
+            full_rank.reshape(full_rank.shape[: len(self.declared)]) if self._missing else full_rank
+        )
 
     def inward_sizes(self, sizes: Sequence[int]) -> tuple[int, ...]:
         return tuple(sizes[axis] if axis < len(sizes) else 1 for axis in self._inward_axes)
@@ -38,31 +43,34 @@ class TensorOrder:
         return text if self.declared == self.usual else f"{text} ({self.declared})"
 
     @cached_property
-    def _left_out(self) -> str:
-        """Axes of size 1 that the kernel's arrays lack. They are taken to come last."""
+    def _missing(self) -> str:
+        """The axes of size 1 that the kernel's arrays lack. They count as the last ones."""
         return "".join(letter for letter in self.usual if letter not in self.declared)
 
     @cached_property
     def _inward_axes(self) -> list[int]:
-        return [(self.declared + self._left_out).index(letter) for letter in self.usual]
+        return [(self.declared + self._missing).index(letter) for letter in self.usual]
 
     @cached_property
     def _outward_axes(self) -> list[int]:
-        return [self.usual.index(letter) for letter in self.declared + self._left_out]
+        return [self.usual.index(letter) for letter in self.declared + self._missing]
 
     def _flip(self, tensor: Array) -> Array:
         return np.flip(tensor, tuple(range(2, tensor.ndim))) if self.flipped else tensor
 
 
 def tensor_orders(declaration: Declaration, rank: int) -> dict[str, TensorOrder]:
-    """Of the images `x`, the filters `w` and the outputs `y`."""
+    """Return the orders of the input `x`, the weight `w` and the output `y`."""
     images = TensorOrder(in_rank("NCHW", rank), in_rank(declaration.order, rank))
     orders = in_rank("OIHW", rank), in_rank(declaration.filter_order, rank)
     return {"x": images, "w": TensorOrder(*orders, declaration.flip), "y": images}
 
 
 def in_rank(order: str, rank: int) -> str:
-    """NHWC stands for NWC and NDHWC too. An order that parts or mixes those axes has one rank."""
+    """Return an order in another rank, such as NWC or NDHWC for NHWC.
+
+    An order that separates or permutes the spatial axes fits only its own rank.
+    """
     if (count := sum(map(order.count, "DHW"))) == rank:
         return order
     spatial = "DHW"[-count:]
@@ -71,8 +79,8 @@ def in_rank(order: str, rank: int) -> str:
     return order.replace(spatial, "DHW"[-rank:])
 
 
-def axes_left_out(declaration: Declaration) -> list[str]:
-    """Those of a shape that must be 1, since the kernel's arrays do not have them."""
+def missing_axes(declaration: Declaration) -> list[str]:
+    """Return the axes whose size must be 1, since the kernel's arrays do not have them."""
     images, filters = declaration.order, declaration.filter_order
     axes = [] if "N" in images else ["n"]
     if "C" not in images or "O" not in filters:

@@ -23,7 +23,7 @@ from pytest_gemm.ops.conv.shape import ConvShape, as_conv
 
 @dataclass(frozen=True)
 class ConvPass(Contraction):
-    """It takes and gives tensors in the declared axis orders. Its abstract methods use PyTorch's."""
+    """A pass takes and gives tensors in the declared orders. Its subclasses use PyTorch's."""
 
     tensor_orders: Mapping[str, TensorOrder]  # of x, w and y
 
@@ -73,7 +73,7 @@ class ConvPass(Contraction):
 
 
 class _Filtering(ConvPass):
-    """A pass that slides the filters over its first factor. Each channel of its result is a lane."""
+    """A pass that slides the filters over its first factor. Each output channel is a lane."""
 
     @abstractmethod
     def _by_lane(self, shape: ConvShape, filters: Array) -> Array:
@@ -141,9 +141,9 @@ class InputGradient(_Filtering):
     tensors = {FIRST: "y", SECOND: "w", OUTPUT: "x"}
 
     def sum_axes(self, shape: Shape) -> dict[str, int]:
-        own = as_conv(shape)
-        name = "channels" if own.axes.transposed else "filters"
-        return {name: own.forward.k * own.sharing // own.groups, "taps": prod(own.taps)}
+        conv = as_conv(shape)
+        name = "channels" if conv.axes.transposed else "filters"
+        return {name: conv.forward.k * conv.sharing // conv.groups, "taps": prod(conv.taps)}
 
     @staticmethod
     def probe_sizes(lanes: int, length: int, rest: int) -> dict[str, int]:

@@ -1,43 +1,42 @@
-"""What a convolution kernel may choose its path by, beside the axes of its shape."""
+"""The derived sizes by which a convolution kernel may choose its code path, such as C/groups."""
 
 from math import prod
 
-from pytest_gemm.ops.conv.shape import (
-    ConvShape,
-)
+from pytest_gemm.ops.conv.shape import ConvShape
 
 
 def quantities_of(shape: ConvShape) -> dict[str, int]:
-    form = shape.axes
-    if min(shape[axis] for axis in ("groups", *form.each("stride"))) < 1:
+    """Return each derived size, under the name that a finding's condition gives it."""
+    axes = shape.axes
+    if min(shape[axis] for axis in ("groups", *axes.each("stride"))) < 1:
         return {}
-    geometry, sides = shape.forward, [shape[side] for side in form.sides]
-    each = list(zip(form.directions, geometry.directions, strict=True))
-    inputs, outputs = geometry.pixels, geometry.outputs
-    if form.transposed:
+    inputs, outputs = shape.pixels, shape.outputs
+    if axes.transposed:
         inputs, outputs = outputs, inputs
-    names = [f"out_{axis}" for axis in form.each("pixels")]
-    image, window, result = (
-        "·".join(axes).upper() for axes in (form.each("pixels"), form.each("taps"), names)
-    )
-    result, pixels, taps = result.lower(), prod(outputs), prod(geometry.taps)
-    channels = shape.c * geometry.sharing // shape.groups
-    return {
-        "C/groups": channels,
-        "K/groups": shape.k // shape.groups,
-        **dict(zip(names, outputs, strict=True)),
-        **({window: taps, image: prod(inputs), result: pixels} if form.rank > 1 else {}),
-        f"N·{result}": shape.n * pixels,
+    output_names = [f"out_{axis}" for axis in axes.each("pixels")]
+    # In 2-D these are H·W, R·S and out_h·out_w.
+    image, window = ("·".join(axes.each(field)).upper() for field in ("pixels", "taps"))
+    result = "·".join(output_names)
+    channels, taps = shape.c * shape.sharing // shape.groups, prod(shape.taps)
+    paddings = [shape[side] for side in axes.sides]
+
+    quantities = {"C/groups": channels, "K/groups": shape.k // shape.groups}
+    quantities.update(zip(output_names, outputs, strict=True))
+    if axes.rank > 1:
+        quantities |= {window: taps, image: prod(inputs), result: prod(outputs)}
+    quantities |= {
+        f"N·{result}": shape.n * prod(outputs),
         f"C/groups·{window}": channels * taps,
-        f"N·C·{window}·{result}": shape.n * shape.c * taps * pixels,
-        "the larger stride": max(one.stride for _, one in each),
-        "the larger dilation": max(one.dilation for _, one in each),
-        "the most padding": max(sides),
-        "the least padding": min(sides),
-        **{f"window_{axes.pixels}": one.window for axes, one in each},
-        **{
-            f"{axes.lines} left over": one.travel % one.stride
-            for axes, one in each
-            if not form.transposed
-        },
+        f"N·C·{window}·{result}": shape.n * shape.c * taps * prod(outputs),
+        "the larger stride": max(direction.stride for direction in shape.directions),
+        "the larger dilation": max(direction.dilation for direction in shape.directions),
+        "the most padding": max(paddings),
+        "the least padding": min(paddings),
     }
+    directions = list(zip(axes.directions, shape.directions, strict=True))
+    for names, direction in directions:
+        quantities[f"window_{names.pixels}"] = direction.window
+    if not axes.transposed:
+        for names, direction in directions:
+            quantities[f"{names.lines} left over"] = direction.travel % direction.stride
+    return quantities

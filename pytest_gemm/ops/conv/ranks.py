@@ -1,93 +1,102 @@
-"""The catalogues are written in two dimensions. This carries their shapes into the other forms."""
+"""Turns the catalogues' 2-D shapes into 1-D, 3-D, transposed and sparse ones.
+
+A shape's `index` in its catalogue picks among the ways to do that, so a catalogue uses them all.
+"""
 
 from collections.abc import Iterable, Iterator
 
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.conv.axes import PLANE, ConvAxes
-from pytest_gemm.ops.conv.shape import (
-    SINGLE,
-    ConvShape,
-    Direction,
-    conv_shape,
-)
+from pytest_gemm.ops.conv.shape import SINGLE, ConvShape, Direction, conv_shape
+from pytest_gemm.ops.shape_space import Catalogue
 
-# Catalogues of real sizes, whose images become long sequences.
+_Directions = tuple[Direction, ...]
+
+# Catalogues of realistic sizes. In 1-D, each of their images becomes one long sequence.
 _REAL = ("middle", "models", "layers", "large", "large-paths", "huge", "stateful", "structured")
-# Those that sweep the height and the width, one of which must then stand for the depth.
+# Catalogues that sweep the height and the width. In 3-D, they must sweep the depth too.
 _SWEEPS = ("each-axis", "blocks", "long-axis")
-_CHEAP = 2**17  # multiply-adds
-_PLAIN_THIRD = Direction(3, 2, 1, 1, 0, 0)
-_THIRDS = (
-    Direction(7, 2, 2, 1, 0, 0),
-    Direction(2, 3, 1, 1, 1, 1),
-    Direction(6, 2, 1, 3, 0, 0),
+_CHEAP = 2**17  # multiply-adds. A more expensive shape must not grow.
+_SHARINGS = (2, 1, 3)
+
+# The directions that are added to make a shape 3-D.
+_PLAIN_THIRD = Direction(pixels=3, taps=2)
+_PADDED_THIRD = Direction(pixels=2, taps=3, before=1, after=1)
+_VARIED_THIRDS = (
+    Direction(pixels=7, taps=2, stride=2),
+    _PADDED_THIRD,
+    Direction(pixels=6, taps=2, dilation=3),
     _PLAIN_THIRD,
-    Direction(4, 3, 3, 2, 2, 2),
-    Direction(3, 1, 2, 1, 0, 0),
-    Direction(3, 2, 1, 1, 1, 2),
+    Direction(pixels=4, taps=3, stride=3, dilation=2, before=2, after=2),
+    Direction(pixels=3, taps=1, stride=2),
+    Direction(pixels=3, taps=2, before=1, after=2),
 )
 
 
-def carried(form: ConvAxes, catalogue: str, shapes: Iterable[ConvShape]) -> list[Shape]:
-    if form == PLANE:
+def convert_catalogue(axes: ConvAxes, name: Catalogue, shapes: Iterable[ConvShape]) -> list[Shape]:
+    """Return the shapes with these axes that stand for a catalogue's 2-D shapes."""
+    if axes == PLANE:
         return list(shapes)
-    every = (one for at, shape in enumerate(shapes) for one in _in_form(form, catalogue, shape, at))
-    return list(dict.fromkeys(every))
+    converted: list[Shape] = []
+    for index, shape in enumerate(shapes):
+        converted += _counterparts(axes, name, shape, index)
+    return list(dict.fromkeys(converted))
 
 
-def one_like(form: ConvAxes, shape: ConvShape) -> Shape:
-    """For a shape that was drawn at random."""
-    choice = sum(shape.sizes.values())
-    if form == PLANE:
+def convert_random_shape(axes: ConvAxes, shape: ConvShape) -> Shape:
+    """Return one shape with these axes that stands for a 2-D shape which was drawn at random."""
+    if axes == PLANE:
         return shape
-    down, across = shape.directions
-    roomy = (
-        one.pixels + max(-one.travel, one.cropped + 1 - one.pixels, 0) for one in (down, across)
+    index = sum(shape.sizes.values())
+    height, width = (
+        max(direction.pixels, direction.pixels - direction.travel, direction.cropped + 1)
+        for direction in shape.directions
     )
-    shapes = list(_in_form(form, "geometry", shape.resized(h=next(roomy), w=next(roomy)), choice))
-    return shapes[choice % len(shapes)]
+    shapes = list(_counterparts(axes, "geometry", shape.resized(h=height, w=width), index))
+    return shapes[index % len(shapes)]
 
 
-def _in_form(form: ConvAxes, catalogue: str, shape: ConvShape, at: int) -> Iterator[Shape]:
-    sharing = (2, 1, 3)[at % 3] if form.sparse and shape.multiply_adds <= _CHEAP else 1
-    channels = {
-        **shape.sizes,
-        "groups": shape.groups * sharing,
-        "k": shape.k * sharing,
-        "sharing": sharing,
-    }
-    if form.transposed and catalogue in _SWEEPS:  # so that the sweep is of the kernel's own input
-        channels |= {"c": channels["k"], "k": channels["c"]}
-    ways = {1: _lines, 2: lambda *_: [shape.directions], 3: _volumes}[form.rank]
-    for directions in ways(catalogue, shape, at):
-        yield conv_shape(form, channels, directions)
+def _counterparts(axes: ConvAxes, name: Catalogue, shape: ConvShape, index: int) -> Iterator[Shape]:
+    is_shared = axes.sparse and shape.multiply_adds <= _CHEAP
+    sharing = _SHARINGS[index % len(_SHARINGS)] if is_shared else 1
+    c, k = shape.c, shape.k * sharing
+    if axes.transposed and name in _SWEEPS:  # The sweep must be of the kernel's own input.
+        c, k = k, c
+    channels = {"n": shape.n, "c": c, "k": k, "groups": shape.groups * sharing, "sharing": sharing}
+    if axes.rank == 1:
+        choices = _in_1d(name, shape)
+    elif axes.rank == 3:
+        choices = _in_3d(name, shape, index)
+    else:
+        choices = [shape.directions]
+    return (conv_shape(axes, channels, directions) for directions in choices)
 
 
-def _lines(catalogue: str, shape: ConvShape, at: int) -> list[tuple[Direction, ...]]:
-    down, across = shape.directions
-    if catalogue not in _REAL:
-        return [(across,), (down,)]
-    return [(across._replace(pixels=across.pixels * max(down.outputs, 1)),)]
+def _in_1d(name: Catalogue, shape: ConvShape) -> list[_Directions]:
+    vertical, horizontal = shape.directions
+    if name in _REAL:
+        return [(horizontal._replace(pixels=horizontal.pixels * max(vertical.outputs, 1)),)]
+    return [(horizontal,), (vertical,)]
 
 
-def _volumes(catalogue: str, shape: ConvShape, at: int) -> list[tuple[Direction, ...]]:
-    down, across = shape.directions
+def _in_3d(name: Catalogue, shape: ConvShape, index: int) -> list[_Directions]:
+    vertical, horizontal = shape.directions
+
+    def inserted(third: Direction, axis: int = index % 3) -> _Directions:
+        return *shape.directions[:axis], third, *shape.directions[axis:]
+
     if shape.multiply_adds > _CHEAP:
-        # Two planes of half the height, under a filter that spans both if its rows are padded.
-        lower = down._replace(pixels=down.pixels // 2)
-        if lower.travel < 0 or lower.cropped >= lower.pixels or catalogue in _SWEEPS:
-            return [_placed(SINGLE, down, across, at)]
-        third = Direction(2, 3, 1, 1, 1, 1) if down.before and at % 2 else SINGLE._replace(pixels=2)
-        return [(third, lower, across)]
-    if catalogue in _SWEEPS:
-        return [
-            _placed(_PLAIN_THIRD, down, across, 2 * (at % 2) if at % 3 else 1),
-            (across, SINGLE, down),
-        ]
-    is_varied = catalogue in ("geometry", "middle", "models")
-    third = _THIRDS[at % len(_THIRDS)] if is_varied else _PLAIN_THIRD
-    return [_placed(SINGLE if shape.taps == (1, 1) and at % 2 else third, down, across, at)]
-
-
-def _placed(third: Direction, down: Direction, across: Direction, at: int) -> tuple[Direction, ...]:
-    return *(down, across)[: at % 3], third, *(down, across)[at % 3 :]
+        # Cut the image into two planes of half the height, if the window still fits.
+        halved = vertical._replace(pixels=vertical.pixels // 2)
+        if halved.travel < 0 or halved.cropped >= halved.pixels or name in _SWEEPS:
+            return [inserted(SINGLE)]
+        depth = _PADDED_THIRD if vertical.before and index % 2 else Direction(pixels=2, taps=1)
+        return [(depth, halved, horizontal)]
+    if name in _SWEEPS:
+        axis = 1 if index % 3 == 0 else 2 * (index % 2)
+        return [inserted(_PLAIN_THIRD, axis), (horizontal, SINGLE, vertical)]
+    if shape.taps == (1, 1) and index % 2:  # Half of the pointwise filters stay pointwise.
+        return [inserted(SINGLE)]
+    if name in ("geometry", "middle", "models"):
+        return [inserted(_VARIED_THIRDS[index % len(_VARIED_THIRDS)])]
+    return [inserted(_PLAIN_THIRD)]

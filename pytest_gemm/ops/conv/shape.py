@@ -102,7 +102,7 @@ class ConvShape(Shape):
         return conv_shape(self.axes, self.forward.sizes, directions)
 
     def padded_by_name(self, word: str) -> "ConvShape":
-        return self.with_directions(each.padded_by_name(word) for each in self.directions)
+        return self.with_directions(direction.padded_by_name(word) for direction in self.directions)
 
     @property
     def n(self) -> int:
@@ -132,15 +132,15 @@ class ConvShape(Shape):
 
     @cached_property
     def pixels(self) -> ArrayShape:
-        return tuple(each.pixels for each in self.directions)
+        return tuple(direction.pixels for direction in self.directions)
 
     @cached_property
     def taps(self) -> ArrayShape:
-        return tuple(each.taps for each in self.directions)
+        return tuple(direction.taps for direction in self.directions)
 
     @cached_property
     def outputs(self) -> ArrayShape:
-        return tuple(each.outputs for each in self.directions)
+        return tuple(direction.outputs for direction in self.directions)
 
     @property
     def multiply_adds(self) -> int:
@@ -169,13 +169,13 @@ class ConvShape(Shape):
             return f"{self.groups} groups do not divide {self.c} channels and {self.k} filters"
         if any(self.sizes.get(names.extra, 0) >= self[names.stride] for names in axes.directions):
             return "the output padding must be less than the stride"
-        if any(each.cropped >= each.pixels for each in self.directions):
+        if any(direction.cropped >= direction.pixels for direction in self.directions):
             if axes.transposed:
                 return "the padding leaves no output"
             return "negative padding leaves no image"
         if min(self.outputs) < 1:
-            windows = tuple(each.window for each in self.directions)
-            padded = tuple(each.window + each.travel for each in self.directions)
+            windows = tuple(direction.window for direction in self.directions)
+            padded = tuple(direction.window + direction.travel for direction in self.directions)
             return (
                 f"a window of {crossed(windows)} does not fit a padded image of {crossed(padded)}"
             )
@@ -211,7 +211,7 @@ class ConvShape(Shape):
 
     @property
     def is_degenerate(self) -> bool:
-        return not (self.n and all(each.is_in_full_use for each in self.directions))
+        return not (self.n and all(direction.is_in_full_use for direction in self.directions))
 
     def minimum(self, axis: str) -> int:
         return 0 if axis in self.axes.each("before", "after", "extra") else 1
@@ -230,7 +230,7 @@ class ConvShape(Shape):
         return self.resized(self.with_directions(self.directions[::-1]).sizes)
 
     def with_other_geometry(self) -> Self:
-        """Return the shape with more dilation, and with the padding that keeps its output's size."""
+        """Return the shape with more dilation, and the padding that keeps its output's size."""
         steps = dict.fromkeys(self.axes.each("dilation"), 2)
         for names in self.axes.directions:
             steps |= dict.fromkeys((names.before, names.after), self[names.taps] - 1)
@@ -263,7 +263,7 @@ def conv_shape(
 
 
 def with_axes(axes: ConvAxes, sizes: Mapping[str, int]) -> ConvShape:
-    """Return the shape that takes the size of each of its axes from a table, which may have more."""
+    """Return the shape whose axes take their sizes from a table, which may have more entries."""
     return ConvShape({axis: sizes[axis] for axis in axes.names})
 
 

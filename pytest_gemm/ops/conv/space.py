@@ -32,16 +32,16 @@ class ConvShapes(ShapeSpace):
 
     @cached_property
     def axes(self) -> AxisRoles:
-        own = self.conv_axes
-        first, second = own.lengths[-2:] if own.rank > 1 else ("n", "w")
+        conv_axes = self.conv_axes
+        first, second = conv_axes.lengths[-2:] if conv_axes.rank > 1 else ("n", "w")
         # Output padding comes first, since ruling out strides would hide its bugs too.
-        parameters = sorted(own.parameters, key=lambda name: name != "output_padding")
+        parameters = sorted(conv_axes.parameters, key=lambda name: name != "output_padding")
         return AxisRoles(
-            own.names,
+            conv_axes.names,
             (first, second),
             independent=("n",) if self.images_are_independent else (),
             batch_invariant="n" if self.images_are_independent else None,
-            geometry=tuple(axis for axis in own.names if axis not in own.lengths),
+            geometry=tuple(axis for axis in conv_axes.names if axis not in conv_axes.lengths),
             geometry_defaults={name: DEFAULTS[name] for name in parameters},
             non_degenerate="with every tap and stride in use",
         )
@@ -66,16 +66,16 @@ class ConvShapes(ShapeSpace):
 
     def catalogue(self, name: Catalogue, level: Level) -> list[Shape]:
         listed = catalogue.CATALOGUES[name](level) if name in catalogue.CATALOGUES else ()
-        return ranks.carried(self.conv_axes, name, listed)
+        return ranks.convert_catalogue(self.conv_axes, name, listed)
 
     def timed(self) -> dict[str, list[Shape]]:
         return {
-            name: ranks.carried(self.conv_axes, "layers", map(parse_descriptor, texts))
+            name: ranks.convert_catalogue(self.conv_axes, "layers", map(parse_descriptor, texts))
             for name, texts in catalogue.TIMED.items()
         }
 
     def draw(self, rng: Random, like: Shape | None = None) -> Shape:
-        return ranks.one_like(self.conv_axes, workloads.anywhere(rng))
+        return ranks.convert_random_shape(self.conv_axes, workloads.anywhere(rng))
 
     def probe(self, lanes: int, length: int, rest: int) -> Shape:
         sizes = self.probe_sizes(lanes, length, rest)
@@ -86,7 +86,14 @@ class ConvShapes(ShapeSpace):
         return {**shape.sizes, **quantities_of(as_conv(shape))}
 
     def loop_extents(self, shape: Shape) -> tuple[int, ...]:
-        own = as_conv(shape).forward
-        skipped_pixels = prod(own.pixels) // max(prod(own.outputs), 1)
-        per_group = own.reads, own.k // own.groups
-        return own.n, own.groups, *per_group, *own.outputs, prod(own.taps), skipped_pixels
+        forward = as_conv(shape).forward
+        skipped_pixels = prod(forward.pixels) // max(prod(forward.outputs), 1)
+        per_group = forward.reads, forward.k // forward.groups
+        return (
+            forward.n,
+            forward.groups,
+            *per_group,
+            *forward.outputs,
+            prod(forward.taps),
+            skipped_pixels,
+        )

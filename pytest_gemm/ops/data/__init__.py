@@ -5,6 +5,8 @@ order of summation then gives the same sum, and a single lost, doubled or mispla
 with no tolerance at all. The *probes* ask one question each about precision, and the *real* data
 is judged by a proven bound. Each generator fills the anchor and the partner of a `Factoring`, so
 the same code serves every operation.
+
+Some generators have several forms, among which `Case.variant` picks. Each module names its own.
 """
 
 from collections.abc import Callable
@@ -16,9 +18,11 @@ import numpy as np
 
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FACTORS, OUTPUT, Case
+from pytest_gemm.model.formats import F32_INTEGER_LIMIT
 from pytest_gemm.ops.data import activated, exact, probes, real, special, structured
 from pytest_gemm.ops.data.assembly import from_terms
 from pytest_gemm.ops.data.draw import Draw, Terms
+from pytest_gemm.ops.data.structured import STRUCTURED as STRUCTURED
 from pytest_gemm.ops.data.wide import wide
 from pytest_gemm.ops.epilogue.activation import ACTIVATION_DATA
 from pytest_gemm.ops.operation import Generator, Operation
@@ -28,7 +32,7 @@ SPECIAL_VALUES = "special-values"
 
 
 def _generator(
-    make_terms: Callable[[Draw], Terms | None],
+    draw_factors: Callable[[Draw], Terms | None],
     description: str,
     role: str = "",
     *,
@@ -37,7 +41,7 @@ def _generator(
     largest: int | None = None,
     keeps_magnitudes: bool = False,
 ) -> Generator:
-    """Return the generator that makes a problem of what `make_terms` draws.
+    """Return the generator that makes a problem of what `draw_factors` draws.
 
     `largest` bounds the elements of integer data that has no wide values among its small ones.
     `keeps_magnitudes` is for data whose sizes are its point, so that it is never scaled to suit an
@@ -54,15 +58,15 @@ def _generator(
             factorings[0] if is_for_large_shapes else max(factorings, key=attrgetter("lanes"))
         )
         draw = Draw(operation, case, arithmetic, factoring, rng)
-        if (terms := make_terms(draw)) is None:
+        if (factors := draw_factors(draw)) is None:
             return None
-        problem = from_terms(draw, terms, keeps_magnitudes)
+        problem = from_terms(draw, factors, keeps_magnitudes)
         if is_integer and not (arithmetic.is_integer or operation.operands.encoded):
             largest_sum = arithmetic.exact_sum_limit
             if largest:
                 length = factoring.length * (4 if arithmetic.is_complex else 1)
                 largest_sum = min(largest**2 * length, largest_sum)
-            problem.has_small_integers = largest_sum < 2**24
+            problem.has_small_integers = largest_sum < F32_INTEGER_LIMIT
         return problem
 
     return Generator(generate, description, role, kind, is_integer)
@@ -71,7 +75,7 @@ def _generator(
 _plain = partial(_generator, kind="", is_integer=True, largest=exact.LARGEST)
 _pattern = partial(_generator, kind="data", is_integer=True)
 _special = partial(_generator, kind=SPECIAL_VALUES)
-_sized = partial(_generator, keeps_magnitudes=True)
+_unscaled = partial(_generator, keeps_magnitudes=True)
 
 PLAIN = {"integers": _plain(exact.integers, ""), "ones": _plain(exact.ones, "all ones")}
 REAL = {
@@ -82,27 +86,25 @@ REAL = {
     "ill-conditioned": _generator(real.ill_conditioned, "ill-conditioned data"),
 }
 SUBNORMAL = {
-    "subnormal-inputs": _sized(special.subnormal_inputs, "subnormal operands", kind=SPECIAL_VALUES),
-    "subnormal-outputs": _sized(
+    "subnormal-inputs": _unscaled(
+        special.subnormal_inputs, "subnormal operands", kind=SPECIAL_VALUES
+    ),
+    "subnormal-outputs": _unscaled(
         special.subnormal_outputs, "subnormal results", kind=SPECIAL_VALUES
     ),
 }
 NON_FINITE = {
-    f"{value}-{role}": _special(partial(special.non_finite, role=role, value=value), words, role)
-    for value, words in ((nan, "NaN in {}"), (inf, "Inf in {}"))
+    f"{value}-{role}": _special(
+        partial(special.non_finite, role=role, value=value), description, role
+    )
+    for value, description in ((nan, "NaN in {}"), (inf, "Inf in {}"))
     for role in (*FACTORS, OUTPUT)
 }
 SELECTORS = {
-    f"selector-{role}": _sized(partial(probes.selector, role=role), "full significands in {}", role)
+    f"selector-{role}": _unscaled(
+        partial(probes.selector, role=role), "full significands in {}", role
+    )
     for role in FACTORS
-}
-# How many variants each kind of structured data has.
-STRUCTURED = {
-    "sparse": 6,
-    "zero-blocks": 6,
-    "repeated-rows": 4,
-    "triangular": 12,
-    "far-from-one": 4,
 }
 
 GENERATORS = {
@@ -112,24 +114,26 @@ GENERATORS = {
     **NON_FINITE,
     **SELECTORS,
     "zero-times-nan": _special(special.zero_times_nan, "NaN times zeros"),
-    "overflow": _sized(special.overflow, "a sum past the output's range", kind=SPECIAL_VALUES),
-    "selector-c": _sized(probes.addend_selector, "full significands in {}", OUTPUT),
+    "overflow": _unscaled(special.overflow, "a sum past the output's range", kind=SPECIAL_VALUES),
+    "selector-c": _unscaled(probes.addend_selector, "full significands in {}", OUTPUT),
     "wide": _generator(wide, "small integers around a few wide ones", is_integer=True),
     "sparse": _pattern(structured.sparse, "a sparse operand with skewed rows"),
     "zero-blocks": _pattern(structured.zero_blocks, "an operand with blocks of zeros"),
     "repeated-rows": _pattern(structured.repeated_rows, "an operand with nearly equal rows"),
     "triangular": _pattern(structured.triangular, "a triangular or diagonal operand"),
-    "far-from-one": _sized(structured.far_from_one, "operands that are all tiny or all huge"),
-    ACTIVATION_DATA: _sized(
+    "far-from-one": _unscaled(structured.far_from_one, "operands that are all tiny or all huge"),
+    ACTIVATION_DATA: _unscaled(
         activated.whole_range, "sums from all of the activation's range", kind="activation"
     ),
     "signs": _generator(exact.signs, "signs data"),
     "noise": _generator(real.noise, "noise data"),
     "halves": _generator(exact.halves, "a sum that climbs and then cancels"),
-    "scaled": _sized(exact.scaled, "integers scaled far apart"),
+    "scaled": _unscaled(exact.scaled, "integers scaled far apart"),
     "extremes": _generator(exact.extremes, "extreme integers"),
-    "products": _generator(probes.products, "one term with full significands in both factors"),
-    "cancelling": _generator(probes.cancelling, "large terms that cancel around small ones"),
-    "cancelling-control": _generator(partial(probes.cancelling, control=True), "small terms alone"),
+    "products": _generator(probes.products, "one product with full significands in both factors"),
+    "cancelling": _generator(probes.cancelling, "large products that cancel around small ones"),
+    "cancelling-control": _generator(
+        partial(probes.cancelling, control=True), "small products alone"
+    ),
     "ties": _generator(probes.ties, "sums beside and on rounding ties"),
 }

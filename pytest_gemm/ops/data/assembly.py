@@ -1,4 +1,4 @@
-"""Makes a whole problem of the factors that a generator has drawn."""
+"""Makes a complete problem from the factors that a generator has drawn."""
 
 from collections.abc import Callable
 
@@ -13,8 +13,11 @@ from pytest_gemm.ops.operands import Operand
 from pytest_gemm.ops.operation import Operation
 from pytest_gemm.ops.problem import Problem, Rule
 
+_LARGEST_ADDEND = 2
+_FINITE_VALUE, _INTEGER_POISON = 5, 0x55  # for an output whose old values must be ignored
 
-def from_terms(draw: Draw, terms: Terms, keeps_magnitudes: bool = False) -> Problem:
+
+def from_terms(draw: Draw, factors: Terms, keeps_magnitudes: bool = False) -> Problem:
     """Return the problem whose factors are an anchor and a partner.
 
     Unless it `keeps_magnitudes`, the data is scaled so that an activation lets the sums show.
@@ -22,17 +25,17 @@ def from_terms(draw: Draw, terms: Terms, keeps_magnitudes: bool = False) -> Prob
     operation, case, units = draw.operation, draw.case, (1.0, 1.0)
     if draw.arithmetic.activation and not keeps_magnitudes:
         is_integer = operation.generators[case.data].is_integer
-        terms, units = activated.made_visible(draw, terms, is_integer)
-    factors = draw.factoring.to_operands(terms.anchor, terms.partner)
-    drawn = dict(zip(operation.contraction.roles, factors, strict=True))
-    unit = units[0] * units[1] if terms.rule is Rule.EXACT else 1
-    operands = completed(draw, drawn, terms.addend, unit, terms.planted)
+        factors, units = activated.made_visible(draw, factors, is_integer)
+    arrays = draw.factoring.to_operands(factors.anchor, factors.partner)
+    drawn = dict(zip(operation.contraction.roles, arrays, strict=True))
+    unit = units[0] * units[1] if factors.rule is Rule.EXACT else 1
+    operands = complete_operands(draw, drawn, factors.addend, unit, factors.planted)
     return Problem(
-        operation, draw.arithmetic, case, operands, terms.rule, bool(terms.planted), units
+        operation, draw.arithmetic, case, operands, factors.rule, bool(factors.planted), units
     )
 
 
-def completed(
+def complete_operands(
     draw: Draw,
     drawn: dict[str, Array],
     draw_addend: Callable[[ArrayShape], Array] | None,
@@ -50,7 +53,10 @@ def completed(
         shape = shapes[operand.role]
         if operand.draw:
             return operand.draw(draw.rng, shape)
-        values = draw_addend(shape) if draw_addend else draw.whole(shape, 2, operand.dtype(dtypes))
+        if draw_addend:
+            values = draw_addend(shape)
+        else:
+            values = draw.integers(shape, _LARGEST_ADDEND, operand.dtype(dtypes))
         return values if unit == 1 else values * unit
 
     for role in operation.operands.optional:
@@ -68,12 +74,15 @@ def completed(
         role, value = planted
         target = operands.get(draw.addends[0].role if role == OUTPUT else role)
         if target is not None and target.size:
-            target[special.place_in(target.shape, case.variant, draw.rng)] = value
+            target[special.planted_index(target.shape, case.variant, draw.rng)] = value
     return operands
 
 
 def ignored_output(operation: Operation, case: Case, dtype: Format) -> Array:
     """Return what the output holds before a call whose result must not depend on it."""
-    poison = 85 if dtype.is_integer else 5 if operation.declaration.reads_c else np.nan
-    value = {"poison": poison, "finite": 5, "zero": 0}[case.output]
+    if dtype.is_integer:
+        poison: float = _INTEGER_POISON
+    else:
+        poison = _FINITE_VALUE if operation.declaration.reads_c else np.nan
+    value = {"poison": poison, "finite": _FINITE_VALUE, "zero": 0}[case.output]
     return np.full(operation.counts.array_shapes(case.shape)[OUTPUT], value, dtype.dtype)

@@ -1,4 +1,13 @@
-"""Whole numbers whose sums are exact in any order: is every term there, once, in its place?"""
+"""Integer data, which shows whether every product is added once and to the correct output.
+
+A floating-point sum usually depends on the order of its additions. It does not if every product is
+an integer and Σ|a||b| fits the accumulator's significand: then no partial sum is ever rounded. So
+these generators choose their integers by the length of the sum. If even ±1 is too large, they set
+part of the anchor to zero.
+
+There is a second limit. A narrow output such as bf16 rounds the finished sum, and could hide a lost
+product. So the sums are also kept small enough for the output dtype to hold them.
+"""
 
 from dataclasses import replace
 from math import isqrt
@@ -7,66 +16,90 @@ import numpy as np
 
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.formats import Array, Format
+from pytest_gemm.model.shapes import ArrayShape, ceil_div
 from pytest_gemm.ops.data.draw import Draw, Terms
 
-LARGEST = 7  # three bits, which every format holds
+# The variants of "scaled".
+SCALED_BY_OUTPUT, SCALED_ALONG_K = range(2)
+# The variants of "extremes". They say where in its dtype's range each factor lies.
+EXTREMES = FULL_RANGE, ALL_HIGHEST, ALL_LOWEST, HIGHEST_TIMES_LOWEST = range(4)
+
+INTEGER_BITS = 3  # Every plain dtype has at least this many.
+LARGEST = 2**INTEGER_BITS - 1
+
+_HEADROOM_FOR_EPILOGUE = 8  # for alpha, beta·C and the bias
+_WIDEST_SPREAD = 20  # of the exponents along K
+_SHARE_BELOW_HIGHEST = 0.1  # so that the highest values are not all the same
 
 
-def room(draw: Draw) -> int:
+def sum_limit(draw: Draw) -> int:
     return room_in(draw.case, draw.arithmetic)
 
 
 def room_in(case: Case, arithmetic: Arithmetic) -> int:
-    """How large Σ|a||b| may be, once the scalars and C have had their share."""
-    limit = arithmetic.exact_sum_limit // (4 if arithmetic.is_complex else 1)
+    """Return the largest Σ|a||b| for which a case's result is exact in any order of summation."""
+    real_products = 4 if arithmetic.is_complex else 1
+    limit = arithmetic.exact_sum_limit // real_products
     if case.alpha == 1 and case.beta == 0 and not case.given:
         return max(limit, 1)
-    return max(limit // 8, 1)
+    return max(limit // _HEADROOM_FOR_EPILOGUE, 1)
 
 
-def typical_terms(draw: Draw) -> int:
-    """How many terms of ±1 nearly always have a sum that the output holds exactly."""
+def visible_length(draw: Draw) -> int:
+    """Return the length of a sum of random ±1 that the output dtype nearly always holds exactly.
+
+    Such a sum has a standard deviation of √length, and three of those must fit the output's bits.
+    """
     return max(int(4**draw.arithmetic.result_bits // 9), 4)
 
 
+def largest_visible(draw: Draw) -> int:
+    """Return the largest elements whose random sums the output dtype nearly always holds."""
+    return isqrt(isqrt(visible_length(draw) // max(draw.factoring.length, 1)))
+
+
 def integers(draw: Draw) -> Terms:
+    """Draw non-zero integers, as large as the two limits allow. Most cases use this data."""
     arithmetic, length = draw.arithmetic, max(draw.factoring.length, 1)
-    largest = min(LARGEST, 2 ** (arithmetic.multiply.bits - 1), isqrt(room(draw) // length))
+    limit = sum_limit(draw)
+    largest = min(LARGEST, 2 ** (arithmetic.multiply.bits - 1), isqrt(limit // length))
     if not arithmetic.is_integer:
-        largest = min(largest, isqrt(isqrt(typical_terms(draw) // length)))
-    anchor_format, partner_format = draw.operand_formats
-    anchor = draw.whole(draw.anchor_shape, max(largest, 1), anchor_format)
-    partner = draw.whole(draw.partner_shape, max(largest, 1), partner_format)
-    if not arithmetic.is_integer and typical_terms(draw) < length <= room(draw):
+        largest = min(largest, largest_visible(draw))
+    anchor_dtype, partner_dtype = draw.factor_dtypes
+    anchor = draw.integers(draw.anchor_shape, max(largest, 1), anchor_dtype)
+    partner = draw.integers(draw.partner_shape, max(largest, 1), partner_dtype)
+    if length > limit:
+        anchor = draw.thinned(anchor, min(limit, visible_length(draw)))
+    elif length > visible_length(draw) and not arithmetic.is_integer:
         keep_sums_small(draw, anchor, partner)
-    most = room(draw) if length <= room(draw) else min(room(draw), typical_terms(draw))
-    return Terms(draw.thinned(anchor, most), partner)
+    return Terms(anchor, partner)
 
 
 def keep_sums_small(draw: Draw, anchor: Array, partner: Array) -> None:
-    """Keep sums so small that a narrow output's rounding cannot hide a lost term."""
-    left_over = max(typical_terms(draw) // (4 * draw.factoring.inner), 1)
-    draw.cancel_in_pairs(anchor, partner, draw.rng.permutation(draw.factoring.shared)[left_over:])
+    """Cancel most products in pairs, so that a narrow output's rounding cannot hide a lost one."""
+    uncancelled = max(visible_length(draw) // (4 * draw.factoring.inner), 1)
+    draw.cancel_in_pairs(anchor, partner, draw.rng.permutation(draw.factoring.shared)[uncancelled:])
 
 
 def signs(draw: Draw) -> Terms:
-    """Nothing but ±1, which even a kernel with one scale for a whole matrix keeps."""
-    anchor = draw.thinned(draw.signs(draw.anchor_shape), room(draw))
+    """Draw only ±1, which even a kernel with one scale for a whole matrix keeps exact."""
+    anchor = draw.thinned(draw.signs(draw.anchor_shape), sum_limit(draw))
     return Terms(anchor, draw.signs(draw.partner_shape), addend=np.zeros)
 
 
 def ones(draw: Draw) -> Terms:
-    anchor = draw.thinned(np.ones(draw.anchor_shape, np.int8), room(draw))
+    anchor = draw.thinned(np.ones(draw.anchor_shape, np.int8), sum_limit(draw))
     return Terms(anchor, np.ones(draw.partner_shape, np.int8), addend=np.ones)
 
 
 def halves(draw: Draw) -> Terms | None:
-    """A sum that climbs for half its length, and then cancels down to a small number."""
+    """Draw sums that climb for half of their length, and then cancel down to 0 or 1."""
     lanes, length = draw.factoring.lanes, draw.factoring.length
-    if draw.operand_formats[0].is_unsigned or length > room(draw):
+    if draw.factor_dtypes[0].is_unsigned or length > sum_limit(draw):
         return None
-    largest = min(room(draw) // length, 2 ** min(draw.arithmetic.multiply.bits - 1, 7) - 1)
+    largest_in_dtype = min(2 ** (draw.arithmetic.multiply.bits - 1) - 1, np.iinfo(np.int8).max)
+    largest = min(sum_limit(draw) // length, largest_in_dtype)
     climb = draw.rng.integers(1, max(largest, 1) + 1, (lanes, length // 2), np.int8)
     descent = -draw.rng.permuted(climb, axis=1)
     anchor = np.hstack([climb, np.ones((lanes, length % 2), np.int8), descent])
@@ -74,47 +107,53 @@ def halves(draw: Draw) -> Terms | None:
 
 
 def scaled(draw: Draw) -> Terms:
-    """Integers scaled far apart by powers of two: by output, or (variant 1) along the sum."""
-    terms = replace(integers(draw), addend=np.zeros)
+    """Draw integers times powers of two that are far apart, in a way that keeps the sums exact.
+
+    Either each output has its own scale, or one factor is multiplied at each position along K by
+    what the other is divided by.
+    """
+    drawn = replace(integers(draw), addend=np.zeros)
+    if draw.case.variant == SCALED_BY_OUTPUT:
+        by_lane, by_column = draw.output_scales(*scale_exponents(draw))
+        return replace(drawn, anchor=drawn.anchor * by_lane, partner=drawn.partner * by_column)
     low, high = draw.arithmetic.operand_exponents
-    if draw.case.variant:
-        spread = min(-low, high - 3, 20)
-        powers = 2.0 ** draw.rng.integers(-spread, spread + 1, draw.factoring.shared)
-        anchor, partner = terms.anchor * powers[:, None], terms.partner / powers[:, None]
-        return replace(terms, anchor=anchor, partner=partner)
-    by_lane, by_column = draw.output_scales(*shared_exponents(draw))
-    return replace(terms, anchor=terms.anchor * by_lane, partner=terms.partner * by_column)
+    spread = min(-low, high - INTEGER_BITS, _WIDEST_SPREAD)
+    powers = 2.0 ** draw.rng.integers(-spread, spread + 1, draw.factoring.shared)[:, None]
+    return replace(drawn, anchor=drawn.anchor * powers, partner=drawn.partner / powers)
 
 
-def shared_exponents(draw: Draw) -> tuple[int, int]:
-    """The least and greatest powers of two by which both factors' integers may be scaled."""
-    low, high = draw.arithmetic.operand_exponents
-    lowest, highest = draw.arithmetic.product_exponents
-    highest = min(highest, draw.arithmetic.formats.c.precision.max_exponent)
-    headroom = (draw.factoring.length * LARGEST**2).bit_length()
-    return max(low, -(-lowest // 2)), max(min(high - 3, (highest - headroom) // 2), 0)
+def scale_exponents(draw: Draw) -> tuple[int, int]:
+    """Return the lowest and highest exponents by which both factors may be scaled at once."""
+    operand_low, operand_high = draw.arithmetic.operand_exponents
+    product_low, product_high = draw.arithmetic.product_exponents
+    product_high = min(product_high, draw.arithmetic.formats.c.precision.max_exponent)
+    sum_bits = (draw.factoring.length * LARGEST**2).bit_length()
+    highest = min(operand_high - INTEGER_BITS, (product_high - sum_bits) // 2)
+    return max(operand_low, ceil_div(product_low, 2)), max(highest, 0)
 
 
 def extremes(draw: Draw) -> Terms:
-    """Integers over the whole range (variant 0), at its top (1), bottom (2), and both (3)."""
+    """Draw values of an integer dtype from all of its range, or from the ends of that range."""
     arithmetic, case = draw.arithmetic, draw.case
-    sum_bits = case.bits or arithmetic.accumulate.bits - 1  # one is the sign
-    unlimited = arithmetic.wraps and not case.bits
-    cap = 2**63 if unlimited else isqrt(2**sum_bits - 1)
-    operands = []
-    for index, shape in enumerate((draw.anchor_shape, draw.partner_shape)):
-        stored = draw.operand_formats[index]
-        unsigned, bits = stored.is_unsigned, arithmetic.multiplied_bits(stored)
-        top = min(2 ** (bits if unsigned else bits - 1), cap)
-        bottom, top = (0 if unsigned else -top), top - 1
-        if case.variant == 0:
-            operands.append(draw.rng.integers(bottom, top, shape, endpoint=True))
-        elif not unsigned and (case.variant == 2 or (case.variant == 3 and index)):
-            operands.append(np.full(shape, bottom))
-        else:
-            operands.append(top - (draw.rng.random(shape) < 0.1))
-    anchor, partner = operands
-    if unlimited:
+    largest_sum = 2 ** (case.bits or arithmetic.accumulate.bits - 1) - 1  # One bit is the sign.
+    may_wrap = arithmetic.wraps and not case.bits
+    cap = 2**63 if may_wrap else isqrt(largest_sum)
+
+    def draw_factor(shape: ArrayShape, dtype: Format, is_lowest: bool) -> Array:
+        bits = arithmetic.multiplied_bits(dtype)
+        bound = min(2 ** (bits if dtype.is_unsigned else bits - 1), cap)
+        lowest, highest = (0 if dtype.is_unsigned else -bound), bound - 1
+        if case.variant == FULL_RANGE:
+            return draw.rng.integers(lowest, highest, shape, endpoint=True)
+        if is_lowest and not dtype.is_unsigned:
+            return np.full(shape, lowest)
+        return highest - (draw.rng.random(shape) < _SHARE_BELOW_HIGHEST)
+
+    anchor_dtype, partner_dtype = draw.factor_dtypes
+    anchor = draw_factor(draw.anchor_shape, anchor_dtype, case.variant == ALL_LOWEST)
+    is_partner_lowest = case.variant in (ALL_LOWEST, HIGHEST_TIMES_LOWEST)
+    partner = draw_factor(draw.partner_shape, partner_dtype, is_partner_lowest)
+    if may_wrap:
         return Terms(anchor, partner)
-    largest_term = max(int(np.abs(anchor).max()) * int(np.abs(partner).max()), 1)
-    return Terms(draw.thinned(anchor, (2**sum_bits - 1) // largest_term), partner, addend=np.zeros)
+    largest_product = max(int(np.abs(anchor).max()) * int(np.abs(partner).max()), 1)
+    return Terms(draw.thinned(anchor, largest_sum // largest_product), partner, addend=np.zeros)

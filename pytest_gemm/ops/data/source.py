@@ -23,7 +23,7 @@ _LARGEST_SCALED_PRODUCT = 2**14  # in units, where the factors have scales and z
 
 
 class ProblemSource:
-    """Draws problems, and caches recent ones, since most cases differ from another only in layout."""
+    """Draws problems and caches recent ones, since many cases differ only in their layouts."""
 
     def __init__(self, operation: Operation, arithmetic: Arithmetic, seed: int) -> None:
         self._operation, self._arithmetic, self._seed = operation, arithmetic, seed
@@ -81,14 +81,12 @@ def _arranged(drawn: Problem, case: Case) -> Problem | None:
         operands[OUTPUT] = ignored_output(operation, case, arithmetic.formats.c)
     may_repeat = case.layouts.has_broadcast or case.aliasing
     if repeated := _repeated_operands(operation, case, operands) if may_repeat else {}:
-        room = exact.room_in(case, arithmetic)
+        sum_limit = exact.room_in(case, arithmetic)
         if operation.declaration.is_quantised:
-            room //= _LARGEST_SCALED_PRODUCT
+            sum_limit //= _LARGEST_SCALED_PRODUCT
         factoring = max(operation.contraction.factorings(case.shape), key=attrgetter("lanes"))
-        if factoring.length > room:
-            return (
-                None  # The data was thinned to keep its sums exact, and repeating it undoes that.
-            )
+        if factoring.length > sum_limit:
+            return None  # The data was thinned to keep its sums exact, and repeating undoes that.
         return replace(drawn, case=case, operands=operands | repeated)
     problem = replace(drawn, case=case, operands=operands)
     problem.expectations, problem.has_small_integers = drawn.expectations, drawn.has_small_integers

@@ -1,74 +1,95 @@
-"""NaN, infinity, overflow and subnormal numbers."""
+"""Data with NaN, infinity, overflow and subnormal numbers."""
 
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
-from pytest_gemm.model.case import FACTORS
+from pytest_gemm.model.case import FIRST, SECOND
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.ops.data.draw import Draw, Terms
 from pytest_gemm.ops.data.exact import integers, ones
 
+# The variants of "nan-a", "inf-b" and the like say which elements get that value.
+SINGLE_ELEMENTS = LAST_ELEMENT, FIRST_ELEMENT, RANDOM_ELEMENT = range(3)
 ROW, COLUMN = 3, 4
+# The variants of "zero-times-nan".
+NAN_IN_A, NAN_IN_B = range(2)
+# The variants of "subnormal-inputs".
+SUBNORMAL_ANCHOR, SUBNORMAL_PARTNER = range(2)
+
+_OVERFLOWING_PRODUCTS = 4  # Each is the output dtype's largest power of two.
+_HIGHEST_EXPONENT = 100  # of the value that multiplies a subnormal input
 
 
 def non_finite(draw: Draw, role: str, value: float) -> Terms | None:
-    """Such a value among integers, at `place_in` its operand."""
-    formats = draw.arithmetic.formats
-    if np.isinf(value) and not (getattr(formats, role).has_infinity and formats.c.has_infinity):
+    """Draw integers, and ask for a NaN or an infinity of either sign in one operand."""
+    dtypes = draw.arithmetic.formats
+    if np.isinf(value) and not (getattr(dtypes, role).has_infinity and dtypes.c.has_infinity):
         return None
     return replace(integers(draw), planted=(role, value * draw.rng.choice([-1, 1])))
 
 
-def place_in(shape: ArrayShape, variant: int, rng: np.random.Generator) -> tuple[int | slice, ...]:
-    """The last element, the first (variant 1), any (2), or a whole row (3) or column (4).
+def planted_index(
+    shape: ArrayShape, variant: int, rng: np.random.Generator
+) -> tuple[int | slice, ...]:
+    """Return the index of the elements that become NaN or infinite in an array of this shape.
 
-    In a convolution, that column is one pixel's channels.
+    In a convolution, a `COLUMN` is the channels of one pixel.
     """
-    flat = (prod(shape) - 1, 0, rng.integers(prod(shape)))[min(variant, 2)]
-    place: list[int | slice] = list(map(int, np.unravel_index(flat, shape)))
-    if variant in (ROW, COLUMN):
-        place[-1 if variant == ROW else min(len(shape) - 2, 1)] = slice(None)
-    return tuple(place)
+    size = prod(shape)
+    flat_index = {LAST_ELEMENT: size - 1, FIRST_ELEMENT: 0}.get(variant, rng.integers(size))
+    index: list[int | slice] = list(map(int, np.unravel_index(flat_index, shape)))
+    if variant == ROW:
+        index[-1] = slice(None)
+    elif variant == COLUMN:
+        index[min(len(shape) - 2, 1)] = slice(None)
+    return tuple(index)
 
 
 def zero_times_nan(draw: Draw) -> Terms:
-    """NaN in `a` (variant 0) or `b`, and nothing but zeros in the other."""
-    role = FACTORS[draw.case.variant % 2]
-    terms = replace(ones(draw), planted=(role, np.nan))
+    """Draw one factor with a NaN, and make the other factor all zeros."""
+    role = FIRST if draw.case.variant % 2 == NAN_IN_A else SECOND
+    drawn = replace(ones(draw), planted=(role, np.nan))
     if role == draw.factoring.anchor_role:
-        return replace(terms, partner=terms.partner * 0)
-    return replace(terms, anchor=terms.anchor * 0)
+        return replace(drawn, partner=drawn.partner * 0)
+    return replace(drawn, anchor=drawn.anchor * 0)
 
 
 def overflow(draw: Draw) -> Terms | None:
-    """Finite terms whose sum is past the output's range, in every other lane."""
-    arithmetic = draw.arithmetic
-    top = arithmetic.formats.c.precision.max_exponent
-    if top - top // 2 > arithmetic.multiply.max_exponent or draw.factoring.length < 2:
+    """Draw finite products whose sum overflows the output in every second lane, and is ±1 else."""
+    arithmetic, lanes = draw.arithmetic, draw.factoring.lanes
+    output_exponent = arithmetic.formats.c.precision.max_exponent
+    partner_exponent = output_exponent // 2
+    anchor_exponent = output_exponent - partner_exponent
+    if anchor_exponent > arithmetic.multiply.max_exponent or draw.factoring.length < 2:
         return None
-    anchor = draw.one_per_lane(draw.signs((draw.factoring.lanes,)) / 2.0 ** (top // 2))
-    terms = anchor.reshape(draw.factoring.lanes, -1)
-    terms[::2] = 0
-    terms[::2, -4:] = draw.signs((len(terms[::2]), 1)) * 2.0 ** (top - top // 2)
-    return Terms(anchor, np.full(draw.partner_shape, 2.0 ** (top // 2)), addend=np.zeros)
+    anchor = draw.one_per_lane(draw.signs((lanes,)) / 2.0**partner_exponent)
+    overflowing = anchor.reshape(lanes, -1)[::2]  # a view
+    signs = draw.signs((len(overflowing), 1))
+    overflowing[:] = 0
+    overflowing[:, -_OVERFLOWING_PRODUCTS:] = signs * 2.0**anchor_exponent
+    return Terms(anchor, np.full(draw.partner_shape, 2.0**partner_exponent), addend=np.zeros)
 
 
 def subnormal_inputs(draw: Draw) -> Terms:
-    """A subnormal anchor (variant 0) or partner, with a normal product."""
-    stored = draw.arithmetic.stored
-    pair = 2.0 ** (stored.min_exponent - 1), 2.0 ** min(stored.max_exponent, 100)
-    return _single_terms(draw, *(pair[::-1] if draw.case.variant % 2 else pair))
+    """Draw one product for each output, of a subnormal value and a large one. It is normal."""
+    precision = draw.arithmetic.stored
+    subnormal = 2.0 ** (precision.min_exponent - 1)
+    large = 2.0 ** min(precision.max_exponent, _HIGHEST_EXPONENT)
+    if draw.case.variant % 2 == SUBNORMAL_ANCHOR:
+        return _single_products(draw, subnormal, large)
+    return _single_products(draw, large, subnormal)
 
 
 def subnormal_outputs(draw: Draw) -> Terms | None:
+    """Draw one product for each output, of two normal values. It is subnormal in the output."""
     exponent = draw.arithmetic.formats.c.precision.min_exponent - 1
     if exponent // 2 < draw.arithmetic.multiply.min_exponent:
         return None
-    return _single_terms(draw, 2.0 ** (exponent // 2), 2.0 ** (exponent - exponent // 2))
+    return _single_products(draw, 2.0 ** (exponent // 2), 2.0 ** (exponent - exponent // 2))
 
 
-def _single_terms(draw: Draw, in_anchor: float, in_partner: float) -> Terms:
-    anchor = draw.one_per_lane(draw.signs((draw.factoring.lanes,)) * in_anchor)
-    return Terms(anchor, np.full(draw.partner_shape, in_partner), addend=np.zeros)
+def _single_products(draw: Draw, anchor_value: float, partner_value: float) -> Terms:
+    anchor = draw.one_per_lane(draw.signs((draw.factoring.lanes,)) * anchor_value)
+    return Terms(anchor, np.full(draw.partner_shape, partner_value), addend=np.zeros)

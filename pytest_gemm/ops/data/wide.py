@@ -1,63 +1,77 @@
-"""Data for large shapes: one exact product that asks about terms and about bits at once.
+"""Data for large shapes, on which one exact result tests both the indexing and the precision.
 
-Among small whole numbers lie three pairs of places. In two, one factor holds a wide odd number and
-nearly its negative, which leave 1 only if every bit is kept. In the third, large powers of two
-cancel, and a narrow accumulator loses what it adds in between. All sums stay small and exact.
+A large call is too expensive to repeat with each probe. So this data is small integers, with three
+pairs of positions along K that hold something else:
+
+1. The anchor has an odd integer `v` with a full significand, and `1 - v`. Their sum is 1 only if
+   the kernel keeps every bit of the anchor.
+2. The partner has the same.
+3. Two large powers of two cancel. A narrow accumulator loses what it adds between them.
+
+All the sums stay small and exact.
 """
 
 from math import isqrt, prod
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.formats import F32_INTEGER_LIMIT, Array
 from pytest_gemm.model.shapes import ArrayShape
+from pytest_gemm.ops.data import exact
 from pytest_gemm.ops.data.draw import Draw, Terms
-from pytest_gemm.ops.data.exact import integers, keep_sums_small, room, typical_terms
 
-_PLACES = 6
-_PERIOD = 100_003  # a prime, so that no stride or wrapped index comes back to the same values
+_PAIRS = 3
+_SHORTEST_SUM = 4 * _PAIRS  # At least half of the positions keep their small integers.
+_LARGEST_SMALL = 3
+_PERIOD = 100_003  # It is prime, so no stride or wrapped index comes back to the same values.
 
 
 def wide(draw: Draw) -> Terms:
     arithmetic, length = draw.arithmetic, draw.factoring.length
-    largest = min(3, 2 ** (arithmetic.multiply.bits - 1), isqrt(room(draw) // (4 * length)))
-    if arithmetic.is_integer or arithmetic.normwise or not largest:
-        return integers(draw)
-    largest = max(min(largest, isqrt(isqrt(typical_terms(draw) // length))), 1)
-    anchor, partner = (
-        _small(draw, one, largest) for one in (draw.anchor_shape, draw.partner_shape)
-    )
-    if typical_terms(draw) < length:
-        keep_sums_small(draw, anchor, partner)
-    if draw.factoring.shared >= 2 * _PLACES:
+    largest_exact = isqrt(exact.sum_limit(draw) // (4 * length))  # The pairs get the rest.
+    if arithmetic.is_integer or arithmetic.normwise or not largest_exact:
+        return exact.integers(draw)
+    largest_in_dtype = 2 ** (arithmetic.multiply.bits - 1)
+    largest = min(_LARGEST_SMALL, largest_in_dtype, largest_exact, exact.largest_visible(draw))
+    anchor = _small_integers(draw, draw.anchor_shape, max(largest, 1))
+    partner = _small_integers(draw, draw.partner_shape, max(largest, 1))
+    if exact.visible_length(draw) < length:
+        exact.keep_sums_small(draw, anchor, partner)
+    if draw.factoring.shared >= _SHORTEST_SUM:
         _plant_pairs(draw, anchor, partner)
     return Terms(anchor, partner)
 
 
-def _small(draw: Draw, shape: ArrayShape, largest: int) -> Array:
-    """Copies of one short draw, which cost far less than a long one."""
-    values = draw.whole((min(prod(shape), _PERIOD),), largest, draw.arithmetic.formats.a)
-    held_in = np.promote_types(values.dtype, np.float32 if room(draw) < 2**24 else np.float64)
-    return np.resize(values.astype(held_in), shape)
+def _small_integers(draw: Draw, shape: ArrayShape, largest: int) -> Array:
+    """Fill an array by repeating a short random sequence, which is far cheaper than a long one."""
+    values = draw.integers((min(prod(shape), _PERIOD),), largest, draw.arithmetic.formats.a)
+    real_dtype = np.float32 if exact.sum_limit(draw) < F32_INTEGER_LIMIT else np.float64
+    return np.resize(values.astype(np.promote_types(values.dtype, real_dtype)), shape)
 
 
 def _plant_pairs(draw: Draw, anchor: Array, partner: Array) -> None:
+    """Overwrite three pairs of shared positions in both factors."""
     arithmetic, (lanes, shared, inner, rest) = draw.arithmetic, draw.factoring[:4]
-    high = arithmetic.operand_exponents[1] - 1  # alpha may be folded into an operand
-    in_sums = min(room(draw).bit_length() - 4, arithmetic.product_exponents[1] - 3)
-    bits = max(min(arithmetic.multiply.bits, high, in_sums), 1)
-    up = max(min(in_sums, high), 0)
+    operand_exponent = arithmetic.operand_exponents[1] - 1  # Alpha may be folded into an operand.
+    # The six large products and the small ones must sum exactly, and without overflow.
+    sum_bits = exact.sum_limit(draw).bit_length()
+    product_exponent = min(sum_bits - 4, arithmetic.product_exponents[1] - 3)
+    odd_bits = max(min(arithmetic.multiply.bits, operand_exponent, product_exponent), 1)
+    anchor_exponent = max(min(product_exponent, operand_exponent), 0)
+    partner_exponent = max(min(product_exponent - anchor_exponent, operand_exponent), 0)
 
-    def odd_and_less(count: int) -> Array:
-        odd = draw.rng.integers(2 ** (bits - 1), 2**bits, count) | 1
+    def pairs_that_sum_to_one(count: int) -> Array:
+        odd = draw.rng.integers(2 ** (odd_bits - 1), 2**odd_bits, count) | 1
         return np.stack([odd, 1 - odd])
 
-    # One of each pair is in each half of the sum, so that they meet late.
-    halves = draw.rng.permuted(np.arange(shared // 2 * 2).reshape(2, -1), axis=1)[:, :3]
-    of_anchor = odd_and_less(lanes), draw.signs((lanes,)), np.array([[2.0**up], [-(2.0**up)]])
-    of_partner = draw.signs((rest,)), odd_and_less(rest), 2.0 ** max(min(in_sums - up, high), 0)
+    # A pair has one position in each half of the sum, so that its products cancel late.
+    halves = np.arange(shared // 2 * 2).reshape(2, -1)
+    pairs = draw.rng.permuted(halves, axis=1)[:, :_PAIRS].T
+    cancelling = np.array([[1], [-1]]) * 2.0**anchor_exponent
+    anchor_values = pairs_that_sum_to_one(lanes), draw.signs((lanes,)), cancelling
+    partner_values = draw.signs((rest,)), pairs_that_sum_to_one(rest), 2.0**partner_exponent
     taps = draw.rng.integers(0, inner, lanes)
-    for places, in_anchor, in_partner in zip(halves.T, of_anchor, of_partner, strict=True):
-        anchor[:, places] = 0
-        anchor[np.arange(lanes), places[:, None], taps] = in_anchor
-        partner[places] = in_partner
+    for positions, in_anchor, in_partner in zip(pairs, anchor_values, partner_values, strict=True):
+        anchor[:, positions] = 0
+        anchor[np.arange(lanes), positions[:, None], taps] = in_anchor
+        partner[positions] = in_partner

@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array, Format
+from pytest_gemm.model.formats import F32_BITS, Array, Format
 from pytest_gemm.numerics.comparison import NO_TOLERANCE, NOWHERE, Expectation
-from pytest_gemm.numerics.products import Checksum, count_product, whole_product
+from pytest_gemm.numerics.products import Checksum, count_product, small_integer_product
 from pytest_gemm.numerics.rounding import magnitude
 from pytest_gemm.ops.oracle.sums import addends_in_use, integer_product, later_stages, parts_of
 from pytest_gemm.ops.oracle.tolerance import with_tolerance
@@ -48,7 +48,7 @@ class _ByChecksum(Expectation):
 
     @cached_property
     def value(self) -> Array:
-        return whole_product(*self._factors)
+        return small_integer_product(*self._factors)
 
     def wrong(self, result: Array) -> Array:
         is_correct = result.dtype.kind == "f" and self._checksum.fits(result)
@@ -74,7 +74,7 @@ def _finite_sum(problem: Problem, dtype: Format) -> Expectation:
 
 def _sum_of_small_integers(problem: Problem, dtype: Format) -> Expectation | None:
     """Return the expectation quickly, in f32, if no rounding can differ. Most cases come here."""
-    case, addends, is_wide = problem.case, addends_in_use(problem), dtype.bits >= 24
+    case, addends, is_wide = problem.case, addends_in_use(problem), dtype.bits >= F32_BITS
     if case.alpha == 1 and not addends:
         if is_wide and (matrices := _matrices_for_a_checksum(problem)):
             return _ByChecksum(*matrices)

@@ -7,7 +7,7 @@ from itertools import dropwhile
 import numpy as np
 
 from pytest_gemm.model.formats import Array
-from pytest_gemm.numerics.products import checked_product, exact_product, whole_product
+from pytest_gemm.numerics.products import checked_product, exact_product, small_integer_product
 from pytest_gemm.numerics.rounding import magnitude, widened
 from pytest_gemm.ops.contraction import MatrixProduct
 from pytest_gemm.ops.epilogue.addend import Addend
@@ -49,7 +49,7 @@ def addends_in_use(problem: Problem) -> list[Addend]:
 
 
 def optional_addends(problem: Problem) -> list[Array]:
-    """Return the bias and any like it that the sum includes, each shaped to broadcast against it."""
+    """Return the bias and any other optional addend of the sum, shaped to broadcast against it."""
     addends = (addend for addend in addends_in_use(problem) if addend.operands)
     return [widened(addend.values(problem.case, problem.operands)) for addend in addends]
 
@@ -70,12 +70,12 @@ def parts_of(problem: Problem) -> SumParts:
 def integer_product(problem: Problem) -> Array:
     """Return the contraction of a problem that `has_small_integers`, in f32."""
     if problem.unit == 1:
-        return problem.contract(*problem.factors, whole_product)
+        return problem.contract(*problem.factors, small_integer_product)
     a, b = (
         factor if unit == 1 else factor.astype(np.float32, copy=False) / np.float32(unit)
         for factor, unit in zip(problem.factors, problem.units, strict=True)
     )
-    return np.asarray(problem.contract(a, b, whole_product) * np.float32(problem.unit))
+    return np.asarray(problem.contract(a, b, small_integer_product) * np.float32(problem.unit))
 
 
 def _accurate_product(problem: Problem) -> MatrixProduct:

@@ -14,21 +14,24 @@ _LARGE_BLOCKS = (72, 80, 96, 112, 120, 128, 144, 160, 192, 224, 240, 256, 320, 3
 _CACHE_BLOCKS = (640, 768, 1000, 1024, 1536, 2048, 3072, 4096, 4800, 8192)
 
 
-def _listed(level: Level, quick: str, standard: str = "") -> list[Shape]:
+def _by_level(level: Level, quick: str, standard: str = "") -> list[Shape]:
+    """Return the shapes of the quick level, and those of the standard level if it is reached."""
     texts = quick.split() + (standard.split() if level > Level.QUICK else [])
     return [gemm_shape(*map(int, text.split("x"))) for text in texts]
 
 
 def each_axis(level: Level) -> Iterator[Shape]:
+    """Yield every small size on one axis at a time."""
     quick = level == Level.QUICK
     for size in (*range(1, 10), 15, 16, 17, 31, 33, 63, 65) if quick else range(1, 73):
         yield from on_each_axis(size, 5, 7)
         if not quick:
-            # Beside full tiles, where a kernel takes its vector paths.
+            # The other axes are full tiles, for which a kernel takes its vectorised paths.
             yield from on_each_axis(size, 48, 64)
 
 
 def blocks(level: Level) -> Iterator[Shape]:
+    """Yield sizes around the usual block sizes, on one axis at a time."""
     if level == Level.QUICK:
         for size in (129, 257, 1025):
             yield from on_each_axis(size, 3, 5)
@@ -40,7 +43,7 @@ def blocks(level: Level) -> Iterator[Shape]:
 
 
 def corners(level: Level) -> Iterator[Shape]:
-    """Every mix of ragged and round axes."""
+    """Yield every mix of aligned and ragged axes."""
     for block in (8, 32) if level == Level.QUICK else _SMALL_BLOCKS:
         yield from (gemm_shape(*sizes) for sizes in product((2 * block, 2 * block + 1), repeat=3))
         yield from (gemm_shape(*[size] * 3) for size in (block, 2 * block - 1, 3 * block - 2))
@@ -48,7 +51,7 @@ def corners(level: Level) -> Iterator[Shape]:
         yield from (gemm_shape(*sizes) for sizes in product((1, 2, 3, 4), repeat=3))
         yield from (gemm_shape(*sizes) for sizes in permutations((64, 128, 192)))
         yield from (gemm_shape(*sizes) for sizes in permutations((67, 131, 203)))
-        yield from _listed(level, "256x256x256 240x240x240 100x100x100 384x128x256")
+        yield from _by_level(level, "256x256x256 240x240x240 100x100x100 384x128x256")
 
 
 def vectors(level: Level) -> Iterator[Shape]:
@@ -75,16 +78,16 @@ def large(level: Level) -> Iterator[Shape]:
     yield gemm_shape(133, 139, 261)
     if level > Level.QUICK:
         yield from on_each_axis(3, 1031, 1061)
-        yield from _listed(level, "301x283x317 512x512x512 523x541x677 37x41x10243")
+        yield from _by_level(level, "301x283x317 512x512x512 523x541x677 37x41x10243")
         # A kernel for matrix × vector may keep the whole vector in 48 KiB of shared memory.
-        yield from _listed(level, "257x1x12301 1x257x12301")
+        yield from _by_level(level, "257x1x12301 1x257x12301")
     if level == Level.THOROUGH:
         yield from on_each_axis(5, 4099, 2053)
-        yield from _listed(level, "1024x1024x1024 1153x1097x1301 2051x2063x2069")
+        yield from _by_level(level, "1024x1024x1024 1153x1097x1301 2051x2063x2069")
 
 
 def huge(level: Level) -> Iterator[Shape]:
-    """Each operand in turn has more than 2²⁹ elements, which in f32 is past 2³¹ bytes."""
+    """Yield shapes in which each operand in turn has over 2²⁹ elements, or 2³¹ bytes in f32."""
     if level == Level.THOROUGH:
         yield from on_each_axis(1, 23_209, 23_201)
 
@@ -95,7 +98,7 @@ def batches(level: Level) -> Iterator[Shape]:
         if level > Level.QUICK:
             for batch, sizes in product((1, 2, 17), ((1, 1, 1), (16, 16, 16), (33, 18, 21))):
                 yield batched_shape(*sizes, batch, form)
-    # Heads that share their keys, in decoding too.
+    # Attention heads that share their keys. One row is the shape of decoding.
     yield from (batched_shape(rows, 18, 21, 3, "heads") for rows in (1, 5))
     yield from (batched_shape(3, 5, 7, 3, form) for form in ("a-nested", "uneven"))
     yield batched_shape(2, 3, 2, 0)
@@ -103,18 +106,20 @@ def batches(level: Level) -> Iterator[Shape]:
 
 
 CATALOGUES: dict[Catalogue, Callable[[Level], Iterable[Shape]]] = {
-    "first": lambda level: _listed(level, "2x3x4"),
-    "round": lambda level: _listed(level, "64x64x64", "128x128x128"),
+    "first": lambda level: _by_level(level, "2x3x4"),
+    "round": lambda level: _by_level(level, "64x64x64", "128x128x128"),
     # A kernel that takes only whole tiles takes one of these.
-    "tiles": lambda level: _listed(level, "64x64x64 256x256x256 384x384x384"),
+    "tiles": lambda level: _by_level(level, "64x64x64 256x256x256 384x384x384"),
     # Past the largest tile, and deeper than the longest pipeline.
-    "configurations": lambda level: _listed(
+    "configurations": lambda level: _by_level(
         level,
         "19x21x11 267x283x71 35x37x777 48x80x32 272x304x80 32x48x784",
         "1163x1101x9 1168x1104x16",
     ),
-    "square": lambda level: _listed(level, "5x5x5", "1x1x1 16x16x16 37x37x37 64x64x64 150x150x150"),
-    "gram": lambda level: _listed(level, "7x7x5", "1x1x9 16x16x16 37x37x70 64x64x8 290x290x130"),
+    "square": lambda level: _by_level(
+        level, "5x5x5", "1x1x1 16x16x16 37x37x37 64x64x64 150x150x150"
+    ),
+    "gram": lambda level: _by_level(level, "7x7x5", "1x1x9 16x16x16 37x37x70 64x64x8 290x290x130"),
     "each-axis": each_axis,
     "blocks": blocks,
     "corners": corners,
@@ -129,29 +134,29 @@ CATALOGUES: dict[Catalogue, Callable[[Level], Iterable[Shape]]] = {
     "middle-batches": workloads.middle_batches,
     "models": transformers.products,
     # No two have the same B, so that each meets a cache that knows nothing of it.
-    "stateful": lambda level: _listed(
+    "stateful": lambda level: _by_level(
         level, "", "5x9x13 27x50x43 100x200x150 3x640x520 70x384x768 300x520x333 13x1152x1280"
     ),
-    "looped": lambda level: _listed(level, "", "1x96x160 40x56x72 640x832x16"),
-    "structured": lambda level: _listed(level, "", "19x21x11 64x64x64 150x70x300 256x128x512"),
-    # Crossed with layouts and with scalars.
-    "mixed": lambda level: _listed(
+    "looped": lambda level: _by_level(level, "", "1x96x160 40x56x72 640x832x16"),
+    "structured": lambda level: _by_level(level, "", "19x21x11 64x64x64 150x70x300 256x128x512"),
+    # These are combined with every layout and every scalar.
+    "mixed": lambda level: _by_level(
         level, "19x21x11", "3x2x4 16x16x16 64x64x64 67x73x71 1x37x18 35x1x22 9x10x1 1x1x13"
     ),
-    "round-sums": lambda level: _listed(level, "", "1x64x256 128x1x128 24x32x512"),
-    "deep": lambda level: _listed(level, "5x6x1100", "18x17x5003 137x149x523 1100x3x9 5x1100x6"),
+    "round-sums": lambda level: _by_level(level, "", "1x64x256 128x1x128 24x32x512"),
+    "deep": lambda level: _by_level(level, "5x6x1100", "18x17x5003 137x149x523 1100x3x9 5x1100x6"),
     # Sizes at which libraries switch to another kernel, with other arithmetic.
-    "paths": lambda level: _listed(
+    "paths": lambda level: _by_level(
         level,
         "7x9x11 64x64x64 1x33x70 33x1x70",
         "2x2x3 16x16x16 67x73x71 1x1x300 1x300x520 300x1x520 4x200x260 40x33x1 1100x9x17"
         " 9x1100x17 128x128x128 263x271x277",
     ),
-    "large-paths": lambda level: _listed(level, "", "512x512x512 523x541x677 1031x1061x5"),
-    "long-sums": lambda level: _listed(
+    "large-paths": lambda level: _by_level(level, "", "512x512x512 523x541x677 1031x1061x5"),
+    "long-sums": lambda level: _by_level(
         level, "6x5x4099", "17x18x300 33x34x1025 1x7x4096 7x1x4096 16x16x16384 4x3x70001"
     ),
-    "fixture": lambda level: _listed(level, "1x1x1 5x3x7 1x19x33 64x64x64 67x35x131 3x4x1025"),
+    "fixture": lambda level: _by_level(level, "1x1x1 5x3x7 1x19x33 64x64x64 67x35x131 3x4x1025"),
 }
 
 

@@ -144,7 +144,7 @@ class Einsum(Contraction):
             tuple(axis for axis in axes if axis not in summed) for axes in (of_anchor, of_partner)
         )
         lane_count, length, rest_count = (
-            prod(self._sizes(x, shape)) for x in (lanes, summed, rest)
+            prod(self._sizes(axes, shape)) for axes in (lanes, summed, rest)
         )
 
         def unflattened(values: Array, order: AxisNames, own: AxisNames) -> Array:

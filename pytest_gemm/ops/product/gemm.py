@@ -131,7 +131,7 @@ class GemmShapes(ProductShapes):
         return 0 if self.declaration.batched == "only" and batch == 1 else batch
 
     def simpler(self, shape: Shape) -> list[Shape]:
-        """Return the shape without its batch, in the usual form, and in the form that it extends."""
+        """Return the shape without its batch, in the usual form, and in the form it extends."""
         if not self.batch_size(shape):
             return []
         single = self.from_gemm(gemm_shape(*mnk(shape)), is_minimal=True)
@@ -222,7 +222,7 @@ def column_major(declaration: Declaration, roles: Iterable[str]) -> Iterator[Con
     if listed <= {"row", "padded"}:
         is_padded = all("padded" in declaration.layouts_of(role) for role in roles)
         keys = {"layouts": "col,padded" if is_padded else "col"}
-        yield Convention(keys, "it is right for column-major operands", kind="layout")
+        yield Convention(keys, "it is correct for column-major operands", kind="layout")
 
 
 def other_matrix_orders(declaration: Declaration) -> Iterator[Convention]:

@@ -43,16 +43,16 @@ def _explanation(
     """Describe how these wrong rows came to be multiplied by the groups in `used`."""
     shape = mismatch.case.shape
     ids, sizes = grouping.ids(shape), np.array(grouping.sizes(shape))
-    own = ids[rows]
-    begins_a_group = (rows == 0) | (ids[rows - 1] != own)
-    if (used == own - np.cumsum(sizes == 0)[own]).all():
+    correct_groups = ids[rows]
+    begins_a_group = (rows == 0) | (ids[rows - 1] != correct_groups)
+    if (used == correct_groups - np.cumsum(sizes == 0)[correct_groups]).all():
         message = "an empty group shifts the groups after it"
-    elif begins_a_group.all() and ((used == own - 1) | (used == ids[rows - 1])).all():
+    elif begins_a_group.all() and ((used == correct_groups - 1) | (used == ids[rows - 1])).all():
         message = "a group's first row is given to the group before"
     else:
         message = "some rows meet the weights of another group"
     example = (
-        f"at {operation.shapes.describe(shape)}, row {rows[0]} is in group {own[0]},"
+        f"at {operation.shapes.describe(shape)}, row {rows[0]} is in group {correct_groups[0]},"
         f" and meets the weights of group {used[0]}"
     )
     return Explanation(message, notes=[example])

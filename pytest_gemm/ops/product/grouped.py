@@ -111,7 +111,11 @@ class _ByGroup(Contraction):
         is_shuffled = self.grouping.declaration.grouped == "ids"
         order = np.argsort(self.grouping.ids(shape), kind="stable")
         rows = np.split(a[order] if is_shuffled else a, np.cumsum(self.grouping.sizes(shape))[:-1])
-        parts = [multiply(own, weight) for own, weight in zip(rows, b, strict=True) if len(own)]
+        parts = [
+            multiply(group_rows, weight)
+            for group_rows, weight in zip(rows, b, strict=True)
+            if len(group_rows)
+        ]
         result = np.concatenate(parts) if parts else multiply(a, b[0])
         return result[np.argsort(order)] if is_shuffled else result
 

@@ -61,8 +61,8 @@ class ProductInterface(Interface):
         return self.shapes.probe(1, 1, 1).resized(self._sizes_of(a.shape, b.shape))
 
     def converted(self, role: str, values: Array, source: Self) -> Array:
-        ours, theirs = self.shapes.subscripts, source.shapes.subscripts
-        if role not in FACTORS or ours.of(role) == theirs.of(role):
+        wanted, given = self.shapes.subscripts, source.shapes.subscripts
+        if role not in FACTORS or wanted.of(role) == given.of(role):
             return values
         return values.mT.copy("F" if values.ndim == 2 and np.isfortran(values) else "C")
 

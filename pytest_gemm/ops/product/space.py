@@ -50,21 +50,24 @@ class ProductShapes(ShapeSpace):
     @cached_property
     def axes(self) -> AxisRoles:
         forward, names = self.subscripts, self.axis_names
-        own = forward.gradient(self.gradient) if self.gradient in (FIRST, SECOND) else forward
-        first, second = (*own.rows[-1:], *own.columns[-1:], *own.summed, *own.c, *own.c)[:2]
+        subscripts = (
+            forward.gradient(self.gradient) if self.gradient in (FIRST, SECOND) else forward
+        )
+        preferred = *subscripts.rows[-1:], *subscripts.columns[-1:], *subscripts.summed
+        first, second = (*preferred, *subscripts.c, *subscripts.c)[:2]
         if self.gradient in (BIAS_GRADIENT, ADDEND_GRADIENT):
             return AxisRoles(names, (first, second))
         return AxisRoles(
             names,
             (first, second),
-            output=own.c if len(own.c) <= 2 else (),
-            summed=own.summed[0] if len(own.summed) == 1 else None,
+            output=subscripts.c if len(subscripts.c) <= 2 else (),
+            summed=subscripts.summed[0] if len(subscripts.summed) == 1 else None,
             independent=() if self.gradient else (*forward.rows, *forward.columns),
             batch_invariant=None if self.gradient else next(iter(forward.rows), None),
         )
 
     def _for_gradient(self, shape: Shape) -> Shape:
-        """Move the catalogue's K, which has the long sums, to the axis that a gradient sums over."""
+        """Move the catalogue's K, with its long sums, to the axis that a gradient sums over."""
         m, n, k = mnk(shape)
         m, n, k = {
             FIRST: (m, k, n),
@@ -80,7 +83,9 @@ class ProductShapes(ShapeSpace):
     def catalogue(self, name: Catalogue, level: Level) -> list[Shape]:
         listed = [*self.more_shapes.get(name, tuple)(), *self._gemm_catalogue(name, level)]
         arranged = map(self._for_gradient, listed) if self.gradient else listed
-        return list(dict.fromkeys(own for shape in arranged for own in self.from_gemm(shape)))
+        return list(
+            dict.fromkeys(converted for shape in arranged for converted in self.from_gemm(shape))
+        )
 
     def timed(self) -> dict[str, list[Shape]]:
         return {

@@ -5,28 +5,31 @@ from itertools import cycle
 from typing import NamedTuple
 
 from pytest_gemm.model.settings import Level
-from pytest_gemm.model.shapes import Shape
+from pytest_gemm.model.shapes import Shape, ceil_div
 from pytest_gemm.ops.product.shape import gemm_shape
 
 DEVICES = (1, 2, 4, 8)
-_MOST_WEIGHTS = 2**27  # a larger layer is sent only as its shares
+_MOST_WEIGHTS = 2**27  # Only the tensor-parallel shards of a larger layer are run.
 
 
 class Transformer(NamedTuple):
     width: int
     hidden: int  # of the feed-forward layer
-    outputs: int  # words or classes
+    outputs: int  # the size of the vocabulary, or the number of classes
     queries: int = 0  # the width of all heads together, where it is not the model's
-    keys: int = 0  # the same for keys, which values share
+    keys: int = 0  # the same for the keys, and for the values
     is_gated: bool = True
     tokens: tuple[int, ...] = (1, 16, 512)  # decoding, a small batch, and prefill
 
     def weights(self, devices: int) -> list[tuple[int, int]]:
-        """N and K on one device. A layer into the width splits K, and the others split N."""
+        """Return N and K of each layer's shard on one of several devices.
+
+        A layer whose output has the model's width is split along K, and the others along N.
+        """
         queries = self.queries or self.width
         widening = (queries + 2 * (self.keys or queries), self.hidden, self.outputs)
-        fused = (2 * self.hidden,) * self.is_gated
-        layers = [(-(-n // devices), self.width) for n in (*widening, *fused)]
+        fused = (2 * self.hidden,) if self.is_gated else ()
+        layers = [(ceil_div(n, devices), self.width) for n in (*widening, *fused)]
         layers += [(self.width, k // devices) for k in (queries, self.hidden)]
         return [(n, k) for n, k in layers if n * k <= _MOST_WEIGHTS]
 
@@ -48,8 +51,8 @@ TRANSFORMERS = {
 }
 
 
-# The commonest layers are too large to come up in the cover, so each is sent once.
-_LANDMARKS = (
+# The most common layers are too large for the sample, so each is run once.
+_COMMON_LAYERS = (
     *((tokens, 4096, 4096) for tokens in (1, 16)),
     (4, 11008, 4096),
     (1, 50257, 768),
@@ -59,15 +62,15 @@ _LANDMARKS = (
 
 @cache
 def products(level: Level) -> list[Shape]:
-    """A cover of the transformers' layers. Every other one is moved a little, off its tiles."""
+    """Return a sample of the transformers' layers. Every second one is resized to be ragged."""
     if level == Level.QUICK:
         return []
     is_thorough = level == Level.THOROUGH
-    every = (one.weights(devices) for one in TRANSFORMERS.values() for devices in DEVICES)
+    by_model = (model.weights(devices) for model in TRANSFORMERS.values() for devices in DEVICES)
     most = 2**26 if is_thorough else 2**22
-    weights = sorted({(n, k) for layers in every for n, k in layers if n * k <= most})
+    weights = sorted({(n, k) for layers in by_model for n, k in layers if n * k <= most})
     tokens = cycle((1, 16, 3, 197, 1, 8, 32, 2, 65, 4, 128))
-    moves = cycle(((0, 0), (1, 0), (0, 0), (0, 8), (0, 0), (-8, 0), (0, 0), (0, -1)))
-    chosen = zip(weights[:: 1 if is_thorough else 2], tokens, moves, strict=False)
-    cover = [gemm_shape(m, n + across, k + along) for (n, k), m, (across, along) in chosen]
-    return [*cover, *(gemm_shape(*sizes) for sizes in _LANDMARKS)]
+    offsets = cycle(((0, 0), (1, 0), (0, 0), (0, 8), (0, 0), (-8, 0), (0, 0), (0, -1)))
+    chosen = zip(weights[:: 1 if is_thorough else 2], tokens, offsets, strict=False)
+    sample = [gemm_shape(m, n + more_n, k + more_k) for (n, k), m, (more_n, more_k) in chosen]
+    return [*sample, *(gemm_shape(*sizes) for sizes in _COMMON_LAYERS)]

@@ -25,9 +25,9 @@ from pytest_gemm.ops.operands import Operand, OperandKind
 from pytest_gemm.ops.operation import Operation
 from pytest_gemm.ops.product.shape import gemm_shape
 from pytest_gemm.ops.product.space import ProductShapes
-from pytest_gemm.ops.quantisation.data import generators_for
 from pytest_gemm.ops.quantisation.encoding import Quantisation, blocks_by_role, quantisation_of
 from pytest_gemm.ops.quantisation.explainers import EXPLAINERS
+from pytest_gemm.ops.quantisation.generators import generators_for
 from pytest_gemm.ops.quantisation.parameters import check_agreement
 from pytest_gemm.ops.quantisation.scale_probe import read_scales
 from pytest_gemm.ops.shape_space import Catalogue
@@ -106,19 +106,19 @@ def _with_wide_addend(stage: Stage, declaration: Declaration) -> Stage:
 def _packed_k(operation: Operation) -> int:
     """Return the K that fills whole bytes, if both factors are packed and so cannot show K."""
     bits = [quantisation_of(operation, role).packed_bits for role in FACTORS]
-    return lcm(*(8 // gcd(8, each) for each in bits)) if all(bits) else 1
+    return lcm(*(8 // gcd(8, width) for width in bits)) if all(bits) else 1
 
 
 def _block_shapes(
     declaration: Declaration, blocks: Mapping[str, Blocks]
 ) -> dict[Catalogue, Callable[[], Iterable[Shape]]]:
     """Return shapes that have several blocks of scales along each axis, whole and ragged."""
-    every = {**blocks, FIRST: declaration.quantises} if declaration.quantises else blocks
+    by_role = {**blocks, FIRST: declaration.quantises} if declaration.quantises else blocks
     rows, columns = (
-        max((every[role].lines or 1 for role in every if role[0] == factor), default=1)
+        max((by_role[role].lines or 1 for role in by_role if role[0] == factor), default=1)
         for factor in FACTORS
     )
-    depth = max((each.depth for each in every.values()), default=WHOLE) or 8
+    depth = max((block.depth for block in by_role.values()), default=WHOLE) or 8
     several = gemm_shape(max(2 * rows + 1, 19), max(2 * columns + 3, 21), 3 * depth + 5)
 
     def scale_blocks() -> Iterator[Shape]:
@@ -129,12 +129,12 @@ def _block_shapes(
         for m, n in product((1, 4 * rows), (1, 4 * columns, 130)):
             yield gemm_shape(m, n, 4 * depth)
 
-    def every_code() -> list[Shape]:
+    def every_value() -> list[Shape]:
         return [
             gemm_shape(*sizes) for sizes in ((67, 69, 64), (9, 263, 9), (263, 9, 9), (1, 263, 1))
         ]
 
-    return {"mixed": lambda: [several], "scale-blocks": scale_blocks, "every-code": every_code}
+    return {"mixed": lambda: [several], "scale-blocks": scale_blocks, "every-code": every_value}
 
 
 def _conventions(
@@ -146,7 +146,7 @@ def _conventions(
     of_b, transpositions = [role for role in blocks if role[0] == SECOND], list[list[str]]([[]])
     if declaration.transposed is None:
         transpositions += filter(None, ([SECOND, *of_b], [SECOND], of_b))
-    has_one_block = any(each.depth == WHOLE for each in blocks.values())
+    has_one_block = any(block.depth == WHOLE for block in blocks.values())
     may_be_vectors = declaration.scale_vectors is None and has_one_block
     for roles, as_vectors in product(transpositions, (False, True) if may_be_vectors else (False,)):
         keys, words = {}, []

@@ -1,419 +1,327 @@
-"""Codes and scales for a quantised product.
+"""Draws the quantised values and scales of a quantised product.
 
-Codes are small and scales are powers of two, so the sum is exact whether a kernel dequantises
-first, scales each block's sum, or takes the zero points off at the end.
+Most of the data is small integers under scales that are powers of two. The sum is then exact
+whether a kernel dequantises first, scales each block's sum, or subtracts the zero points last.
+Each public function draws one kind of data, or returns None if the dtypes cannot hold it.
+`generators.py` gives them their names.
 """
 
-from collections.abc import Callable
-from functools import partial
 from math import ceil, log2, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from pytest_gemm.model.arithmetic import Arithmetic
-from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
-from pytest_gemm.model.formats import FORMATS, Array
+from pytest_gemm.model.case import FIRST
+from pytest_gemm.model.formats import F32_BITS, INNER_PRECISIONS, Array, Format
+from pytest_gemm.model.shapes import ceil_div
 from pytest_gemm.numerics.rounding import round_to
-from pytest_gemm.ops.data import GENERATORS, NON_FINITE, SPECIAL_VALUES, exact
-from pytest_gemm.ops.data.assembly import completed
-from pytest_gemm.ops.data.draw import Draw
-from pytest_gemm.ops.epilogue.requantise import OUT_SCALE, OUT_ZERO
-from pytest_gemm.ops.operation import Generator, Operation
-from pytest_gemm.ops.problem import Problem, Rule
-from pytest_gemm.ops.quantisation.encoding import blocks_by_role, quantisation_of
-from pytest_gemm.ops.quantisation.factor import Factor, Sizes
+from pytest_gemm.ops.data import exact
+from pytest_gemm.ops.data.activated import LARGEST_BENT_SUM
+from pytest_gemm.ops.data.draw import Draw, staggered_mask
+from pytest_gemm.ops.problem import Rule
+from pytest_gemm.ops.quantisation.encoding import blocks_by_role
+from pytest_gemm.ops.quantisation.factor import MINIMAL, MODERATE, Magnitudes, QuantisedFactor
+
+# The variants of "scale-bits".
+FULL_SIGNIFICANDS, FAR_APART_SCALES = range(2)
+# The variants of "subnormal-scales".
+SCALES_OF_B, SCALES_OF_A = range(2)
+# Each variant of "zero-blocks" clears another third of the blocks of A.
+ZERO_BLOCK_VARIANTS = range(3)
 
 _USUAL_EXPONENT = -3  # of the smallest scale
-_LARGE_WORK = 2**18  # past which scales start at 1, so that a checksum can judge the result
-_LARGEST_BENT_SUM = 4
-_RAISED = 2**8  # scales that fall by as much are still normal in f16
-_LEAST_IN_F16 = -14  # of its normal exponents
-_PLANTED = {"nan": np.nan, "inf": np.inf}
-
-
-class Drawn(NamedTuple):
-    operands: dict[str, Array]  # the factors and their companions
-    rule: Rule
-    units: tuple[float, float]
-    addend_unit: float
-
+_LARGE_CALL = 2**18  # multiply-adds. Then scales start at 1, so a checksum can judge the result.
+_DYNAMIC_SUM_LIMIT = 2**18  # A kernel that quantises A itself makes sums that are not quite exact.
+_BOOST = 2**8  # Scales that are divided by this are still normal in f16.
+_F16_MIN_EXPONENT = INNER_PRECISIONS["f16"].min_exponent
+_OUTLIER_EXPONENT = 13  # A few such values overflow a sum in f16.
 
 _LARGEST_FIRST = [
-    *(Sizes(largest, 3) for largest in (exact.LARGEST, 3, 2)),
-    *(Sizes(largest, count, False) for largest, count in ((3, 3), (2, 3), (1, 3), (1, 2))),
+    Magnitudes(exact.LARGEST, 3),
+    MODERATE,
+    Magnitudes(2, 3),
+    *(Magnitudes(largest, 3, has_large_zero_points=False) for largest in (3, 2, 1)),
+    Magnitudes(1, 2, has_large_zero_points=False),
 ]
 
 
-def generators_for(operation: Operation) -> dict[str, Generator]:
-    """Return the generators of a quantised product, under the usual names where there are any."""
-    makers = _MAKERS | (_WITH_SCALES if _scale_roles(operation) else {})
-    if operation.declaration.quantises:
-        makers["zero-blocks"] = _dense
-    generators = {}
-    for name, make in makers.items():
-        generate = partial(_generate, make)
-        if name in _DESCRIPTIONS:
-            description, role, kind = _DESCRIPTIONS[name]
-            generators[name] = Generator(generate, description, role, kind)
-        else:
-            generators[name] = GENERATORS[name]._replace(generate=generate)
-    return generators
+class QuantisedData(NamedTuple):
+    operands: dict[str, Array]  # the factors, with their scales, zero points and offsets
+    rule: Rule
+    units: tuple[float, float] = (1, 1)  # as in `Problem`
 
 
-def _scale_roles(operation: Operation) -> list[str]:
-    return [role for role in operation.operands.scales if role.endswith("_scale")]
+def _largest_exact(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> tuple[Magnitudes, int]:
+    """Return the largest magnitudes at which sums are exact and a lost product shows.
 
-
-def _generate(
-    make: Callable[[Draw, Factor, Factor], Drawn | None],
-    operation: Operation,
-    case: Case,
-    arithmetic: Arithmetic,
-    rng: np.random.Generator,
-) -> Problem | None:
-    draw = Draw(operation, case, arithmetic, operation.contraction.factorings(case.shape)[0], rng)
-    non_finite = planted(draw)
-    if non_finite and not non_finite[0]:
-        return None
-    if (drawn := make(draw, Factor(draw, FIRST), Factor(draw, SECOND))) is None:
-        return None
-    if operation.declaration.out_scale:
-        drawn.operands.update(_of_the_output(draw, drawn.operands))
-    operands = completed(draw, drawn.operands, None, drawn.addend_unit, non_finite)
-    problem = Problem(
-        operation, arithmetic, case, operands, drawn.rule, bool(non_finite), drawn.units
-    )
-    is_exact = operation.generators[case.data].is_integer and not operation.declaration.quantises
-    if is_exact and not arithmetic.is_integer:
-        problem.has_small_integers = arithmetic.exact_sum_limit < 2**24
-    return problem
-
-
-def _fitting(draw: Draw, a: Factor, b: Factor) -> tuple[Sizes, int]:
-    """The largest numbers whose sums are exact, and show a lost term; and how many terms fit."""
-    arithmetic, room = draw.arithmetic, exact.room(draw)
-    room = min(room, 2**18) if a.own else room  # where the sums are not quite exact
-    shown = 2.0 ** min(arithmetic.result_bits + 1, 40)
-    for sizes in _LARGEST_FIRST:
-        each = a.typical(sizes) * b.typical(sizes)
-        most = shown / each if a.is_positive and b.is_positive else (shown / each) ** 2
-        raw = a.raw(sizes) * b.raw(sizes)
-        if a.is_shifted:  # a term that is thinned out would still have a code, in a sum of integers
-            raw = (
-                a.largest(sizes) * a.ratio(sizes) * b.raw(sizes)
-                if sizes == _LARGEST_FIRST[-1]
-                else raw
-            )
-        if (terms := int(min(max(most, 4), room / raw))) >= draw.case.shape["k"]:
+    The second result is how many products a sum may have. It is below K only if nothing fits.
+    """
+    sum_limit = exact.sum_limit(draw)
+    if a.dynamic:
+        sum_limit = min(sum_limit, _DYNAMIC_SUM_LIMIT)
+    largest_visible_sum = 2.0 ** min(draw.arithmetic.result_bits + 1, 40)
+    for magnitudes in _LARGEST_FIRST:
+        visible = largest_visible_sum / (a.typical_size(magnitudes) * b.typical_size(magnitudes))
+        if not (a.is_positive and b.is_positive):
+            visible **= 2  # A sum of random signs grows as the square root of its length.
+        worst_of_a = a.worst_size(magnitudes)
+        if a.is_shifted and magnitudes == _LARGEST_FIRST[-1]:
+            # A zero in A is stored as its zero point, so thinning cannot reduce that share.
+            worst_of_a = a.largest(magnitudes) * a.scale_ratio(magnitudes)
+        products = int(min(max(visible, 4), sum_limit / (worst_of_a * b.worst_size(magnitudes))))
+        if products >= draw.case.shape["k"]:
             break
-    return sizes, max(terms, 1)
+    return magnitudes, max(products, 1)
 
 
-def _thinned(a: Factor, values: Array, most: int) -> Array:
-    """Staggered, so that rows cover each other's gaps. A kernel's own blocks go or stay whole."""
-    length, lines = a.shape["k"], values if a.encoding.k_axis == -1 else values.mT
-    if length > most:
-        run = a.own.depth if a.own and 0 < a.own.depth < length else 1
-        step = -(-length // most)
-        from_the_end = (-(-length // run) - 1 - np.arange(length) // run) % step
-        lines *= (
-            from_the_end == np.arange(len(lines))[:, None] * -(-step // max(len(lines), 1)) % step
-        )
+def _thinned(a: QuantisedFactor, values: Array, max_products: int) -> Array:
+    """Clear all but `max_products` values of each row of A. The kernel's own blocks stay whole."""
+    length, lines = a.shape["k"], a.lines(values)
+    if length > max_products:
+        run = a.dynamic.depth if a.dynamic and 0 < a.dynamic.depth < length else 1
+        distances = ceil_div(length, run) - 1 - np.arange(length) // run
+        lines *= staggered_mask(len(lines), distances, ceil_div(length, max_products))
     return values
 
 
-def _dense(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
+def dense(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData:
+    """Draw integers under scales that differ between neighbouring blocks. Most cases use this."""
     case, arithmetic = draw.case, draw.arithmetic
-    sizes, terms = _fitting(draw, a, b)
-    of_a, of_b = _thinned(a, a.small(sizes), terms), b.small(sizes)
-    if case.data == "zero-blocks":
-        if not a.own:
-            return None
-        of_a *= a.encoding.expanded(a.own, case.shape, a.steps(a.own, 3) != case.variant % 3)
-    is_large = (
-        draw.operation.counts.multiply_adds(case.shape) >= _LARGE_WORK
-        and arithmetic.formats.c.bits >= 24
-    )
-    exponents = [(0 if is_large else _USUAL_EXPONENT) * bool(one.scale) for one in (a, b)]
+    magnitudes, products = _largest_exact(draw, a, b)
+    of_a, of_b = _thinned(a, a.integers(magnitudes), products), b.integers(magnitudes)
+    if case.data == "zero-blocks" and a.dynamic:
+        thirds = len(ZERO_BLOCK_VARIANTS)
+        is_kept = a.block_pattern(a.dynamic, thirds) != case.variant % thirds
+        of_a *= a.encoding.expanded(a.dynamic, case.shape, is_kept)
+
     if arithmetic.is_curved:
-        typical = a.typical(sizes) * b.typical(sizes) * sqrt(max(min(terms, case.shape["k"]), 1))
-        exponents = _lowered(draw, a, b, ceil(log2(2 * typical / _LARGEST_BENT_SUM)))
-    operands = a.encoded(of_a, sizes, exponents[0]) | b.encoded(of_b, sizes, exponents[1])
-    if not (a.scale or a.format.is_integer) and exponents[0]:
-        operands[FIRST] = of_a * np.float32(2.0 ** exponents[0])
-    units = 2.0 ** exponents[0], 2.0 ** exponents[1]
-    return Drawn(operands, Rule.EXACT, units, units[0] * units[1])
+        typical_product = a.typical_size(magnitudes) * b.typical_size(magnitudes)
+        typical_sum = typical_product * sqrt(max(min(products, case.shape["k"]), 1))
+        shift = ceil(log2(2 * typical_sum / LARGEST_BENT_SUM))
+        a_exponent, b_exponent = _lowering_exponents(draw, a, b, shift)
+    else:
+        is_large = draw.operation.counts.multiply_adds(case.shape) >= _LARGE_CALL
+        usual = 0 if is_large and arithmetic.formats.c.bits >= F32_BITS else _USUAL_EXPONENT
+        a_exponent, b_exponent = (usual if factor.scale else 0 for factor in (a, b))
+    operands = a.encoded(of_a, magnitudes, a_exponent) | b.encoded(of_b, magnitudes, b_exponent)
+    if a_exponent and not a.scale:
+        operands[FIRST] = of_a * np.float32(2.0**a_exponent)
+    return QuantisedData(operands, Rule.EXACT, (2.0**a_exponent, 2.0**b_exponent))
 
 
-def _lowered(draw: Draw, a: Factor, b: Factor, wanted: int) -> list[int]:
-    """Exponents for the factors that add up to -`wanted`, as far as they stay normal."""
-    least, exponents = draw.arithmetic.operand_exponents[0], []
-    wanted = min(max(wanted, 0), -least - 2)
-    for one, share in ((b, -(-wanted // 2)), (a, wanted)):
-        stored = one.coding.scale.format if one.coding.scale else one.format
-        is_free = one.scale or (
-            one is a and one.format.dtype.itemsize > 1 and not one.format.is_integer
-        )
-        exponents.append(max(-min(share, wanted), stored.precision.min_exponent) if is_free else 0)
-        wanted += exponents[-1]
-    return exponents[::-1]
+def _lowering_exponents(
+    draw: Draw, a: QuantisedFactor, b: QuantisedFactor, shift: int
+) -> tuple[int, int]:
+    """Return exponents for A and B that add up to `-shift`, as far as the values stay normal."""
+
+    def exponent(factor: QuantisedFactor, wanted: int) -> int:
+        dtype = factor.parameters.scale.format if factor.parameters.scale else factor.dtype
+        return max(-wanted, dtype.precision.min_exponent)
+
+    shift = min(max(shift, 0), -draw.arithmetic.operand_exponents[0] - 2)
+    b_exponent = exponent(b, min(ceil_div(shift, 2), shift)) if b.scale else 0
+    a_exponent = exponent(a, min(shift + b_exponent, shift)) if a.scale or a.is_wide_float else 0
+    return a_exponent, b_exponent
 
 
-def _extremes(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
-    """Whole codes over all their range (variant 0), at its top (1), bottom (2), and both (3)."""
-    if not b.format.is_integer or b.format.levels:
+def extremes(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData | None:
+    """Draw integer factors from all of their range or from its ends, as `exact.EXTREMES` lists."""
+    if not b.holds_integers:
         return None
-    sizes, variant = Sizes(1, 2), draw.case.variant
-    of_a, most = a.small(sizes), 2**b.format.bits * b.ratio(sizes) * (2 if b.is_shifted else 1)
-    is_whole = a.format.is_integer and not a.format.levels
-    most *= (
-        2**a.format.bits * a.ratio(sizes) * (2 if a.is_shifted else 1) if is_whole else a.raw(sizes)
-    )
-    room = 2**30 if draw.arithmetic.is_integer else exact.room(draw) // (16 if a.own else 1)
-    if most > room:
+
+    def widest(factor: QuantisedFactor) -> float:
+        if not factor.holds_integers:
+            return factor.worst_size(MINIMAL)
+        return (1 << factor.dtype.bits) * factor.scale_ratio(MINIMAL) * (1 + factor.is_shifted)
+
+    variant, of_a, largest_product = draw.case.variant, a.integers(MINIMAL), widest(a) * widest(b)
+    if draw.arithmetic.is_integer:
+        sum_limit = 2**30
+    else:
+        sum_limit = exact.sum_limit(draw) // (16 if a.dynamic else 1)
+    if largest_product > sum_limit:
         return None
-    exponents = [_USUAL_EXPONENT * 2 * bool(one.scale) for one in (a, b)]
-    kept = _thinned(a, of_a, int(room // most))
-    operands = a.encoded(kept, sizes, exponents[0]) | b.encoded(b.small(sizes), sizes, exponents[1])
-    for one in (a, b)[not is_whole :]:
-        ends = int(one.format.least), int(one.format.largest)
-        is_low = variant == 2 or (variant == 3 and one is b)
-        codes = (
-            draw.rng.integers(*ends, one.sizes, endpoint=True) if variant == 0 else ends[not is_low]
-        )
-        operands[one.role] = np.where(kept != 0 if one is a else True, codes, operands[one.role])
-    units = 2.0 ** exponents[0], 2.0 ** exponents[1]
-    if variant == 1 and _has_only_coded_weights(a, b) and draw.arithmetic.accumulate.bits >= 24:
-        # The result is as before, and a sum that is not yet scaled overflows f16.
-        operands[FIRST] = operands[FIRST] * np.float32(_RAISED)
+    a_exponent, b_exponent = (2 * _USUAL_EXPONENT if factor.scale else 0 for factor in (a, b))
+    of_a = _thinned(a, of_a, int(sum_limit // largest_product))
+    operands = a.encoded(of_a, MINIMAL, a_exponent)
+    operands |= b.encoded(b.integers(MINIMAL), MINIMAL, b_exponent)
+
+    def extreme_values(factor: QuantisedFactor, is_lowest: bool) -> Array:
+        lowest, highest = int(factor.dtype.least), int(factor.dtype.largest)
+        if variant == exact.FULL_RANGE:
+            return draw.rng.integers(lowest, highest, factor.array_shape, endpoint=True)
+        return np.full(factor.array_shape, lowest if is_lowest else highest, factor.dtype.dtype)
+
+    if a.holds_integers:
+        values = extreme_values(a, variant == exact.ALL_LOWEST)
+        operands[a.role] = np.where(of_a != 0, values, operands[a.role])
+    operands[b.role] = extreme_values(b, variant in (exact.ALL_LOWEST, exact.HIGHEST_TIMES_LOWEST))
+    units = 2.0**a_exponent, 2.0**b_exponent
+    has_wide_sums = draw.arithmetic.accumulate.bits >= F32_BITS
+    if variant == exact.ALL_HIGHEST and _is_weight_only(a, b) and has_wide_sums:
+        # The result stays the same, but a sum that is not yet scaled now overflows f16.
+        operands[FIRST] = operands[FIRST] * np.float32(_BOOST)
         for role in {"b_scale", "b_offset"} & operands.keys():
-            operands[role] = operands[role] / _RAISED
-        units = _RAISED, units[1] / _RAISED
-    return Drawn(operands, Rule.EXACT, units, units[0] * units[1])
+            operands[role] = operands[role] / _BOOST
+        units = _BOOST, units[1] / _BOOST
+    return QuantisedData(operands, Rule.EXACT, units)
 
 
-def _has_only_coded_weights(a: Factor, b: Factor) -> bool:
-    """Whole ones, under scales of two bytes or more."""
+def _is_plain_float(a: QuantisedFactor) -> bool:
+    return a.is_wide_float and not a.parameters.scale
+
+
+def _is_weight_only(a: QuantisedFactor, b: QuantisedFactor) -> bool:
+    """Return whether only B is quantised: to integers, with scales of two bytes or more."""
     has_wide_scales = bool(b.scale and b.scale.format.dtype.itemsize > 1)
-    return _is_real(a) and not a.own and b.format.is_integer and has_wide_scales
+    return _is_plain_float(a) and not a.dynamic and b.dtype.is_integer and has_wide_scales
 
 
-def _signed_scales(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
-    """As in GGML's formats, where a scale has its largest weight's sign, and may be zero."""
-    declared = draw.operation.declaration
-    if not _has_only_coded_weights(a, b) or declared.activation or declared.out_scale:
+def signed_scales(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData | None:
+    """Draw scales that are negative or zero. In GGML a scale has the sign of its largest weight."""
+    declaration = draw.operation.declaration
+    if not _is_weight_only(a, b) or declaration.activation or declaration.out_scale:
         return None
-    drawn = _dense(draw, a, b)
-    assert drawn
+    drawn, signs = dense(draw, a, b), np.array([-1, 1, -1, 0, 1], np.float32)
     scales = drawn.operands["b_scale"]
-    turns = np.arange(scales.size).reshape(scales.shape) + draw.case.draw
-    drawn.operands["b_scale"] = scales * np.array([-1, 1, -1, 0, 1], np.float32).take(turns % 5)
+    index = np.arange(scales.size).reshape(scales.shape) + draw.case.draw
+    drawn.operands["b_scale"] = scales * signs.take(index % len(signs))
     return drawn
 
 
-def _selected(a: Factor, b: Factor, exponents: Array | int = _USUAL_EXPONENT) -> dict[str, Array]:
-    """One term an output."""
-    sizes, down = Sizes(3, 3), -a.peak.bit_length() + _USUAL_EXPONENT * (not a.own)
-    return a.encoded(a.one_hot(), sizes, down) | b.encoded(b.small(sizes), sizes, exponents)
+def _single_products(
+    a: QuantisedFactor, b: QuantisedFactor, b_exponent: int = _USUAL_EXPONENT
+) -> dict[str, Array]:
+    """Return operands that give each output one product, so that it shows one element of B."""
+    a_exponent = -a.peak.bit_length() if a.dynamic else _USUAL_EXPONENT
+    operands = a.encoded(a.one_hot(), MODERATE, a_exponent)
+    return operands | b.encoded(b.integers(MODERATE), MODERATE, b_exponent)
 
 
-def _every_code(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
-    subject, partner = (a, b) if draw.case.data == "codes-a" else (b, a)
-    if (subject.format.dtype.itemsize > 1 and not subject.own) or partner.coding.offset:
+def every_value(
+    draw: Draw, tested: QuantisedFactor, other: QuantisedFactor
+) -> QuantisedData | None:
+    """Draw every quantised value in one factor. The other factor selects one for each output."""
+    if (tested.dtype.dtype.itemsize > 1 and not tested.dynamic) or other.parameters.offset:
         return None
-    operands = _selected(a, b)
-    if subject is a:
-        operands |= b.encoded(b.one_hot(), Sizes(1, 3), _USUAL_EXPONENT)
-    if subject.own:
-        return Drawn(operands | a.between_codes(), Rule.SELECTED, (1, 1), 1)
-    operands[subject.role] = subject.every_code()
-    if subject.coding.zero and not subject.coding.offset:
-        role = f"{subject.role}_zero"
-        operands[role] = subject.every_zero(operands[role].shape)
-    is_exact = subject.format.is_integer and not subject.format.levels
-    return Drawn(operands, Rule.EXACT if is_exact else Rule.SELECTED, (1, 1), 1)
+    if tested.role == FIRST:
+        operands = _single_products(tested, other)
+        operands |= other.encoded(other.one_hot(), Magnitudes(1, 3), _USUAL_EXPONENT)
+    else:
+        operands = _single_products(other, tested)
+    if tested.dynamic:
+        return QuantisedData(operands | {tested.role: tested.off_the_grid()}, Rule.SELECTED)
+    operands[tested.role] = tested.every_value()
+    if tested.parameters.zero and not tested.parameters.offset:
+        role = tested.encoding.role_of("zero")
+        operands[role] = tested.extreme_zero_points(operands[role].shape)
+    return QuantisedData(operands, Rule.EXACT if tested.holds_integers else Rule.SELECTED)
 
 
-def _scale_bits(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
-    """Scales with full significands (variant 0), or far apart (1)."""
-    operands, scales = (
-        _selected(a, b),
-        [x for x in blocks_by_role(draw.operation) if x.endswith("scale")],
-    )
-    for role in scales:
-        precision, sizes = (
-            blocks_by_role(draw.operation)[role].format.precision,
-            operands[role].shape,
-        )
-        low, high = draw.arithmetic.operand_exponents
-        high = min(
-            high,
-            draw.arithmetic.formats.c.precision.max_exponent
-            if not draw.arithmetic.formats.c.is_integer
-            else high,
-        )
-        reach = min(min(-low - 4, high - 6) // len(scales), -precision.min_exponent - 3, 20)
-        powers = np.ldexp(1.0, draw.rng.integers(-reach, reach + 1, sizes))
-        factors = (
-            powers if draw.case.variant else round_to(draw.rng.uniform(1, 2, sizes), precision)
-        )
-        operands[role] = operands[role] * factors
-        if (offset := role.replace("scale", "offset")) in operands:
-            operands[offset] = operands[offset] * factors
-    return Drawn(operands, Rule.SELECTED, (1, 1), 1) if scales else None
+def _scale_dtypes(draw: Draw) -> dict[str, Format]:
+    """Return the dtype of each factor's scales, by their role."""
+    blocks = blocks_by_role(draw.operation)
+    return {role: blocks[role].format for role in ("a_scale", "b_scale") if role in blocks}
 
 
-def _subnormal_scales(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
-    """Of A (variant 1) or B: in their own format, or in that of f16 activations."""
-    subject = a if draw.case.variant else b
-    blocks, role = subject.coding.scale, f"{subject.role}_scale"
-    if not blocks or subject.coding.offset:
+def scale_bits(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData | None:
+    """Draw single products under scales that have full significands, or that are far apart."""
+    if not (scale_dtypes := _scale_dtypes(draw)):
         return None
-    operands, precision = _selected(a, b), blocks.format.precision
-    if precision.min_exponent >= _LEAST_IN_F16:
-        bits = min(precision.bits - 1, 3)
-        steps = draw.rng.integers(1, 2**bits, operands[role].shape)
-        operands[role] = steps * 2.0 ** (precision.min_exponent - bits)
-    elif blocks.format.name == "e8m0" and draw.arithmetic.multiply.min_exponent == _LEAST_IN_F16:
-        operands[role] = np.full(operands[role].shape, 2.0 ** (_LEAST_IN_F16 - 1))
+    operands, output = _single_products(a, b), draw.arithmetic.formats.c
+    low, high = draw.arithmetic.operand_exponents
+    if not output.is_integer:
+        high = min(high, output.precision.max_exponent)
+    widest_spread = min(min(-low - 4, high - 6) // len(scale_dtypes), 20)
+    for role, dtype in scale_dtypes.items():
+        shape, spread = operands[role].shape, min(widest_spread, -dtype.precision.min_exponent - 3)
+        multipliers = np.ldexp(1.0, draw.rng.integers(-spread, spread + 1, shape))
+        if draw.case.variant == FULL_SIGNIFICANDS:
+            multipliers = round_to(draw.rng.uniform(1, 2, shape), dtype.precision)
+        for scaled in {role, role.replace("scale", "offset")} & operands.keys():
+            operands[scaled] = operands[scaled] * multipliers
+    return QuantisedData(operands, Rule.SELECTED)
+
+
+def subnormal_scales(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData | None:
+    """Draw scales that are subnormal in their own dtype, or in that of f16 activations."""
+    tested = b if draw.case.variant == SCALES_OF_B else a
+    blocks, role = tested.parameters.scale, tested.encoding.role_of("scale")
+    if not blocks or tested.parameters.offset:
+        return None
+    operands, precision = _single_products(a, b), blocks.format.precision
+    multiplies_in_f16 = draw.arithmetic.multiply.min_exponent == _F16_MIN_EXPONENT
+    if precision.min_exponent >= _F16_MIN_EXPONENT:
+        bits = min(precision.bits - 1, exact.INTEGER_BITS)
+        significands = draw.rng.integers(1, 2**bits, operands[role].shape)
+        operands[role] = significands * 2.0 ** (precision.min_exponent - bits)
+    elif blocks.format.name == "e8m0" and multiplies_in_f16:
+        operands[role] = np.full(operands[role].shape, 2.0 ** (_F16_MIN_EXPONENT - 1))
     else:
         return None
-    if _is_real(a):
-        operands[FIRST] = operands[FIRST] * np.float32(_RAISED)
-    return Drawn(operands, Rule.SELECTED, (1, 1), 1)
+    if _is_plain_float(a):
+        operands[FIRST] = operands[FIRST] * np.float32(_BOOST)
+    return QuantisedData(operands, Rule.SELECTED)
 
 
-def _outliers(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
-    """Activations of one sign, so large that a few of them overflow a sum in f16."""
-    is_wide = draw.arithmetic.accumulate.bits >= 24 and draw.arithmetic.operand_exponents[1] > 13
-    if not (_is_real(a) and b.scale and is_wide) or draw.arithmetic.activation:
+def outliers(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData | None:
+    """Draw activations of one sign, so large that a few of them overflow a sum in f16."""
+    arithmetic = draw.arithmetic
+    has_the_range = arithmetic.operand_exponents[1] > _OUTLIER_EXPONENT
+    is_wide = has_the_range and arithmetic.accumulate.bits >= F32_BITS
+    if not (_is_plain_float(a) and b.scale and is_wide) or arithmetic.activation:
         return None
-    lowest = max(b.scale.format.precision.min_exponent + 1, -12)
-    largest = np.ldexp(a.peak or 1, 13 - (a.peak or 1).bit_length())
-    operands = b.encoded(b.small(Sizes(3, 2)), Sizes(3, 2), lowest)
-    return Drawn(operands | {FIRST: np.full(a.sizes, largest)}, Rule.BOUNDED, (1, 1), 1)
+    b_exponent = max(b.scale.format.precision.min_exponent + 1, 1 - _OUTLIER_EXPONENT)
+    peak, magnitudes = a.peak or 1, Magnitudes(3, 2)
+    operands = b.encoded(b.integers(magnitudes), magnitudes, b_exponent)
+    operands[FIRST] = np.full(a.array_shape, np.ldexp(peak, _OUTLIER_EXPONENT - peak.bit_length()))
+    return QuantisedData(operands, Rule.BOUNDED)
 
 
-def _faint(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
-    """Activations whose own scale is small, though still normal in f16."""
-    if not (a.own and b.scale) or draw.arithmetic.activation:
+def faint(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData | None:
+    """Draw activations so small that the kernel's scale for them is barely normal in f16."""
+    if not (a.dynamic and b.scale) or draw.arithmetic.activation:
         return None
-    sizes, terms = _fitting(draw, a, b)
-    of_a, of_b = _thinned(a, a.small(sizes), terms), b.small(sizes)
-    operands = a.encoded(of_a, sizes, _LEAST_IN_F16 + 1) | b.encoded(of_b, sizes, 4)
-    units = 2.0 ** (_LEAST_IN_F16 + 1), 2.0**4
-    return Drawn(operands, Rule.EXACT, units, units[0] * units[1])
+    magnitudes, products = _largest_exact(draw, a, b)
+    of_a, of_b = _thinned(a, a.integers(magnitudes), products), b.integers(magnitudes)
+    a_exponent, b_exponent = _F16_MIN_EXPONENT + 1, 4
+    operands = a.encoded(of_a, magnitudes, a_exponent) | b.encoded(of_b, magnitudes, b_exponent)
+    return QuantisedData(operands, Rule.EXACT, (2.0**a_exponent, 2.0**b_exponent))
 
 
-def _is_real(a: Factor) -> bool:
-    return not (a.coding.scale or a.format.is_integer) and a.format.dtype.itemsize > 1
+def activation_range(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData:
+    """Draw single products. Successive draws move them across the activation's range."""
+    b_exponent = (-2, 0, 2)[draw.case.draw % 3]
+    if a.parameters.scale and draw.case.draw % 2:
+        b_exponent -= _USUAL_EXPONENT  # This undoes the scale of A.
+    operands = _single_products(a, b, b_exponent)
+    if not (a.scale or a.dtype.is_integer):  # Each row of A can then have its own magnitude.
+        by_row = list(a.array_shape)
+        by_row[a.encoding.k_axis] = 1
+        significands = draw.rng.integers(4, 8, by_row) / 4
+        multipliers = np.ldexp(significands, draw.rng.integers(-3, 4, by_row))
+        operands[FIRST] = operands[FIRST].astype(np.float32) * multipliers
+    return QuantisedData(operands, Rule.EXACT)
 
 
-def _activation_range(draw: Draw, a: Factor, b: Factor) -> Drawn:
-    operands = _selected(
-        a, b, -2 + 2 * (draw.case.draw % 3) + 3 * bool(a.coding.scale) * (draw.case.draw % 2)
-    )
-    if not (a.scale or a.format.is_integer):
-        sizes = list(a.sizes)
-        sizes[a.encoding.k_axis] = 1
-        steps = np.ldexp(draw.rng.integers(4, 8, sizes) / 4, draw.rng.integers(-3, 4, sizes))
-        operands[FIRST] = operands[FIRST].astype(np.float32) * steps
-    return Drawn(operands, Rule.EXACT, (1, 1), 1)
-
-
-def _normal(draw: Draw, a: Factor, b: Factor) -> Drawn | None:
-    """As a model's: codes of any size, and scales that bring their values to about 1."""
-    if a.own or draw.arithmetic.is_integer:
+def normal(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData | None:
+    """Draw data like a model's: normal quantised values, and scales that bring them to about 1."""
+    if a.dynamic or draw.arithmetic.is_integer:
         return None
     operands: dict[str, Array] = {}
-    for one in (a, b):
-        stored = one.format
-        values: Array = draw.rng.standard_normal(one.sizes, np.float32)
-        size = 1 if stored.levels else min(stored.largest, 64) / 3 if one.scale else 1
-        operands |= one.encoded(one.small(Sizes(1, 2)), Sizes(1, 2), -ceil(log2(max(size, 1))))
-        if stored.is_integer:
-            values = np.rint(
-                values * max(size / (1 + one.is_shifted), 2)
-                + (stored.least + stored.largest + 1) / 2
-            )
-        else:
-            values = np.where(abs(values) < 2**-6, 1, values) * size
-        operands[one.role] = values.clip(stored.least, stored.largest)
-    for role in (x for x in blocks_by_role(draw.operation) if x.endswith("scale")):
-        precision = blocks_by_role(draw.operation)[role].format.precision
-        operands[role] = operands[role] * round_to(
-            draw.rng.uniform(1, 2, operands[role].shape), precision
-        )
-    return Drawn(operands, Rule.BOUNDED, (1, 1), 1)
-
-
-def _of_the_output(draw: Draw, operands: dict[str, Array]) -> dict[str, Array]:
-    """A scale that spreads the sums over a whole output's range. On odd draws, many lie past it."""
-    operation, formats, shape = draw.operation, draw.arithmetic.formats, draw.case.shape
-    typed = {
-        x: one.astype(operation.operands[x].dtype(formats).dtype) for x, one in operands.items()
-    }
-    sizes = [
-        float(np.square(one, dtype=np.float64).mean()) if one.size else 1
-        for one in (quantisation_of(operation, role).decode(shape, typed) for role in FACTORS)
-    ]
-    typical = sqrt(max(shape["k"], 1) * sizes[0] * sizes[1]) or 1
-    wanted = min(formats.c.largest, 127) / (1 if draw.case.draw % 2 else 4)
-    scale = {
-        OUT_SCALE: np.array([0.75 * 2.0 ** round(log2(typical / wanted))])
-    }  # thirds must round
-    middle = int(formats.c.least + formats.c.largest + 1) // 2
-    return scale | (
-        {OUT_ZERO: draw.rng.integers(middle - 7, middle + 7, 1)}
-        if OUT_ZERO in operation.operands
-        else {}
-    )
-
-
-def planted(draw: Draw) -> tuple[str, float] | None:
-    """The role and the value, for data with NaN or infinity. The role is empty if it cannot be."""
-    name, _, role = draw.case.data.partition("-")
-    if name not in _PLANTED:
-        return None
-    operation, formats = draw.operation, draw.arithmetic.formats
-    if role == "scale":
-        scales = [role for role in _scale_roles(operation) if role != OUT_SCALE]
-        role = scales[draw.case.draw % len(scales)] if scales else ""
-    role = draw.addends[0].role if role == OUTPUT else role
-    stored = operation.operands[role].dtype(formats) if role else FORMATS["i8"]
-    is_waived = formats.c.is_integer or (role == FIRST and operation.declaration.quantises)
-    can_hold = not (stored.is_integer or stored.code_bits)
-    can_hold &= name == "nan" or (stored.has_infinity and formats.c.has_infinity)
-    return role if can_hold and not is_waived else "", _PLANTED[name]
-
-
-_MAKERS: dict[str, Callable[[Draw, Factor, Factor], Drawn | None]] = {
-    **dict.fromkeys(("integers", "ones", "wide", *NON_FINITE), _dense),
-    "extremes": _extremes,
-    "codes-a": _every_code,
-    "codes-b": _every_code,
-    "activation": _activation_range,
-    "normal": _normal,
-    "noise": _normal,
-}
-_WITH_SCALES = {
-    "nan-scale": _dense,
-    "scale-bits": _scale_bits,
-    "scale-signs": _signed_scales,
-    "subnormal-scales": _subnormal_scales,
-    "outliers": _outliers,
-    "faint": _faint,
-}
-# The description, role and kind of each generator that a plain product lacks or files otherwise.
-_DESCRIPTIONS = {
-    "extremes": ("extreme integers", "", "quantisation"),
-    "codes-a": ("every code of {}", FIRST, "quantisation"),
-    "codes-b": ("every code of {}", SECOND, "quantisation"),
-    "nan-scale": ("NaN in a scale", "", SPECIAL_VALUES),
-    "scale-bits": ("scales with full significands, or far apart", "", "quantisation"),
-    "scale-signs": ("scales that are negative or zero", "", "quantisation"),
-    "subnormal-scales": ("subnormal scales", "", "quantisation"),
-    "outliers": ("large activations of one sign", "", "quantisation"),
-    "faint": ("small activations", "", "quantisation"),
-}
+    for factor in (a, b):
+        dtype = factor.dtype
+        values: Array = draw.rng.standard_normal(factor.array_shape, np.float32)
+        deviation = min(dtype.largest, 64) / 3 if factor.scale and not dtype.levels else 1
+        exponent = -ceil(log2(max(deviation, 1)))
+        operands |= factor.encoded(factor.integers(MINIMAL), MINIMAL, exponent)
+        if dtype.is_integer:
+            deviation = max(deviation / 2 if factor.is_shifted else deviation, 2)
+            values = np.rint(values * deviation + (dtype.least + dtype.largest + 1) / 2)
+        else:  # No value may be subnormal in e4m3.
+            values = np.where(abs(values) < 2**-6, 1, values) * deviation
+        operands[factor.role] = values.clip(dtype.least, dtype.largest)
+    for role, dtype in _scale_dtypes(draw).items():
+        significands = round_to(draw.rng.uniform(1, 2, operands[role].shape), dtype.precision)
+        operands[role] = operands[role] * significands
+    return QuantisedData(operands, Rule.BOUNDED)

@@ -15,10 +15,15 @@ from pytest_gemm.model.formats import FORMATS, Array, Formats
 from pytest_gemm.model.shapes import ArrayShape, Shape
 from pytest_gemm.ops.operands import Operand, OperandKind
 from pytest_gemm.ops.operation import Operation
-from pytest_gemm.ops.quantisation.parameters import Parameters, levels_of, packed, parameters_of
+from pytest_gemm.ops.quantisation.parameters import (
+    QuantisationParameters,
+    levels_of,
+    packed,
+    parameters_of,
+)
 
-# The relative distance from its code of a value that a kernel must round as it quantises A.
-OFF_A_CODE = 2**-6
+# The relative distance from the grid of an input that a kernel must round as it quantises A.
+ROUNDING_NUDGE = 2**-6
 # The roundoffs in a dequantised value, and in a scale that a kernel computes for itself.
 _DEQUANTISING_ROUNDOFFS, _QUANTISING_ROUNDOFFS = 5, 16
 
@@ -45,7 +50,7 @@ class Quantisation:
     declaration: Declaration
 
     @cached_property
-    def parameters(self) -> Parameters:
+    def parameters(self) -> QuantisationParameters:
         return parameters_of(self.factor.role, self.declaration)
 
     @property
@@ -54,10 +59,17 @@ class Quantisation:
         return self.factor.axes.index("k") - 2
 
     @property
+    def line_axis(self) -> int:
+        """The other one of the factor's last two axes, which is M or N."""
+        return -3 - self.k_axis
+
+    @property
     def packed_bits(self) -> int:
         """The bits of each element if several share a byte, or else 0."""
         dtypes = self.declaration.dtypes if self.declaration.pack else ()
-        return max((getattr(each, self.factor.role).code_bits for each in dtypes), default=0)
+        return max(
+            (getattr(declared, self.factor.role).code_bits for declared in dtypes), default=0
+        )
 
     def role_of(self, part: str) -> str:
         return f"{self.factor.role}_{part}"
@@ -83,12 +95,15 @@ class Quantisation:
     def _parameter_names(self, part: str) -> tuple[str, ...]:
         role, words = self.factor.role, _PART_WORDS[part]
         pairs = list(product(_FACTOR_WORDS[role], words))
-        names = [self.role_of(part), *map("_".join, pairs), *("_".join(x[::-1]) for x in pairs)]
+        names = [
+            self.role_of(part),
+            *map("_".join, pairs),
+            *("_".join(pair[::-1]) for pair in pairs),
+        ]
         if part != "offset":
             names.append(f"{part[0]}{role}")
-        if (
-            part not in parameters_of(FIRST, self.declaration).arrays
-        ):  # A bare word can only be B's.
+        # If A has no such part, a bare word can only mean that of B.
+        if part not in parameters_of(FIRST, self.declaration).arrays:
             names += [*words, *(f"q{word}" for word in words[:2])]
         if self.declaration.grouped:
             names = [name for name in names if name != "offsets"]
@@ -104,7 +119,7 @@ class Quantisation:
         return (self.role_of(part) in transposed) != (self.factor.role in transposed)
 
     def aligned_shape(self, blocks: Blocks, shape: Shape) -> ArrayShape:
-        lines, depth = blocks.counts(shape[self.factor.axes[-3 - self.k_axis]], shape["k"])
+        lines, depth = blocks.counts(shape[self.factor.axes[self.line_axis]], shape["k"])
         last_two = (lines, depth) if self.k_axis == -1 else (depth, lines)
         return *self.factor.shape(shape)[:-2], *last_two
 
@@ -126,7 +141,7 @@ class Quantisation:
 
     def expanded(self, blocks: Blocks, shape: Shape, aligned: Array) -> Array:
         sizes = self.factor.shape(shape)
-        for axis, block in ((-3 - self.k_axis, blocks.lines), (self.k_axis, blocks.depth)):
+        for axis, block in ((self.line_axis, blocks.lines), (self.k_axis, blocks.depth)):
             if aligned.shape[axis] not in (1, sizes[axis]):
                 aligned = aligned.take(np.arange(sizes[axis]) // (block or 1), axis)
         return aligned
@@ -134,11 +149,11 @@ class Quantisation:
     # The `Encoding`
 
     def _dtypes(self, arrays: Mapping[str, Array]) -> Formats:
-        """Return the declared dtypes that fit the factors best. A diagnosis may have widened one."""
+        """Return the declared dtypes that best fit the factors. Diagnosis may widen a factor."""
         return max(
             self.declaration.dtypes,
-            key=lambda each: sum(
-                getattr(each, role).dtype == arrays[role].dtype for role in FACTORS
+            key=lambda dtypes: sum(
+                getattr(dtypes, role).dtype == arrays[role].dtype for role in FACTORS
             ),
         )
 
@@ -172,7 +187,7 @@ class Quantisation:
             # The kernel's own scale may come from a rounded reciprocal. It may round A to its
             # quantised dtype or, as some kernels do for a few rows, leave A as it is.
             of_its_scale = _QUANTISING_ROUNDOFFS * FORMATS["f32"].precision.roundoff
-            relative = 2 * OFF_A_CODE if case.data == "codes-a" else of_its_scale
+            relative = 2 * ROUNDING_NUDGE if case.data == "codes-a" else of_its_scale
             return np.asarray(relative * np.abs(arrays[FIRST].astype(np.float32)))
         has_levels = getattr(self._dtypes(arrays), self.factor.role).levels
         if is_exact or not (any(self.parameters) or has_levels):
@@ -183,9 +198,11 @@ class Quantisation:
         """Allow for rounding to the activations' dtype, and for subtracting zero points last."""
         arithmetic, parameters = self.declaration.arithmetic(self._dtypes(arrays)), self.parameters
         # Two scales may be multiplied in their own dtype, unless that is as narrow as a byte.
-        own = (blocks.format for blocks in parameters.arrays.values())
+        dtypes = (blocks.format for blocks in parameters.arrays.values())
         roundoffs = (
-            x.precision.roundoff for x in own if x.dtype.itemsize == 2 and not x.is_integer
+            dtype.precision.roundoff
+            for dtype in dtypes
+            if dtype.dtype.itemsize == 2 and not dtype.is_integer
         )
         relative = _DEQUANTISING_ROUNDOFFS * max([arithmetic.multiply.roundoff, *roundoffs])
         if parameters.is_shifted:

@@ -1,6 +1,11 @@
-"""One factor of a quantised product: from whole values to its codes, scales and zero points."""
+"""Builds one factor of a quantised product from small integers, with its scales and zero points.
 
-from dataclasses import dataclass
+A *line* of a factor runs along K: it is a row of A or a column of B. A kernel that declares
+`quantises` takes A in floating point, and scales each block so that its largest magnitude becomes
+the largest quantised value. For such a kernel every block gets an element of just that magnitude,
+its *peak*. The kernel's scale is then a power of two, and its quantisation is exact.
+"""
+
 from math import sqrt
 from typing import NamedTuple
 
@@ -11,202 +16,216 @@ from pytest_gemm.model.case import FIRST
 from pytest_gemm.model.formats import FORMATS, Array, Format
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.ops.data.draw import Draw
-from pytest_gemm.ops.quantisation.encoding import OFF_A_CODE, quantisation_of
+from pytest_gemm.ops.quantisation.encoding import ROUNDING_NUDGE, quantisation_of
 
-_LARGEST_PEAK = 448  # e5m2's largest code is this times a power of two
-_SMALL_ZERO = 4
-
-
-class Sizes(NamedTuple):
-    """How large the whole numbers behind a factor are."""
-
-    largest: int
-    exponents: int  # how many its scales have
-    has_large_zeros: bool = True
+_LARGEST_PEAK = 448  # The largest value of e5m2 is this times a power of two.
+_SMALL_ZERO_POINT = 4
+_MOST_IN_A_BYTE = 8  # quantised values
 
 
-@dataclass
-class Factor:
-    draw: Draw
-    role: str
+class Magnitudes(NamedTuple):
+    """How large the integers, the scales and the zero points of a factor are."""
 
-    def __post_init__(self) -> None:
-        self.shape = self.draw.case.shape
-        self.encoding = quantisation_of(self.draw.operation, self.role)
-        self.coding = self.encoding.parameters
-        self.format: Format = getattr(self.draw.arithmetic.formats, self.role)
-        self.sizes = self.encoding.factor.shape(self.shape)
-        self.own = self.encoding.declaration.quantises if self.role == FIRST else None
-        self.scale = self.coding.scale or self.own
-        self.peak = int(min(self.own.format.largest, _LARGEST_PEAK)) if self.own else 0
-        self.is_shifted = self.coding.is_shifted
-        self.is_positive = self.format.is_unsigned and not (self.is_shifted or self.format.levels)
+    largest: int  # of the integers
+    scale_exponents: int  # how many consecutive powers of two the scales use
+    has_large_zero_points: bool = True  # They lie in the middle of an unsigned range.
 
-    def largest(self, sizes: Sizes) -> int:
-        """Before any scale."""
-        stored = self.own.format if self.own else self.format
-        most = (
-            1
-            if stored.levels
-            else stored.largest // 2
-            if self.is_shifted and stored.is_unsigned
-            else stored.largest
-        )
-        return int(max(min(sizes.largest, most, 2 ** (self.draw.arithmetic.multiply.bits - 1)), 1))
 
-    def middle(self, sizes: Sizes) -> int:
-        """Of its zero points."""
-        if not (self.coding.zero or self.coding.offset):
-            return self.coding.fixed_zero
-        if not self.format.is_unsigned or self.format.levels:
-            return -2 if self.format.is_integer else 0
-        half = int(self.format.largest + 1) // 2
-        in_format = self.coding.zero.format.largest - 1 if self.coding.zero else half
-        return int(min(half if sizes.has_large_zeros else _SMALL_ZERO, half, in_format))
+MODERATE = Magnitudes(largest=3, scale_exponents=3)
+MINIMAL = Magnitudes(largest=1, scale_exponents=2)
 
-    def ratio(self, sizes: Sizes) -> int:
-        return 2 ** (sizes.exponents - 1) if self.scale else 1
 
-    def raw(self, sizes: Sizes) -> float:
-        """The most that an element adds to a sum, on average along K, in any order of work."""
-        peaks = (
-            self.peak / max(min(self.own.depth or self.shape["k"], self.shape["k"]), 1)
-            if self.own
-            else 0
-        )
-        shift = 2 * (abs(self.middle(sizes)) + 1) if self.is_shifted else 0
-        return (self.largest(sizes) + 2 * peaks + shift) * self.ratio(sizes)
+class QuantisedFactor:
+    """Draws A or B for one case."""
 
-    def typical(self, sizes: Sizes) -> float:
-        peaks = (
-            self.peak**2 / max(min(self.own.depth or self.shape["k"], self.shape["k"]), 1)
-            if self.own
-            else 0
-        )
-        return sqrt((self.largest(sizes) + 1) ** 2 / 4 + peaks) * (self.ratio(sizes) + 1) / 2
+    def __init__(self, draw: Draw, role: str) -> None:
+        self.draw, self.role, self.shape = draw, role, draw.case.shape
+        self.encoding = quantisation_of(draw.operation, role)
+        self.parameters = self.encoding.parameters
+        self.dtype: Format = getattr(draw.arithmetic.formats, role)
+        self.array_shape = self.encoding.factor.shape(self.shape)
+        # The blocks in which the kernel quantises this factor itself, if it does.
+        self.dynamic = self.encoding.declaration.quantises if role == FIRST else None
+        self.scale = self.parameters.scale or self.dynamic
+        self.peak = int(min(self.dynamic.format.largest, _LARGEST_PEAK)) if self.dynamic else 0
+        self.is_shifted = self.parameters.is_shifted
+        self.is_positive = self.dtype.is_unsigned and not (self.is_shifted or self.dtype.levels)
+        self.holds_integers = self.dtype.is_integer and not self.dtype.levels
+        self.is_wide_float = not self.dtype.is_integer and self.dtype.dtype.itemsize > 1
 
-    def steps(self, blocks: Blocks, count: int) -> Array:
-        """Numbers below `count`, one a block, that differ between neighbours on every axis."""
-        sizes = self.encoding.aligned_shape(blocks, self.shape)
-        walks = (self.draw.rng.integers(1, max(count, 2), size).cumsum() % count for size in sizes)
-        total = sum(np.ix_(*(one.astype(np.int8) for one in walks)))
-        last = np.ravel(total)[-1:].sum()  # the last block, perhaps the only one, is not the least
-        return np.asarray((total + (count - 1 - last % count)) % count)
+    def lines(self, values: Array) -> Array:
+        """Return a view of the factor with K as its last axis."""
+        return values if self.encoding.k_axis == -1 else values.mT
 
-    def small(self, sizes: Sizes) -> Array:
+    # How large its elements are
+
+    def largest(self, magnitudes: Magnitudes) -> int:
+        """Return the largest of the integers, which must also fit the dtype."""
+        dtype = self.dynamic.format if self.dynamic else self.dtype
+        if dtype.levels:
+            return 1  # The only integers in a lookup table are -1, 0 and 1.
+        in_dtype = dtype.largest // 2 if self.is_shifted and dtype.is_unsigned else dtype.largest
+        in_multiplier = 2 ** (self.draw.arithmetic.multiply.bits - 1)
+        return int(max(min(magnitudes.largest, in_dtype, in_multiplier), 1))
+
+    def scale_ratio(self, magnitudes: Magnitudes) -> int:
+        """Return the largest scale divided by the smallest."""
+        return 2 ** (magnitudes.scale_exponents - 1) if self.scale else 1
+
+    def worst_size(self, magnitudes: Magnitudes) -> float:
+        """Bound the mean magnitude along K, even for a kernel that subtracts zero points last."""
+        peaks = self.peak / self._dynamic_depth
+        shift = 2 * (abs(self._middle_zero_point(magnitudes)) + 1) if self.is_shifted else 0
+        return (self.largest(magnitudes) + 2 * peaks + shift) * self.scale_ratio(magnitudes)
+
+    def typical_size(self, magnitudes: Magnitudes) -> float:
+        """Estimate the root mean square of the values, in units of the smallest scale."""
+        mean_square = (self.largest(magnitudes) + 1) ** 2 / 4 + self.peak**2 / self._dynamic_depth
+        return sqrt(mean_square) * (self.scale_ratio(magnitudes) + 1) / 2
+
+    @property
+    def _dynamic_depth(self) -> int:
+        """The length along K of the blocks in which the kernel quantises, or else K."""
+        length = max(self.shape["k"], 1)
+        return min(self.dynamic.depth or length, length) if self.dynamic else length
+
+    def _middle_zero_point(self, magnitudes: Magnitudes) -> int:
+        """Return the value around which the zero points are drawn."""
+        zero = self.parameters.zero
+        if not (zero or self.parameters.offset):
+            return self.parameters.fixed_zero
+        if not self.dtype.is_unsigned or self.dtype.levels:
+            return -2 if self.dtype.is_integer else 0
+        middle = int(self.dtype.largest + 1) // 2
+        if not magnitudes.has_large_zero_points:
+            middle = min(middle, _SMALL_ZERO_POINT)
+        return int(min(middle, zero.format.largest - 1)) if zero else middle
+
+    # Values
+
+    def block_pattern(self, blocks: Blocks, count: int) -> Array:
+        """Return an integer below `count` for each block. Neighbours differ along every axis."""
+        walks = [
+            (self.draw.rng.integers(1, max(count, 2), size).cumsum() % count).astype(np.int8)
+            for size in self.encoding.aligned_shape(blocks, self.shape)
+        ]
+        pattern = sum(np.ix_(*walks))
+        # The last block may be the only one. It gets the highest number, so its scale is not 1.
+        last = np.ravel(pattern)[-1:].sum()
+        return np.asarray((pattern + (count - 1 - last % count)) % count)
+
+    def integers(self, magnitudes: Magnitudes) -> Array:
         if self.draw.case.data == "ones":
-            return np.ones(self.sizes, np.int8)
-        return self.draw.whole(
-            self.sizes, self.largest(sizes), FORMATS["u8" if self.is_positive else "i8"]
-        )
+            return np.ones(self.array_shape, np.int8)
+        dtype = FORMATS["u8" if self.is_positive else "i8"]
+        return self.draw.integers(self.array_shape, self.largest(magnitudes), dtype)
 
     def one_hot(self) -> Array:
-        """Line i has its one term at i, counted from the end of K."""
-        values = np.zeros(self.sizes, np.int8)
-        lines = values if self.encoding.k_axis == -1 else values.mT
-        count, length = lines.shape[-2:]
+        """Return a single ±1 in each line, at positions that step back from the end of K."""
+        values = np.zeros(self.array_shape, np.int8)
+        count, length = self.lines(values).shape[-2:]
+        from_the_end = np.arange(count) * max(length // count, 1) % length
         signs = 1 if self.is_positive else self.draw.signs((count,))
-        lines[..., np.arange(count), -1 - np.arange(count) * max(length // count, 1) % length] = (
-            signs
-        )
+        self.lines(values)[..., np.arange(count), -1 - from_the_end] = signs
         return values
 
-    def every_code(self) -> Array:
-        """Each comes at each of eight neighbouring places along K, given lines enough."""
-        if self.format.is_integer:
-            codes = np.arange(self.format.least, self.format.largest + 1).astype(self.format.dtype)
+    def every_value(self) -> Array:
+        """Return stored values in which, given enough lines, each takes every place of a byte."""
+        dtype = self.dtype
+        if dtype.is_integer:
+            values = np.arange(dtype.least, dtype.largest + 1).astype(dtype.dtype)
         else:
-            codes = np.arange(2 ** (self.format.code_bits or 8), dtype=np.uint8).view(
-                self.format.dtype
-            )
-            codes = codes[np.isfinite(codes.astype(np.float32))]
-        along = self.encoding.k_axis
-        *_, rows, columns = np.ogrid[tuple(map(slice, self.sizes))]
-        lines, places = (rows, columns) if along == -1 else (columns, rows)
-        index = lines + places // 8 * self.sizes[-3 - along] + places % 8 * 5
-        return np.broadcast_to(codes[index % len(codes)], self.sizes)
+            values = np.arange(2 ** (dtype.code_bits or 8), dtype=np.uint8).view(dtype.dtype)
+            values = values[np.isfinite(values.astype(np.float32))]
+        *_, rows, columns = np.ogrid[tuple(map(slice, self.array_shape))]
+        line, position = (rows, columns) if self.encoding.k_axis == -1 else (columns, rows)
+        run, place = np.divmod(position, _MOST_IN_A_BYTE)
+        # The odd multiplier makes the neighbours in a byte differ in more than their last bit.
+        index = line + run * self.array_shape[self.encoding.line_axis] + place * 5
+        return np.broadcast_to(values[index % len(values)], self.array_shape)
 
-    def every_zero(self, sizes: ArrayShape) -> Array:
-        """The least, the greatest and any other, in turns."""
-        assert self.coding.zero
-        formats = self.format, self.coding.zero.format
-        ends = int(max(x.least for x in formats)), int(min(x.largest for x in formats))
-        zeros = self.draw.rng.integers(*ends, sizes, endpoint=True)
-        turns = (np.arange(zeros.size).reshape(sizes) + self.shape["m"] + self.shape["n"]) % 3
-        return np.select([turns == 0, turns == 1], list(ends), zeros)
+    def extreme_zero_points(self, shape: ArrayShape) -> Array:
+        """Return zero points that are in turn the lowest, the highest and a random one."""
+        assert self.parameters.zero
+        lowest = int(max(self.dtype.least, self.parameters.zero.format.least))
+        highest = int(min(self.dtype.largest, self.parameters.zero.format.largest))
+        random = self.draw.rng.integers(lowest, highest, shape, endpoint=True)
+        turn = (np.arange(random.size).reshape(shape) + self.shape["m"] + self.shape["n"]) % 3
+        return np.select([turn == 0, turn == 1], [lowest, highest], random)
 
-    def between_codes(self) -> dict[str, Array]:
-        """For a kernel's own quantising: a little off its codes, so that they must be rounded."""
-        assert self.own
-        sizes = Sizes(3, 3)
-        values = self._with_peaks(self.small(sizes))
-        nudged = values * (1 + OFF_A_CODE * self.draw.signs(self.sizes) * (abs(values) < self.peak))
-        return {self.role: np.ldexp(nudged, -self.peak.bit_length()).astype(self.format.dtype)}
+    def off_the_grid(self) -> Array:
+        """Return inputs that the kernel must round as it quantises them. The peaks stay exact."""
+        values = self._with_peaks(self.integers(MODERATE))
+        nudges = ROUNDING_NUDGE * self.draw.signs(self.array_shape) * (abs(values) < self.peak)
+        nudged = np.ldexp(values * (1 + nudges), -self.peak.bit_length())
+        return np.asarray(nudged.astype(self.dtype.dtype))
 
-    def encoded(self, values: Array, sizes: Sizes, exponents: Array | int) -> dict[str, Array]:
-        """From whole values, and the exponent of the smallest scale, or of each."""
-        operands, encoding = {}, self.encoding
-        zeros: Array | int = self.middle(sizes)
+    # From integers to operands
+
+    def encoded(self, values: Array, magnitudes: Magnitudes, exponent: int) -> dict[str, Array]:
+        """Return, by role, operands that stand for these integers times random scales.
+
+        The smallest scale is 2^exponent.
+        """
+        encoding, parameters = self.encoding, self.parameters
+        parts: dict[str, Array] = {}
         if self.scale:
-            steps = self.steps(self.scale, sizes.exponents) + exponents
-            scales = np.ldexp(np.float32(1), steps)
-            operands["scale"] = scales
-        if blocks := self.coding.zero or self.coding.offset:
-            count = 2 if self.format.bits == 2 else 3
-            zeros_by_block = self.steps(blocks, count).astype(np.int16) + (self.middle(sizes) - 1)
-            if self.coding.offset:
-                own = self.steps(self.coding.offset, 3) - 1 if self.coding.zero else -zeros_by_block
-                operands["offset"] = own * scales
-            if self.coding.zero:
-                operands["zero"] = zeros_by_block
-            if self.format.is_integer and not self.format.levels:
-                zeros = (
-                    encoding.expanded(blocks, self.shape, zeros_by_block) + self.coding.fixed_zero
-                )
-        if self.own:
-            spread = encoding.expanded(self.own, self.shape, scales)
-            return {self.role: (self._with_peaks(values) * spread).astype(self.format.dtype)}
-        passed = {
-            encoding.role_of(part): encoding.passed(part, self.shape, aligned)
-            for part, aligned in operands.items()
-        }
-        return {self.role: self._codes(values, zeros), **passed}
+            exponents = self.block_pattern(self.scale, magnitudes.scale_exponents) + exponent
+            parts["scale"] = np.ldexp(np.float32(1), exponents)
+        if self.dynamic:
+            scales = encoding.expanded(self.dynamic, self.shape, parts["scale"])
+            return {self.role: (self._with_peaks(values) * scales).astype(self.dtype.dtype)}
 
-    def _codes(self, values: Array, zeros: Array | int) -> Array:
-        if self.format.levels:
-            return np.array([self.format.levels.index(x) for x in (0, 1, -1)], np.uint8).take(
-                values
-            )
-        if self.format.is_integer:
-            if np.any(zeros):
-                values = (values + np.int16(0) + zeros).clip(self.format.least, self.format.largest)
-            return values.astype(self.format.dtype)
-        if self.format.dtype == np.float32:
+        middle = self._middle_zero_point(magnitudes)
+        shift: Array | int = middle
+        if blocks := parameters.zero or parameters.offset:
+            count = 2 if self.dtype.bits == 2 else 3
+            zero_points = self.block_pattern(blocks, count).astype(np.int16) + (middle - 1)
+            if parameters.offset and parameters.zero:
+                parts["offset"] = (self.block_pattern(parameters.offset, 3) - 1) * parts["scale"]
+            elif parameters.offset:  # It does the job of a zero point.
+                parts["offset"] = -zero_points * parts["scale"]
+            if parameters.zero:
+                parts["zero"] = zero_points
+            if self.holds_integers:
+                shift = encoding.expanded(blocks, self.shape, zero_points) + parameters.fixed_zero
+        operands = {self.role: self._stored(values, shift)}
+        for part, aligned in parts.items():
+            operands[encoding.role_of(part)] = encoding.passed(part, self.shape, aligned)
+        return operands
+
+    def _stored(self, values: Array, shift: Array | int) -> Array:
+        """Return the quantised values for int8 integers, with the zero points `shift` added."""
+        dtype = self.dtype
+        if dtype.levels:  # The index -1 takes the last entry.
+            indices = [dtype.levels.index(level) for level in (0, 1, -1)]
+            return np.array(indices, np.uint8).take(values)
+        if dtype.is_integer:
+            if np.any(shift):
+                values = (values.astype(np.int16) + shift).clip(dtype.least, dtype.largest)
+            return values.astype(dtype.dtype)
+        if dtype.dtype == np.float32:
             return values.astype(np.float32)
-        return (
-            np.arange(256, dtype=np.uint8)
-            .view(np.int8)
-            .astype(self.format.dtype)
-            .take(values.view(np.uint8))
-        )
+        # A lookup is far faster than a cast to a narrow float.
+        table = np.arange(256, dtype=np.uint8).view(np.int8).astype(dtype.dtype)
+        return table.take(values.view(np.uint8))
 
     def _with_peaks(self, values: Array) -> Array:
-        """Each block that is not all zeros gets the largest code, so its own scale is exact."""
-        assert self.own
-        values = values.astype(self.own.format.dtype).astype(np.int16)
-        lines = values if self.encoding.k_axis == -1 else values.mT
+        """Return the integers with one non-zero element of each block raised to the peak."""
+        assert self.dynamic
+        values = values.astype(self.dynamic.format.dtype).astype(np.int16)
+        lines = self.lines(values)
         if not lines.size:
             return values
-        down, depth = (
-            self.own.lines or len(lines),
-            min(self.own.depth or self.shape["k"], self.shape["k"]),
-        )
-        padded = np.pad(lines, [(0, -len(lines) % down), (0, -self.shape["k"] % depth)])
-        blocks = padded.reshape(-1, down, padded.shape[1] // depth, depth).swapaxes(1, 2)
+        count, length = lines.shape
+        height, depth = self.dynamic.lines or count, self._dynamic_depth
+        padded = np.pad(lines, [(0, -count % height), (0, -length % depth)])
+        # A view of shape (blocks across the lines, blocks along K, height, depth).
+        blocks = padded.reshape(-1, height, padded.shape[1] // depth, depth).swapaxes(1, 2)
         flat = blocks.reshape(*blocks.shape[:2], -1)
-        luck = self.draw.whole(flat.shape, 100, FORMATS["u8"]) * (flat != 0)
-        row, column = np.divmod(luck.argmax(-1), depth)
-        at = (*np.ogrid[: len(blocks), : blocks.shape[1]], row, column)
-        blocks[at] = np.sign(blocks[at]) * self.peak
-        lines[...] = padded[: len(lines), : self.shape["k"]]
+        priorities = self.draw.integers(flat.shape, 100, FORMATS["u8"]) * (flat != 0)
+        row, column = np.divmod(priorities.argmax(-1), depth)
+        chosen = (*np.ogrid[: len(blocks), : blocks.shape[1]], row, column)
+        blocks[chosen] = np.sign(blocks[chosen]) * self.peak
+        lines[...] = padded[:count, :length]
         return values

@@ -61,7 +61,7 @@ def _where_applied(dot_product: _DotProduct, precision: Precision) -> str:
         for thrice in (3 * scales, 3 * once):
             if np.allclose(round_to(thrice, Precision(bits)) - 3 * once, np.array(sums), 2**-6, 0):
                 return f"applied to the weights, which are rounded to {name}"
-    return "applied to the weights or to each term, with rounding"
+    return "applied to the weights or to each product, with rounding"
 
 
 def _dot_product(
@@ -69,7 +69,7 @@ def _dot_product(
 ) -> float | None:
     """Return one output that has only these products, with this scale for B and 1 for A."""
     operation, blocks = problem.operation, blocks_by_role(problem.operation)
-    depths = (each.depth for each in blocks.values() if each.depth)
+    depths = (block.depth for block in blocks.values() if block.depth)
     if min([problem.case.shape["k"], *depths]) < len(of_a):
         return None
     operands: dict[str, Array] = {}

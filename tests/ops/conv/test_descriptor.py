@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.ops.conv.descriptor import LONGEST_DESCRIPTOR, parse_descriptor
-from pytest_gemm.ops.conv.shape import conv2d_shape
-from tests.ops.conv.definition import operation, shapes
+from tests.ops.conv.definition import operation, plane_shape, shapes
 
 seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 
@@ -17,27 +16,27 @@ seeded = settings(max_examples=200, derandomize=True, deadline=None, database=No
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("ic3ih8oc4kh3", conv2d_shape(2, 3, 4, 8, 8, 3, 3)),
-        ("mb1ic3ih8oc4kh3sh2dh1ph1", conv2d_shape(1, 3, 4, 8, 8, 3, 3, 2, 2, 2, 2, 1, 1, 1, 1, 1)),
+        ("ic3ih8oc4kh3", plane_shape(2, 3, 4, 8, 8, 3, 3)),
+        ("mb1ic3ih8oc4kh3sh2dh1ph1", plane_shape(1, 3, 4, 8, 8, 3, 3, 2, 2, 2, 2, 1, 1, 1, 1, 1)),
         (
             "g2ic4ih8iw9oc6kh3kw2sh2dw0ph1",
-            conv2d_shape(2, 4, 6, 8, 9, 3, 2, 2, 1, 1, 1, 2, 1, 1, 0, 0),
+            plane_shape(2, 4, 6, 8, 9, 3, 2, 2, 1, 1, 1, 2, 1, 1, 0, 0),
         ),
         (
             'mb50_ic3oc64_ih224oh112kh7sh2dh0ph3_iw224ow112kw7sw2dw0pw3_n"resnet_50:conv1*3"',
-            conv2d_shape(50, 3, 64, 224, 224, 7, 7, 2, 2, 1, 1, 1, 3, 3, 3, 3),
+            plane_shape(50, 3, 64, 224, 224, 7, 7, 2, 2, 1, 1, 1, 3, 3, 3, 3),
         ),
         (
             "ic3ih224oc8oh112kh3sh2",
-            conv2d_shape(2, 3, 8, 224, 224, 3, 3, 2, 2, 1, 1, 1, 0, 1, 0, 1),
+            plane_shape(2, 3, 8, 224, 224, 3, 3, 2, 2, 1, 1, 1, 0, 1, 0, 1),
         ),
-        ("ic3ih56oc8oh28kh1sh2", conv2d_shape(2, 3, 8, 56, 56, 1, 1, 2, 2)),
+        ("ic3ih56oc8oh28kh1sh2", plane_shape(2, 3, 8, 56, 56, 1, 1, 2, 2)),
         (
             "ic3ih9oc8oh3kh3",
-            conv2d_shape(2, 3, 8, 9, 9, 3, 3, top=-2, bottom=-2, left=-2, right=-2),
+            plane_shape(2, 3, 8, 9, 9, 3, 3, top=-2, bottom=-2, left=-2, right=-2),
         ),
-        ("ic1ih5oc1kh3ph1pb0", conv2d_shape(2, 1, 1, 5, 5, 3, 3, top=1, left=1)),
-        (" IC1IH1OC1KH1 ", conv2d_shape(2, 1, 1, 1, 1, 1, 1)),
+        ("ic1ih5oc1kh3ph1pb0", plane_shape(2, 1, 1, 5, 5, 3, 3, top=1, left=1)),
+        (" IC1IH1OC1KH1 ", plane_shape(2, 1, 1, 1, 1, 1, 1)),
     ],
 )
 def test_examples(text, expected):
@@ -86,26 +85,26 @@ def test_padding_that_an_output_size_implies(taps, stride, dilation, pixels, out
     shape = parse_descriptor(
         f"ic1ih{pixels}oc1oh{outputs}kh{taps}sh{stride}dh{dilation - 1}{padding}"
     )
-    assert (shape.out_h, shape.out_w, shape.top) == (outputs, outputs, before)
+    assert (shape.outputs[0], shape.outputs[1], shape["top"]) == (outputs, outputs, before)
     # benchdnn's own padding below the image, and less than one stride more, give the same windows.
     alike = range(needed - before, needed - before + stride)
-    assert shape.bottom == min(alike, key=lambda bottom: abs(bottom - before))
+    assert shape["bottom"] == min(alike, key=lambda bottom: abs(bottom - before))
 
 
 _KEYS = ["g", "mb", "oh", "ow", "iw", "kw", "sh", "sw", "dh", "dw", "ph", "pw", "pb", "pr", "x"]
 _SIZES = st.integers(-2, 9) | st.integers(-(10**10), 10**10)
-_NEARLY_RIGHT = st.fixed_dictionaries(
+_NEARLY_VALID = st.fixed_dictionaries(
     dict.fromkeys(["ic", "ih", "oc", "kh"], st.integers(0, 9)),
     optional=dict.fromkeys(_KEYS, _SIZES),
 ).map(lambda entries: "".join(f"{key}{size}" for key, size in entries.items()))
 
 
 @seeded
-@given(st.text() | st.text("gmbicohwkspdn_-0123") | _NEARLY_RIGHT)
+@given(st.text() | st.text("gmbicohwkspdn_-0123") | _NEARLY_VALID)
 def test_any_text_gives_a_convolution_or_a_usage_error(text):
     try:
         shape = parse_descriptor(text)
     except UsageError as error:
         assert str(error)
     else:
-        assert operation().is_possible(shape)
+        assert operation().shapes.is_possible(shape)

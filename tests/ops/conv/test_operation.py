@@ -31,8 +31,10 @@ def test_contract_is_the_definition(name, shape, keys):
     conv = operation(name, **keys)
     a, b = operands(conv, shape)
     expected = by_definition(name, shape, a, b, **keys)
-    np.testing.assert_array_equal(conv.contract(shape, a, b, np.matmul), expected, strict=True)
-    assert conv.operand_shapes(shape)["c"] == expected.shape
+    np.testing.assert_array_equal(
+        conv.contraction.evaluate(shape, a, b, np.matmul), expected, strict=True
+    )
+    assert conv.counts.array_shapes(shape)["c"] == expected.shape
 
 
 @each_pass
@@ -42,7 +44,9 @@ def test_every_order(name):
         conv = operation(name, **keys)
         a, b = operands(conv, LOPSIDED)
         expected = by_definition(name, LOPSIDED, a, b, **keys)
-        np.testing.assert_array_equal(conv.contract(LOPSIDED, a, b, np.matmul), expected)
+        np.testing.assert_array_equal(
+            conv.contraction.evaluate(LOPSIDED, a, b, np.matmul), expected
+        )
 
 
 @each_pass
@@ -55,16 +59,16 @@ def test_contract_in_pieces_keeps_each_sum_whole(name, monkeypatch):
         return left @ right
 
     a, b = operands(conv, LOPSIDED)
-    result = conv.contract(LOPSIDED, a, b, multiply)
+    result = conv.contraction.evaluate(LOPSIDED, a, b, multiply)
     np.testing.assert_array_equal(result, by_definition(name, LOPSIDED, a, b))
     assert len(lengths) > 1
-    assert set(lengths) == {conv.length(LOPSIDED)}
+    assert set(lengths) == {conv.counts.sum_length(LOPSIDED)}
 
 
 def test_vast_padding_takes_no_memory():
     shape = parse_descriptor("mb1ic1ih1oc1kh1sh999999999ph999999999")
-    one = np.ones((1, 1, 1, 1))
-    assert operation().contract(shape, one, one, np.matmul)[0, 0].tolist() == [
+    pixel = np.ones((1, 1, 1, 1))
+    assert operation().contraction.evaluate(shape, pixel, pixel, np.matmul)[0, 0].tolist() == [
         [0, 0, 0],
         [0, 1, 0],
         [0, 0, 0],
@@ -78,14 +82,19 @@ def test_contract_agrees_with_torch(shape):
     arrays = dict(zip("xw", operands(operation(), shape), strict=True))
     arrays["y"] = operands(operation("conv2d_grad_input"), shape)[0]
     x, w = (torch.tensor(arrays[tensor], requires_grad=True) for tensor in "xw")
-    padded = torch.nn.functional.pad(x, (shape.left, shape.right, shape.top, shape.bottom))
-    stride, dilation = (shape.stride_h, shape.stride_w), (shape.dilation_h, shape.dilation_w)
+    padded = torch.nn.functional.pad(
+        x, (shape["left"], shape["right"], shape["top"], shape["bottom"])
+    )
+    stride, dilation = (
+        (shape["stride_h"], shape["stride_w"]),
+        (shape["dilation_h"], shape["dilation_w"]),
+    )
     y = torch.conv2d(padded, w, None, stride, 0, dilation, shape.groups)
     y.backward(torch.tensor(arrays["y"]))
-    theirs = {"x": x.grad, "w": w.grad, "y": y.detach()}
+    from_torch = {"x": x.grad, "w": w.grad, "y": y.detach()}
     for name, (a, b, c) in PASSES.items():
-        ours = operation(name).contract(shape, arrays[a], arrays[b], np.matmul)
-        np.testing.assert_array_equal(ours, theirs[c].numpy(), strict=True)
+        computed = operation(name).contraction.evaluate(shape, arrays[a], arrays[b], np.matmul)
+        np.testing.assert_array_equal(computed, from_torch[c].numpy(), strict=True)
 
 
 @each_pass
@@ -94,7 +103,9 @@ def test_an_empty_batch(name, descriptor):
     conv, shape = operation(name), parse_descriptor(descriptor)
     a, b = operands(conv, shape)
     expected = by_definition(name, shape, a, b)
-    np.testing.assert_array_equal(conv.contract(shape, a, b, np.matmul), expected, strict=True)
+    np.testing.assert_array_equal(
+        conv.contraction.evaluate(shape, a, b, np.matmul), expected, strict=True
+    )
 
 
 @each_pass
@@ -102,11 +113,13 @@ def test_an_empty_batch(name, descriptor):
 @given(shape=shapes(), keys=conventions())
 def test_a_lane_meets_the_partner_only_at_its_shared_place(name, shape, keys):
     conv = operation(name, **keys)
-    (factoring,) = conv.factorings(shape)
-    assert factoring.length == conv.length(shape)
+    (factoring,) = conv.contraction.factorings(shape)
+    assert factoring.length == conv.counts.sum_length(shape)
 
     def lanes_reached(anchor, partner):
-        result = conv.contract(shape, *factoring.to_operands(anchor, partner), np.matmul)
+        result = conv.contraction.evaluate(
+            shape, *factoring.to_operands(anchor, partner), np.matmul
+        )
         return factoring.by_lane(result).any(axis=1)
 
     anchor = np.zeros((factoring.lanes, factoring.shared, factoring.inner))
@@ -121,7 +134,7 @@ def test_a_lane_meets_the_partner_only_at_its_shared_place(name, shape, keys):
 @each_pass
 def test_a_probe_shape_has_the_sizes_asked_for(name):
     conv = operation(name)
-    (factoring,) = conv.factorings(conv.probe_shape(3, 5, 7))
+    (factoring,) = conv.contraction.factorings(conv.shapes.probe(3, 5, 7))
     assert (factoring.lanes, factoring.shared, factoring.inner, factoring.rest) == (3, 5, 1, 7)
 
 
@@ -131,8 +144,8 @@ def test_a_probe_shape_has_the_sizes_asked_for(name):
 def test_nan_may_reach_only_what_zeros_could_carry_it_to(name, role, stride):
     conv = operation(name, order="CHWN", filter_order="HWIO")
     shape = parse_descriptor(f"g2mb2ic4ih7oc6kh3ph1sh{stride}")
-    sizes = conv.operand_shapes(shape)
-    marked = {one: np.zeros(sizes[one], bool) for one in "ab"}
+    sizes = conv.counts.array_shapes(shape)
+    marked = {factor: np.zeros(sizes[factor], bool) for factor in "ab"}
     marked[role].flat[-1] = True
     expected = np.zeros(sizes["c"], bool)
     if name != "conv2d_grad_weight":
@@ -141,7 +154,9 @@ def test_nan_may_reach_only_what_zeros_could_carry_it_to(name, role, stride):
         expected[..., -1] = True  # the last filter
     else:
         expected[..., -1, 3:] = stride > 1  # the last channel of the second group's filters
-    np.testing.assert_array_equal(conv.may_be_touched(shape, *marked.values()), expected)
+    np.testing.assert_array_equal(
+        conv.contraction.may_meet_padding(shape, *marked.values()), expected
+    )
 
 
 @each_pass
@@ -149,11 +164,15 @@ def test_nan_may_reach_only_what_zeros_could_carry_it_to(name, role, stride):
 @given(shape=shapes(), keys=conventions())
 def test_a_call_gives_back_its_shape(name, shape, keys):
     conv = operation(name, paddings=EVERY_PADDING, **keys)
-    parameters = {x: one for x, one in conv.parameters(shape, pairs=True).items() if x not in ROLES}
+    parameters = {
+        role: value
+        for role, value in conv.interface.arguments(shape, takes_tuples=True).items()
+        if role not in ROLES
+    }
     size = parameters.pop("size")
     if name != "conv2d":
         parameters[name.removeprefix("conv2d_grad_") + "_size"] = size
-    assert conv.shape_of(*operands(conv, shape), **parameters) == shape
+    assert conv.interface.shape_of(*operands(conv, shape), **parameters) == shape
 
 
 @pytest.mark.parametrize(
@@ -169,23 +188,25 @@ def test_a_call_gives_back_its_shape(name, shape, keys):
 )
 def test_a_call_that_is_no_convolution(name, b, parameters, message):
     with pytest.raises(ValueError, match=message):
-        operation(name).shape_of(np.ones((2, 3, 5, 5)), np.ones(b), **parameters)
+        operation(name).interface.shape_of(np.ones((2, 3, 5, 5)), np.ones(b), **parameters)
 
 
 @pytest.mark.parametrize("name", ["conv2d", "conv2d_grad_input"])
 def test_first_rows_are_the_first_images(name):
     conv = operation(name, order="CHWN")
     a, b = operands(conv, LOPSIDED)
-    smaller, index = conv.first_rows(LOPSIDED, 1), (..., slice(1))
-    whole = conv.contract(LOPSIDED, a, b, np.matmul)
-    np.testing.assert_array_equal(conv.contract(smaller, a[index], b, np.matmul), whole[index])
+    smaller, index = LOPSIDED.resized({conv.shapes.axes.batch_invariant: 1}), (..., slice(1))
+    whole = conv.contraction.evaluate(LOPSIDED, a, b, np.matmul)
+    np.testing.assert_array_equal(
+        conv.contraction.evaluate(smaller, a[index], b, np.matmul), whole[index]
+    )
 
 
 def test_a_shape_is_described_as_the_kernel_sees_it():
-    assert operation().describe(parse_descriptor("ic3ih8oc4kh3sh2ph1")) == (
+    assert operation().shapes.describe(parse_descriptor("ic3ih8oc4kh3sh2ph1")) == (
         "images 2×3×8×8, filters 4×3×3×3, stride 2, padding 1"
     )
-    assert operation(order="NHWC").describe(LOPSIDED) == (
+    assert operation(order="NHWC").shapes.describe(LOPSIDED) == (
         "images 2×7×6×4 (NHWC), filters 6×2×3×2, stride (2, 1), padding ((1, 2), (-1, 1)),"
         " dilation (1, 2), groups 2"
     )

@@ -18,14 +18,16 @@ NAMES = [f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 
 def test_the_catalogue_agrees_with_torch_and_with_its_own_descriptors(name):
     torch = pytest.importorskip("torch")
     conv = operation(name)
-    limits = conv.limits(conv.synonyms)
-    shapes = [limits.fit(shape) for shape in conv.catalogue("geometry", Level.QUICK)]
+    limits = conv.shapes.limits(conv.synonyms)
+    shapes = [limits.fit(shape) for shape in conv.shapes.catalogue("geometry", Level.QUICK)]
     assert len(shapes) > 40
     for shape in shapes:
-        (a, b), keywords = operands(conv, shape), conv.keywords(shape)
-        theirs = getattr(torch, name)(torch.tensor(a), torch.tensor(b), **keywords)
-        np.testing.assert_array_equal(conv.contract(shape, a, b, np.matmul), theirs, strict=True)
-        assert_conv_close(theirs, a, b, op=name, **keywords)
+        (a, b), keywords = operands(conv, shape), conv.interface.keywords(shape)
+        from_torch = getattr(torch, name)(torch.tensor(a), torch.tensor(b), **keywords)
+        np.testing.assert_array_equal(
+            conv.contraction.evaluate(shape, a, b, np.matmul), from_torch, strict=True
+        )
+        assert_conv_close(from_torch, a, b, op=name, **keywords)
         assert parse_descriptor(str(shape)) == shape == pickle.loads(pickle.dumps(shape))
 
 
@@ -43,18 +45,19 @@ def test_descriptors(text, whole):
 
 def test_sparse_passes_are_adjoint_and_read_the_table():
     passes = [
-        operation(f"conv1d{one}", connections=True) for one in ("", "_grad_input", "_grad_weight")
+        operation(f"conv1d{suffix}", connections=True)
+        for suffix in ("", "_grad_input", "_grad_weight")
     ]
-    shape = passes[0].parse_shape("g6ov2mb2ic6iw3oc12kw1")
+    shape = passes[0].shapes.parse("g6ov2mb2ic6iw3oc12kw1")
     (x, w), (y, _) = operands(passes[0], shape), operands(passes[1], shape)
-    table = table_of(geometry_of(shape))
+    table = table_of(shape)
     assert np.bincount(table.ravel()).tolist() == [2] * 6
     by_loop = np.stack(
         [np.einsum("ncw,c->nw", x[:, table[k // 2]], w[k, :, 0]) for k in range(12)], 1
     )
     results = [
-        one.contract(shape, *pair, np.matmul)
-        for one, pair in zip(passes, [(x, w), (y, w), (x, y)], strict=True)
+        conv.contraction.evaluate(shape, *pair, np.matmul)
+        for conv, pair in zip(passes, [(x, w), (y, w), (x, y)], strict=True)
     ]
     np.testing.assert_array_equal(results[0], by_loop)
     assert (results[0] * y).sum() == (results[1] * x).sum() == (results[2] * w).sum()

@@ -1,4 +1,4 @@
-"""Shapes files written in many ways. Each is read rightly or refused, and never misread."""
+"""Shapes files written in many ways. Each is read correctly or refused, and never misread."""
 
 import random
 import re
@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from pytest_gemm import UsageError
+from pytest_gemm.ops.product.shape import gemm_shape
 from pytest_gemm.ops.shapes_file import read_shapes
 
 FILES = 1500
@@ -84,7 +85,7 @@ def write(draw, style, with_a_typo):
     shapes = [random_shape(draw) for _ in range(draw.randint(2, 4))]
     above, row = style(draw, draw.sample("MNK", 3))
     rows = [row(shape) for shape in shapes]
-    expected = list(dict.fromkeys((one["M"], one["N"], one["K"]) for one in shapes))
+    expected = list(dict.fromkeys(gemm_shape(*map(sizes.get, "MNK")) for sizes in shapes))
     if with_a_typo and (typo := mistyped(draw, rows[0], shapes[0])):
         rows[0], expected = typo, None
     lines = [*draw.sample(TITLES, draw.randint(0, 1)), *above]
@@ -98,7 +99,7 @@ def write(draw, style, with_a_typo):
 
 
 @pytest.mark.parametrize("style", [table, by_position, by_label, as_matrices])
-def test_a_file_is_read_rightly_or_refused_by_line(tmp_path, style):
+def test_a_file_is_read_correctly_or_refused_by_line(tmp_path, style):
     path, outcomes = tmp_path / "shapes.txt", Counter()
     for seed in range(FILES):
         content, expected = write(random.Random(seed), style, with_a_typo=seed % 4 == 0)

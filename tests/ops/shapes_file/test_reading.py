@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_gemm import UsageError
+from pytest_gemm.ops.product.shape import gemm_shape
 from pytest_gemm.ops.shapes_file import LARGEST_FILE, MOST_SHAPES, read_shapes
 
-SHAPES = [(2048, 197, 64), (1, 50257, 3)]
+SHAPES = [gemm_shape(2048, 197, 64), gemm_shape(1, 50257, 3)]
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
 
@@ -213,7 +214,7 @@ def test_any_table_reads_back(read, shapes, headings, delimiter, newline, encodi
     rows = [{"M": m, "n": n, "K": k, "layer": "fc1"} for m, n, k in shapes]
     table = [headings, *([str(row[name]) for name in headings] for row in rows)]
     text = newline.join(["A title", *map(delimiter.join, table)])
-    assert read(text.encode(encoding)) == shapes
+    assert read(text.encode(encoding)) == [gemm_shape(*sizes) for sizes in shapes]
 
 
 PIECES = st.sampled_from(
@@ -229,7 +230,8 @@ def test_anything_gives_shapes_or_a_clear_error(read, content):
     except UsageError as error:
         assert "shapes.csv" in str(error)
     else:
-        assert shapes and all(type(size) is int and size >= 0 for one in shapes for size in one)
+        sizes = [size for shape in shapes for size in shape.sizes.values()]
+        assert sizes and all(type(size) is int and size >= 0 for size in sizes)
 
 
 def test_only_the_shapes_in_the_file_are_sent(pytester):

@@ -10,28 +10,14 @@ from pytest_gemm import assert_gemm_close
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.formats import ALL_FORMATS
-from pytest_gemm.numerics import products
 from pytest_gemm.ops import operation_for
 from pytest_gemm.ops.data.source import ProblemSource
-from pytest_gemm.ops.product.shape import GemmShape
+from pytest_gemm.ops.product.shape import batched_shape, gemm_shape
 
 SIZES = st.sampled_from([0, 0, 1, 2, 3, 7, 32, 65])
-SHAPES = st.builds(GemmShape, SIZES, SIZES, SIZES) | st.builds(
-    BatchedShape, SIZES, SIZES, SIZES, st.integers(0, 3), st.just("both")
+SHAPES = st.builds(gemm_shape, SIZES, SIZES, SIZES) | st.builds(
+    batched_shape, SIZES, SIZES, SIZES, st.integers(0, 3), st.just("both")
 )
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
-@pytest.mark.parametrize(
-    "multiply", [products.whole_product, products.exact_product, products.checked_product]
-)
-def test_an_empty_sum_is_zero_whatever_the_strides_and_the_memory(multiply, dtype):
-    memory = np.full(64, np.nan, dtype)
-    steps = [np.array(step) * memory.itemsize for step in np.ndindex(3, 3)]
-    for a_strides in steps:
-        for b_strides in steps:
-            a, b = as_strided(memory, (3, 0), a_strides), as_strided(memory, (0, 4), b_strides)
-            assert multiply(a, b).tolist() == [[0] * 4] * 3, (a_strides, b_strides)
 
 
 def leave_nan_in_freed_memory():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pytest_gemm import assert_conv_close, assert_gemm_close
+from tests.closeness.long_sums import DATA, ORDERS, exact, operands, verdict
 from tests.numerics import kernels
-from tests.numerics.long_sums import DATA, ORDERS, exact, operands, verdict
 
 DTYPES = [np.float32, np.float16, kernels.BF16, np.complex64]
 

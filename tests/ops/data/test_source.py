@@ -1,4 +1,4 @@
-"""What a session remembers is what would have been worked out afresh."""
+"""A cached problem equals the one that would have been drawn afresh."""
 
 from dataclasses import asdict, replace
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from pytest_gemm.ops.data.source import ProblemSource
+from pytest_gemm.ops.product.shape import gemm_shape
 from tests.numerics.probing import suites
 
 
@@ -15,8 +16,8 @@ def gemm(a, b, c=None, alpha=1, beta=0):
 
 @pytest.fixture
 def suite():
-    with suites(gemm, shapes=["5x5x5"], promises="aliasing,alpha_zero") as (one,):
-        yield one
+    with suites(gemm, shapes=["5x5x5"], promises="aliasing,alpha_zero") as (only,):
+        yield only
 
 
 def same_arrays(first, second):
@@ -28,7 +29,7 @@ def same_arrays(first, second):
 
 def test_every_case_gets_its_own_problem_and_answer(suite):
     plan, problems = suite.session.plan, suite.session.problems
-    cases = {case: None for one in suite.requirements for case in one.cases_for(plan)}
+    cases = {case: None for test in suite.requirements for case in test.cases_for(plan)}
     answers = []
     for case in cases:
         fresh, kept = ProblemSource(plan.operation, plan.arithmetic, 0).of(case), problems.of(case)
@@ -49,7 +50,7 @@ def test_other_operands_get_another_answer(suite):
 
 
 def test_the_oldest_problem_goes_when_there_is_no_room(suite, monkeypatch):
-    monkeypatch.setattr("pytest_gemm.numerics.problem._ROOM_BYTES", (0, 2**20))
+    monkeypatch.setattr("pytest_gemm.ops.data.source._CACHE_BYTES", (0, 2**20))
     plan, problems = suite.session.plan, suite.session.problems
     cases = [plan.cases.at(gemm_shape(128, 128, 128), draw=draw) for draw in range(8)]
     operands = [problems.of(case).operands["a"] for case in cases]

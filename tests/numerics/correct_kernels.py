@@ -1,11 +1,11 @@
-"""Right kernels that a careless rule would fail, each with what it declares."""
+"""Correct kernels that a careless rule would fail, each with its declaration."""
 
 import numpy as np
 
 from tests.numerics import kernels as k
 from tests.numerics.kernels import product
 
-# Kernels that add one term at a time in Python are kept to sums that take milliseconds.
+# Kernels that add one product at a time in Python are kept to sums that take milliseconds.
 SHORT = {"max_shape": "96,32,300"}
 
 
@@ -22,7 +22,7 @@ def _numpy_in(dtypes):
     return np.matmul, {"dtypes": dtypes}
 
 
-RIGHT_KERNELS = {
+CORRECT_KERNELS = {
     **{f"numpy-{name}": _numpy_in(name) for name in ("f32", "f64", "f16", "c128", "u8", "i64")},
     "sequential-unfused": (product(k.sequential, term=k.single), SHORT),
     "truncating": (product(k.sequential, sums=k.to_bits(24, "toward_zero")), SHORT),

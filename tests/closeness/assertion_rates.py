@@ -1,6 +1,6 @@
 """Counts the verdicts of `assert_gemm_close` on correct and on wrong results, for docs/numerics.md.
 
-Run it as `python -m tests.numerics.assertion_rates [SEEDS [ARITHMETIC ...]]`.
+Run it as `python -m tests.closeness.assertion_rates [SEEDS [ARITHMETIC ...]]`.
 """
 
 import sys
@@ -9,8 +9,8 @@ from itertools import product
 
 import numpy as np
 
+from tests.closeness.long_sums import DATA, ORDERS, exact, operands, verdict
 from tests.numerics import kernels
-from tests.numerics.long_sums import DATA, ORDERS, exact, operands, verdict
 
 LENGTHS = (100, 1024, 8192, 65_536)
 TRUNCATED_TO_TF32 = {"operand": kernels.to_bits(11, "toward_zero")}
