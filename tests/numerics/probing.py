@@ -17,7 +17,7 @@ NUMERICAL = ("test_precision", "test_special_values", "test_scaling", "test_prom
 
 @contextmanager
 def suites(kernel, level="quick", seed=0, shapes=(), **declaration):
-    """One for each declared format, or else one for f32."""
+    """Yield a suite for each declared dtype, or for f32 if none is declared."""
     settings = Settings(
         parse_level(level), seed, FOREVER, FOREVER, in_process=True, shapes={"gemm": tuple(shapes)}
     )
@@ -35,7 +35,7 @@ def fingerprint_of(kernel, **options):
 
 
 def run(kernel, tests=NUMERICAL, **options):
-    """What went wrong first in each test whose name has one of these parts, and the tally."""
+    """Return the first failure of each test whose name has one of these parts, and the tally."""
     failures, result = {}, CheckResult("", "", "")
     with suites(kernel, **options) as (suite,):
         for requirement in suite.requirements:
