@@ -1,14 +1,15 @@
 """Kernels with a known verdict, for scoring the suite.
 
-Every `*_faults.py` and `*right*.py` module in this folder adds its own:
+Every `*_faults.py` and `*right*.py` module in this folder registers some kernels:
 
     @faulty("edge", dtypes="f32")
     def drops_the_last_terms(rng):
         block = rng.choice((4, 8, 16))
         return lambda a, b: a[:, : len(b) // block * block] @ b[: len(b) // block * block]
 
-Keywords are declaration keys; a convolution gives `op`. The factory draws block sizes and
-thresholds from `rng`, so that the suite's shapes cannot be tuned to them. Each kernel is a target:
+The keywords are declaration keys, and any operation but a GEMM is named by `op` or `einsum`. The
+factory draws block sizes and thresholds from `rng`, so that the suite's shapes cannot be tuned to
+them. Each kernel can be checked by itself:
 
     pytest --gemm-impl=tests.faults.collection:seed_0.drops_the_last_terms
 """
@@ -23,20 +24,38 @@ from pathlib import Path
 import pytest_gemm
 
 _REGISTRY = {}
+# The titles of the tables that `score` prints.
+GEMM, CONVOLUTION, FORMS = FAMILIES = ("GEMM", "Convolution", "Einsum, gemv, syrk and residual")
+_MODULES_OF_FORMS = ("einsum_faults", "gemv_faults", "syrk_faults", "residual_faults")
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
-    kind: str | None  # None for a right kernel
+    kind: str | None  # of the expected finding, or None for a correct kernel
     declaration: dict
     factory: Callable[[random.Random], Callable]
-    witness: str | None = None  # a shape at which it is wrong
-    proof: Callable | None = None  # given the kernel, what it gives there and what is right
+    witness: str | None = None  # a shape at which the kernel is wrong
+    proof: Callable | None = None  # returns the kernel's result there, and the correct result
+
+    @property
+    def module(self):
+        return self.factory.__module__.rpartition(".")[2]
+
+    @property
+    def flag(self):
+        """The prefix of the options that take this kernel and its shapes."""
+        return "gemm" if self.declaration.get("op", "gemm") in ("gemm", "gemv", "syrk") else "conv"
+
+    @property
+    def family(self):
+        if self.module in _MODULES_OF_FORMS:
+            return FORMS
+        return GEMM if self.flag == "gemm" else CONVOLUTION
 
     @property
     def is_gemm(self):
-        return self.declaration.get("op", "gemm") == "gemm"
+        return self.family == GEMM
 
     def build(self, seed=0):
         function = self.factory(random.Random(f"{self.name} {seed}"))
@@ -47,7 +66,7 @@ class Entry:
 
 
 def faulty(kind, witness=None, proof=None, **declaration):
-    """Register the factory of a kernel whose first finding should be of this kind."""
+    """Register the factory of a buggy kernel, whose first finding should be of this kind."""
 
     def register(factory):
         name = factory.__name__
@@ -60,13 +79,13 @@ def faulty(kind, witness=None, proof=None, **declaration):
 
 
 def right(**declaration):
-    """Register the factory of a kernel that must pass."""
+    """Register the factory of a correct kernel, which must pass."""
     return faulty(None, **declaration)
 
 
 @cache
 def entries():
-    """The whole collection, by name."""
+    """Return the whole collection, by name."""
     folder = Path(__file__).parent
     for path in sorted({*folder.glob("*_faults.py"), *folder.glob("*right*.py")}):
         if not path.name.startswith("test_"):
@@ -75,6 +94,8 @@ def entries():
 
 
 class _Seeded:
+    """A namespace in which each name is that kernel of the collection, built with one seed."""
+
     def __init__(self, seed):
         self._seed = seed
 

@@ -28,8 +28,8 @@ class Verdict:
 def suites_for(entry, seed=0, level=Level.STANDARD, in_process=False):
     """`seed` draws the kernel. The suite keeps its default one, as a user's run does."""
     timeout = HANG_TIMEOUT if entry.kind == "hang" else TIMEOUT
-    name, flag = entry.target(seed), "gemm" if entry.is_gemm else "conv"
-    target = Target(name, name, flag=flag, directory=str(ROOT))
+    name = entry.target(seed)
+    target = Target(name, name, flag=entry.flag, directory=str(ROOT))
     return Suites(target, Settings(level, timeout=timeout, in_process=in_process))
 
 
