@@ -104,9 +104,9 @@ def _wrong_adapter(session: Session, first: Outcome) -> tuple[str, Explanation] 
         () if is_settled else _other_declarations(session, first)
     ):
         if _is_right_under(session.under(plan), first.sign is Sign.RAISED):
-            message = (
-                other.message if other and not session.plan.declaration.transposed else message
-            )
+            has_a_and_b = len(plan.operation.operands.factors) == 2
+            if other and has_a_and_b and not session.plan.declaration.transposed:
+                message = other.message
             return kind, Explanation(message, declaration, command=_command(session, plan))
     if other:
         return "interface", other

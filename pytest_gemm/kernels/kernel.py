@@ -108,7 +108,8 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
     declaration = parse_declaration(keys)
     if device and declaration.device not in (None, device):
         raise Unavailable(f"it runs on device {declaration.device}, not on {device}")
-    operation = recognise([one.name for one in parameters or ()], declaration, target)
+    optional = [parameter.name for parameter in parameters or () if parameter.optional]
+    operation = recognise([one.name for one in parameters or ()], declaration, target, optional)
     binding = bind(parameters, operation)
     if declaration.prepare:
         try:

@@ -49,7 +49,7 @@ class Declaration:
     """The subscripts of a contraction of two operands, as in `bhqd,bhkd->bhqk`."""
     triangle: str | None = None
     """The part of its output that a `syrk` computes: `full`, `lower` or `upper`. By default it is
-    found by trial."""
+    `full`, but a kernel that takes `beta` and C may also compute one triangle, as in BLAS."""
     dtypes: tuple[Formats, ...] = ()
     """Formats: `f64 f32 f16 bf16 e4m3 e5m2 e4m3fnuz e5m2fnuz c64 c128 i8 u8 i16 i32 u32 i64`, or
     their names in NumPy and ml_dtypes; input:output as in `bf16:f32` and `u8xi8:i32`. For codes,

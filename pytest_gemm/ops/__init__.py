@@ -1,20 +1,22 @@
 """The operations that can be checked. `operation.py` describes what one is made of."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from pytest_gemm.model.case import FACTORS, SECOND
+from pytest_gemm.model.case import FACTORS
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.errors import UsageError, unknown
 from pytest_gemm.model.settings import Target
 from pytest_gemm.ops.conv.axes import PLANE
 from pytest_gemm.ops.conv.builder import CONVOLUTIONS, convolution_named_by
+from pytest_gemm.ops.interface import Convention
 from pytest_gemm.ops.operation import Operation
 from pytest_gemm.ops.product.gemm import GEMM, gemm
-from pytest_gemm.ops.product.gemv import GEMV, VECTOR_NAMES, gemv
+from pytest_gemm.ops.product.gemv import GEMV, gemv
 from pytest_gemm.ops.product.grouped import grouped
+from pytest_gemm.ops.product.recognition import KernelNames, likely_conventions, product_named_by
 from pytest_gemm.ops.product.shape import BATCH_FORMS
 from pytest_gemm.ops.product.syrk import SYRK, TRIANGLE_ROLES, syrk
 from pytest_gemm.ops.product.user_einsum import user_einsum
@@ -37,19 +39,43 @@ BUILDERS: dict[str, Callable[[Declaration], Operation]] = {
 }
 # The operation that `--gemm-…` and `--conv-…` options mean when nothing else is said.
 USUAL = {"gemm": GEMM, "conv": "conv2d"}
+_CONSTANT = re.compile(r"""[-+.\d'"]|(True|False|None)$""")  # an entry of `args` that is no role
 
 
-def operation_for(default_name: str, declaration: Declaration) -> Operation:
-    """Return the operation that a declaration names, or else the one with this name."""
+def operation_for(
+    default_name: str, declaration: Declaration, likely: tuple[Convention, ...] = ()
+) -> Operation:
+    """Return the operation that a declaration names, or else the one with this name.
+
+    `likely` holds further conventions, which the names of one particular kernel suggest.
+    """
     name = declaration.op or default_name
     if name not in BUILDERS:
         raise UsageError(f"op: {unknown('value', name, BUILDERS)}")
     _check_keys(name, declaration)
     operation = BUILDERS[name](declaration)
     if operation.shapes.flag == "gemm":
-        for role in set(declaration.transposed or ()) - {*FACTORS, *operation.operands.scales}:
-            raise UsageError(f"transposed names {role}, which is not declared as an array")
-    return replace(operation, rebuild=partial(operation_for, name))
+        arrays = {*operation.operands.factors, *operation.operands.scales}
+        if others := sorted(set(declaration.transposed or ()) - arrays):
+            raise UsageError(f"transposed names {others[0]}, which is not declared as an array")
+    conventions = partial(_conventions, operation.interface.conventions, likely, declaration)
+    return replace(
+        operation,
+        interface=replace(operation.interface, conventions=conventions),
+        rebuild=partial(operation_for, name, likely=likely),
+    )
+
+
+def _conventions(
+    of_the_operation: Callable[[], Iterable[Convention]],
+    likely: Iterable[Convention],
+    declaration: Declaration,
+) -> Iterator[Convention]:
+    """Yield an operation's conventions, and then the likely ones whose keys are not yet declared."""
+    yield from of_the_operation()
+    for convention in likely:
+        if all(getattr(declaration, key) is None for key in convention.keys):
+            yield convention
 
 
 def _check_keys(name: str, declaration: Declaration) -> None:
@@ -65,53 +91,55 @@ def _check_keys(name: str, declaration: Declaration) -> None:
         raise UsageError("triangle needs op=syrk")
 
 
-def recognise(parameters: Collection[str], declaration: Declaration, target: Target) -> Operation:
-    """Return the operation of a kernel, by its declaration, its name and its parameters' names."""
-    names = {name.rpartition("=")[2].lower() for name in declaration.args or parameters}
+def recognise(
+    parameters: Sequence[str],
+    declaration: Declaration,
+    target: Target,
+    optional: Collection[str] = (),
+) -> Operation:
+    """Return the operation of a kernel, by its declaration, its name and its parameters' names.
+
+    `optional` lists the parameters that have a default.
+    """
+    kernel_names = _names_of(parameters, optional, declaration, target)
+    names = set(kernel_names.parameters)
     if declaration.is_quantised:
         declaration = with_implied_keys(declaration, names)
     if declaration.op or declaration.einsum or declaration.grouped or declaration.is_quantised:
         name = declaration.op or GEMM
+    elif convolution := convolution_named_by(names):
+        name = convolution
+    elif _is_a_product(names, target):
+        name = product_named_by(kernel_names, declaration)
     else:
-        name = convolution_named_by(names) or _name_of_product(names, declaration, target)
+        name = USUAL["conv"]
     if name == SYRK and declaration.triangle is None and names.intersection(TRIANGLE_ROLES):
         declaration = replace(declaration, triangle="lower")
-    return operation_for(name, declaration)
+    return operation_for(name, declaration, likely_conventions(name, kernel_names, declaration))
 
 
-def _name_of_product(names: set[str], declaration: Declaration, target: Target) -> str:
-    """Return the name of a matrix product, or of the usual convolution if the kernel is not one."""
+def _names_of(
+    parameters: Sequence[str], optional: Collection[str], declaration: Declaration, target: Target
+) -> KernelNames:
+    """Return a kernel's names. The roles in a declared `args` replace those of its signature."""
+    function = re.split(r"[:/]", target.name)[-1].lower()
+    if declaration.args:
+        entries = (entry.rpartition("=")[2] for entry in declaration.args)
+        roles = (entry.lower() for entry in entries if not _CONSTANT.match(entry))
+        return KernelNames(function, tuple(roles), frozenset())
+    has_a_value = {*optional, *declaration.keywords}.intersection(parameters)
+    required = tuple(name.lower() for name in parameters if name not in has_a_value)
+    return KernelNames(function, required, frozenset(name.lower() for name in has_a_value))
+
+
+def _is_a_product(names: set[str], target: Target) -> bool:
+    """Return whether a kernel with these parameters is a matrix product, and not a convolution."""
     geometry, has_a_and_b = names & PLANE.parameters.keys(), names >= set(FACTORS)
-    # Either option takes a registered name, so for those the option says less than the names do.
+    # Both options accept a registered kernel, so for one of those the names say more.
     if target.flag == "gemm":
-        is_product = len(geometry) < 2 and not (target.registered and geometry and not has_a_and_b)
-    else:
-        has_scalars = bool({"alpha", "beta"} & names)
-        is_product = not geometry and (has_scalars or (target.registered and has_a_and_b))
-    if not is_product:
-        return USUAL["conv"]
-    own_name = re.split(r"[:/]", target.name)[-1].lower()
-    return product_named_by(own_name, names, bool(declaration.triangle))
-
-
-def product_named_by(
-    function_name: str, names: Collection[str], has_a_triangle: bool = False
-) -> str:
-    """Return `gemv`, `syrk` or `gemm`, by a function's name and its parameters, in lower case.
-
-    A parameter called `b` is a second matrix, whatever the function is called.
-    """
-    if SECOND in names:
-        return GEMM
-    if (
-        has_a_triangle
-        or "uplo" in names
-        or re.search("syrk|(?<![a-z])gram(?![a-z])", function_name)
-    ):
-        return SYRK
-    has_a_vector = not {"incx", "incy", *VECTOR_NAMES[1:3]}.isdisjoint(names)
-    says_gemv = re.search(r"gemv|mat_?vec|(?<![a-z])mv(?![a-z])", function_name)
-    return GEMV if has_a_vector or (says_gemv and not {"m", "n", "k"} <= set(names)) else GEMM
+        return len(geometry) < 2 and not (target.registered and geometry and not has_a_and_b)
+    has_scalars = bool({"alpha", "beta"} & names)
+    return not geometry and (has_scalars or (target.registered and has_a_and_b))
 
 
 def flag_of_shape(text: str) -> str:
@@ -124,7 +152,8 @@ def usual_spelling(flag: str, text: str) -> str:
 
     The form of a grouped product or an einsum is left as it is, until the kernel is known.
     """
-    form = text.partition(":")[2].strip()
-    if flag == "gemm" and form and form.lower() not in BATCH_FORMS:
+    sizes, _, form = text.strip().partition(":")
+    has_a_letter_for_each_size = len(form) == len(re.findall("[0-9]+", sizes))
+    if flag == "gemm" and form and (has_a_letter_for_each_size or form.lower() not in BATCH_FORMS):
         return text.strip()
     return str(operation_for(USUAL[flag], Declaration()).shapes.parse(text))

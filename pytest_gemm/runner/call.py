@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from pytest_gemm.cases.plan import Plan
+from pytest_gemm.kernels.arrays import to_numpy
 from pytest_gemm.kernels.arrays.interface import View
 from pytest_gemm.kernels.binding import Binding
 from pytest_gemm.kernels.kernel import Dialect
@@ -77,6 +78,13 @@ class Placed(NamedTuple):
         before, span = reach(self.values.shape, self.strides)
         size = self.values.itemsize
         return View(view.offset - before * size, (span,), (size,), view.dtype)
+
+    def without_gaps(self, returned: object) -> object:
+        """Return a vector's elements, if `returned` is a copy of all the memory that it spans."""
+        if not (self.stride_role and self.values.ndim == 1):
+            return returned
+        is_the_span = getattr(returned, "shape", None) == (self.span // self.values.itemsize,)
+        return to_numpy(returned)[:: self.strides[0]] if is_the_span else returned
 
     def write(self, memory: Array, view: View) -> None:
         if self.has_no_gaps:

@@ -260,6 +260,8 @@ def _as_result(call: Call, returned: object) -> Array:
     if returned is None:
         is_a_gradient = isinstance(call.binding, GradientBinding)
         raise _Unusable("its backward returns None" if is_a_gradient else "it returns None")
+    if output := call.operands.get(OUTPUT):
+        returned = output.without_gaps(returned)
     shape = getattr(returned, "shape", call.result_shape)
     if tuple(shape) != call.result_shape:
         raise _Unusable(f"it returns shape {tuple(shape)} instead of {call.result_shape}")

@@ -130,6 +130,8 @@ def discover(session: Session, dialects: Sequence[Dialect]) -> Trial:
     is_refused = usual.refused or is_misshapen or not usual.is_tiny
     for convention in plan.operation.interface.conventions():
         is_hinted = name in convention.hints or convention.use is Use.ADOPTED_IF_WRONG
+        # An argument of another rank explains a result of another shape.
+        is_hinted |= convention.changes_rank and usual.outcome.sign is Sign.BAD_RESULT
         if (
             not (convention.is_adopted and (is_refused or is_hinted))
             or convention.without in plan.roles

@@ -23,6 +23,12 @@ def _blas_result(alpha, a, x, beta, y):
     return scaled_sum(alpha, a @ x, beta, y)
 
 
+def _proof_with_a_step_in_y(kernel):
+    a, x, y = integers(3, 4), integers(4), np.zeros(5, np.float32)
+    kernel(3, 4, a, x, 1, y, 2)
+    return y[::2], a @ x
+
+
 @faulty("edge", "3x1x35", _proof(3, 35), op="gemv")
 def gemv_drops_the_tail_of_its_vector_loop(rng):
     width = rng.choice((4, 8, 16))
@@ -62,17 +68,12 @@ def gemv_ignores_the_stride_of_x(rng):
 @faulty(
     "layout",
     "3x1x4",
-    in_place_proof(
-        lambda m, n, a, x, incx, incy, y: a @ x,
-        lambda: (3, 4, integers(3, 4), integers(4), 1, 2, np.zeros(6, np.float32)[::2]),
-    ),
+    _proof_with_a_step_in_y,
     op="gemv",
 )
 def gemv_ignores_incy(rng):
-    def gemv(m, n, a, x, incx, incy, y):
-        as_strided(y, (m,), (y.itemsize,))[...] = sums(
-            a, as_strided(x, (n,), (incx * x.itemsize,))
-        )
+    def gemv(m, n, a, x, incx, y, incy):
+        y[:m] = sums(a, x[::incx])
 
     return gemv
 
@@ -94,7 +95,7 @@ def gemv_applies_beta_in_each_panel(rng):
 
 
 @faulty(
-    "special-values",
+    "scaling",
     "3x1x4",
     in_place_proof(
         _blas_result, lambda: (1, integers(3, 4), integers(4), 0, np.full(3, np.nan, np.float32))
@@ -166,8 +167,7 @@ def gemv_splits_k_and_adds_the_parts(rng):
 @right(op="gemv")
 def gemv_follows_its_increments(rng):
     def gemv(m, n, a, x, incx, y, incy):
-        x = as_strided(x, (n,), (incx * x.itemsize,))
-        as_strided(y, (m,), (incy * y.itemsize,))[...] = sums(a, x)
+        y[::incy] = sums(a, x[::incx])
 
     return gemv
 

@@ -83,9 +83,7 @@ def stages_the_residual_in_tf32(rng):
     return lambda a, b, residual: _relu_then_residual(a, b, truncated(residual, 11))
 
 
-@faulty(
-    "scaling", "1x9x4", _proof(1, 9, 4, reference=_relu_then_residual), activation="relu"
-)
+@faulty("scaling", "1x9x4", _proof(1, 9, 4, reference=_relu_then_residual), activation="relu")
 def activates_the_residual_of_a_single_row(rng):
     def matmul(a, b, residual):
         if len(a) == 1:

@@ -165,9 +165,7 @@ def syrk_ignores_uplo(rng):
     return syrk
 
 
-@faulty(
-    "state", "3x3x4", second_call_proof(_gram, lambda: (integers(3, 4),), changed=0), op="syrk"
-)
+@faulty("state", "3x3x4", second_call_proof(_gram, lambda: (integers(3, 4),), changed=0), op="syrk")
 def syrk_keeps_the_transpose_of_its_input(rng):
     transposes = {}
 

@@ -1,56 +1,56 @@
-"""An operation with one more operand: A·B + R. This file is all that it takes."""
-
-from operator import attrgetter
+"""Kernels for A·B + residual: first correct ones, and then some with a bug."""
 
 import numpy as np
 
-from pytest_gemm.ops.operands import Operand
+
+def correct(a, b, residual):
+    return a @ b + residual
 
 
-class WithResidual(Gemm):
-    name = "gemm_residual"
-
-    def table(self):
-        residual = Operand(
-            "residual",
-            "R",
-            ("residual", "r"),
-            shape=lambda shape: (shape.m, shape.n),
-            format=attrgetter("c"),
-            adds=lambda values: values,
-        )
-        return [*super().table(), residual]
+def optional(a, b, residual=None):
+    return a @ b if residual is None else a @ b + residual
 
 
-OPERATIONS[WithResidual.name] = WithResidual
+def after_relu(a, b, residual):
+    return np.maximum(a @ b, 0) + residual
 
 
-def right(a, b, r):
-    return a @ b + r
+def before_relu(a, b, residual):
+    return np.maximum(a @ b + residual, 0)
 
 
-def optional(a, b, r=None):
-    return a @ b if r is None else a @ b + r
+def in_int8(a, b, residual):
+    return a.astype(np.int32) @ b.astype(np.int32) + residual
 
 
-def forgets_it(a, b, r):
+def quantised(a, b, a_scale, b_scale, residual):
+    sums = a.astype(np.int32) @ b.astype(np.int32)
+    return sums.astype(np.float32) * a_scale * b_scale + residual
+
+
+def grouped(a, b, sizes, residual):
+    groups = zip(np.split(a, sizes.cumsum()[:-1]), b, strict=True)
+    return np.concatenate([rows @ weights for rows, weights in groups]) + residual
+
+
+def forgets_it(a, b, residual):
     return a @ b
 
 
-def ignores_its_order(a, b, r):
-    return a @ b + (r.T.reshape(r.shape) if r.flags.f_contiguous else r)
+def ignores_its_order(a, b, residual):
+    return a @ b + (residual.T.reshape(residual.shape) if residual.flags.f_contiguous else residual)
 
 
-def writes_to_it(a, b, r):
-    r += a @ b
-    return r.copy()
+def writes_to_it(a, b, residual):
+    residual += a @ b
+    return residual.copy()
 
 
-def rounds_it(a, b, r):
-    return a @ b + (r.view(np.uint32) & 0xFFFF0000).view(np.float32)
+def rounds_it(a, b, residual):
+    return a @ b + (residual.view(np.uint32) & 0xFFFF0000).view(np.float32)
 
 
-def reads_past_it(a, b, r):
-    if r.size and r.flags.c_contiguous:
-        np.lib.stride_tricks.as_strided(r, (r.size + 1,), (r.itemsize,)).copy()
-    return a @ b + r
+def reads_past_it(a, b, residual):
+    if residual.size and residual.flags.c_contiguous:
+        np.lib.stride_tricks.as_strided(residual, (residual.size + 1,), (residual.itemsize,)).copy()
+    return a @ b + residual

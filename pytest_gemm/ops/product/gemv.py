@@ -9,10 +9,10 @@ from pytest_gemm.model.case import FIRST, OUTPUT, SECOND
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.shapes import Shape
-from pytest_gemm.ops.interface import Convention, Use
+from pytest_gemm.ops.interface import Convention
 from pytest_gemm.ops.operation import Operation
 from pytest_gemm.ops.product.einsum import Einsum, Subscripts
-from pytest_gemm.ops.product.gemm import GEMM, column_major
+from pytest_gemm.ops.product.gemm import column_major
 from pytest_gemm.ops.product.parts import (
     ProductInterface,
     by_own_name,
@@ -32,7 +32,7 @@ _NAMES = {
     OUTPUT: ("y", "out", "output", "result", "dst", "c"),
 }
 _STRIDE_ROLES = {FIRST: "lda", SECOND: "incx", OUTPUT: "incy"}
-# BLAS calls the sizes of A `m` and `n`, so here `n` is another name for K.
+# As in BLAS, `m` and `n` are the rows and the columns of A.
 _PARAMETER_NAMES = {
     **by_own_name("alpha", "beta", *_STRIDE_ROLES.values()),
     "m": ("m", "rows", "nrows", "num_rows"),
@@ -43,7 +43,10 @@ _PARAMETER_NAMES = {
 
 
 def gemv(declaration: Declaration) -> Operation:
+    """Return the operation `mk,k->m`, or `km,k->m` if A is declared as transposed."""
     refuse_keys("op=gemv; declare its einsum instead", batched=declaration.batched)
+    if SECOND in (declaration.transposed or ()):
+        raise UsageError("transposed=b cannot be combined with op=gemv, in which x is a vector")
     transposed = transposed_factors(declaration.transposed)
     subscripts = Subscripts(("m", "k"), ("k",), ("m",)).transposing(transposed)
     shapes = GemvShapes(declaration, subscripts)
@@ -68,7 +71,7 @@ class GemvShape(Shape):
 @dataclass(frozen=True)
 class GemvShapes(ProductShapes):
     def from_gemm(self, shape: Shape, is_minimal: bool = False) -> list[Shape]:
-        """Return one column of the GEMM, and one row of it."""
+        """Return the gemv that computes one column of the GEMM, and the one for a row."""
         m, n, k = mnk(shape)
         return [] if is_batched(shape) else [GemvShape({"m": rows, "k": k}) for rows in (m, n)]
 
@@ -79,7 +82,7 @@ class GemvShapes(ProductShapes):
         return GemvShape({"m": lanes, "k": rest if is_outer_product else length})
 
     def parse(self, text: str) -> Shape:
-        """Read MxNxK. A matrix with one row stands for the vector, and otherwise N is ignored."""
+        """Read Mx1xK or 1xNxK. In any other GEMM shape, N is ignored."""
         if is_batched(shape := parse_gemm_shape(text)):
             raise UsageError(f"a gemv has no batch, so its shape is written Mx1xK, not {text!r}")
         of_a_column, of_a_row = self.from_gemm(shape)
@@ -104,9 +107,7 @@ class GemvInterface(ProductInterface):
 
 
 def _conventions(declaration: Declaration) -> Iterator[Convention]:
-    if declaration.op is None:
-        message = "it takes x as a matrix"
-        yield Convention({"op": GEMM}, message, Use.ADOPTED_IF_REFUSED, changes_types=True)
+    """Yield what a finding may suggest. None of these is adopted by trial."""
     yield from column_major(declaration, [FIRST])
     if FIRST in (declaration.transposed or ()):
         yield Convention({"transposed": "none"}, "it takes A as M×K")

@@ -4,7 +4,7 @@ A kernel may compute the whole of C or, as BLAS does, one triangle. It must then
 triangle of an output that it is given unchanged.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -16,13 +16,15 @@ from pytest_gemm.model.case import FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.formats import Array
+from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.numerics.rounding import magnitude, widened
 from pytest_gemm.ops.contraction import Factoring
 from pytest_gemm.ops.data import GENERATORS, exact
+from pytest_gemm.ops.experiments import Experiments, Explanation
 from pytest_gemm.ops.interface import Clues, Convention, Use
-from pytest_gemm.ops.operation import Generator, Operation
+from pytest_gemm.ops.operation import Explainer, Generator, Operation
 from pytest_gemm.ops.problem import Problem, Rule
 from pytest_gemm.ops.product.einsum import Einsum, Subscripts
 from pytest_gemm.ops.product.gemm import column_major
@@ -33,9 +35,9 @@ from pytest_gemm.ops.product.parts import (
     product_operation,
     refuse_keys,
 )
-from pytest_gemm.ops.product.shape import mnk
+from pytest_gemm.ops.product.shape import gemm_shape, mnk
 from pytest_gemm.ops.product.space import ProductShapes, is_batched, parse_gemm_shape
-from pytest_gemm.ops.shape_space import AxisRoles
+from pytest_gemm.ops.shape_space import AxisRoles, Catalogue
 
 SYRK = "syrk"
 TRIANGLE_ROLES = ("uplo", "lower", "upper")  # the parameters that say which triangle is wanted
@@ -44,9 +46,15 @@ _PARAMETER_NAMES = {
     "route": ("blas_route",),
 }
 _NAMES = {FIRST: ("a", "x", "mat", "matrix"), OUTPUT: MATRIX_NAMES[OUTPUT]}
+_OTHER_TRIANGLE = {"lower": "upper", "upper": "lower"}
+# The first call must have so many outputs off the diagonal that they are never all zero by chance.
+_FIRST_SHAPE = gemm_shape(5, 5, 3)
+# A GEMM shape gives a syrk of at most twice its size, or of at most these sizes.
+_SMALL_OUTPUT, _SMALL_WORK = 2**18, 2**24  # in elements, and in multiply-adds
 
 
 def syrk(declaration: Declaration) -> Operation:
+    """Return the operation `nk,mk->nm`, in which both factors are A."""
     refuse_keys("op=syrk", batched=declaration.batched)
     transposed = (FIRST, SECOND) if FIRST in (declaration.transposed or ()) else ()
     # The second factor is A again, whose rows are here called m.
@@ -66,22 +74,27 @@ def syrk(declaration: Declaration) -> Operation:
     )
     operation = product_operation(SYRK, shapes, interface, contraction, _NAMES)
     a, c = operation.arrays
-    if declaration.triangle in ("lower", "upper"):
+    c = c._replace(axes=("n", "n"))
+    if declaration.triangle in _OTHER_TRIANGLE:
         c = c._replace(mask=partial(_triangle, declaration.triangle))
-    return replace(operation, arrays=(a, c._replace(axes=("n", "n"))), generators=_GENERATORS)
+        explainer = Explainer("memory", _writes_the_other_triangle)
+        operation = replace(operation, explainers=(explainer,))
+    return replace(operation, arrays=(a, c), generators=_GENERATORS)
 
 
 def _triangle(name: str, shape: Shape) -> Array:
+    """Return the N×N mask of the lower or the upper triangle, with the diagonal."""
     lower = np.tri(shape["n"], dtype=bool)
     return lower if name == "lower" else lower.T
 
 
 @dataclass(frozen=True)
 class _WithItself(Einsum):
-    """A probe needs two independent factors, so the rows of A are shared between them.
+    """The contraction of A with itself.
 
-    The first half of the rows is the partner, and the second half is the anchor. The block of C in
-    which those meet is then an ordinary product of the two.
+    A data generator needs two independent factors, so it gets half of the rows of A for each. The
+    first half is the partner, and the second half is the anchor. The block of C in which the two
+    halves meet is then an ordinary matrix product, and a probe is judged only there.
     """
 
     is_upper: bool = False
@@ -161,10 +174,14 @@ class SyrkShapes(ProductShapes):
     def axes(self) -> AxisRoles:
         return AxisRoles(("n", "k"), ("n", "k"), output=("n", "n"), summed="k")
 
+    def _gemm_catalogue(self, name: Catalogue, level: Level) -> Iterable[Shape]:
+        return [_FIRST_SHAPE] if name == "first" else super()._gemm_catalogue(name, level)
+
     def from_gemm(self, shape: Shape, is_minimal: bool = False) -> list[Shape]:
-        """Return A·Aᵀ and Bᵀ·B, as far as they are not much larger than the GEMM."""
+        """Return the shapes of A·Aᵀ and Bᵀ·B, but not one that is much larger than the GEMM."""
         m, n, k = mnk(shape)
-        most_outputs, most_work = max(2 * (m * k + k * n + m * n), 2**18), max(2 * m * n * k, 2**24)
+        most_outputs = max(2 * (m * k + k * n + m * n), _SMALL_OUTPUT)
+        most_work = max(2 * m * n * k, _SMALL_WORK)
         sides = (side for side in (m, n) if side**2 <= most_outputs and side**2 * k <= most_work)
         return [] if is_batched(shape) else [SyrkShape({"n": side, "k": k}) for side in sides]
 
@@ -172,7 +189,7 @@ class SyrkShapes(ProductShapes):
         return SyrkShape({"n": 2 * max(lanes, rest), "k": length})
 
     def parse(self, text: str) -> Shape:
-        """Read MxNxK, of which M is ignored."""
+        """Read NxNxK. In any other GEMM shape, M is ignored."""
         if is_batched(shape := parse_gemm_shape(text)):
             raise UsageError(f"a syrk has no batch, so its shape is written NxNxK, not {text!r}")
         return SyrkShape({"n": shape["n"], "k": shape["k"]})
@@ -202,14 +219,36 @@ class SyrkInterface(ProductInterface):
             yield Variant(Varies.FLAG, "triangle=lower", "upper", meanings=("triangle=upper",))
 
 
+def triangle_conventions(use: Use) -> tuple[Convention, ...]:
+    """Return the conventions of a kernel that computes only one triangle."""
+    return tuple(
+        Convention({"triangle": name}, f"it computes only the {name} triangle", use)
+        for name in _OTHER_TRIANGLE
+    )
+
+
 def _conventions(declaration: Declaration) -> Iterator[Convention]:
-    for name in ("lower", "upper") if declaration.triangle is None else ():
-        message = f"it computes only the {name} triangle"
-        yield Convention({"triangle": name}, message, Use.ADOPTED_IF_WRONG)
+    """Yield what a finding may suggest. Each could also be a bug, so none is adopted by trial."""
+    triangles = triangle_conventions(Use.SUGGESTED) if declaration.triangle is None else ()
+    yield from triangles
     yield from column_major(declaration, (FIRST, OUTPUT))
-    if declaration.transposed is None:
-        message = "it takes A as K×N, and gives Aᵀ·A"
-        yield Convention({"transposed": "a"}, message, Use.ADOPTED_IF_WRONG)
-        for name in ("lower", "upper") if declaration.triangle is None else ():
-            keys = {"transposed": "a", "triangle": name}
-            yield Convention(keys, f"{message}, in its {name} triangle", Use.ADOPTED_IF_WRONG)
+    if FIRST in (declaration.transposed or ()):
+        yield Convention({"transposed": "none"}, "it takes A as N×K, and gives A·Aᵀ")
+        return
+    transposed = Convention({"transposed": "a"}, "it takes A as K×N, and gives Aᵀ·A")
+    yield transposed
+    yield from transposed._replace(refinements=triangles).refined()
+
+
+def _writes_the_other_triangle(
+    operation: Operation, experiments: Experiments
+) -> Explanation | None:
+    """Return an explanation if the only wrong elements are those that must stay unchanged."""
+    mismatch, triangle = experiments.mismatch(experiments.case), operation.declaration.triangle
+    assert triangle
+    if mismatch is None or mismatch.wrong[_triangle(triangle, mismatch.case.shape)].any():
+        return None
+    message = f"it writes to the {_OTHER_TRIANGLE[triangle]} triangle of C, which must not change"
+    if command := experiments.command_if_declared("triangle=full", mismatch.case, "mixed"):
+        return Explanation(message, "triangle=full", command=command)
+    return Explanation(message)

@@ -31,10 +31,17 @@ from pytest_gemm.ops.product.space import ProductShapes, is_batched, parse_gemm_
 from pytest_gemm.ops.shape_space import Catalogue
 
 EINSUM = "einsum"
-_SMALL = 2**20  # the multiply-adds, or 16 times the elements, of a GEMM that further axes may grow
+# The cost of a GEMM is its multiply-adds, or this many times the elements of its largest matrix.
+_COST_OF_AN_ELEMENT = 16
+# An axis that gets none of a GEMM's sizes takes a spare size. The cheaper the GEMM, the more spare
+# sizes there are, and any axis that is left over has size 1.
+_TINY, _SMALL, _MEDIUM = 2**13, 2**20, 2**22
+_SPARE_SIZES = {_TINY: (2, 3, 2, 2, 2, 2, 2), _SMALL: (2, 3, 2), _MEDIUM: (2,)}
+_RANDOM_SPARE_SIZES = (1, 1, 2, 3, 5)
 
 
 def user_einsum(declaration: Declaration) -> Operation:
+    """Return the operation whose subscripts are the declaration's `einsum`."""
     assert declaration.einsum
     refuse_keys("einsum, whose subscripts name every axis", batched=declaration.batched)
     transposed = transposed_factors(declaration.transposed)
@@ -50,34 +57,45 @@ def user_einsum(declaration: Declaration) -> Operation:
 
 
 def parse_subscripts(text: str) -> Subscripts:
-    """Read subscripts as `numpy.einsum` does. An ellipsis stands for one axis."""
-    spare = next((letter for letter in reversed(ascii_lowercase) if letter not in text.lower()), "")
-    bare = re.sub(r"\s", "", text).replace("...", spare)
-    if not (match := re.fullmatch("([a-zA-Z]+),([a-zA-Z]+)(?:->([a-zA-Z]*))?", bare)):
+    """Read subscripts as `numpy.einsum` does.
+
+    An ellipsis stands for one axis, which is named by the last letter that is otherwise unused.
+    """
+    compact = re.sub(r"\s", "", text)
+    unused = [letter for letter in ascii_lowercase if letter not in compact.lower()]
+    ellipsis = unused[-1] if unused else "..."
+    match = re.fullmatch(
+        "([a-zA-Z]+),([a-zA-Z]+)(?:->([a-zA-Z]*))?", compact.replace("...", ellipsis)
+    )
+    if not match:
         raise UsageError(f"einsum: {text!r} is not two operands and an output, as in bmk,bkn->bmn")
     a, b, c = match.groups()
     if c is None:  # The output has the ellipsis, and then each axis that occurs once.
-        c = (spare if "..." in text else "") + "".join(sorted((set(a) ^ set(b)) - {spare}))
-    if flaw := _flaw(a, b, c):
+        once = sorted((set(a) ^ set(b)) - {ellipsis})
+        c = "".join([ellipsis, *once] if "..." in compact else once)
+    if flaw := _flaw(a, b, c, ellipsis):
         raise UsageError(f"einsum: in {text!r}, {flaw}")
-    return Subscripts(tuple(a), tuple(b), tuple(c))
+    return Subscripts(tuple(a.lower()), tuple(b.lower()), tuple(c.lower()))
 
 
-def _flaw(a: str, b: str, c: str) -> str | None:
-    """Return why these subscripts are not a contraction that can be checked."""
+def _flaw(a: str, b: str, c: str, ellipsis: str) -> str | None:
+    """Return why these subscripts are not a contraction that can be checked, or None if they are."""
     for axis in dict.fromkeys(a + b + c):
+        name = "the ellipsis" if axis == ellipsis else axis
         counts = [axes.count(axis) for axes in (a, b, c)]
         if max(counts) > 1:
-            return f"one array has {axis} twice, and diagonals are not supported"
+            return f"one array has {name} twice, and diagonals are not supported"
         if counts == [0, 0, 1]:
-            return f"the output has {axis}, which neither operand has"
+            return f"the output has {name}, which neither operand has"
         if sum(counts) == 1:
-            return f"{axis} is summed in one operand alone, which is not a product"
+            return f"{name} is summed in one operand alone, which is not a product"
+        if axis.isupper() and axis.lower() in a + b:
+            return f"{axis} and {axis.lower()} would have one name in reports; rename one of them"
     return None if c else "the output is a scalar; give the first operand and the output an axis"
 
 
 class EinsumShape(Shape):
-    """It is written as its sizes and then their letters, as in 2x3x5x4x7:bhqdk."""
+    """The shape of an einsum, written as its sizes and then their letters: 2x3x5x4x7:bhqdk."""
 
     def __str__(self) -> str:
         return f"{'x'.join(map(str, self.sizes.values()))}:{''.join(self.sizes)}"
@@ -92,23 +110,25 @@ class EinsumShapes(ProductShapes):
         return tuple(dict.fromkeys((*self.subscripts.a, *self.subscripts.b)))
 
     def _groups(self) -> dict[str, AxisNames]:
-        own = self.subscripts
-        return {BATCH: own.batch, "m": own.rows, "n": own.columns, "k": own.summed}
+        """Return the axes that take the place of each axis of a batched GEMM."""
+        axes = self.subscripts
+        return {BATCH: axes.batch, "m": axes.rows, "n": axes.columns, "k": axes.summed}
 
     def from_gemm(self, shape: Shape, is_minimal: bool = False) -> list[Shape]:
-        """Give each of the GEMM's sizes to one axis of its group, which small shapes vary."""
-        m, n, k = mnk(shape)
-        bulk = max(m * n * k, 16 * max(m * n, m * k, n * k)) * shape.sizes.get(BATCH, 1)
-        groups = self._groups()
-        turns = max(len(groups[name]) for name in shape.sizes)
+        """Give each of a GEMM's sizes to one axis of its group. A small GEMM tries each in turn."""
         if is_minimal:
             return [self._spread(shape, turn=0, spare_sizes=())]
-        if bulk > _SMALL:
-            return [self._spread(shape, m + n + k, spare_sizes=(2,) if bulk < 4 * _SMALL else ())]
-        return [self._spread(shape, turn, (2, 3, 2)) for turn in range(max(turns, 1))]
+        m, n, k = mnk(shape)
+        cost = max(m * n * k, _COST_OF_AN_ELEMENT * max(m * n, m * k, n * k))
+        cost *= shape.sizes.get(BATCH, 1)
+        spare_sizes = next((sizes for most, sizes in _SPARE_SIZES.items() if cost <= most), ())
+        if cost > _SMALL:
+            return [self._spread(shape, m + n + k, spare_sizes)]
+        turns = max(len(self._groups()[name]) for name in shape.sizes)
+        return [self._spread(shape, turn, spare_sizes) for turn in range(max(turns, 1))]
 
     def _spread(self, shape: Shape, turn: int, spare_sizes: Iterable[int]) -> Shape:
-        """Return the shape in which the axes that get none of the GEMM's sizes take spare ones."""
+        """Return an einsum's shape for a GEMM's. `turn` picks an axis of each group, from its end."""
         sizes = {
             axes[-1 - turn % len(axes)]: shape[name]
             for name, axes in self._groups().items()
@@ -124,14 +144,18 @@ class EinsumShapes(ProductShapes):
         return [shape for shape in shapes if self.subscripts.batch or not is_batched(shape)]
 
     def draw(self, rng: Random, like: Shape | None = None) -> Shape:
-        spare_sizes = (rng.choice((1, 1, 2, 3, 5)) for _ in self.axis_names)
-        return self._spread(workloads.anywhere(rng), rng.randrange(6), spare_sizes)
+        spare_sizes = (rng.choice(_RANDOM_SPARE_SIZES) for _ in self.axis_names)
+        turn = rng.randrange(len(self.axis_names))
+        return self._spread(workloads.anywhere(rng), turn, spare_sizes)
 
     def parse(self, text: str) -> Shape:
         """Read sizes with their letters, or a GEMM shape, whose sizes go to the last axes."""
-        sizes, _, letters = text.strip().partition(":")
+        sizes, _, letters = text.strip().lower().partition(":")
         if not letters:
-            return self.from_gemm(parse_gemm_shape(text), is_minimal=True)[0]
+            shape = parse_gemm_shape(text)
+            if is_batched(shape) and not self.subscripts.batch:
+                raise UsageError(f"this einsum has no batch axis, so {text!r} has too many sizes")
+            return self.from_gemm(shape, is_minimal=True)[0]
         numbers = re.split(r"\s*[x×,]\s*", sizes)
         is_complete = sorted(letters) == sorted(self.axis_names) and len(numbers) == len(letters)
         if not (is_complete and all(re.fullmatch("[0-9]{1,12}", number) for number in numbers)):
@@ -142,8 +166,8 @@ class EinsumShapes(ProductShapes):
 
     def quantities(self, shape: Shape) -> dict[str, int]:
         """Return the sizes, and the products of the axes that a kernel may flatten into one."""
-        own = self.subscripts
-        flattened = (*self._groups().values(), *combinations(own.c, 2), own.c, self.axis_names)
+        output = self.subscripts.c
+        flattened = (*self._groups().values(), *combinations(output, 2), output, self.axis_names)
         return dict(shape.sizes) | {
             "·".join(axes).upper(): prod(shape[axis] for axis in axes)
             for axes in flattened
