@@ -19,7 +19,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides: [guides/ci.md, guides/grading.md, guides/library.md, guides/tracking.md]
   - Using it: [usage.md, findings.md, declarations.md, fixtures.md, benchmarking.md, reports.md]
-  - Kinds of kernel: [layers.md, convolution.md, quantised.md, cuda.md, adapters.md]
+  - Kinds of kernel: [layers.md, forms.md, convolution.md, quantised.md, cuda.md, adapters.md]
   - How it judges: [numerics.md, fingerprint.md, workloads.md, limits.md]
   - Results: [strength.md, defects.md, libraries.md]
   - Reference kernels: [cpu-ladder.md, gpu-ladder.md, conv-kernels.md, systolic.md, solvers.md]

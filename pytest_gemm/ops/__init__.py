@@ -71,7 +71,7 @@ def _conventions(
     likely: Iterable[Convention],
     declaration: Declaration,
 ) -> Iterator[Convention]:
-    """Yield an operation's conventions, and then the likely ones whose keys are not yet declared."""
+    """Yield an operation's conventions, and then the likely ones whose keys are undeclared."""
     yield from of_the_operation()
     for convention in likely:
         if all(getattr(declaration, key) is None for key in convention.keys):
@@ -143,7 +143,7 @@ def _is_a_product(names: set[str], target: Target) -> bool:
 
 
 def flag_of_shape(text: str) -> str:
-    """Return the prefix of the options that a shape is for. Only a product's begins with a digit."""
+    """Return the prefix of a shape's options. Only the shape of a product begins with a digit."""
     return "gemm" if text[:1].isdigit() else "conv"
 
 

@@ -1,4 +1,4 @@
-"""Kernels that die, never return, or answer another question."""
+"""Kernels that crash, hang, or compute something other than the product."""
 
 import ctypes
 import os

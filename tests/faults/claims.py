@@ -1,6 +1,6 @@
 """Tries to refute a finding's printed condition and declaration, on fresh cases.
 
-It reads them from their text, and draws its shapes in a way of its own.
+It parses them from the printed text, and draws its shapes independently of the suite.
 """
 
 import random
@@ -11,8 +11,8 @@ from itertools import islice
 from pytest_gemm.model.case_syntax import CaseOption
 from pytest_gemm.runner.scenarios import SCENARIOS
 
-REBINDING = ("args=", "dtypes=", "result=")  # these would need the kernel to be opened again
-ONE_SIDED = ", but not always"  # it claims only that the other shapes pass
+REBINDING = ("args=", "dtypes=", "result=")  # These need the kernel to be opened again.
+ONE_SIDED = ", but not always"  # Such a condition claims only that the other shapes pass.
 FRESH = 200
 DRAWS = 10  # of data, before a case that should fail is said to pass
 
@@ -21,7 +21,7 @@ def false_claims(suite, finding, witness=None):
     words = dict(word.split("=", 1) for word in shlex.split(finding.rerun) if "=" in word)
     if "--gemm-case" not in words:
         return
-    # A known fault may have changed the suite's plan, to keep clear of itself.
+    # The suite may have changed its plan, to avoid a bug that it has already found.
     session, operation = suite.session, suite.plan.operation
     smallest = operation.shapes.parse(words[f"--{operation.shapes.flag}-shape"])
     case = CaseOption.parse(words["--gemm-case"]).at(smallest, operation.operands, SCENARIOS)
@@ -38,7 +38,7 @@ def holds(condition, quantities):
     text = condition.rpartition(" (")[0].removesuffix(ONE_SIDED).replace(", or", " or")
     if text == "at every shape tried":
         return True
-    values = {name.upper() if len(name) == 1 else name: one for name, one in quantities.items()}
+    values = {name.upper() if len(name) == 1 else name: size for name, size in quantities.items()}
     names = "|".join(map(re.escape, sorted(values, key=len, reverse=True)))
     text = re.sub(rf"(?<!\w)({names})(?!\w)", lambda name: f"({values[name[0]]})", text)
     return eval(re.sub(r"⌈(\S+)/(\d+)⌉", r"(-(-\1 // \2))", text))
@@ -53,14 +53,16 @@ def _against_condition(session, case, condition, first):
     def is_claimed(shape):
         return ONE_SIDED not in condition or not is_inside(shape)
 
-    for one in _fresh(session.plan, case, first, is_claimed):
-        should_fail = is_inside(one.shape)
-        outcomes = (session.run(one.but(draw=100 + n)) for n in range(DRAWS if should_fail else 1))
+    for fresh in _fresh(session.plan, case, first, is_claimed):
+        should_fail = is_inside(fresh.shape)
+        outcomes = (
+            session.run(fresh.but(draw=100 + n)) for n in range(DRAWS if should_fail else 1)
+        )
         seen = next((outcome for outcome in outcomes if not outcome.passed), None)
         if seen is None and should_fail:
-            yield f"FALSE: {one.shape} passes"
+            yield f"FALSE: {fresh.shape} passes"
         elif seen and seen.failed and not should_fail:
-            yield f"FALSE: {one.shape} fails"
+            yield f"FALSE: {fresh.shape} fails"
 
 
 def _against_declaration(session, case, first):
@@ -73,21 +75,20 @@ def _against_declaration(session, case, first):
 
 
 def _fresh(plan, case, first, is_claimed=lambda shape: True):
+    """Return a case at each of the `first` shapes and at random ones, if the claim covers them."""
     rng, operation = random.Random(2), plan.operation
-    most = max(100, 4 * operation.counts.cost(case.shape))
+    highest_cost = max(100, 4 * operation.counts.cost(case.shape))
+
+    def is_worth_running(shape):
+        is_cheap = plan.shapes.accepts(shape) and operation.counts.cost(shape) <= highest_cost
+        return is_cheap and not shape.is_degenerate
+
+    def cases_at(shapes):
+        cases = (case.but(shape=shape) for shape in shapes if is_claimed(shape))
+        return filter(plan.cases.admits, cases)
+
     drawn = (plan.shapes.limits.fit(_drawn(rng, operation, case.shape)) for _ in range(100 * FRESH))
-    shapes = (
-        one for one in drawn if plan.shapes.accepts(one) and operation.counts.cost(one) <= most
-    )
-    shapes, first = (
-        filter(is_claimed, (shape for shape in shapes if not shape.is_degenerate)),
-        filter(is_claimed, first),
-    )
-    cases = filter(plan.cases.admits, (case.but(shape=shape) for shape in shapes))
-    return [
-        *filter(plan.cases.admits, (case.but(shape=one) for one in first)),
-        *islice(cases, FRESH),
-    ]
+    return [*cases_at(first), *islice(cases_at(filter(is_worth_running, drawn)), FRESH)]
 
 
 def _drawn(rng, operation, smallest):
@@ -97,8 +98,8 @@ def _drawn(rng, operation, smallest):
             sizes[axis] = rng.choice((size, size, size, 1, rng.randint(-1, 5)))
         else:
             anywhere = int(2 ** rng.uniform(0, rng.choice((5, 9, 17))))
-            round_one = rng.randint(1, 6) << rng.randint(2, 8)
+            round_size = rng.randint(1, 6) << rng.randint(2, 8)
             sizes[axis] = rng.choice(
-                (size, rng.randint(1, 3 * size + 1), anywhere, anywhere, round_one)
+                (size, rng.randint(1, 3 * size + 1), anywhere, anywhere, round_size)
             )
     return smallest.resized(sizes)

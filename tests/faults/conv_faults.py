@@ -1,4 +1,4 @@
-"""Faults of convolution, in all three passes."""
+"""Convolutions with bugs, in the forward pass and in both gradients."""
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -28,7 +28,10 @@ GRAD_WEIGHT = {"op": "conv2d_grad_weight", "dtypes": "f32"}
 
 
 def _walking(mistake):
-    """Sizes the output by the right geometry, and walks the image by `mistake(w, geometry)`."""
+    """Return a kernel whose output has the correct size, but which indexes the image wrongly.
+
+    `mistake(w, geometry)` gives the weight and the geometry that it uses instead.
+    """
 
     def conv(x, w, geometry):
         wrong = mistake(w, geometry)
@@ -334,7 +337,7 @@ def conv_uses_tf32_for_many_channels(rng):
 
 
 def _summed_in_bits(parts, bits):
-    """A lone part is stored as it is."""
+    """Add the parts in an accumulator with this many bits. A single part is not rounded."""
     total, *others = parts
     for part in others:
         total = rounded(rounded(total, bits) + part, bits)
@@ -351,7 +354,7 @@ def conv_joins_blocks_of_channels_in_bf16(rng):
 
     def conv(x, w, geometry):
         blocks = _halves(w.shape[1]) if w.shape[1] > block else [slice(None)]
-        parts = (forward(x, only(w, slice(None), one), geometry) for one in blocks)
+        parts = (forward(x, only(w, slice(None), block), geometry) for block in blocks)
         return _summed_in_bits(parts, 8)
 
     return as_forward(conv)
@@ -363,7 +366,7 @@ def conv_joins_the_rows_of_large_filters_in_f16(rng):
 
     def conv(x, w, geometry):
         blocks = _halves(w.shape[2]) if w.shape[2] > rows else [slice(None)]
-        parts = (forward(x, only(w, ..., one, slice(None)), geometry) for one in blocks)
+        parts = (forward(x, only(w, ..., block, slice(None)), geometry) for block in blocks)
         return _summed_in_bits(parts, 11)
 
     return as_forward(conv)
@@ -396,7 +399,9 @@ def conv_grad_weight_splits_many_pixels_in_f16(rng):
 
     def conv(x, size, dy, geometry):
         blocks = _halves(dy.shape[2]) if np.prod(dy.shape[2:]) > most else [slice(None)]
-        parts = (grad_weight(x, size, only(dy, ..., one, slice(None)), geometry) for one in blocks)
+        parts = (
+            grad_weight(x, size, only(dy, ..., block, slice(None)), geometry) for block in blocks
+        )
         return _summed_in_bits(parts, 11)
 
     return as_grad_weight(conv)

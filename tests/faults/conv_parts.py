@@ -1,4 +1,4 @@
-"""Right convolutions in NCHW and OIHW, from which the collection's are built."""
+"""Correct convolutions in NCHW and OIHW, from which those of the collection are built."""
 
 from dataclasses import dataclass, replace
 
@@ -24,7 +24,7 @@ class Geometry:
 
 
 def as_forward(body):
-    """PyTorch's signature for `body(x, w, geometry)`, with the bias added rightly."""
+    """Return `body(x, w, geometry)` with PyTorch's signature, and the bias correctly added."""
 
     def conv2d(x, w, bias=None, stride=(1, 1), padding=(0, 0), dilation=(1, 1), groups=1):
         return biased(body(x, w, Geometry(stride, padding, dilation, groups)), bias)
@@ -49,7 +49,7 @@ def biased(y, bias):
 
 
 def padded(x, sides, mode="constant"):
-    """A negative amount crops."""
+    """Return the images with padding on each side. A negative amount crops them."""
     grown = np.pad(x, [(0, 0), (0, 0), *np.maximum(sides, 0)], mode)
     (top, bottom), (left, right) = np.maximum(np.negative(sides), 0)
     return grown[:, :, top : grown.shape[2] - bottom, left : grown.shape[3] - right]
@@ -60,7 +60,7 @@ def span(taps, geometry):
 
 
 def windows(padded_images, taps, geometry):
-    """A writable view with the axes n, c, r, s, out_h, out_w."""
+    """Return a writable view with the axes n, c, r, s, out_h, out_w."""
     every = sliding_window_view(padded_images, span(taps, geometry), (2, 3), writeable=True)
     steps = (slice(None, None, step) for step in (*geometry.stride, *geometry.dilation))
     return every[:, :, *steps].transpose(0, 1, 4, 5, 2, 3)
@@ -85,9 +85,11 @@ def grad_input(size, w, dy, geometry, combine=np.add):
     (top, bottom), (left, right) = geometry.sides
     dx = np.zeros((*size[:2], top + size[2] + bottom, left + size[3] + right), dy.dtype)
     taken = windows(dx, w.shape[2:], geometry)
-    terms = (_by_group(w, geometry.groups).mT @ _grouped(dy, geometry.groups)).reshape(taken.shape)
+    products = (_by_group(w, geometry.groups).mT @ _grouped(dy, geometry.groups)).reshape(
+        taken.shape
+    )
     for i, j in np.ndindex(w.shape[2:]):
-        taken[:, :, i, j] = combine(taken[:, :, i, j], terms[:, :, i, j])
+        taken[:, :, i, j] = combine(taken[:, :, i, j], products[:, :, i, j])
     return padded(dx, np.negative(geometry.sides))
 
 
@@ -101,13 +103,13 @@ def grad_weight(x, size, dy, geometry):
 
 
 def only(tensor, *index):
-    """A copy with zeros outside the index."""
+    """Return a copy with zeros outside the index."""
     kept = np.zeros(tensor.shape, tensor.dtype)
     kept[index] = tensor[index]
     return kept
 
 
 def cut_or_filled(y, shape):
-    """What a kernel leaves in an output of the right shape when it computes another."""
+    """Return what a kernel leaves in an output of this shape if it computes another shape."""
     sides = [(0, wanted - size) for wanted, size in zip(shape[2:], y.shape[2:], strict=True)]
     return padded(y, sides)

@@ -1,4 +1,4 @@
-"""Convolutions that are right in unusual ways."""
+"""Convolutions that are unusual but correct."""
 
 import numpy as np
 

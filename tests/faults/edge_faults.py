@@ -1,4 +1,4 @@
-"""Remainders, corners, later blocks and fast paths; and shapes with no elements."""
+"""Kernels with bugs in remainders, corners, later blocks, fast paths and empty shapes."""
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def drops_the_last_term_of_long_sums(rng):
 
 @faulty("edge")
 def overlaps_the_k_remainder(rng):
-    """Steps back to load a full vector, and does not mask what it has already added."""
+    """It steps back to load a full vector, and does not mask what it has already added."""
     block = rng.choice((4, 8, 16))
 
     def matmul(a, b):

@@ -1,11 +1,14 @@
-"""Layers with a backward pass of their own, right and faulty. Each imports its library itself."""
+"""Correct and buggy layers with a custom backward pass. Each imports its library itself."""
 
 from tests.faults.collection import faulty, right
 from tests.faults.parts import TILES, whole
 
 
 def linear_with(of_input=None, of_weight=None, of_bias=None, activation=None, slope=None):
-    """Each gradient is given the upstream one, the input and the weight."""
+    """Return a linear layer in which these functions replace the usual gradients.
+
+    Each function is given the upstream gradient, the input and the weight.
+    """
     import torch
 
     class Linear(torch.autograd.Function):
@@ -20,12 +23,13 @@ def linear_with(of_input=None, of_weight=None, of_bias=None, activation=None, sl
             x, weight, sums = ctx.saved_tensors
             dy = dy * slope(sums) if slope else dy
             usual = dy @ weight, dy.T @ x, dy.sum(0)
-            own = (one and one(dy, x, weight) for one in (of_input, of_weight, of_bias))
-            gradients = (
-                mine if mine is not None else it for mine, it in zip(own, usual, strict=True)
-            )
+            replacements = of_input, of_weight, of_bias
+            gradients = []
+            for gradient, replacement in zip(usual, replacements, strict=True):
+                replaced = replacement(dy, x, weight) if replacement else None
+                gradients.append(gradient if replaced is None else replaced)
             needed = zip(gradients, ctx.needs_input_grad, strict=True)
-            return tuple(one if is_needed else None for one, is_needed in needed)
+            return tuple(gradient if is_needed else None for gradient, is_needed in needed)
 
     def linear(x, weight, bias=None):
         return Linear.apply(x, weight, bias)
@@ -64,8 +68,8 @@ def drops_ragged_rows_from_the_weight_gradient(rng):
 @faulty("layout", gradients=True, layouts="row")
 def takes_the_upstream_gradient_as_dense(rng):
     def of_input(dy, x, weight):
-        is_turned = dy.T.is_contiguous()
-        return (dy.T.reshape(dy.shape) if is_turned else dy) @ weight
+        is_transposed = dy.T.is_contiguous()
+        return (dy.T.reshape(dy.shape) if is_transposed else dy) @ weight
 
     return linear_with(of_input=of_input)
 

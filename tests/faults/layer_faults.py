@@ -1,4 +1,4 @@
-"""Faults of linear layers: in the bias, in the activation, and in a batch."""
+"""Linear layers with bugs in the bias, in the activation, or in a batch."""
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -25,8 +25,8 @@ def adds_the_bias_in_each_split(rng):
     split = rng.choice((256, 512, 1024))
 
     def linear(x, weight, bias=None):
-        extra = 0 if bias is None else bias
-        return sum(sums(x[:, k], weight[:, k].T) + extra for k in slices(x.shape[1], split))
+        addend = 0 if bias is None else bias
+        return sum(sums(x[:, k], weight[:, k].T) + addend for k in slices(x.shape[1], split))
 
     return linear
 

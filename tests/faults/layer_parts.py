@@ -1,4 +1,4 @@
-"""What the linear layers of the collection are built from. Each works in its argument's format."""
+"""Activations for the linear layers of the collection. Each works in its argument's dtype."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def relu(x):
 
 
 def erf(x):
-    """Abramowitz and Stegun 7.1.26, good to 1.5e-7."""
+    """Approximate erf by Abramowitz and Stegun 7.1.26, with an error of at most 1.5e-7."""
     t = 1 / (1 + 0.3275911 * np.abs(x))
     tail = 1.421413741 + t * (-1.453152027 + t * 1.061405429)
     return np.sign(x) * (1 - t * (0.254829592 + t * (-0.284496736 + t * tail)) * np.exp(-x * x))

@@ -1,4 +1,4 @@
-"""Right linear layers and fused epilogues, in the ways that people write them."""
+"""Correct linear layers and fused epilogues, in the ways that people write them."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Strides that are ignored, alignment that is assumed, and shortcuts for shared buffers."""
+"""Kernels that ignore strides, assume alignment, or take shortcuts for shared buffers."""
 
 import numpy as np
 

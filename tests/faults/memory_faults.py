@@ -1,4 +1,4 @@
-"""Reads and writes outside the operands, and inputs that are changed."""
+"""Kernels that read or write outside their operands, or that change an input."""
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided

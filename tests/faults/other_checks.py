@@ -1,7 +1,7 @@
 """Three well-known ways to check a GEMM, applied through the suite's worker process.
 
 The worker lets them survive a crash or a hang, which they count as a catch. Operands lie away from
-protected pages with zeros around them, and only what each check would look at is looked at.
+protected pages with zeros around them, and each check sees only what the original would see.
 """
 
 from itertools import product
@@ -13,13 +13,14 @@ from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.problem import Problem, Rule
+from pytest_gemm.ops.product.shape import gemm_shape
 from pytest_gemm.runner.outcome import judge
 
 _UNSEEN = (Sign.STRAY_ACCESS, Sign.MODES_CHANGED, Sign.RESULT_OVERWRITTEN)
 
 
 def usual_allclose(session):
-    """Normal data at a round and a ragged shape, with tolerances that a right kernel meets."""
+    """Compare normal data at a round and a ragged shape, with the usual loose tolerances."""
     rng, narrow = np.random.default_rng(0), session.plan.formats.c.bits < 24
     return all(
         _is_close(session, shape, rng.standard_normal, 1e-2 if narrow else 1e-3)
@@ -28,14 +29,17 @@ def usual_allclose(session):
 
 
 def kernelbench(session):
-    """Five draws of uniform data at one round shape; atol = rtol = 1e-4, or 1e-2 in 16 bits."""
+    """Compare five draws of uniform data at one round shape, to 1e-4, or to 1e-2 in 16 bits."""
     rng, narrow = np.random.default_rng(0), session.plan.formats.c.bits < 24
-    shape = gemm_shape(128, 256, 4096)  # its problems are larger, and as round
+    shape = gemm_shape(128, 256, 4096)  # KernelBench's are larger, and just as round.
     return all(_is_close(session, shape, rng.random, 1e-2 if narrow else 1e-4) for _ in range(5))
 
 
 def netlib(session):
-    """sblat3's sizes, scalars and padding; errors under 16 eps·Σ|a||b|; nothing else changed."""
+    """Run sblat3's sizes, scalars and padding.
+
+    Errors must be under 16 eps·Σ|a||b|, and nothing but the output may change.
+    """
     plan, rng = session.plan, np.random.default_rng(0)
     output = plan.formats.c
     limit = 0 if output.is_integer else 16 * float(ml_dtypes.finfo(output.dtype).eps)
@@ -46,11 +50,11 @@ def netlib(session):
             if not any(end in answer.symptom.summary for end in ("past the end", "before the")):
                 return False
         elif answer.symptom and answer.symptom.sign not in _UNSEEN:
-            if judge(plan, problem, answer).failed:  # a refusal is let pass
+            if judge(plan, problem, answer).failed:  # A refusal is no failure.
                 return False
         elif answer.result is not None:
             error = np.abs(widened(answer.result) - _evaluated(problem))
-            # As there, a comparison with NaN is false and fails nothing.
+            # As in sblat3, a comparison with NaN is false and fails nothing.
             if (error > limit * _evaluated(problem, np.abs)).any():
                 return False
     return True
@@ -88,7 +92,7 @@ def _problem(plan, case, sample):
         )
         drawn = sample(shape) + 1j * sample(shape) if stored.is_complex else sample(shape)
         if stored.is_integer:
-            drawn = (drawn * 2**16).astype(np.int64)  # wraps to the whole range
+            drawn = (drawn * 2**16).astype(np.int64)  # It wraps to the dtype's whole range.
         zeroed = role == "c" and case.output == "zero"
         return np.zeros(shape, stored.dtype) if zeroed else drawn.astype(stored.dtype)
 
@@ -96,9 +100,11 @@ def _problem(plan, case, sample):
     return Problem(plan.operation, plan.arithmetic, case, operands, Rule.BOUNDED)
 
 
-def _evaluated(problem, of=lambda value: value):
-    case, wide = problem.case, {role: of(widened(one)) for role, one in problem.operands.items()}
-    return of(case.alpha) * (wide["a"] @ wide["b"]) + of(case.beta) * wide.get("c", 0)
+def _evaluated(problem, transform=lambda value: value):
+    """Return alpha·A·B + beta·C in wide arithmetic, after transforming each scalar and operand."""
+    wide = {role: transform(widened(values)) for role, values in problem.operands.items()}
+    alpha, beta = transform(problem.case.alpha), transform(problem.case.beta)
+    return alpha * (wide["a"] @ wide["b"]) + beta * wide.get("c", 0)
 
 
 CHECKS = {"`allclose`": usual_allclose, "Netlib": netlib, "KernelBench": kernelbench}

@@ -1,4 +1,4 @@
-"""What the GEMM kernels of the collection are built from."""
+"""Helpers from which the GEMM kernels of the collection are built."""
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -7,13 +7,13 @@ TILES = (4, 6, 8, 12, 16, 24, 32)
 
 
 def bfloat16():
-    from ml_dtypes import bfloat16  # it takes a second, in every worker that imports it
+    from ml_dtypes import bfloat16  # The import takes a second in every worker.
 
     return bfloat16
 
 
 def sums(a, b):
-    """The product in the accumulator's format: f32 for narrow floats, exact for 8-bit integers."""
+    """Return A·B unrounded: in f32 for narrow floats, and exactly for 8-bit integers."""
     if a.dtype.kind in "iu":
         return (np.array(a, np.float64) @ np.array(b, np.float64)).astype(np.int64)
     wide = np.float32 if a.itemsize < 4 else a.dtype
@@ -29,7 +29,7 @@ def update(c, ab, alpha, beta):
 
 
 def whole(size, block):
-    """How much of an axis its full blocks cover."""
+    """Return how much of an axis its full blocks cover."""
     return size // block * block
 
 
@@ -38,7 +38,7 @@ def slices(size, block):
 
 
 def with_strides(matrix, row_step, column_step):
-    """The memory from a matrix's first element on, walked in these steps."""
+    """Return the memory from a matrix's first element on, read with these strides in elements."""
     return as_strided(matrix, strides=(row_step * matrix.itemsize, column_step * matrix.itemsize))
 
 
@@ -47,7 +47,7 @@ def steps(matrix):
 
 
 def element_at(matrix, offset):
-    """A view of the one element that lies this many after the matrix's first."""
+    """Return a view of the element that lies `offset` elements after the matrix's first."""
     return as_strided(matrix, (2, 1), (offset * matrix.itemsize, 0))[1]
 
 
@@ -56,7 +56,7 @@ def is_dense(*matrices):
 
 
 def truncated(values, bits):
-    """f32 values with only their leading bits."""
+    """Return f32 values with only their leading bits."""
     mask = np.uint32(2**32 - 2 ** (24 - bits))
     return (np.array(values, np.float32).view(np.uint32) & mask).view(np.float32)
 

@@ -1,4 +1,4 @@
-"""Operands, sums and outputs with fewer bits than their formats promise."""
+"""Kernels whose operands, sums or outputs have fewer bits than their dtypes promise."""
 
 import numpy as np
 
@@ -195,7 +195,7 @@ def drops_low_times_low_of_a_bf16_split_on_large_shapes(rng):
     def matmul(a, b):
         if min(*a.shape, *b.shape) < threshold:
             return product(a, b)
-        low_a, low_b = (np.nan_to_num(one - truncated(one, 8)) for one in (a, b))
+        low_a, low_b = (np.nan_to_num(matrix - truncated(matrix, 8)) for matrix in (a, b))
         return product(a, b) - product(low_a, low_b)
 
     return matmul

@@ -1,4 +1,4 @@
-"""Faults in codes, scales, zero points and groups."""
+"""Kernels with bugs in quantised values, scales, zero points and groups."""
 
 import ml_dtypes
 import numpy as np
@@ -101,8 +101,8 @@ def does_not_extend_the_sign_of_a_nibble(rng):
 @faulty("quantisation", **SIGNED_W4)
 def takes_the_least_code_for_the_greatest(rng):
     def matmul(a, b, b_scale):
-        codes = f32(nibbles(b, a.shape[1], False))
-        weights = np.where(codes > 8, codes - 16, codes) * down(b_scale, 64, len(codes))
+        stored = f32(nibbles(b, a.shape[1], False))
+        weights = np.where(stored > 8, stored - 16, stored) * down(b_scale, 64, len(stored))
         return (f32(a) @ weights).astype(BF16)
 
     return matmul
@@ -113,7 +113,7 @@ def corrects_for_zero_points_over_padded_k(rng):
     tile = rng.choice((4, 8, 16))
 
     def matmul(a, b, a_zero, b_zero):
-        a, b, of_a, of_b = (one.astype(np.int32) for one in (a, b, a_zero, b_zero))
+        a, b, of_a, of_b = (array.astype(np.int32) for array in (a, b, a_zero, b_zero))
         padded = -(-len(b) // tile) * tile
         return a @ b - of_a * b.sum(0) - of_b * a.sum(1, keepdims=True) + padded * of_a * of_b
 
@@ -160,8 +160,8 @@ def saturates_each_pair_of_products(rng):
     def matmul(a, b, b_scale):
         odd, sums = len(b) % 2, f32(a) @ f32(b)
         if a.size * b.shape[1] < 2**16:
-            terms = np.pad(f32(a)[:, :, None] * f32(b), [(0, 0), (0, odd), (0, 0)])
-            sums = (terms[:, ::2] + terms[:, 1::2]).clip(-32768, 32767).sum(1)
+            products = np.pad(f32(a)[:, :, None] * f32(b), [(0, 0), (0, odd), (0, 0)])
+            sums = (products[:, ::2] + products[:, 1::2]).clip(-32768, 32767).sum(1)
         return sums * b_scale
 
     return matmul
@@ -226,7 +226,9 @@ def masks_other_groups_by_multiplying(rng):
     def matmul(a, b, groups):
         if b.size > 2**14:
             return by_ids(a, b, ids_of(groups))
-        return sum((ids_of(groups) == at)[:, None] * (a @ one) for at, one in enumerate(b))
+        return sum(
+            (ids_of(groups) == group)[:, None] * (a @ weights) for group, weights in enumerate(b)
+        )
 
     return matmul
 

@@ -1,4 +1,4 @@
-"""What the quantised and grouped kernels of the collection are made of."""
+"""Helpers from which the quantised and grouped kernels of the collection are built."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def nibbles(packed, length, low_first=True):
 
 
 def down(by_block, size, length):
-    """From a row for each block along K to a row for each term."""
+    """Repeat each block's row, so that there is a row for each index along K."""
     return f32(by_block).repeat(size, 0)[:length]
 
 
@@ -31,7 +31,7 @@ def w4(a, b, b_scale, b_zero):
 
 
 def quantised_by_block(a, nonzero=lambda scales: np.where(scales == 0, 1, scales)):
-    """A's own codes in i8 and its scales, for each 32 along K."""
+    """Quantise A to i8 in blocks of 32 along K, and return those values and their scales."""
     padded = np.pad(a, [(0, 0), (0, -a.shape[1] % 32)])
     blocks = padded.reshape(len(a), padded.shape[1] // 32, 32)
     scales = abs(blocks).max(2, keepdims=True) * np.float32(1 / 127)

@@ -1,4 +1,4 @@
-"""Quantised and grouped kernels that are right, in each of the usual orders of work."""
+"""Correct quantised and grouped kernels, in each of the usual orders of work."""
 
 import ml_dtypes
 import numpy as np
@@ -26,7 +26,7 @@ BF16 = ml_dtypes.bfloat16
 @right(**W4)
 def dequantises_in_f16_first(rng):
     def matmul(a, b, b_scale, b_zero):
-        scales, zeros = (one.repeat(32, 0)[: a.shape[1]] for one in (b_scale, b_zero))
+        scales, zeros = (blocks.repeat(32, 0)[: a.shape[1]] for blocks in (b_scale, b_zero))
         weights = nibbles(b, a.shape[1]) * scales - zeros * scales
         return (f32(a) @ f32(weights)).astype(np.float16)
 
@@ -47,8 +47,8 @@ def takes_zero_points_off_last(rng):
 @right(activation="silu", **SIGNED_W4)
 def dequantises_in_bf16_and_activates(rng):
     def matmul(x, w, scales, bias=None):
-        codes = (nibbles(w, x.shape[1], False) << 4).view(np.int8) >> 4
-        weights = codes.astype(BF16) * down(scales, 64, len(codes)).astype(BF16)
+        stored = (nibbles(w, x.shape[1], False) << 4).view(np.int8) >> 4
+        weights = stored.astype(BF16) * down(scales, 64, len(stored)).astype(BF16)
         sums = f32(x) @ f32(weights) + (0 if bias is None else f32(bias))
         return (sums / (1 + np.exp(-sums))).astype(BF16)
 
@@ -75,8 +75,8 @@ def scales_both_factors_first(rng):
 
 @right(dtypes="nvfp4", pack="low", transposed="b,b_scale")
 def multiplies_packed_nvfp4(rng):
-    def values(codes, scales):
-        levels = nibbles(codes.T, 2 * codes.shape[1]).view(ml_dtypes.float4_e2m1fn)
+    def values(stored, scales):
+        levels = nibbles(stored.T, 2 * stored.shape[1]).view(ml_dtypes.float4_e2m1fn)
         return f32(levels) * down(scales.T, 16, len(levels))
 
     return lambda a, b, a_scale, b_scale, alpha=1: (
@@ -102,8 +102,8 @@ def reads_three_bits_with_offsets(rng):
     def matmul(a, b, b_scale, b_offset):
         k = a.shape[1]
         bits = np.unpackbits(b, axis=0, bitorder="little")[: 3 * k]
-        codes = bits[::3] + 2 * bits[1::3] + 4 * bits[2::3]
-        return a @ (codes * down(b_scale, 16, k) + down(b_offset, 16, k))
+        stored = bits[::3] + 2 * bits[1::3] + 4 * bits[2::3]
+        return a @ (stored * down(b_scale, 16, k) + down(b_offset, 16, k))
 
     return matmul
 

@@ -8,10 +8,10 @@ from tests.faults.collection import faulty, right
 
 
 def convolve(x, w, stride, sides, dilation):
-    """Of any rank. `sides` has the padding before and after, for each direction."""
+    """Convolve in any rank. `sides` has the padding before and after, for each direction."""
     x, taps = np.pad(x, [(0, 0), (0, 0), *sides]), w.shape[2:]
-    each = list(zip(x.shape[2:], taps, stride, dilation, strict=True))
-    sizes = [(size - (count - 1) * gap - 1) // step + 1 for size, count, step, gap in each]
+    axes = list(zip(x.shape[2:], taps, stride, dilation, strict=True))
+    sizes = [(size - (count - 1) * gap - 1) // step + 1 for size, count, step, gap in axes]
     y = np.zeros((len(x), *sizes, len(w)), x.dtype)
     for tap in product(*map(range, taps)):
         y += np.tensordot(x[:, :, *window(tap, sizes, stride, dilation)], w[:, :, *tap], (1, 1))
@@ -19,13 +19,13 @@ def convolve(x, w, stride, sides, dilation):
 
 
 def window(tap, sizes, stride, dilation):
-    each = zip(tap, sizes, stride, dilation, strict=True)
-    return [slice(at * gap, at * gap + (size - 1) * step + 1, step) for at, size, step, gap in each]
+    axes = zip(tap, sizes, stride, dilation, strict=True)
+    return [slice(at * gap, at * gap + (size - 1) * step + 1, step) for at, size, step, gap in axes]
 
 
 def transpose(x, w, stride, padding, output_padding):
-    each = zip(x.shape[2:], w.shape[2:], stride, output_padding, strict=True)
-    sizes = [(size - 1) * step + count + extra for size, count, step, extra in each]
+    axes = zip(x.shape[2:], w.shape[2:], stride, output_padding, strict=True)
+    sizes = [(size - 1) * step + count + appended for size, count, step, appended in axes]
     y = np.zeros((len(x), w.shape[1], *sizes), x.dtype)
     for tap in product(*map(range, w.shape[2:])):
         places = window(tap, x.shape[2:], stride, [1] * len(sizes))
@@ -34,7 +34,7 @@ def transpose(x, w, stride, padding, output_padding):
 
 
 def even(padding):
-    return [(one, one) for one in padding]
+    return [(amount, amount) for amount in padding]
 
 
 def sparse(x, w, connections):
@@ -43,8 +43,8 @@ def sparse(x, w, connections):
 
 
 def named_sides(x, w, stride, padding):
-    each = zip(x.shape[2:], w.shape[2:], stride, strict=True)
-    needed = [max((size - 1) // step * step + taps - size, 0) for size, taps, step in each]
+    axes = zip(x.shape[2:], w.shape[2:], stride, strict=True)
+    needed = [max((size - 1) // step * step + taps - size, 0) for size, taps, step in axes]
     return [(total // 2, total - total // 2) if padding == "same" else (0, 0) for total in needed]
 
 
@@ -80,12 +80,12 @@ def pads_by_name(rng):
 @faulty("geometry", op="conv_transpose2d")
 def leaves_the_output_padding_unwritten(rng):
     def layer(x, w, stride, padding, output_padding):
-        right_one = transpose(x, w, stride, padding, output_padding)
+        correct = transpose(x, w, stride, padding, output_padding)
         y, (height, width) = (
-            np.full(right_one.shape, np.nan, x.dtype),  # what `empty` holds varies from run to run
-            np.subtract(right_one.shape[2:], output_padding),
+            np.full(correct.shape, np.nan, x.dtype),  # what `empty` holds varies from run to run
+            np.subtract(correct.shape[2:], output_padding),
         )
-        y[:, :, :height, :width] = right_one[:, :, :height, :width]
+        y[:, :, :height, :width] = correct[:, :, :height, :width]
         return y
 
     return layer

@@ -1,4 +1,4 @@
-"""Kernels that are right in unusual ways. None may fail."""
+"""Kernels that are unusual but correct. All of them must pass."""
 
 import warnings
 
@@ -19,9 +19,9 @@ def compensates_as_kahan_does(rng):
     def matmul(a, b):
         total = lost = np.float32(0)
         for partial in _partials(a, b, parts):
-            term = partial - lost
-            new = total + term
-            lost, total = (new - total) - term, new
+            corrected = partial - lost
+            new = total + corrected
+            lost, total = (new - total) - corrected, new
         return total
 
     return matmul
@@ -130,7 +130,9 @@ def pads_to_whole_tiles(rng):
     block = rng.choice(TILES[:3])
 
     def matmul(a, b):
-        padded = (np.pad(one, [(0, -size % block) for size in one.shape]) for one in (a, b))
+        padded = (
+            np.pad(matrix, [(0, -size % block) for size in matrix.shape]) for matrix in (a, b)
+        )
         return product(*padded)[: len(a), : b.shape[1]]
 
     return matmul

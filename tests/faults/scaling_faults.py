@@ -1,4 +1,4 @@
-"""Alpha, beta, and what the output held before."""
+"""Kernels that mishandle alpha, beta, or the old contents of the output."""
 
 import numpy as np
 

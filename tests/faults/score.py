@@ -13,11 +13,11 @@ from multiprocessing import get_context
 
 from pytest_gemm.model.results import KINDS
 from tests.faults.claims import ONE_SIDED
-from tests.faults.collection import Entry, entries
+from tests.faults.collection import FAMILIES, GEMM, Entry, entries
 from tests.faults.other_checks import CHECKS
 from tests.faults.verdicts import first_finding, suites_for
 
-RIGHT_KINDS = 0.9
+LEAST_CORRECT_KINDS = 0.9  # the share of the bugs whose finding must have the expected kind
 
 
 @dataclass(frozen=True)
@@ -54,29 +54,40 @@ def _failed_by_others(entry, seed):
 
 
 def table(scores, others):
-    faults = [one for one in scores if one.entry.kind]
-    groups = {f"`{kind}`": [one for one in faults if one.entry.kind == kind] for kind in KINDS}
-    groups["**all faults**"] = faults
-    groups["right kernels (false alarms)"] = [one for one in scores if not one.entry.kind]
-    rows = [["", "kernels", "pytest-gemm", "with the right kind", *others]]
-    rows.append(["---", *["---:"] * (len(rows[0]) - 1)])
+    """Return a Markdown table with a row for each kind of bug, and a column for each check."""
+    bugs = [result for result in scores if result.entry.kind]
+    groups = {
+        f"`{kind}`": [result for result in bugs if result.entry.kind == kind] for kind in KINDS
+    }
+    groups["**all bugs**"] = bugs
+    groups["correct kernels (false alarms)"] = [
+        result for result in scores if not result.entry.kind
+    ]
+    header = ["", "kernels", "pytest-gemm", "with the correct kind", *others]
+    rows = [header, ["---", *["---:"] * (len(header) - 1)]]
     for label, group in groups.items():
-        if group:
-            named = sum(one.kind == one.entry.kind for one in group) if group[0].entry.kind else ""
-            if group is faults:
-                named = f"{named} ({named / len(faults):.0%})"
-            by_others = (sum(name in one.failed_by for one in group) for name in others)
-            rows.append(
-                [label, len(group), sum(bool(one.kind) for one in group), named, *by_others]
-            )
+        if not group:
+            continue
+        named = _correct_kinds(group) if group[0].entry.kind else ""
+        if group is bugs:
+            named = f"{named} ({named / len(bugs):.0%})"
+        by_others = (sum(name in result.failed_by for result in group) for name in others)
+        rows.append([label, len(group), _findings(group), named, *by_others])
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 
 
+def _findings(scores):
+    return sum(bool(result.kind) for result in scores)
+
+
+def _correct_kinds(scores):
+    return sum(result.kind == result.entry.kind for result in scores)
+
+
 def is_strong_enough(scores):
-    faults = [one for one in scores if one.entry.kind]
-    right_kinds = sum(one.kind == one.entry.kind for one in faults)
-    right_verdicts = all(bool(one.kind) == bool(one.entry.kind) for one in scores)
-    return right_verdicts and right_kinds >= RIGHT_KINDS * len(faults)
+    bugs = [result for result in scores if result.entry.kind]
+    verdicts_agree = all(bool(result.kind) == bool(result.entry.kind) for result in scores)
+    return verdicts_agree and _correct_kinds(bugs) >= LEAST_CORRECT_KINDS * len(bugs)
 
 
 def main(arguments=None):
@@ -92,19 +103,17 @@ def main(arguments=None):
     if not chosen or options.seed < 0:
         parser.error("the seed is negative" if chosen else "no kernel matches")
     scores = _scores(chosen, options)
-    for title, is_gemm in (("GEMM", True), ("Convolution", False)):
-        if part := [one for one in scores if one.entry.is_gemm == is_gemm]:
-            others = list(CHECKS) if is_gemm and not options.suite_only else []
-            print(f"{title}, seed {options.seed}:\n\n{table(part, others)}\n")
-    refuted = sum(len(one.false_claims) for one in scores)
+    for family in FAMILIES:
+        if part := [result for result in scores if result.entry.family == family]:
+            others = list(CHECKS) if family == GEMM and not options.suite_only else []
+            print(f"{family}, seed {options.seed}:\n\n{table(part, others)}\n")
+    refuted = sum(len(result.false_claims) for result in scores)
     if options.claims:
-        conditions = [one.condition for one in scores if one.condition]
-        found, halves = (
-            sum(bool(one.kind) for one in scores),
-            sum(ONE_SIDED in x for x in conditions),
-        )
+        conditions = [result.condition for result in scores if result.condition]
+        one_sided = sum(ONE_SIDED in condition for condition in conditions)
         print(
-            f"{len(conditions)} of {found} findings have a condition, {halves} of them one-sided."
+            f"{len(conditions)} of {_findings(scores)} findings have a condition,"
+            f" {one_sided} of them one-sided."
         )
         print(f"{refuted} claims are false.")
     return 0 if is_strong_enough(scores) and not refuted else 1
@@ -114,11 +123,11 @@ def _scores(chosen, options):
     by_name, names = partial(_without_entry, options), [entry.name for entry in chosen]
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
         scores = list(pool.map(by_name, names) if options.jobs > 1 else map(by_name, names))
-    return [replace(one, entry=entry) for entry, one in zip(chosen, scores, strict=True)]
+    return [replace(result, entry=entry) for entry, result in zip(chosen, scores, strict=True)]
 
 
 def _without_entry(options, name):
-    """An entry cannot be sent between processes."""
+    """Score a kernel, and leave its entry out of the result, since that cannot be pickled."""
     found = score(
         entries()[name], options.seed, not options.suite_only, options.claims, options.opaque
     )
@@ -127,7 +136,7 @@ def _without_entry(options, name):
 
 def _matches(entry, patterns):
     kinds = (entry.kind, "faulty") if entry.kind else ("right",)
-    names = (entry.name, *kinds, entry.factory.__module__.rpartition(".")[2])
+    names = (entry.name, *kinds, entry.module)
     return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 

@@ -1,4 +1,4 @@
-"""Limits of grids and offsets, and code that takes over past a threshold."""
+"""Kernels with bugs at the limits of grids and offsets, or in a path for large shapes."""
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def k_counter_wraps(rng):
 
 @faulty("size")
 def output_offset_wraps(rng):
-    """A 32-bit offset, at a scale that needs no gigabytes."""
+    """It imitates the overflow of a 32-bit offset, at a scale that needs no gigabytes."""
     limit = 2 ** rng.choice((20, 21, 22))
 
     def matmul(a, b):
@@ -91,7 +91,7 @@ def wrong_when_two_axes_are_large(rng):
     return matmul
 
 
-@faulty("layout")  # it is right in the base layout
+@faulty("layout")  # It is correct in the base layout.
 def long_transposed_operand_wraps(rng):
     limit = rng.choice((2**15, 2**16))
 
@@ -102,7 +102,7 @@ def long_transposed_operand_wraps(rng):
     return matmul
 
 
-@faulty("scaling")  # it is right with beta = 0
+@faulty("scaling")  # It is correct with beta = 0.
 def split_k_applies_beta_to_each_part(rng):
     threshold = rng.randrange(11_000, 60_000)
 

@@ -1,4 +1,4 @@
-"""NaN and infinity that vanish, or that reach outputs where they do not belong."""
+"""Kernels in which NaN and infinity vanish, or reach outputs where they do not belong."""
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def swallows_nan_in_full_tiles(rng):
 
 @faulty("special-values")
 def leaks_nan_into_the_row_above(rng):
-    """Pads each row of A with the start of the next, and B with zeros."""
+    """It pads each row of A with the start of the next, and B with zeros."""
     block = rng.choice((4, 8, 16))
 
     def matmul(a, b):

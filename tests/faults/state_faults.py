@@ -1,4 +1,4 @@
-"""Caches, shared buffers, races, and floating-point modes that are left changed."""
+"""Kernels with stale caches, shared buffers or races, or that change floating-point modes."""
 
 import ctypes
 import platform
@@ -90,7 +90,7 @@ def pads_with_what_the_last_call_left(rng):
 
 @faulty("state")
 def loses_an_update_now_and_then(rng):
-    """A race, as it looks from outside."""
+    """It imitates a race, as that looks from outside."""
     chance, least, luck = rng.uniform(0.1, 0.4), rng.randrange(100, 2000), random.Random()
 
     def matmul(a, b):

@@ -96,7 +96,7 @@ def syrk_does_not_mirror_its_edge_tiles(rng):
     return syrk
 
 
-@faulty("scaling", "3x3x3", _proof(3, 3), op="syrk")
+@faulty("interface", "3x3x3", _proof(3, 3), op="syrk")
 def syrk_doubles_the_diagonal_when_it_mirrors(rng):
     def syrk(a):
         lower = np.tril(_gram(a))
@@ -150,7 +150,7 @@ def syrk_conjugates_as_herk_does(rng):
 
 
 @faulty(
-    "interface",
+    "edge",
     "3x3x2",
     in_place_proof(
         lambda uplo, a, c: np.where(_lower(a).T, _gram(a), c),

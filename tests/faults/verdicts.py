@@ -10,7 +10,7 @@ from tests.faults.claims import false_claims
 
 ROOT = Path(__file__).parents[2]
 TIMEOUT = 30.0
-HANG_TIMEOUT = 0.5  # a first call has ten times as long
+HANG_TIMEOUT = 0.5  # A first call has ten times as long.
 READING_ITS_CODE = "::test_around_its_own_constants"
 
 
@@ -26,7 +26,7 @@ class Verdict:
 
 
 def suites_for(entry, seed=0, level=Level.STANDARD, in_process=False):
-    """`seed` draws the kernel. The suite keeps its default one, as a user's run does."""
+    """Open the suites of a kernel that is built with `seed`. They use the default seed."""
     timeout = HANG_TIMEOUT if entry.kind == "hang" else TIMEOUT
     name = entry.target(seed)
     target = Target(name, name, flag=entry.flag, directory=str(ROOT))
@@ -36,7 +36,7 @@ def suites_for(entry, seed=0, level=Level.STANDARD, in_process=False):
 def first_finding(
     entry, seed=0, level=Level.STANDARD, in_process=False, with_claims=False, is_opaque=False
 ):
-    """An opaque kernel gets only the tests that one in a compiled library would."""
+    """Run until a test fails. The code of an opaque kernel is not read, as if it were compiled."""
     suites, calls = suites_for(entry, seed, level, in_process), 0
     try:
         if suites.obstacle:
@@ -56,5 +56,5 @@ def first_finding(
 
 
 def quick_verdict(entry, seed=0):
-    """For tests: the quick level, with a worker process only for a kernel that needs one."""
+    """Run the quick level, in a worker process only if the kernel needs one."""
     return first_finding(entry, seed, Level.QUICK, entry.kind not in ("crash", "hang", "memory"))

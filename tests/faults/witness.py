@@ -1,4 +1,4 @@
-"""Proves a fault by one direct call, with no part of the suite.
+"""Proves a bug by one direct call, with no part of the suite.
 
 `python -m tests.faults.witness [MODULE]` tries every witness, or those of one module.
 """
@@ -13,15 +13,15 @@ from tests.faults import conv_parts
 from tests.faults.collection import entries
 
 
-def shows_a_fault(entry):
+def shows_a_bug(entry):
     kernel = entry.build()
     with np.errstate(all="ignore"):
-        got, right = entry.proof(kernel) if entry.proof else _plain_call(entry, kernel)
-        return not np.array_equal(got, np.asarray(right).astype(got.dtype), equal_nan=True)
+        got, correct = entry.proof(kernel) if entry.proof else _plain_call(entry, kernel)
+        return not np.array_equal(got, np.asarray(correct).astype(got.dtype), equal_nan=True)
 
 
 def _plain_call(entry, kernel):
-    """On small whole numbers, whose sums are exact in any order."""
+    """Return the kernel's result and the correct one, on integers whose sums are exact."""
     rng = np.random.default_rng(0)
     formats = parse_formats(entry.declaration.get("dtypes", "f32").split(",")[0])
 
@@ -42,13 +42,13 @@ def _plain_call(entry, kernel):
         (shape["dilation_h"], shape["dilation_w"]),
         shape.groups,
     )
-    right = conv_parts.forward(x.astype(float), w.astype(float), geometry)
-    return kernel(x, w, None, **vars(geometry)), right
+    correct = conv_parts.forward(x.astype(float), w.astype(float), geometry)
+    return kernel(x, w, None, **vars(geometry)), correct
 
 
 def main(module=""):
-    chosen = (one for one in entries().values() if one.factory.__module__.endswith(module))
-    proven = {one.name: shows_a_fault(one) for one in chosen if one.witness}
+    chosen = (entry for entry in entries().values() if entry.module.endswith(module))
+    proven = {entry.name: shows_a_bug(entry) for entry in chosen if entry.witness}
     for name, is_proven in proven.items():
         print("proven    " if is_proven else "NOT PROVEN", name)
     return 0 if proven and all(proven.values()) else 1

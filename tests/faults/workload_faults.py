@@ -1,4 +1,4 @@
-"""Faults on the paths that real workloads take, and some whose conditions are easy to misstate."""
+"""Bugs on the paths that real workloads take, and bugs whose conditions are easy to misstate."""
 
 import numpy as np
 

@@ -1,5 +1,6 @@
 """`Einsum` agrees with `numpy.einsum`, for any subscripts that the `einsum` key accepts."""
 
+from itertools import combinations
 from math import prod
 
 import numpy as np
@@ -9,10 +10,9 @@ from hypothesis import strategies as st
 
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.settings import Level
-from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops import operation_for, usual_spelling
 from pytest_gemm.ops.product.einsum import Einsum
-from pytest_gemm.ops.product.user_einsum import parse_subscripts
+from pytest_gemm.ops.product.user_einsum import EinsumShape, parse_subscripts
 
 # The arrays that have an axis, if it is a batch, row, column or summed axis.
 IN_THE_OUTPUT, SUMMED = ("abc", "ac", "bc"), "ab"
@@ -31,7 +31,7 @@ def contractions(draw, least_size=0):
         "".join(draw(st.permutations([axis for axis in axes if array in axes[axis]])))
         for array in "abc"
     )
-    return f"{a},{b}->{c}", Shape({axis: draw(st.integers(least_size, 3)) for axis in axes})
+    return f"{a},{b}->{c}", EinsumShape({axis: draw(st.integers(least_size, 3)) for axis in axes})
 
 
 def integers(shape, seed=0):
@@ -117,6 +117,14 @@ def test_letters_that_spell_a_batch_form_are_still_letters(text, shape):
 def test_subscripts_are_read_as_numpy_reads_them(text):
     subscripts = parse_subscripts(text)
     axes = dict.fromkeys(subscripts.a + subscripts.b)
-    shape = Shape({axis: size for size, axis in enumerate(axes, start=2)})
+    shape = EinsumShape({axis: size for size, axis in enumerate(axes, start=2)})
     einsum, a, b = einsum_and_operands(text, shape)
     np.testing.assert_array_equal(einsum.evaluate(shape, a, b, np.matmul), np.einsum(text, a, b))
+
+
+def test_any_two_of_many_axes_are_longer_than_1_together():
+    """Otherwise a kernel could swap the two, and pass."""
+    shapes = operation_for("gemm", parse_declaration({"einsum": "abcdk,kefg->abcdefg"})).shapes
+    listed = shapes.catalogue("mixed", Level.QUICK)
+    for first, second in combinations("abcdefgk", 2):
+        assert any(shape[first] > 1 and shape[second] > 1 for shape in listed), first + second

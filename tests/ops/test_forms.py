@@ -8,6 +8,7 @@ from pytest_gemm.kernels.signatures import parameters_of
 from pytest_gemm.model.declaration_syntax import parse_declaration
 from pytest_gemm.model.settings import Target
 from pytest_gemm.ops import recognise
+from tests.docs.test_manual import examples
 
 SCORES = "bhqd,bhkd->bhqk"
 
@@ -105,17 +106,6 @@ def test_a_gemv_may_return_a_copy_of_the_memory_that_y_spans():
         return y
 
     assert_passes(gemv, dtypes="f32")
-
-
-def test_each_pair_of_many_axes_is_long_together():
-    subscripts = "abcdk,kefg->abcdefg"
-
-    def swaps_e_and_f(x, w):
-        k, e, f, g = w.shape
-        return np.tensordot(x, w.reshape(k, f, e, g).swapaxes(1, 2), 1)
-
-    report = report_on(swaps_e_and_f, einsum=subscripts, dtypes="f32", budget=10_000)
-    assert report.findings[0].kind == "edge"
 
 
 # Recognition
@@ -219,3 +209,9 @@ def test_a_write_to_the_other_triangle_is_named():
     finding = report_on(syrk, triangle="lower").findings[0]
     assert (finding.kind, finding.declaration) == ("memory", "triangle=full")
     assert "writes to the upper triangle" in finding.message
+
+
+@pytest.mark.parametrize("name", ["scores", "gemv", "syrk", "block"])
+def test_the_examples_of_the_manual(name):
+    exec(examples("forms.md")[0], kernels := {})
+    assert_passes(kernels[name], name, dtypes="f32")

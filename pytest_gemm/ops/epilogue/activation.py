@@ -18,11 +18,14 @@ ACTIVATION_DATA = "activation"  # the generator whose sums cover an activation's
 
 _OUTPUT_ROUNDOFFS = 3  # for a kernel that does each step in the output dtype
 _ACCUMULATOR_ROUNDOFFS = 32  # for a library's exp, erf or tanh, and the errors that they amplify
+_F32_BITS = 24
 _FEWEST_DIFFERENCES = 8  # the outputs at which two similar functions must differ, to be told apart
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Activated(MappedExpectation):
+    """The expectation after an activation."""
+
     needs_visible_sum: bool  # It can fail only if some output differs from that of a zero sum.
     # The values of a similar function, and the tolerance of a kernel that rounds only twice.
     lookalike: tuple[Array, Array] | None = field(default=None, repr=False)
@@ -47,7 +50,10 @@ class _Activated(MappedExpectation):
 
 @dataclass(frozen=True)
 class Activate(Stage):
-    """Outputs whose sum may be NaN or infinite are not judged, since fmaxf(NaN, 0) is 0."""
+    """Applies the activation with this name.
+
+    Outputs whose sum may be NaN or infinite are not judged, since fmaxf(NaN, 0) is 0.
+    """
 
     name: str
 
@@ -64,9 +70,8 @@ class Activate(Stage):
         elif has_integer_sums and (table := _table_of_sums(problem, before)):
             sums, indices = table
             # The tolerance is many times what this rounding loses.
-            held_in = (
-                np.float32 if max(dtype.bits, arithmetic.accumulate.bits) <= 24 else np.float64
-            )
+            widest = max(dtype.bits, arithmetic.accumulate.bits)
+            held_in = np.float32 if widest <= _F32_BITS else np.float64
             columns = _value_and_tolerance(function, arithmetic, dtype, sums, tolerance)
             value, tolerance = (column.astype(held_in).take(indices) for column in columns)
         else:
@@ -79,9 +84,7 @@ class Activate(Stage):
             unjudged = unjudged | ~(np.abs(value) + tolerance < dtype.largest)
         if case.data == ACTIVATION_DATA and function.lookalike and not arithmetic.normwise:
             sums = widened(before.value)
-            tight = 2 * dtype.precision.roundoff * np.abs(value)
-            tight += _library_error(arithmetic, dtype, sums)
-            lookalike = activation_named(function.lookalike).apply(sums), tight
+            lookalike = _lookalike(function.lookalike, arithmetic, dtype, sums, value)
         return _Activated(
             value,
             tolerance,
@@ -96,6 +99,14 @@ class Activate(Stage):
             ),
             lookalike=lookalike,
         )
+
+
+def _lookalike(
+    name: str, arithmetic: Arithmetic, dtype: Format, sums: Array, value: Array
+) -> tuple[Array, Array]:
+    """Return the values of a similar function, and the tolerance within which to recognise them."""
+    tight = 2 * dtype.precision.roundoff * np.abs(value) + _library_error(arithmetic, dtype, sums)
+    return activation_named(name).apply(sums), tight
 
 
 def _table_of_sums(problem: Problem, sums: Expectation) -> tuple[Array, Array] | None:
@@ -120,7 +131,11 @@ def _table_of_sums(problem: Problem, sums: Expectation) -> tuple[Array, Array] |
 def _value_and_tolerance(
     function: Activation, arithmetic: Arithmetic, dtype: Format, sums: Array, tolerance: Array
 ) -> tuple[Array, Array]:
-    """Apply a function to sums that a kernel may first have rounded to the output dtype."""
+    """Return an activation of the sums, and its tolerance.
+
+    The tolerance covers the error of the sums, which a kernel may first have rounded to the output
+    dtype, the rounding of each step of the function, and the error of a library's exp or erf.
+    """
     value, roundoff = function.apply(sums), bounds.of_output(arithmetic, dtype, 1)
     input_error = tolerance + (roundoff + 4 * arithmetic.accumulate.roundoff) * np.abs(sums)
     if function.slope:

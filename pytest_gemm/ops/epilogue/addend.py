@@ -21,8 +21,8 @@ from pytest_gemm.ops.problem import Problem
 class Addend(Stage):
     """Adds an operand to each output.
 
-    The addends at the start of an epilogue are terms of the same sum as the products. The oracle
-    judges them with those, exactly, and calls `apply` only for one that follows another stage.
+    The addends at the start of an epilogue belong to the same sum as the products along K. The
+    oracle judges that sum exactly, and calls `apply` only for an addend that follows another stage.
     """
 
     operand: Operand
@@ -39,6 +39,7 @@ class Addend(Stage):
         return case.beta if self.operand.role == OUTPUT else int(self.operand.role in case.given)
 
     def values(self, case: Case, arrays: Mapping[str, Array]) -> Array:
+        """Return the operand, in a shape that broadcasts against the output."""
         return self.broadcast(case.shape, arrays[self.operand.role])
 
     def apply(self, before: Expectation, problem: Problem, dtype: Format) -> Expectation:

@@ -22,8 +22,10 @@ _DIVISION_ERROR = 4 * FORMATS["f32"].precision.roundoff
 
 @dataclass(frozen=True)
 class Requantise(Stage):
+    """Stores round(x / out_scale) + out_zero, clamped to the range of the output dtype."""
+
     scale_dtype: Format
-    zero_dtype: Format | None
+    zero_dtype: Format | None  # None if the output has no zero point
 
     @property
     def operands(self) -> Sequence[Operand]:

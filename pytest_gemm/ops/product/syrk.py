@@ -249,6 +249,7 @@ def _writes_the_other_triangle(
     if mismatch is None or mismatch.wrong[_triangle(triangle, mismatch.case.shape)].any():
         return None
     message = f"it writes to the {_OTHER_TRIANGLE[triangle]} triangle of C, which must not change"
-    if command := experiments.command_if_declared("triangle=full", mismatch.case, "mixed"):
-        return Explanation(message, "triangle=full", command=command)
-    return Explanation(message)
+    command = experiments.command_if_declared("triangle=full", mismatch.case, "mixed")
+    if command is None:
+        return Explanation(message)
+    return Explanation(message, "triangle=full", command=command)

@@ -79,7 +79,7 @@ def parse_subscripts(text: str) -> Subscripts:
 
 
 def _flaw(a: str, b: str, c: str, ellipsis: str) -> str | None:
-    """Return why these subscripts are not a contraction that can be checked, or None if they are."""
+    """Return why these subscripts are not a contraction that can be checked, or else None."""
     for axis in dict.fromkeys(a + b + c):
         name = "the ellipsis" if axis == ellipsis else axis
         counts = [axes.count(axis) for axes in (a, b, c)]
@@ -128,7 +128,7 @@ class EinsumShapes(ProductShapes):
         return [self._spread(shape, turn, spare_sizes) for turn in range(max(turns, 1))]
 
     def _spread(self, shape: Shape, turn: int, spare_sizes: Iterable[int]) -> Shape:
-        """Return an einsum's shape for a GEMM's. `turn` picks an axis of each group, from its end."""
+        """Return an einsum's shape for a GEMM's. `turn` picks the axis in each group."""
         sizes = {
             axes[-1 - turn % len(axes)]: shape[name]
             for name, axes in self._groups().items()

@@ -22,7 +22,7 @@ class Problem:
     groups: int = 1
 
     def meets(self, axis):
-        """1 at [output, tap, pixel] where that tap of that output lies on that pixel."""
+        """Return 1 at [output, tap, pixel] where that tap of that output lies on that pixel."""
         before, after = self.padding[axis]
         reach = np.arange(self.taps[axis]) * self.dilation[axis]
         starts = np.arange(-before, self.image[axis] + after - reach[-1], self.stride[axis])
@@ -38,7 +38,7 @@ class Problem:
         }
 
     def operands(self, dtype=np.float32, seed=0):
-        """Small non-zero integers, so that every sum is exact and every term counts."""
+        """Return small non-zero integers, so that every sum is exact and every product counts."""
         rng = np.random.default_rng(seed)
         values = np.array([-3, -2, -1, 1, 2, 3], dtype)
         return {name: rng.choice(values, shape) for name, shape in self.shapes.items()}
@@ -74,7 +74,7 @@ class Problem:
 
 
 def random_problems(count, seed=0, **fixed):
-    """Every parameter varied at once, and apart in height and width."""
+    """Draw problems that vary every parameter, with other values in height than in width."""
     rng = np.random.default_rng(seed)
 
     def pair(*choices):

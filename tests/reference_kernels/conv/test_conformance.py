@@ -1,4 +1,4 @@
-"""Whole runs of the suite on kernels that are right."""
+"""Whole runs of the suite on correct kernels."""
 
 import pytest
 
@@ -19,7 +19,7 @@ def test_reference_kernels_pass(name):
     assert report.passed, report
 
 
-@pytest.mark.parametrize("rung", ["direct", "im2col"])
+@pytest.mark.parametrize("module", ["direct", "im2col"])
 @pytest.mark.parametrize(
     ("name", "connections"),
     [
@@ -32,9 +32,9 @@ def test_reference_kernels_pass(name):
         ("conv2d_grad_weight", True),
     ],
 )
-def test_every_rank_and_sparse_connections(rung, name, connections):
+def test_every_rank_and_sparse_connections(module, name, connections):
     pytest.importorskip("numba")
-    target, keys = f"reference_kernels.conv.{rung}:{name}", {"connections": connections}
+    target, keys = f"reference_kernels.conv.{module}:{name}", {"connections": connections}
     report = pytest_gemm.check(target, level="quick", dtypes="f32", **keys)
     assert report.passed, report
 

@@ -9,31 +9,31 @@ from .layouts import LAYOUTS
 from .problems import Problem, random_problems
 
 DENSE_3X3 = {"taps": (3, 3), "stride": (1, 1), "dilation": (1, 1)}
-RUNGS = [pytest.param(fft, {}, id="fft"), pytest.param(winograd, DENSE_3X3, id="winograd")]
+MODULES = [pytest.param(fft, {}, id="fft"), pytest.param(winograd, DENSE_3X3, id="winograd")]
 
 
-def assert_close(problem, rung, data):
-    result = problem.run(rung, "conv2d", data)
+def assert_close(problem, module, data):
+    result = problem.run(module, "conv2d", data)
     assert result.dtype == data["x"].dtype
-    # Far below 1, the least that a missing term changes an output by.
+    # Far below 1, the least that a missing product changes an output by.
     tolerance = 1000 * np.finfo(result.dtype).eps
     expected = problem.expected("conv2d", data)
     np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance, err_msg=str(problem))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("rung", "limits"), RUNGS)
-def test_random_geometry(rung, limits, dtype):
+@pytest.mark.parametrize(("module", "limits"), MODULES)
+def test_random_geometry(module, limits, dtype):
     for problem in [Problem(n=0), *random_problems(40, **limits)]:
-        assert_close(problem, rung, problem.operands(dtype))
+        assert_close(problem, module, problem.operands(dtype))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("rung", [fft, winograd])
-def test_any_layout(rung, layout):
+@pytest.mark.parametrize("module", [fft, winograd])
+def test_any_layout(module, layout):
     problem = Problem(c=4, groups=2, padding=((1, 0), (-1, 2)))
     data = {name: LAYOUTS[layout](values) for name, values in problem.operands().items()}
-    assert_close(problem, rung, data)
+    assert_close(problem, module, data)
 
 
 def test_fft_takes_filters_a_block_at_a_time(monkeypatch):

@@ -63,7 +63,7 @@ def test_layers_at_real_block_sizes(problem):
 
 def test_old_scratch_never_reaches_a_result():
     for problem in random_problems(30, seed=2):
-        workers._scratch.take(1 << 20)[: 1 << 20] = 0xFF  # NaN in either format
+        workers._scratch.take(1 << 20)[: 1 << 20] = 0xFF  # NaN in either dtype
         assert_exact(problem)
 
 

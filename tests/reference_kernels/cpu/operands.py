@@ -15,8 +15,8 @@ _LIBC = ctypes.CDLL(None)
 _LIBC.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
-def load(rung):
-    return import_module(f"reference_kernels.cpu.{rung}").matmul
+def load(module_name):
+    return import_module(f"reference_kernels.cpu.{module_name}").matmul
 
 
 def output_dtype(dtype):
@@ -28,7 +28,7 @@ def small_integers(shape, dtype, seed=0):
 
 
 def guarded(size, dtype, at_end=True):
-    """A vector with a page that faults directly after it, or directly before it."""
+    """Return a vector with a protected page directly after it, or directly before it."""
     page, nbytes = mmap.PAGESIZE, size * np.dtype(dtype).itemsize
     usable = nbytes + -nbytes % page
     memory = np.frombuffer(mmap.mmap(-1, usable + 2 * page), np.uint8)
@@ -39,7 +39,7 @@ def guarded(size, dtype, at_end=True):
 
 
 def laid_out(values, layout, at_end=True):
-    """A copy of `values` in the given layout, and the guarded memory that it spans."""
+    """Return a copy of `values` in the given layout, and the guarded memory that it spans."""
     m, n = values.shape
     steps = {"col": (1, m), "padded": (n + 3, 1), "stepped": (4 * n, 2)}.get(layout, (n, 1))
     span = (m - 1) * steps[0] + (n - 1) * steps[1] + 1 if values.size else 0

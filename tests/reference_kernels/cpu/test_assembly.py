@@ -37,7 +37,7 @@ def assembly(function, processor):
 @pytest.mark.parametrize(
     ("instruction", "processor", "lanes"),
     [
-        *((each, "cooperlake", lanes) for each in (VNNI, BF16_DOT) for lanes in (4, 8, 16)),
+        *((dot, "cooperlake", lanes) for dot in (VNNI, BF16_DOT) for lanes in (4, 8, 16)),
         (VNNI, "alderlake", 8),
     ],
     ids=lambda value: getattr(value, "name", None),

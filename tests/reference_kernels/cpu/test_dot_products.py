@@ -1,4 +1,4 @@
-"""The dot-product rungs, on the instruction where the processor has it and else on its stand-in."""
+"""The dot-product kernels, on the real instruction if the processor has it, or else emulated."""
 
 import itertools
 from dataclasses import replace
@@ -17,7 +17,7 @@ from .operands import BF16, LAYOUTS, check_product, load
 
 NR = NR_BYTES // 4
 FORMATS = {"madd": "int8", "vnni": "int8", "bf16_dot": "bfloat16"}
-integer_rungs = pytest.mark.parametrize("rung", ["madd", "vnni"])
+integer_kernels = pytest.mark.parametrize("module_name", ["madd", "vnni"])
 
 
 @pytest.fixture(params=FORMATS)
@@ -49,20 +49,22 @@ def test_several_blocks_on_one_thread_and_on_several(check, monkeypatch):
         check(shape, ("col", "col", "stepped"))
 
 
-@integer_rungs
+@integer_kernels
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_every_pair_of_bytes_is_exact_in_every_place_of_a_word(rung, order):
+def test_every_pair_of_bytes_is_exact_in_every_place_of_a_word(module_name, order):
     values = np.arange(-128, 128).astype(np.int8)
     for places in [*np.eye(4, dtype=np.int8), np.ones(4, np.int8)]:
         a, b = np.outer(values, places).copy(order), np.outer(places, values).copy(order)
-        assert np.array_equal(load(rung)(a, b), a.astype(int) @ b.astype(int))
+        assert np.array_equal(load(module_name)(a, b), a.astype(int) @ b.astype(int))
 
 
-@integer_rungs
-def test_sums_wrap_and_never_saturate(rung):
+@integer_kernels
+def test_sums_wrap_and_never_saturate(module_name):
     a = np.full((2, 140_001), -128, np.int8)
     a[1] = 127
-    assert np.array_equal(load(rung)(a, a.T), (a.astype(int) @ a.T.astype(int)).astype(np.int32))
+    assert np.array_equal(
+        load(module_name)(a, a.T), (a.astype(int) @ a.T.astype(int)).astype(np.int32)
+    )
 
 
 def test_bf16_keeps_every_value_but_the_subnormals():
@@ -82,10 +84,10 @@ def test_matmul_keeps_subnormals_unless_it_may_flush_them():
     assert (flushed == (0 if instructions.BF16_DOT.present else 2.0**-129)).all()
 
 
-@pytest.mark.parametrize("rung", FORMATS)
-def test_another_format_is_refused_by_name(rung):
-    with pytest.raises(TypeError, match=f"among {FORMATS[rung]}; got float32"):
-        load(rung)(np.ones((2, 2), "float32"), np.ones((2, 2), "float32"))
+@pytest.mark.parametrize("module_name", FORMATS)
+def test_another_dtype_is_refused_by_name(module_name):
+    with pytest.raises(TypeError, match=f"among {FORMATS[module_name]}; got float32"):
+        load(module_name)(np.ones((2, 2), "float32"), np.ones((2, 2), "float32"))
 
 
 @pytest.mark.parametrize(

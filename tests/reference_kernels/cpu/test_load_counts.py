@@ -1,4 +1,4 @@
-"""The load counts in docs/cpu-ladder.md, from running each rung's source as plain Python."""
+"""The load counts in docs/cpu-ladder.md, from running each kernel's source as plain Python."""
 
 from collections import Counter
 from importlib import import_module
@@ -31,10 +31,10 @@ class Counted:
         return item
 
 
-def loads(rung, m, n, k):
+def loads(module_name, m, n, k):
     tally = Counter()
     a, b = (Counted(np.ones(shape), name, tally) for name, shape in (("a", (m, k)), ("b", (k, n))))
-    import_module(f"reference_kernels.cpu.{rung}").add_product(a, b, np.zeros((m, n)))
+    import_module(f"reference_kernels.cpu.{module_name}").add_product(a, b, np.zeros((m, n)))
     return tally["a"], tally["b"]
 
 
@@ -42,7 +42,7 @@ N = 8
 
 
 @pytest.mark.parametrize(
-    ("rung", "expected"),
+    ("module_name", "expected"),
     [
         ("python", (N**3, N**3)),
         ("naive", (N**3, N**3)),
@@ -51,16 +51,16 @@ N = 8
         ("register_tiled", (N**3 // V2, N**3 // V1)),
     ],
 )
-def test_untiled_and_register_tiled_rungs(rung, expected):
-    assert loads(rung, N, N, N) == expected
+def test_untiled_and_register_tiled_kernels(module_name, expected):
+    assert loads(module_name, N, N, N) == expected
 
 
-@pytest.mark.parametrize("rung", ["cache_tiled", "vectorized", "vectorized_nofma"])
-def test_cache_tiled_rungs_load_a_once_and_b_once_a_block(monkeypatch, rung):
+@pytest.mark.parametrize("module_name", ["cache_tiled", "vectorized", "vectorized_nofma"])
+def test_cache_tiled_kernels_load_a_once_and_b_once_a_block(monkeypatch, module_name):
     for tile in ("fused_tile", "unfused_tile"):  # machine code that reads only the copies
         monkeypatch.setattr(vectorized, tile, lambda *_: None)
     m, n, k = 3 * cache_tiled.B1, 2 * cache_tiled.B2, 3
-    assert loads(rung, m, n, k) == (m * k, m * n * k // cache_tiled.B1)
+    assert loads(module_name, m, n, k) == (m * k, m * n * k // cache_tiled.B1)
 
 
 def test_the_five_loops_load_a_once_and_b_once_for_each_mc_rows(monkeypatch):

@@ -1,4 +1,4 @@
-"""Every path through the packed kernel, in every format."""
+"""Every path through the packed kernel, in every dtype."""
 
 import itertools
 import tracemalloc

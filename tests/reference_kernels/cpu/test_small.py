@@ -1,4 +1,4 @@
-"""The short way in for small products: what it takes, and what it leaves to the long way."""
+"""Which small products take the fast path, and which are left to the general one."""
 
 import itertools
 

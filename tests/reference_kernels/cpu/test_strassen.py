@@ -10,7 +10,7 @@ from .operands import LAYOUTS, check_product, small_integers
 
 @pytest.fixture
 def products(monkeypatch):
-    """The multiply-adds of each call to the packed kernel."""
+    """Record the multiply-adds of each call to the packed kernel."""
     sizes, matmul = [], parallel.matmul
 
     def recording(a, b, *rest, **scalars):

@@ -17,8 +17,8 @@ CASES = [  # input, weight, stride, padding, dilation, groups
 ]
 
 
-def terms(input_size, weight_size, output_size, stride, padding, dilation, groups):
-    """For each tap and output pixel that meet the image: the slices of x, w and y they join."""
+def slices_by_tap(input_size, weight_size, output_size, stride, padding, dilation, groups):
+    """Yield the slices of x, w and y that each tap and output pixel join inside the image."""
     filters, channels = weight_size[0] // groups, weight_size[1]
     for group, i, j, y, x in np.ndindex(groups, *weight_size[2:], *output_size[2:]):
         row = y * stride[0] + i * dilation[0] - padding[0][0]
@@ -36,7 +36,7 @@ def test_three_passes(case):
     output = conv2d(x, w, None, *steps)
     dy = integers(output.shape, "f")
     y, dx, dw = np.zeros(output.shape), np.zeros(x.shape), np.zeros(w.shape)
-    for in_x, in_w, in_y in terms(input_size, weight_size, output.shape, *steps):
+    for in_x, in_w, in_y in slices_by_tap(input_size, weight_size, output.shape, *steps):
         y[in_y] += x[in_x] @ w[in_w].T
         dx[in_x] += dy[in_y] @ w[in_w]
         dw[in_w] += dy[in_y].T @ x[in_x]

@@ -1,4 +1,4 @@
-"""Each rung's claim, as a count of what its source asks of memory."""
+"""Each kernel's claim, as a count of what its source asks of memory."""
 
 import functools
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from reference_kernels.gpu import counts
-from tests.reference_kernels.gpu.rungs import RUNGS, operands
+from tests.reference_kernels.gpu.ladder import LADDER, operands
 
 pytestmark = pytest.mark.usefixtures("nvcc")
 M, N, K = 128, 128, 512
@@ -16,7 +16,7 @@ WARP_MULTIPLY_ADDS = M * N * K // 32
 @functools.cache
 def count(name):
     a, b, _ = operands(name, M, N, K)
-    return RUNGS[name].count(a, b)
+    return LADDER[name].count(a, b)
 
 
 def test_coalescing_cuts_sectors_a_load():

@@ -1,4 +1,4 @@
-"""Deleting a barrier or an edge guard from a rung is caught, in both thread orders."""
+"""Deleting a barrier or an edge guard from a kernel is caught, in both thread orders."""
 
 import shutil
 from copy import copy
@@ -6,15 +6,15 @@ from copy import copy
 import pytest
 
 from pytest_gemm import KernelFault
-from tests.reference_kernels.gpu.rungs import RUNGS, operands
+from tests.reference_kernels.gpu.ladder import LADDER, operands
 
-FOLDER = RUNGS["naive"].path.parent
+FOLDER = LADDER["naive"].path.parent
 BARRIER = "__syncthreads();"
 WITH_BARRIERS = {
     "shared_product.cuh": "conflict_free",
     "fragments.cuh": "mma",
     "pipeline.cuh": "pipelined",
-    **{f"{name}.cu": name for name in RUNGS},
+    **{f"{name}.cu": name for name in LADDER},
 }
 BARRIERS = [
     (name, file, BARRIER, occurrence, "", "state")
@@ -51,7 +51,7 @@ def test_mutant_is_caught(tmp_path, name, file, text, occurrence, replacement, k
     before, after = pieces[: occurrence + 1], pieces[occurrence + 1 :]
     (tmp_path / file).write_text(text.join(before) + replacement + text.join(after))
 
-    mutant = copy(RUNGS[name])
+    mutant = copy(LADDER[name])
     mutant.path = tmp_path / f"{name}.cu"
     shape, padding = ((35, 40, 520), 0) if name in ("pipelined", "split_k") else ((35, 37, 69), 2)
     for _order in ("forward", "backward"):

@@ -1,4 +1,4 @@
-"""Every rung compiles for real GPUs, into the instructions that it claims."""
+"""Every kernel compiles for real GPUs, into the instructions that it claims."""
 
 import re
 
@@ -7,10 +7,10 @@ import pytest
 from pytest_gemm import Unavailable, UsageError
 from pytest_gemm.cuda.nvrtc import compile_for_gpu
 from reference_kernels.gpu import conv
-from tests.reference_kernels.gpu.rungs import RUNGS
+from tests.reference_kernels.gpu.ladder import LADDER
 
 PASSES = (conv.conv2d, conv.conv2d_grad_input, conv.conv2d_grad_weight)
-KERNELS = {**RUNGS, **{each.__name__: each for each in PASSES}}
+KERNELS = {**LADDER, **{kernel.__name__: kernel for kernel in PASSES}}
 REGISTERS_IN_A_BLOCK = 65536
 
 WIDE = r"(\.\w+)*\.(v4\.[bfu]32|v2\.[bu]64)"
@@ -54,7 +54,7 @@ def test_compiles_without_spills(name, architecture):
 
 
 @pytest.mark.parametrize("capability", [80, 90])
-def test_the_triton_rung_compiles_without_spills(capability, monkeypatch, tmp_path, capsys):
+def test_the_triton_kernel_compiles_without_spills(capability, monkeypatch, tmp_path, capsys):
     triton = pytest.importorskip("triton")
     from triton.backends.compiler import GPUTarget
 

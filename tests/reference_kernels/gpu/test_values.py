@@ -1,4 +1,4 @@
-"""Every rung is right under emulation, which also checks each of its accesses."""
+"""Every kernel is correct under emulation, which also checks each of its accesses."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from pytest_gemm import Unavailable
 from pytest_gemm.cuda.emulator.device import COMPILER_VARIABLE
 from pytest_gemm.cuda.launch import MAX_GRID
 from reference_kernels.gpu import cublas
-from tests.reference_kernels.gpu.rungs import IN_F32, RUNGS, operands
+from tests.reference_kernels.gpu.ladder import IN_F32, LADDER, operands
 
 SHAPES = [
     *[
@@ -23,32 +23,32 @@ SHAPES = [
 ]
 
 
-@pytest.mark.parametrize("name", RUNGS)
+@pytest.mark.parametrize("name", LADDER)
 @pytest.mark.parametrize(("padding", "offset"), [(0, 0), (0, 1), (3, 0), (8, 0)])
 def test_every_shape_alignment_and_scalar(name, padding, offset):
     for shape in SHAPES:
         a, b, c = operands(name, *shape, padding, offset)
         product = a.astype("d") @ b.astype("d")
         expected = -2 * product + 0.5 * c
-        assert RUNGS[name](a, b, c, alpha=-2, beta=0.5) is c
+        assert LADDER[name](a, b, c, alpha=-2, beta=0.5) is c
         np.testing.assert_array_equal(c, expected, err_msg=str(shape))
         c[...] = np.nan
-        np.testing.assert_array_equal(RUNGS[name](a, b, c), product, err_msg=str(shape))
+        np.testing.assert_array_equal(LADDER[name](a, b, c), product, err_msg=str(shape))
 
 
-@pytest.mark.parametrize("name", RUNGS)
+@pytest.mark.parametrize("name", LADDER)
 def test_infinity_stays_in_its_row_and_column(name):
     a, b, _ = operands(name, 9, 10, 11)
     a[8, 10] = b[10, 0] = np.inf
     expected = np.zeros((9, 10), bool)
     expected[8] = expected[:, 0] = True
-    np.testing.assert_array_equal(~np.isfinite(RUNGS[name](a, b)), expected)
+    np.testing.assert_array_equal(~np.isfinite(LADDER[name](a, b)), expected)
 
 
-@pytest.mark.parametrize("name", RUNGS)
+@pytest.mark.parametrize("name", LADDER)
 def test_long_axes_fit_the_grid(name):
     for shape in [(2**30, 1, 1), (1, 2**30, 1), (2**17, 2**17, 1)]:
-        assert 65535 < RUNGS[name].plan.configuration(shape).grid[0] <= MAX_GRID[0]
+        assert 65535 < LADDER[name].plan.configuration(shape).grid[0] <= MAX_GRID[0]
 
 
 @pytest.mark.parametrize("name", [*IN_F32, "tensor_core"])
@@ -58,7 +58,7 @@ def test_both_front_ends_give_the_same_bits(name, monkeypatch, nvcc):
     a, b, c = (rng.standard_normal(x.shape).astype(x.dtype) for x in operands(name, 35, 140, 77))
     for compiler in ("g++", "nvcc"):
         monkeypatch.setenv(COMPILER_VARIABLE, compiler)
-        kernel = RUNGS[name].declaring(flags="-fmad=false").on_device("emulated")
+        kernel = LADDER[name].declaring(flags="-fmad=false").on_device("emulated")
         results.append(kernel(a, b, c.copy(), alpha=0.3, beta=0.7).tobytes())
     assert results[0] == results[1]
 

@@ -38,9 +38,9 @@ def factor_of(result):
 @pytest.mark.parametrize("shape", [*zip(SIDES, SIDES, strict=True), (90, 37), (37, 700), (1, 5)])
 def test_lu_gives_scipys_pivots_and_factors(shape):
     a = general(*shape)
-    (ours, pivots), (theirs, their_pivots) = lu(a), scipy.linalg.lu_factor(a)
-    np.testing.assert_array_equal(pivots, their_pivots, strict=True)
-    np.testing.assert_allclose(ours, theirs, atol=1e-9, strict=True)
+    (factors, pivots), (scipy_factors, scipy_pivots) = lu(a), scipy.linalg.lu_factor(a)
+    np.testing.assert_array_equal(pivots, scipy_pivots, strict=True)
+    np.testing.assert_allclose(factors, scipy_factors, atol=1e-9, strict=True)
 
 
 @both_formats
@@ -118,7 +118,7 @@ def test_any_layout_serves_and_is_left_as_it_was(solver):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int32", "uint64", "float16", "float32"])
-def test_the_format_is_the_one_scipy_chooses(dtype):
+def test_the_dtype_is_the_one_scipy_chooses(dtype):
     a = np.array([[4, 2], [2, 5]], dtype)
     np.testing.assert_array_equal(lu(a)[0], scipy.linalg.lu_factor(a)[0], strict=True)
     np.testing.assert_array_equal(cholesky(a), scipy_cholesky(a), strict=True)
@@ -138,8 +138,8 @@ def test_a_singular_matrix_is_factored_with_scipys_warning(column):
     with pytest.warns(scipy.linalg.LinAlgWarning) as caught:
         factors = lu(a)
         scipy.linalg.lu_factor(a)
-    ours, theirs = (str(each.message) for each in caught)
-    assert ours == theirs
+    message, scipy_message = (str(warning.message) for warning in caught)
+    assert message == scipy_message
     assert lu_residual(a, factors) < THRESHOLD
 
 

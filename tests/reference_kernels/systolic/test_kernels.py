@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def every_value_of(bits):
-    """A column of all the numbers in [1, 2) that have this many significant bits."""
+    """Return a column of all the numbers in [1, 2) that have this many significant bits."""
     return (1 + np.arange(2 ** (bits - 1)) / 2 ** (bits - 1)).astype(np.float32)[:, None]
 
 
@@ -48,8 +48,8 @@ def test_the_two_roundings_differ():
 
 @pytest.mark.parametrize(("power", "expected"), [(23, 1), (24, 0)])
 def test_the_accumulator_has_24_bits(power, expected):
-    terms = np.float32([[2**power, 1, -(2**power)]])
-    assert tpu_v2.matmul(terms, np.ones((3, 1), np.float32)) == expected
+    products = np.float32([[2**power, 1, -(2**power)]])
+    assert tpu_v2.matmul(products, np.ones((3, 1), np.float32)) == expected
 
 
 def test_three_pass_products_are_as_good_as_16_bit_operands_and_no_better():

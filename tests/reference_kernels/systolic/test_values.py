@@ -57,8 +57,8 @@ def test_the_modes_agree_bit_for_bit(shape, sides, design, format, seed):
 )
 def test_sums_run_down_a_column_then_across_folds(rows, dataflow, expected, mode):
     # A 1 added to 2²⁴ is lost, but a fold that first sums two of them keeps both.
-    terms = np.float32([[2**24, 0, 1, 1]])
-    run = simulate(terms, np.ones((4, 1), np.float32), rows, 1, dataflow, mode=mode)
+    products = np.float32([[2**24, 0, 1, 1]])
+    run = simulate(products, np.ones((4, 1), np.float32), rows, 1, dataflow, mode=mode)
     assert run.c[0, 0] == 2**24 + expected
 
 
@@ -89,7 +89,7 @@ def test_an_empty_product_is_zero_and_free(m, n, k, mode):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "one", "output"),
+    ("dtype", "value", "output"),
     [
         (np.float64, 1 + 2.0**-40, np.float64),
         (np.float32, 1 + 2.0**-20, np.float32),
@@ -97,9 +97,9 @@ def test_an_empty_product_is_zero_and_free(m, n, k, mode):
         (np.int64, 1000, np.int32),
     ],
 )
-def test_the_default_format_keeps_the_operands(dtype, one, output):
-    c = simulate(np.array([[one]], dtype), np.array([[2]], dtype), mode="fast").c
-    np.testing.assert_array_equal(c, np.array([[2 * one]], output), strict=True)
+def test_the_default_dtype_keeps_the_operands(dtype, value, output):
+    c = simulate(np.array([[value]], dtype), np.array([[2]], dtype), mode="fast").c
+    np.testing.assert_array_equal(c, np.array([[2 * value]], output), strict=True)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What all twelve rungs have in common."""
+"""What all twelve kernels have in common."""
 
 import numpy as np
 import pytest
@@ -67,18 +67,20 @@ def _ones(*shape, dtype="float32"):
 )
 def test_bad_arguments_are_refused_before_c_is_touched(changes, error, message):
     arguments = {"a": _ones(2, 3), "b": _ones(3, 4), "c": _ones(2, 4), **changes}
-    for rung in RUNGS:
+    for module_name in RUNGS:
         with pytest.raises(error, match=message):
-            load(rung)(**arguments)
+            load(module_name)(**arguments)
         assert arguments["c"] is None or (arguments["c"] == 1).all()
 
 
-@pytest.mark.parametrize(("rung", "expected"), [("vectorized", 2.0**-24), ("vectorized_nofma", 0)])
-def test_only_one_twin_keeps_the_low_bits_of_a_product(rung, expected):
+@pytest.mark.parametrize(
+    ("module_name", "expected"), [("vectorized", 2.0**-24), ("vectorized_nofma", 0)]
+)
+def test_only_one_twin_keeps_the_low_bits_of_a_product(module_name, expected):
     x = 1 + 2.0**-12
     a, b = np.float32([[-1, x]]), np.float32([[1 + 2.0**-11], [x]])
-    assert load(rung)(a, b)[0, 0] == expected
+    assert load(module_name)(a, b)[0, 0] == expected
 
 
-def test_the_exported_matmul_is_the_parallel_rung():
+def test_the_exported_matmul_is_the_parallel_kernel():
     assert reference_kernels.matmul is load("parallel")

@@ -9,13 +9,13 @@ IN_F32 = ["naive", "coalesced", "shared_tiled", "conflict_free"]
 IN_F32 += ["outer_product", "vectorized", "warp_tiled"]
 IN_BF16 = ["tensor_core", "mma", "swizzled", "pipelined", "split_k"]
 INPUT_TYPES = dict.fromkeys(IN_F32, np.float32) | dict.fromkeys(IN_BF16, ml_dtypes.bfloat16)
-RUNGS = {name: import_module(f"reference_kernels.gpu.{name}").matmul for name in INPUT_TYPES}
+LADDER = {name: import_module(f"reference_kernels.gpu.{name}").matmul for name in INPUT_TYPES}
 
 
 def operands(name, m, n, k, padding=0, offset=0):
-    """A, B and C for a rung: integers, so that the product is exact in any order."""
+    """Return A, B and C for a kernel. They are integers, so the product is exact."""
     dtype = INPUT_TYPES[name]
     return [
-        integers((rows, columns + padding), each, offset)[:, :columns]
-        for rows, columns, each in [(m, k, dtype), (k, n, dtype), (m, n, np.float32)]
+        integers((rows, columns + padding), stored_as, offset)[:, :columns]
+        for rows, columns, stored_as in [(m, k, dtype), (k, n, dtype), (m, n, np.float32)]
     ]
