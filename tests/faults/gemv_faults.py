@@ -66,7 +66,7 @@ def gemv_ignores_the_stride_of_x(rng):
 
 
 @faulty(
-    "layout",
+    "memory",
     "3x1x4",
     _proof_with_a_step_in_y,
     op="gemv",

@@ -54,7 +54,7 @@ def syrk_falls_back_on_gemm_when_large(rng):
 
 
 @faulty(
-    "memory",
+    "scaling",
     "3x3x2",
     in_place_proof(
         lambda alpha, a, beta, c: np.where(_lower(a), alpha * _gram(a) + beta * c, c),
