@@ -166,6 +166,8 @@ def discover(session: Session, dialects: Sequence[Dialect]) -> Trial:
         if not convention.is_adopted or convention.without in plan.roles:
             continue
         is_hinted = name_of_b in convention.hints or convention.use is Use.ADOPTED_IF_WRONG
+        # An argument of another rank explains a result of another shape.
+        is_hinted |= convention.changes_rank and usual.outcome.sign is Sign.BAD_RESULT
         if not (was_rejected or is_hinted or not usual.is_tiny):
             continue
         declared = plan.assigning(convention.declaration)

@@ -52,7 +52,7 @@ class CBinder:
         fields = fields_of(parameters[0].type) if may_unpack else ()
         self._is_unpacked, self._variables = bool(fields), fields or parameters
 
-        self.operation = operation_for(declaration.op or USUAL[flag](declaration).name, declaration)
+        self.operation = operation_for(declaration.op or USUAL[flag], declaration)
         signature = python_signature(self._variables)
         self.arguments = bind(parameters_in(signature), self.operation).arguments
         self.types = dict(_types_by_role(self.arguments, self._variables))
@@ -63,7 +63,7 @@ class CBinder:
 
     @property
     def is_gemm(self) -> bool:
-        return self.operation.flag == "gemm"
+        return self.operation.shapes.flag == "gemm"
 
     def has_row_stride(self, role: str) -> bool:
         """Return whether the function can be told that a matrix's rows are padded."""
