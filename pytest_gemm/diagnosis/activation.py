@@ -1,6 +1,7 @@
-"""Failures in which the sums are right, and what is made of them is not."""
+"""Explains failures in which the sums are correct and the activation after them is not."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,138 +16,170 @@ from pytest_gemm.ops.epilogue.activation import ACTIVATION_DATA
 from pytest_gemm.ops.experiments import Explanation, Mismatch
 from pytest_gemm.runner.wording import rerun_as_asked
 
-_SMALL_SUM = 4  # that every format holds, so that no rounding can explain an error in it
-_FEWEST_REPEATS = 8  # of sums that occur more than once
+_SMALL_SUM = 4  # Every dtype holds a sum up to this, so rounding cannot explain an error in it.
+_FEWEST_REPEATED_SUMS = 8
+_LINEAR_TOLERANCE = 0.02
+_ROUNDOFFS_BETWEEN_PATHS = 64  # Vector code and its scalar tail may round differently.
+
+
+class _Curve(NamedTuple):
+    """Points of the function that a kernel applies to its sums. The arrays are flat and aligned."""
+
+    sums: Array
+    results: Array
+    wrong: Array
 
 
 def another_is_applied(inquiry: Inquiry) -> Explanation | None:
-    """One that was not declared, on every path that is tried."""
-    mismatch, declared = mismatch_in(inquiry.outcome), inquiry.plan.arithmetic.activation
-    if mismatch is None or inquiry.plan.arithmetic.is_complex or inquiry.plan.suffix:
+    """Explain a kernel that applies another activation than declared, at every shape tried."""
+    plan, mismatch = inquiry.plan, mismatch_in(inquiry.outcome)
+    if mismatch is None or plan.arithmetic.is_complex or plan.operation.gradient:
         return None
-    for name in (*ACTIVATIONS, *_leaky_as_in(mismatch), None):
-        plan = inquiry.plan.assigning(f"activation={name}".lower())
-        if name == declared or not plan.arithmetic.takes_its_activation:
+    declared = plan.arithmetic.activation
+    for name in (*ACTIVATIONS, *_leaky_relus_that_fit(mismatch), None):
+        declaration = f"activation={name}".lower()
+        redeclared = plan.assigning(declaration)
+        if name == declared or not redeclared.arithmetic.takes_its_activation:
             continue
-        # Beyond the user's own shapes, at which every sum may happen to be positive.
-        free = plan.with_any_shape
-        if mismatch.fits_activation(name) and all(
-            map(inquiry.session.under(free).passes, _trials(free))
-        ):
-            instead = f", where {declared} is declared" if declared else ""
-            message = f"it applies {name or 'no activation'}{instead}"
-            command = rerun_as_asked(inquiry.session.worker.target, plan.settings)
-            return Explanation(message, f"activation={name}".lower(), command=command)
-    return None if declared else _of_an_unknown_one(inquiry)
+        # At the user's own shapes every sum may happen to be positive, so others are tried.
+        session = inquiry.session.under(redeclared.with_any_shape)
+        if mismatch.fits_activation(name) and all(map(session.passes, _trial_cases(session.plan))):
+            message = f"it applies {name or 'no activation'}"
+            if declared:
+                message += f", where {declared} is declared"
+            command = rerun_as_asked(session.worker.target, redeclared.settings)
+            return Explanation(message, declaration, command=command)
+    return None if declared else _unknown_activation(inquiry)
 
 
-def _leaky_as_in(mismatch: Mismatch) -> list[str]:
-    sums = np.broadcast_to(widened(mismatch.expectation.sums), mismatch.result.shape)
+def is_miscomputed(inquiry: Inquiry) -> Explanation | None:
+    """Explain an activation that is wrong on a range of sums, and adopt a case with one of them."""
+    mismatch, plan = mismatch_in(inquiry.outcome), inquiry.plan
+    if not (mismatch and plan.arithmetic.activation) or plan.arithmetic.is_integer:
+        return None
+    curve = _measure_curve(inquiry, ACTIVATION_DATA)
+    if curve is None or not _lie_among(_sums_of(mismatch)[mismatch.wrong], curve.sums[curve.wrong]):
+        return None
+    non_finite = curve.wrong & ~np.isfinite(curve.results)
+    bad_sums = curve.sums[non_finite if non_finite.any() else curve.wrong]
+    nearest_to_one = float(min(bad_sums, key=_distance_from_one))
+    shapes = plan.shapes.fitted([plan.operation.shapes.probe(1, 1, 1)]) or [inquiry.case.shape]
+    witness = plan.cases.at(shapes[0], data=ACTIVATION_DATA, variant=variant_for(nearest_to_one))
+    inquiry.adopt(witness.with_all(placement="inside"))
+    failure = "gives NaN or infinity" if non_finite.any() else "is wrong"
+    message = f"{plan.arithmetic.activation} {failure} on sums {_ranges(bad_sums)}"
+    return Explanation(message, notes=["the sums themselves are correct"])
+
+
+def has_a_wrong_slope(inquiry: Inquiry) -> Explanation | None:
+    """Explain a gradient that is wrong on whole tiles, and on a single product that is not lost."""
+    plan, operation = inquiry.plan, inquiry.plan.operation
+    # In the gradient of an activated product, the slope is the encoding of the upstream gradient.
+    has_a_slope = operation.gradient and operation.operands.encoded
+    if not (has_a_slope and mismatch_in(inquiry.outcome)):
+        return None
+    one_product = operation.shapes.probe(lanes=4, length=1, rest=4)
+    shapes = [*plan.shapes.of("round")[:1], *plan.shapes.fitted([one_product])]
+    cases = [plan.cases.at(shape).with_all(placement="inside") for shape in shapes]
+    mismatches = [inquiry.mismatch(case) for case in cases]
+    if len(cases) < 2 or not all(seen and seen.wrong_values.any() for seen in mismatches):
+        return None
+    inquiry.adopt(cases[-1])
+    name = operation.forward.declaration.activation
+    return Explanation(f"it is wrong even on one product, as if the slope of {name} were wrong")
+
+
+def _leaky_relus_that_fit(mismatch: Mismatch) -> list[str]:
+    """Return leaky ReLUs whose slope is that of the first negative sum, to 1, 2 and 3 digits."""
+    sums = _sums_of(mismatch)
     slopes = widened(mismatch.result)[sums < 0] / sums[sums < 0]
     names = [f"{LEAKY}:{slope:.{digits}g}" for slope in slopes[:1] for digits in (1, 2, 3)]
     return list(filter(leak_in, dict.fromkeys(names)))
 
 
-def _trials(plan: Plan) -> Iterator[Case]:
+def _trial_cases(plan: Plan) -> Iterator[Case]:
     for shape in plan.shapes.of("mixed")[:1] + plan.shapes.of("round")[:1]:
         yield plan.cases.at(shape)
         if plan.arithmetic.is_curved:
             yield plan.cases.at(shape, data=ACTIVATION_DATA)
 
 
-def _of_an_unknown_one(inquiry: Inquiry) -> Explanation | None:
-    plan = inquiry.plan
-    seen = _on_two_shapes(inquiry, "integers")
-    if seen is None or plan.arithmetic.is_integer:
+def _unknown_activation(inquiry: Inquiry) -> Explanation | None:
+    """Explain results that are a non-linear function of the sums, but none that is known."""
+    curve = _measure_curve(inquiry, "integers")
+    if curve is None or inquiry.plan.arithmetic.is_integer:
         return None
-    sums, results, wrong = seen
-    small = np.flatnonzero(wrong & (np.abs(sums) <= _SMALL_SUM))
-    if not small.size or not np.isfinite(results).all():
+    sums, results, wrong = curve
+    wrong_and_small = np.flatnonzero(wrong & (np.abs(sums) <= _SMALL_SUM))
+    if not wrong_and_small.size or not np.isfinite(results).all():
         return None
-    if np.allclose(np.polyval(np.polyfit(sums, results, 1), sums), results, rtol=0.02, atol=0.02):
-        return None  # a scale or an offset
-    example = f"{sums[small[0]]:g} becomes {results[small[0]]:g}"
+    line = np.polyval(np.polyfit(sums, results, 1), sums)
+    if np.allclose(line, results, rtol=_LINEAR_TOLERANCE, atol=_LINEAR_TOLERANCE):
+        return None  # It is a scale or an offset.
+    example = f"{sums[wrong_and_small[0]]:g} becomes {results[wrong_and_small[0]]:g}"
     note = "if that is meant, write it for NumPy, and add --gemm-declare activation=MODULE:FUNCTION"
-    return Explanation(f"it applies a function to each right sum: {example}", notes=[note])
+    return Explanation(f"it applies a function to each correct sum: {example}", notes=[note])
 
 
-def is_miscomputed(inquiry: Inquiry) -> Explanation | None:
-    """If it is wrong on the failure's sums wherever they come from, go on with one of those."""
-    mismatch, plan = mismatch_in(inquiry.outcome), inquiry.plan
-    if not (mismatch and plan.arithmetic.activation) or plan.arithmetic.is_integer:
-        return None
-    if (seen := _on_two_shapes(inquiry, ACTIVATION_DATA)) is None:
-        return None
-    sums, results, wrong = seen
-    if not _lie_among(_wrong_sums(mismatch), sums[wrong]):
-        return None
-    lost = wrong & ~np.isfinite(results)
-    shown = sums[lost if lost.any() else wrong]
-    nearest = float(min(shown, key=lambda one: abs(np.log(abs(one) or 1e-300))))
-    smallest = plan.shapes.fitted([plan.operation.shapes.probe(1, 1, 1)]) or [inquiry.case.shape]
-    witness = plan.cases.at(smallest[0], data=ACTIVATION_DATA, variant=variant_for(nearest))
-    inquiry.adopt(witness.with_all(placement="inside"))
-    fault = "gives NaN or infinity" if lost.any() else "is wrong"
-    message = f"{plan.arithmetic.activation} {fault} on sums {_ranges(shown)}"
-    return Explanation(message, notes=["the sums themselves are right"])
-
-
-def has_a_wrong_slope(inquiry: Inquiry) -> Explanation | None:
-    """In a gradient: it is wrong on whole tiles, and on one term that it has not just lost."""
-    plan = inquiry.plan
-    if not (plan.operation.operands.encoded and plan.suffix and mismatch_in(inquiry.outcome)):
-        return None
-    shapes = [
-        *plan.shapes.of("round")[:1],
-        *plan.shapes.fitted([plan.operation.shapes.probe(4, 1, 4)]),
-    ]
-    cases = [plan.cases.at(shape).with_all(placement="inside") for shape in shapes]
-    seen = [inquiry.mismatch(case) for case in cases]
-    if len(seen) < 2 or not all(one and one.wrong_values.any() for one in seen):
-        return None
-    inquiry.adopt(cases[-1])
-    name = plan.operation.forward.declaration.activation
-    return Explanation(f"it is wrong even on one term, as if the slope of {name} were another")
-
-
-def _wrong_sums(mismatch: Mismatch) -> Array:
-    return np.broadcast_to(widened(mismatch.expectation.sums), mismatch.wrong.shape)[mismatch.wrong]
-
-
-def _lie_among(sums: Array, faulty: Array) -> bool:
-    """On their own side of zero, to within the gaps between the sums that were drawn."""
-    return all(
-        not ours.size or (theirs.size and theirs.min() / 2 <= ours.min() <= theirs.max() * 2)
-        for ours, theirs in (
-            (sums[sums > 0], faulty[faulty > 0]),
-            (-sums[sums < 0], -faulty[faulty < 0]),
-        )
-    )
-
-
-def _ranges(sums: Array) -> str:
-    sides = (one for one in (sums[sums < 0], sums[sums >= 0]) if one.size)
-    return " and ".join(f"from {one.min():.3g} to {one.max():.3g}" for one in sides)
-
-
-def _on_two_shapes(inquiry: Inquiry, data: str) -> tuple[Array, Array, Array] | None:
-    """Sums, results and which are wrong, if both fail, and equal sums give equal results."""
-    plan, seen = inquiry.plan.with_any_shape, []
-    session = inquiry.session.under(plan)
+def _measure_curve(inquiry: Inquiry, data: str) -> _Curve | None:
+    """Run a ragged and an aligned shape. Return their points if both fail and form a function."""
+    plan = inquiry.plan.with_any_shape
+    session, mismatches = inquiry.session.under(plan), []
     for shape in plan.shapes.of("mixed")[:1] + plan.shapes.of("round")[-1:]:
         case = plan.cases.at(shape, data=data).with_all(placement="inside")
         if not (plan.cases.admits(case) and inquiry.may_try(case)):
             return None
         if (mismatch := mismatch_in(session.run(case))) is None:
             return None
-        seen.append((widened(mismatch.expectation.sums), widened(mismatch.result), mismatch.wrong))
-    if not seen:
+        mismatches.append(mismatch)
+    if not mismatches:
         return None
-    sums, results, wrong = (np.concatenate(one, axis=None) for one in zip(*seen, strict=True))
-    _, first, which = np.unique(sums, return_index=True, return_inverse=True)
-    # Vector code and its scalar tail may round differently.
-    close = 64 * plan.formats.c.precision.roundoff
+    curve = _Curve(
+        np.concatenate([_sums_of(seen) for seen in mismatches], axis=None),
+        np.concatenate([widened(seen.result) for seen in mismatches], axis=None),
+        np.concatenate([seen.wrong for seen in mismatches], axis=None),
+    )
+    tolerance = _ROUNDOFFS_BETWEEN_PATHS * plan.formats.c.precision.roundoff
+    return curve if _is_a_function(curve, tolerance) else None
+
+
+def _is_a_function(curve: _Curve, tolerance: float) -> bool:
+    """Return whether equal sums give equal results, enough sums repeat, and the results vary."""
+    sums, results, _ = curve
+    distinct, first_index, group = np.unique(sums, return_index=True, return_inverse=True)
+    result_of_first_equal_sum = results[first_index][group]
     with np.errstate(invalid="ignore", over="ignore"):
-        alike = np.isclose(results, results[first][which], close, close * abs(sums), equal_nan=True)
-    is_a_function = alike.all() and len(sums) - len(first) >= _FEWEST_REPEATS
-    return (sums, results, wrong) if is_a_function and len(np.unique(results)) > 1 else None
+        agrees = np.isclose(
+            results, result_of_first_equal_sum, tolerance, tolerance * abs(sums), equal_nan=True
+        )
+    has_repeats = len(sums) - len(distinct) >= _FEWEST_REPEATED_SUMS
+    return bool(agrees.all()) and has_repeats and len(np.unique(results)) > 1
+
+
+def _sums_of(mismatch: Mismatch) -> Array:
+    """Return the correct value of each output before the activation."""
+    return np.broadcast_to(widened(mismatch.expectation.sums), mismatch.result.shape)
+
+
+def _lie_among(sums: Array, bad_sums: Array) -> bool:
+    """Return whether, on each side of zero, the smallest of `sums` is in the range of the bad.
+
+    The range is widened by a factor of 2, for the gaps between the sums that were drawn.
+    """
+    for sign in (1, -1):
+        sizes, bad_sizes = sign * sums[sign * sums > 0], sign * bad_sums[sign * bad_sums > 0]
+        if not sizes.size:
+            continue
+        if not (bad_sizes.size and bad_sizes.min() / 2 <= sizes.min() <= bad_sizes.max() * 2):
+            return False
+    return True
+
+
+def _distance_from_one(value: float) -> float:
+    """Return how far a magnitude is from 1, on a logarithmic scale."""
+    return float(abs(np.log(abs(value)))) if value else np.inf
+
+
+def _ranges(sums: Array) -> str:
+    sides = (side for side in (sums[sums < 0], sums[sums >= 0]) if side.size)
+    return " and ".join(f"from {side.min():.3g} to {side.max():.3g}" for side in sides)

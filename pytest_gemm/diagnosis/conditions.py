@@ -1,10 +1,40 @@
-"""Finds what separates failing shapes from passing ones: exactly, or else from one side."""
+"""Finds the condition on shapes under which a failing case fails: a finding's `fails when` line.
 
-from dataclasses import dataclass, replace
+The kernel is a black box, so the condition is learned from calls. Only the shape varies; the data,
+layouts and scalars stay those of the smallest failing case. The work is split like this:
+
+    rules.py      the language: clauses such as K % 8 != 0, joined by "and" and "or"
+    sampling.py   proposes shapes; it never calls the kernel
+    fitting.py    fits the simplest rule to the shapes tried so far; it never calls the kernel
+    samples.py    runs shapes and remembers the results, and tries to refute a rule
+
+This file has the loop: fit a rule, try to refute it, and fit again with the counterexamples, up to
+14 times. Fitting is easy and often wrong, since K > 8 and K == 9 both fit one failure at K = 9. So
+nearly all calls go to refutation, and a rule is printed only after every attempt has failed.
+
+Two claims are possible. An *exact* condition says that the case fails inside the rule and passes
+outside it. If none survives, a *one-sided* condition says only that it passes outside one region,
+and is printed with "but not always". Otherwise the finding lists examples and claims nothing.
+
+Invariants:
+
+- A printed condition agrees with every sample, and the counts beside it are those samples.
+- The first sample is the smallest failure, and it lies in the rule's first region.
+- A shape that is refused, degenerate, or in the region of another known bug is no sample.
+- A failure is trusted at once. A pass where the rule expects a failure may be luck of the data, so
+  it is retried with other draws before it counts against the rule.
+- If the limit ends a refutation, the rule is dropped. Only the last, scattered one may end early.
+
+A condition is evidence and not a proof: a region that no sample reached is not in it.
+tests/diagnosis/test_conditions.py plants known conditions and expects them back.
+tests/faults/claims.py parses the printed text and attacks it with shapes from a sampler of its own.
+"""
+
+from dataclasses import dataclass
 
 from pytest_gemm.diagnosis import rules
 from pytest_gemm.diagnosis.inquiry import Inquiry
-from pytest_gemm.diagnosis.rules import Clause, Region, Rule
+from pytest_gemm.diagnosis.rules import EVERYWHERE, Clause, Condition, ShapeRegion, ShapeRule
 from pytest_gemm.diagnosis.samples import Samples
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.data import PLAIN, REAL
@@ -12,192 +42,230 @@ from pytest_gemm.ops.operation import Operation
 from pytest_gemm.runner.scenarios import SCENARIOS
 from pytest_gemm.runner.scenarios.earlier_calls import AfterEarlierCalls
 
-_FIRST_SAMPLES, _SAMPLES_A_FIT = 120, 40
-_MOST_CLAUSES, _LARGEST_ODD_BLOCK = 4, 4800
-_BRIEFLY = 60
-_FITS = 14
-_SMALL = 8  # a bound up to here is not rounded
-_LONG = 257  # past this, data may be thinned or a probe blunted
+_FIRST_SAMPLES, _SAMPLES_PER_FIT, _BRIEF_SAMPLES = 120, 40, 60
+_MOST_FITS = 14
+_MOST_CLAUSES = 4  # in a region that is believed
+_LARGEST_ODD_MODULUS = 4800  # A larger one is believed only if it is a power of two.
+_LARGEST_UNROUNDED_BOUND = 8
+_LONG_AXIS = 257  # On a longer axis, test data may be sparser and a probe less sensitive.
 
 
 @dataclass(frozen=True)
-class Survey:
+class ShapeSurvey:
+    """The shapes at which a failing case was tried, and the condition that survived, if any."""
+
     operation: Operation
-    failing: list[Shape]
+    failing: list[Shape]  # The first is the smallest failure.
     passing: list[Shape]
-    rule: Rule | None  # None unless one has survived
-    needed: Region = ()  # where there is no rule: what every failure has, though some passes do too
+    condition: Condition | None
 
     @property
-    def region(self) -> Region:
-        """That of the smallest failure. Any other may be another fault's."""
+    def rule(self) -> ShapeRule | None:
+        """The rule of an exact condition."""
+        return self.condition.rule if self.condition and self.condition.is_exact else None
+
+    @property
+    def region(self) -> ShapeRegion:
+        """The rule's region that holds the smallest failure. Any other may be another bug's."""
         return self.rule[0] if self.rule else ()
 
     @property
     def tiles(self) -> dict[str, int]:
-        """By axis, if it fails on ragged axes, each alone, and for nothing else."""
+        """The tile size of each axis, if the rule is like M % 128 != 0 or K % 8 != 0."""
         rule, axes = self.rule or (), self.operation.shapes.axes.names
-        if all(len(one) == 1 and one[0].is_ragged and one[0].name in axes for one in rule):
-            return {clause.name: clause.modulus for (clause,) in rule}
+        if any(len(region) != 1 for region in rule):
+            return {}
+        clauses = [region[0] for region in rule]
+        if all(clause.is_ragged and clause.name in axes for clause in clauses):
+            return {clause.name: clause.modulus for clause in clauses}
         return {}
 
     def covers(self, shape: Shape) -> bool:
+        """Return whether there is an exact rule and a shape is in any of its regions."""
         return rules.covers(self.rule or (), self.operation.shapes.quantities(shape))
 
     def in_first_region(self, shape: Shape) -> bool:
-        return bool(self.rule) and rules.within(
-            self.region, self.operation.shapes.quantities(shape)
-        )
+        """Return whether there is an exact rule and a shape is in `region`."""
+        if not self.rule:
+            return False
+        return rules.within(self.region, self.operation.shapes.quantities(shape))
 
-    def modulus(self, axis: str) -> int | None:
-        """The block size, if failure needs a remainder on this axis."""
-        return next(
-            (one.modulus for one in self.region if one.is_ragged and one.name == axis), None
-        )
+    def block_size(self, axis: str) -> int | None:
+        """Return the block size of an axis, if the failure needs a remainder on it."""
+        ragged = (clause for clause in self.region if clause.is_ragged and clause.name == axis)
+        return next((clause.modulus for clause in ragged), None)
 
     def __str__(self) -> str:
-        failed, passed = len(self.failing), len(self.passing)
-        which = (
-            self.operation.shapes.axes.non_degenerate
-            and f"; all {self.operation.shapes.axes.non_degenerate}"
-        )
-        if self.rule is None and self.needed:
-            alike = sum(
-                rules.within(self.needed, self.operation.shapes.quantities(x)) for x in self.passing
-            )
-            counts = f"{failed} of {failed + alike} such cases, 0 of {passed - alike} others"
-            return f"{rules.in_words((self.needed,))}, but not always ({counts}{which})"
-        if self.rule is None:
+        """Return the condition with the counts behind it, or "" if there is none."""
+        if self.condition is None:
             return ""
+        rule, shapes = self.condition.rule, self.operation.shapes
+        failed, passed = len(self.failing), len(self.passing)
+        scope = f"; all {shapes.axes.non_degenerate}" if shapes.axes.non_degenerate else ""
         if not passed:
-            return f"at every shape tried ({failed} of {failed}{which})"
-        counts = f"{failed} of {failed} such cases, 0 of {passed} others"
-        return f"{rules.in_words(self.rule)} ({counts}{which})"
+            return f"at every shape tried ({failed} of {failed}{scope})"
+        claim, passed_inside = rules.in_words(rule), 0
+        if not self.condition.is_exact:
+            claim += ", but not always"
+            quantities = map(shapes.quantities, self.passing)
+            passed_inside = sum(rules.covers(rule, sample) for sample in quantities)
+        inside, outside = failed + passed_inside, passed - passed_inside
+        return f"{claim} ({failed} of {inside} such cases, 0 of {outside} others{scope})"
 
 
-def survey(inquiry: Inquiry) -> Survey:
-    """Try the failing case at other shapes, within the inquiry's limit."""
+def survey(inquiry: Inquiry) -> ShapeSurvey:
+    """Try the failing case at other shapes, and look for an exact condition."""
     samples = Samples(inquiry)
     if _can_be_surveyed(inquiry):
-        return _as_survey(inquiry, samples, _exact_rule(inquiry, samples))
+        return _as_survey(inquiry, samples, _exact_condition(inquiry, samples))
     if _is_repeatable(inquiry):
         samples.add(inquiry.plan.shapes.listed or ())
     return _as_survey(inquiry, samples, None)
 
 
-def brief_survey(inquiry: Inquiry) -> Survey:
-    """For a kernel that has been wrong in every call so far, which should not be kept waiting."""
-    samples, everywhere = Samples(inquiry), ((),)
-    is_borne_out = _can_be_surveyed(inquiry) and samples.add_drawn(_BRIEFLY, everywhere)
-    return _as_survey(inquiry, samples, everywhere if is_borne_out else None)
+def brief_survey(inquiry: Inquiry) -> ShapeSurvey:
+    """Test only whether the case fails at every shape, for a kernel that has never been correct."""
+    samples = Samples(inquiry)
+    always_fails = _can_be_surveyed(inquiry) and samples.add_drawn(_BRIEF_SAMPLES, EVERYWHERE)
+    condition = Condition(EVERYWHERE, is_exact=True) if always_fails else None
+    return _as_survey(inquiry, samples, condition)
 
 
-def from_one_side(inquiry: Inquiry, found: Survey) -> Survey:
-    """Where no rule has survived: the clauses without which it has never failed."""
-    samples = Samples(inquiry, found.failing, found.passing)
-    if found.rule or not (_can_be_surveyed(inquiry) and samples.has_enough_failures):
-        return found
-    # A bound that has given way once is likely to again, so it is not fitted anew.
-    refuted: set[tuple[str, str, int]] = set()
+def with_one_sided_condition(inquiry: Inquiry, earlier: ShapeSurvey) -> ShapeSurvey:
+    """Continue a survey that has no condition, and look for clauses that every failure needs."""
+    samples = Samples(inquiry, earlier.failing, earlier.passing)
+    if earlier.condition or not (_can_be_surveyed(inquiry) and samples.has_enough_failures):
+        return earlier
+    # A bound that was refuted once is likely to be refuted again, so it is not fitted anew.
+    refuted_forms: set[tuple[str, str, int]] = set()
 
     def is_allowed(clause: Clause) -> bool:
-        return _form_of(clause) not in refuted and _is_simple(inquiry, clause)
+        return _without_its_bound(clause) not in refuted_forms and _is_plausible(inquiry, clause)
 
-    for _ in range(_FITS):
-        region = tuple(map(_loosened, samples.fitter().plain_region(is_allowed)))
+    for _ in range(_MOST_FITS):
+        region = tuple(map(_loosened, samples.fitter().one_sided_region(is_allowed)))
         if not (region and inquiry.may_try(inquiry.case)):
             break
-        if not samples.has_no_second_region((region,)):
+        rule = (region,)
+        if not samples.has_no_second_region(rule):
             continue
-        if doubtful := next((one for one in region if not samples.is_needed(one, region)), None):
-            refuted.add(_form_of(doubtful))
-        elif samples.holds_when_scattered((region,), is_exact=False):
+        unproven = (clause for clause in region if not samples.is_needed(clause, region))
+        if clause := next(unproven, None):
+            refuted_forms.add(_without_its_bound(clause))
+        elif samples.holds_when_scattered(rule, is_exact=False):
             if samples.has_a_pass_in(region):
-                return replace(_as_survey(inquiry, samples, None), needed=region)
-            if samples.bear_out((region,)):
-                return _as_survey(inquiry, samples, (region,))
-    return found
+                return _as_survey(inquiry, samples, Condition(rule, is_exact=False))
+            if samples.confirm(rule):
+                return _as_survey(inquiry, samples, Condition(rule, is_exact=True))
+    return earlier
 
 
-def _form_of(clause: Clause) -> tuple[str, str, int]:
-    return clause.name, clause.relation, clause.modulus
+def _exact_condition(inquiry: Inquiry, samples: Samples) -> Condition | None:
+    """Fit and refute in turn, until a rule survives or the limit is reached."""
+    samples.add([inquiry.first_case.shape, *samples.sampler.neighbours()])
+    samples.add_drawn(_FIRST_SAMPLES)
+    for _ in range(_MOST_FITS):
+        if rule := samples.fit_rule():
+            clauses = (clause for region in rule for clause in region)
+            if any(_may_be_due_to_the_data(inquiry, clause) for clause in clauses):
+                return None
+            if (
+                not _is_overfitted(rule)
+                and samples.holds_at_borders(rule)
+                and samples.confirm(rule)
+            ):
+                return Condition(rule, is_exact=True)
+        if not inquiry.may_try(inquiry.case):
+            return None
+        samples.add_drawn(_SAMPLES_PER_FIT)
+    return None
 
 
-def _as_survey(inquiry: Inquiry, samples: Samples, rule: Rule | None) -> Survey:
-    return Survey(inquiry.plan.operation, samples.where(True), samples.where(False), rule)
+def _as_survey(inquiry: Inquiry, samples: Samples, condition: Condition | None) -> ShapeSurvey:
+    return ShapeSurvey(inquiry.plan.operation, samples.failing(), samples.passing(), condition)
 
 
 def _is_repeatable(inquiry: Inquiry) -> bool:
-    """Not if a failure costs a restart or comes by chance, or one sample may decide the next."""
+    """Return False if a failure costs a restart or comes by chance, or samples affect each other."""
     scenario = SCENARIOS[inquiry.case.scenario]
-    is_influenced = isinstance(scenario, AfterEarlierCalls) and scenario.changes_shape
-    return not (inquiry.sign.is_fatal or scenario.options.threads > 1 or is_influenced)
+    samples_interact = isinstance(scenario, AfterEarlierCalls) and scenario.changes_shape
+    return not (inquiry.sign.is_fatal or scenario.options.threads > 1 or samples_interact)
 
 
 def _can_be_surveyed(inquiry: Inquiry) -> bool:
     return _is_repeatable(inquiry) and inquiry.plan.shapes.listed is None
 
 
-def _exact_rule(inquiry: Inquiry, samples: Samples) -> Rule | None:
-    samples.add([inquiry.first_case.shape, *samples.sampler.neighbours()])
-    samples.add_drawn(_FIRST_SAMPLES)
-    for _ in range(_FITS):
-        rule = samples.fitted()
-        if rule and any(_may_be_the_data(inquiry, one) for region in rule for one in region):
-            break
-        if (
-            rule
-            and not _is_contrived(rule)
-            and samples.cross_borders(rule)
-            and samples.bear_out(rule)
-        ):
-            return rule
-        if not inquiry.may_try(inquiry.case):
-            break
-        samples.add_drawn(_SAMPLES_A_FIT)
-    return None
+def _is_overfitted(rule: ShapeRule) -> bool:
+    """Return whether a rule is of a form that can fit hundreds of samples and still be wrong."""
+    clauses = [clause for region in rule for clause in region]
+    has_a_long_region = max(map(len, rule)) > _MOST_CLAUSES
+    has_an_odd_modulus = any(
+        clause.modulus > _LARGEST_ODD_MODULUS and not _is_a_power_of_two(clause.modulus)
+        for clause in clauses
+    )
+    exact_sizes = (
+        clause.value for clause in clauses if clause.relation == "==" and not clause.modulus
+    )
+    # As in K == 300 or K == 517, which only lists the sizes that happened to be tried.
+    lists_sizes = len(rule) > 1 and any(
+        isinstance(size, int) and size > _LONG_AXIS for size in exact_sizes
+    )
+    return has_a_long_region or has_an_odd_modulus or lists_sizes
 
 
-def _is_contrived(rule: Rule) -> bool:
-    """Such rules have fitted hundreds of samples, and then been wrong."""
-    moduli = (one.modulus for region in rule for one in region if one.modulus > _LARGEST_ODD_BLOCK)
-    sizes = (x.value for region in rule for x in region if x.relation == "==" and not x.modulus)
-    if len(rule) > 1 and any(isinstance(one, int) and one > _LONG for one in sizes):
-        return True  # a list of the sizes that happen to have been tried
-    return max(map(len, rule)) > _MOST_CLAUSES or any(one & (one - 1) for one in moduli)
+def _may_be_due_to_the_data(inquiry: Inquiry, clause: Clause) -> bool:
+    """Return whether an upper bound may only show where the test stops seeing the bug.
 
-
-def _may_be_the_data(inquiry: Inquiry, clause: Clause) -> bool:
-    """Error bounds grow with the sum, and probes grow blunt, until they hide a fault that stays."""
+    On long sums the tolerance grows and probes lose sensitivity, although the bug is still there.
+    """
     if clause.relation != "<" or not isinstance(clause.value, int):
         return False
     expectation, data = inquiry.outcome.expectation, inquiry.case.data
     if data in REAL and expectation and expectation.scale is not None:
         return True
-    return clause.value > _LONG and (
-        data not in PLAIN or bool(inquiry.plan.operation.operands.encoded)
-    )
+    is_always_exact = data in PLAIN and not inquiry.plan.operation.operands.encoded
+    return clause.value > _LONG_AXIS and not is_always_exact
 
 
-def _is_simple(inquiry: Inquiry, clause: Clause) -> bool:
-    """Passes inside a region do not count against it, so chance can lend it unlikely clauses."""
+def _is_plausible(inquiry: Inquiry, clause: Clause) -> bool:
+    """Return whether a one-sided condition may use a clause.
+
+    Passes inside its region do not count against it, so an unlikely clause could fit by chance.
+    """
     if isinstance(clause.value, str):
         return clause.relation == "=="
-    is_an_axis = clause.name in inquiry.plan.operation.shapes.axes.names
+    is_about_an_axis = clause.name in inquiry.plan.operation.shapes.axes.names
+    is_short = clause.value <= _LONG_AXIS
     if clause.relation == "<":
-        return is_an_axis and inquiry.case.data in PLAIN and clause.value <= _LONG
-    if clause.relation == ">" and is_an_axis and clause != _loosened(clause):
-        return clause.value <= _LONG  # or it may be the shadow of a bound on a product
-    return clause.relation != "==" or clause.value <= _LONG
+        return is_about_an_axis and inquiry.case.data in PLAIN and is_short
+    if clause.relation == ">" and is_about_an_axis and clause != _loosened(clause):
+        return is_short  # A long bound that is not round may stand for a bound on a product.
+    return clause.relation != "==" or is_short
 
 
 def _loosened(clause: Clause) -> Clause:
-    """Unless a bound is round, a rarer failure may lie well beyond the last that was seen."""
+    """Return a clause with its bound moved outwards to a power of two, unless it is next to one.
+
+    Where failures are rare, the true bound may lie well beyond the last failure that was seen.
+    """
     bound = clause.value
-    if clause.modulus or not isinstance(bound, int) or bound <= _SMALL:
+    if clause.modulus or not isinstance(bound, int) or bound <= _LARGEST_UNROUNDED_BOUND:
         return clause
-    if clause.relation == ">" and 1 not in (bound.bit_count(), (bound + 1).bit_count()):
-        return clause._replace(value=1 << ((2 * bound // 3).bit_length() - 1))
-    if clause.relation == "<" and 1 not in (bound.bit_count(), (bound - 1).bit_count()):
-        return clause._replace(value=(1 << (3 * bound // 2).bit_length()) + 1)
+    if _is_a_power_of_two(bound):
+        return clause
+    if clause.relation == ">" and not _is_a_power_of_two(bound + 1):
+        power_below = 1 << ((2 * bound // 3).bit_length() - 1)
+        return clause._replace(value=power_below)
+    if clause.relation == "<" and not _is_a_power_of_two(bound - 1):
+        power_above = 1 << (3 * bound // 2).bit_length()
+        return clause._replace(value=power_above + 1)
     return clause
+
+
+def _is_a_power_of_two(number: int) -> bool:
+    return number.bit_count() == 1
+
+
+def _without_its_bound(clause: Clause) -> tuple[str, str, int]:
+    return clause.name, clause.relation, clause.modulus

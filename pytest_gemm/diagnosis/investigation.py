@@ -1,30 +1,21 @@
-"""The stages that a new failure goes through."""
+"""The full diagnosis of a failure that happens every time its case is run."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from math import prod
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
-from pytest_gemm.diagnosis import (
-    activation,
-    conditions,
-    elimination,
-    first_call,
-    stability,
-)
-from pytest_gemm.diagnosis.conditions import Survey
-from pytest_gemm.diagnosis.elimination import SHAPE
-from pytest_gemm.diagnosis.exemptions import confirmed, exemption
-from pytest_gemm.diagnosis.explanations import explain, precision
+from pytest_gemm.diagnosis import conditions, elimination, stability
+from pytest_gemm.diagnosis.conditions import ShapeSurvey
+from pytest_gemm.diagnosis.exemptions import confirm_declaration, propose_declaration
+from pytest_gemm.diagnosis.explanations import explain
+from pytest_gemm.diagnosis.explanations.evidence import Evidence
 from pytest_gemm.diagnosis.inquiry import Inquiry
+from pytest_gemm.diagnosis.known import KnownCauses
+from pytest_gemm.diagnosis.record import SHAPE, Claims, Diagnosis
+from pytest_gemm.diagnosis.rules import EVERYWHERE
+from pytest_gemm.diagnosis.shortfall import Shortfall, find_shortfall
 from pytest_gemm.diagnosis.shrinking import shrink
-from pytest_gemm.diagnosis.write_up import (
-    add_condition,
-    add_error_map,
-    bare_facts,
-    unstable_finding,
-    write_up,
-)
+from pytest_gemm.diagnosis.write_up import add_condition, add_error_map, write_up
 from pytest_gemm.model.case import ONCE, Case
 from pytest_gemm.model.results import Finding
 from pytest_gemm.model.shapes import Shape
@@ -33,265 +24,215 @@ from pytest_gemm.ops.experiments import Explanation
 from pytest_gemm.runner.outcome import Outcome
 from pytest_gemm.runner.scenarios import SCENARIOS
 
-# The share of an inquiry's time that may be gone when each stage ends.
-_SHRUNK, _SURVEYED, _EXPLAINED, _CONFIRMED = 0.4, 0.8, 0.9, 1.0
-_NEVER_EXEMPT = ("precision", "state", "special-values", "data", "quantisation")
-_ROOM = 16  # how much larger than the smallest case an example should be, on each axis
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    finding: Finding
-    family: str = ""  # what `classify` can tell of its cause
-    signs: frozenset[Sign] = frozenset()  # how it showed, first and in its smallest case
-    survey: Survey | None = None
-    predicts: Callable[[Case], bool] = lambda case: False  # whether a case will meet it again
-    detour: Mapping[str, str] = field(default_factory=dict)  # a change of plan that avoids it
-    ends_the_run: bool = False  # nothing else can be tested until it is mended
-    has_history: bool = False  # any later call may fail of it
-    has_a_region: bool = False  # of shapes, so that `predicts` knows every case that meets it
-    smallest: Case | None = None
+# The share of an inquiry's time that may have passed when each stage ends.
+_SHRUNK, _SURVEYED, _EXPLAINED, _FINISHED = 0.4, 0.8, 0.9, 1.0
+# No limit on shapes or layouts can cover a bug of these kinds.
+_KINDS_WITHOUT_LIMITS = ("precision", "state", "special-values", "data", "quantisation")
+# Narrow arithmetic can look like a bug of any of these kinds.
+_KINDS_THAT_MAY_BE_PRECISION = (SHAPE, "layout", "scaling", "precision")
+_EXPENSIVE_MULTIPLY_ADDS = 2**20
+_EXAMPLE_MARGIN = 16  # An example should exceed the smallest case by this much on each axis.
 
 
 class Classification(NamedTuple):
+    """The kind of a failure, as far as it can be told without a survey of shapes."""
+
     kind: str
-    shortfall: precision.Shortfall | None = None
+    shortfall: Shortfall | None = None  # if the arithmetic is narrower than declared
 
     @property
     def family(self) -> str:
         return f"{self.kind}:{self.shortfall.key}" if self.shortfall else self.kind
 
     def cause(self, inquiry: Inquiry) -> str | None:
-        """None where only the smallest shape can tell it from others."""
+        """Return the finding's `cause`, or None if that has to name the smallest shape."""
         if self.shortfall:
             return self.family
-        features = elimination.features(inquiry)
+        features = elimination.needed_features(inquiry)
         return f"{self.kind}:{features}" if features and self.kind != SHAPE else None
 
 
-def of_first_call(inquiry: Inquiry, is_first_ever: bool) -> Diagnosis | None:
-    """A fault that no call can get past, if this is one."""
-    if verdict := first_call.blocker(inquiry):
-        kind, explanation = verdict
-        finding = write_up(inquiry, kind, explanation, f"{kind}:first-call")
-        return Diagnosis(finding, kind, ends_the_run=True)
-    if is_first_ever and first_call.is_wrong_everywhere(inquiry):
-        return replace(_of_steady_failure(inquiry, (), is_sure=True), ends_the_run=True)
-    return None
-
-
-def of_activation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis | None:
-    """A fault in what follows the sums, if this is one."""
-    if not known and (explanation := activation.another_is_applied(inquiry)):
-        finding = write_up(inquiry, "activation", explanation, "activation:another")
-        return Diagnosis(finding, "activation", ends_the_run=True)
-    if explanation := activation.is_miscomputed(inquiry) or activation.has_a_wrong_slope(inquiry):
-        finding = write_up(inquiry, "activation", explanation, "activation:values")
-        is_new = all(one.family != "activation" for one in known)
-        return Diagnosis(_surveyed(inquiry, finding) if is_new else finding, "activation")
-    return None
-
-
-def by_the_operation(inquiry: Inquiry, known: Sequence[Diagnosis]) -> Diagnosis | None:
-    """Return a cause that one of the operation's own explainers finds before any shrinking."""
-    operation = inquiry.plan.operation
-    explainers = [each for each in operation.explainers if not each.needs_smallest_case]
-    is_known = any(each.kind == old.family for each in explainers for old in known)
-    is_empty = operation.counts.is_empty(inquiry.case.shape)
-    if not explainers or is_known or is_empty or inquiry.sign is Sign.HUNG:
-        return None
-    signs = {inquiry.sign, Sign.WRONG_VALUE}
-    elimination.simplify(inquiry)
-    if inquiry.unusual_roles or inquiry.case.scenario != ONCE:
-        return None
-    for kind, explain_failure, _ in explainers:
-        if explanation := explain_failure(operation, inquiry):
-            shrink(inquiry)
-            finding = write_up(inquiry, kind, explanation, f"{kind}:{inquiry.case.shape}")
-            ends = bool(explanation.declaration) and not known
-            finding = _surveyed(inquiry, finding)
-            return Diagnosis(finding, kind, frozenset(signs), has_history=True, ends_the_run=ends)
-    return None
-
-
-def of_a_huge_operand(inquiry: Inquiry) -> Diagnosis:
-    """Each experiment would take gigabytes, so none is made."""
-    largest = max(
-        map(prod, inquiry.plan.operation.counts.array_shapes(inquiry.case.shape).values())
-    )
-    message = f"it fails on an operand of {largest:,} elements"
-    notes = ["the case was not shrunk, and an index counts from the start of one period"]
-    return Diagnosis(
-        bare_facts(inquiry, "size", Explanation(message, notes=notes), "size:huge"), "huge"
-    )
-
-
-def undiagnosed(inquiry: Inquiry, error: BaseException) -> Diagnosis:
-    """What was seen and no more, for when diagnosis has failed or was interrupted."""
-    note = f"the kind is a guess: diagnosis stopped on {error!r}"
-    explanation = Explanation(inquiry.symptom.summary, notes=[note])
-    kind = elimination.apparent_kind(inquiry.sign)
-    return Diagnosis(bare_facts(inquiry, kind, explanation, f"{kind}:undiagnosed"), "undiagnosed")
-
-
 def classify(inquiry: Inquiry) -> Classification:
-    is_large = inquiry.plan.operation.counts.multiply_adds(inquiry.case.shape) > 2**20
-    if inquiry.sign is Sign.HUNG or (is_large and not inquiry.sign.is_fatal):
-        shrink(inquiry)  # so that the experiments below are cheap, or few are needed
+    """Remove from the failing case what the failure does not need, and return its kind."""
+    operation = inquiry.plan.operation
+    is_expensive = operation.counts.multiply_adds(inquiry.case.shape) > _EXPENSIVE_MULTIPLY_ADDS
+    if inquiry.sign is Sign.HUNG or (is_expensive and not inquiry.sign.is_fatal):
+        shrink(inquiry)  # The experiments below then cost less, or fewer of them are needed.
     elimination.simplify(inquiry)
     kind = elimination.kind_of(inquiry)
-    may_be_narrow = kind in (SHAPE, "layout", "scaling", "precision")
-    if (
-        inquiry.sign is Sign.WRONG_VALUE
-        and may_be_narrow
-        and not inquiry.plan.operation.operands.encoded
-    ):
-        shortfall = precision.shortfall(inquiry)
-        return Classification("precision" if shortfall else kind, shortfall)
+    may_be_precision = inquiry.sign is Sign.WRONG_VALUE and kind in _KINDS_THAT_MAY_BE_PRECISION
+    # The probes of precision need factors that can hold any value.
+    can_be_probed = not operation.operands.encoded
+    if may_be_precision and can_be_probed and (shortfall := find_shortfall(inquiry)):
+        return Classification("precision", shortfall)
     return Classification(kind)
 
 
-def investigate(inquiry: Inquiry, earlier: Sequence[Case], known: Sequence[Diagnosis]) -> Diagnosis:
-    first_sign = inquiry.sign
-    if unstable := stability.instability(inquiry, earlier):
-        finding = unstable_finding(inquiry, unstable)
-        return Diagnosis(finding, "state", frozenset([inquiry.sign]), has_history=True)
-    found = _of_steady_failure(inquiry, known)
-    return replace(found, signs=found.signs | {first_sign})
+def investigate(inquiry: Inquiry, known: KnownCauses, fails_everywhere: bool = False) -> Diagnosis:
+    """Classify, shrink, survey and explain a failure.
 
-
-def _of_steady_failure(
-    inquiry: Inquiry, known: Sequence[Diagnosis], is_sure: bool = False
-) -> Diagnosis:
-    """Unless it `is_sure` to fail in any process, its smallest case is tried in a fresh one."""
+    `fails_everywhere` says that every call so far was wrong. The survey is then brief, and the
+    smallest case is not confirmed in a fresh process.
+    """
     inquiry.begin_stage(_SHRUNK, weight=0.5)
-    found = classify(inquiry)
-    if found.shortfall and found.shortfall.witness:
-        inquiry.adopt(found.shortfall.witness)
-    larger = inquiry.outcome
-    found, notes = _minimise(inquiry, found)
-    if same := next((one for one in known if one.smallest == inquiry.case), None):
+    classification = classify(inquiry)
+    if classification.shortfall and classification.shortfall.witness:
+        inquiry.adopt(classification.shortfall.witness)
+    unshrunk = inquiry.outcome
+    classification, notes = _minimise(inquiry, classification)
+    if same := next((old for old in known if old.smallest == inquiry.case), None):
         return same
-    if not (is_sure or inquiry.sign is Sign.HUNG or stability.fails_afresh(inquiry)):
-        inquiry.outcome, notes = larger, ["smaller cases fail too, but not every time"]
+    if not (fails_everywhere or inquiry.sign is Sign.HUNG or stability.fails_afresh(inquiry)):
+        inquiry.outcome, notes = unshrunk, ["smaller cases fail too, but not every time"]
+
     inquiry.begin_stage(_SURVEYED)
-    surveyor = conditions.brief_survey if is_sure else conditions.survey
-    survey = None if found.kind == "empty" else surveyor(inquiry)
+    survey = None
+    if classification.kind != "empty":
+        survey = (conditions.brief_survey if fails_everywhere else conditions.survey)(inquiry)
 
     inquiry.begin_stage(_EXPLAINED, weight=0.3)
-    example = _example(inquiry, survey) or larger
-    explanation = explain(inquiry, found.kind, found.shortfall, survey, example)
-    kind = elimination.shape_kind(inquiry, survey) if found.kind == SHAPE else found.kind
-    if explanation is None and survey and survey.rule == ((),) and kind == "edge":
-        kind = "interface"  # it is no product at any shape
-    explanation = explanation or Explanation("wrong values")
-    if not (explanation.declaration or found.kind in _NEVER_EXEMPT or inquiry.sign is Sign.HUNG):
-        explanation.declaration = exemption(inquiry, survey)
-    inquiry.begin_stage(_CONFIRMED, weight=0.3)
-    if explanation.declaration:
-        explanation.declaration = confirmed(inquiry, explanation.declaration, survey)
-    explanation.notes += notes
-    if inquiry.sign is Sign.HUNG:
-        explanation.notes.append("if it is only slow, as when it compiles, raise --gemm-timeout")
+    example = _larger_example(inquiry, survey) or unshrunk
+    explanation = explain(
+        classification.kind, Evidence(inquiry, example, survey, classification.shortfall)
+    )
+    kind = _final_kind(inquiry, classification.kind, survey, is_explained=bool(explanation))
+    shown = _with_advice(inquiry, classification.kind, survey, explanation, notes)
 
-    cause = found.cause(inquiry) or f"{kind}:{inquiry.case.shape}"
-    finding = write_up(inquiry, kind, explanation, cause)
-    _conclude(inquiry, finding, survey, is_sure)
+    cause = classification.cause(inquiry) or f"{kind}:{inquiry.case.shape}"
+    finding = write_up(inquiry, kind, shown, cause)
+    final_survey = _add_condition(inquiry, finding, survey, is_brief=fails_everywhere)
     add_error_map(finding, inquiry.plan, example)
+
+    has_a_rule = bool(survey and survey.rule)
+    needs_only_a_shape = classification.kind == SHAPE and not inquiry.case.route
     return Diagnosis(
         finding,
-        found.family,
-        frozenset([inquiry.sign]),
-        survey,
-        _predictor(inquiry, found.kind, survey, explanation.declaration),
-        _detour(inquiry, found.kind),
+        classification.family,
+        signs=frozenset([inquiry.sign]),
         smallest=inquiry.case,
+        claims=Claims(explanation, final_survey.condition if final_survey else None),
+        predicts=_predictor(inquiry, classification.kind, survey, shown.declaration),
+        has_a_rule=has_a_rule,
+        has_a_region=needs_only_a_shape and (has_a_rule or inquiry.plan.shapes.listed is not None),
         has_history=SCENARIOS[inquiry.case.scenario].has_history,
-        has_a_region=found.kind == SHAPE
-        and not inquiry.case.route
-        and _has_a_region(inquiry, survey),
+        detour=_detour(inquiry, classification.kind),
+        is_ragged=(lambda case: survey.covers(case.shape)) if survey and survey.tiles else None,
     )
 
 
-def _conclude(inquiry: Inquiry, finding: Finding, survey: Survey | None, is_brief: bool) -> None:
-    """Half a condition is sought last, since it is worth less than a cause or a declaration."""
-    inquiry.begin_stage(1, weight=2)
-    if survey:
-        add_condition(finding, survey if is_brief else conditions.from_one_side(inquiry, survey))
-    if inquiry.limit.cut:
-        finding.notes.append("diagnosis ran out of time; a large --gemm-budget gives it more")
-
-
-def _surveyed(inquiry: Inquiry, finding: Finding) -> Finding:
-    """For a cause that was found without a survey."""
+def survey_and_add_condition(inquiry: Inquiry, finding: Finding) -> None:
+    """Add the condition on shapes to a finding that was explained without a survey."""
     inquiry.begin_stage(_SURVEYED)
-    _conclude(inquiry, finding, conditions.survey(inquiry), is_brief=False)
-    return finding
+    _add_condition(inquiry, finding, conditions.survey(inquiry), is_brief=False)
 
 
-def _minimise(inquiry: Inquiry, found: Classification) -> tuple[Classification, list[str]]:
-    """Shrink the case. At its smallest it may need fewer features, and so be of another kind."""
+def _minimise(inquiry: Inquiry, classification: Classification) -> tuple[Classification, list[str]]:
+    """Shrink the case. Return its classification, which may have changed, and any notes."""
     is_smallest = shrink(inquiry)
-    if not found.shortfall and not inquiry.sign.is_fatal:
-        elimination.simplify(inquiry)
-        found = Classification(elimination.kind_of(inquiry))
+    if not classification.shortfall and not inquiry.sign.is_fatal:
+        elimination.simplify(inquiry)  # A smaller case may need fewer features.
+        classification = Classification(elimination.kind_of(inquiry))
     case = inquiry.case
-    if (case.data, case.scenario) == ("integers", "once") and found.kind != "precision":
+    if (case.data, case.scenario) == ("integers", ONCE) and classification.kind != "precision":
         inquiry.adopt(case.but(data="ones", draw=0), same_sign=True)
     if inquiry.case != case and not inquiry.sign.is_fatal:
         is_smallest = shrink(inquiry)
-    return found, [] if is_smallest else ["shrinking was cut short, so a smaller case may fail too"]
+    notes = [] if is_smallest else ["shrinking was cut short, so a smaller case may fail too"]
+    return classification, notes
 
 
-def _example(inquiry: Inquiry, survey: Survey | None) -> Outcome | None:
-    """A failure that is large enough on every axis to show a pattern."""
+def _larger_example(inquiry: Inquiry, survey: ShapeSurvey | None) -> Outcome | None:
+    """Return a failure of the same bug that is large enough on every axis to show a pattern."""
     if survey is None or inquiry.sign is not Sign.WRONG_VALUE:
         return None
-    smallest = inquiry.case.shape.sizes
+    operation, smallest = inquiry.plan.operation, inquiry.case.shape
 
-    def room(shape: Shape) -> int:
+    def is_the_same_bug(shape: Shape) -> bool:
+        geometry = operation.shapes.axes.geometry
+        has_same_geometry = all(shape[axis] == smallest[axis] for axis in geometry)
+        return has_same_geometry and (not survey.rule or survey.in_first_region(shape))
+
+    def margin(shape: Shape) -> int:
         lengths = shape.lengths.items()
-        return sum(min(size - smallest[axis], _ROOM) for axis, size in lengths)
+        return sum(min(size - smallest[axis], _EXAMPLE_MARGIN) for axis, size in lengths)
 
-    def is_alike(shape: Shape) -> bool:
-        geometry = inquiry.plan.operation.shapes.axes.geometry
-        is_same = all(shape[axis] == smallest[axis] for axis in geometry)
-        return is_same and (not survey.rule or survey.in_first_region(shape))
-
-    cheapest_first = sorted(
-        filter(is_alike, survey.failing), key=inquiry.plan.operation.counts.cost
-    )
-
-    data = "integers" if inquiry.case.data == "ones" else inquiry.case.data
-    return inquiry.failure(inquiry.case.but(shape=max(cheapest_first, key=room), data=data))
+    cheapest_first = sorted(filter(is_the_same_bug, survey.failing), key=operation.counts.cost)
+    return inquiry.failure(inquiry.case_with_random_data.but(shape=max(cheapest_first, key=margin)))
 
 
-def _has_a_region(inquiry: Inquiry, survey: Survey | None) -> bool:
-    return bool(survey and (survey.rule or inquiry.plan.shapes.listed is not None))
+def _final_kind(inquiry: Inquiry, kind: str, survey: ShapeSurvey | None, is_explained: bool) -> str:
+    """Return the kind that the finding shows."""
+    if kind == SHAPE:
+        kind = elimination.kind_of_shape_bug(inquiry, survey)
+    if kind == "edge" and not is_explained and survey and survey.rule == EVERYWHERE:
+        return "interface"  # The kernel does not compute this operation at any shape.
+    return kind
+
+
+def _with_advice(
+    inquiry: Inquiry,
+    kind: str,
+    survey: ShapeSurvey | None,
+    explanation: Explanation | None,
+    notes: list[str],
+) -> Explanation:
+    """Return the explanation as it is shown: with the notes, and only a confirmed declaration."""
+    explanation = explanation or Explanation("wrong values")
+    declaration, has_hung = explanation.declaration, inquiry.sign is Sign.HUNG
+    if not (declaration or kind in _KINDS_WITHOUT_LIMITS or has_hung):
+        declaration = propose_declaration(inquiry, survey)
+    inquiry.begin_stage(_FINISHED, weight=0.3)
+    if declaration:
+        declaration = confirm_declaration(inquiry, declaration, survey)
+    notes = [*explanation.notes, *notes]
+    if has_hung:
+        notes.append("if it is only slow, as when it compiles, raise --gemm-timeout")
+    return replace(explanation, declaration=declaration, notes=notes)
+
+
+def _add_condition(
+    inquiry: Inquiry, finding: Finding, survey: ShapeSurvey | None, is_brief: bool
+) -> ShapeSurvey | None:
+    """Put the condition into a finding, and return the survey that it comes from.
+
+    A one-sided condition is sought only now, with the time that is left, because it is worth less
+    than an explanation or a declaration.
+    """
+    inquiry.begin_stage(_FINISHED, weight=2)
+    if survey:
+        if not is_brief:
+            survey = conditions.with_one_sided_condition(inquiry, survey)
+        add_condition(finding, survey)
+    if inquiry.limit.cut:
+        finding.notes.append("diagnosis ran out of time; a large --gemm-budget gives it more")
+    return survey
 
 
 def _predictor(
-    inquiry: Inquiry, kind: str, survey: Survey | None, declaration: str
+    inquiry: Inquiry, kind: str, survey: ShapeSurvey | None, declaration: str
 ) -> Callable[[Case], bool]:
+    """Return a function that tells whether a case is sure to hit the same bug."""
+    plan = inquiry.plan
     if kind == SHAPE and survey and not inquiry.case.route:
-        if inquiry.plan.shapes.listed is not None:
+        if plan.shapes.listed is not None:
             return lambda case: case.shape == survey.failing[0]
         return lambda case: survey.in_first_region(case.shape)
     if kind == "layout" and declaration and (roles := inquiry.unusual_roles):
-        sends, passed = (
-            inquiry.plan.assigning(declaration).layouts.allows,
-            inquiry.plan.layouts.passed,
-        )
+        supported = plan.assigning(declaration).layouts
         return lambda case: all(
-            role in passed(case) and not sends(role, case.layouts[role]) for role in roles
+            role in plan.layouts.passed(case) and not supported.allows(role, case.layouts[role])
+            for role in roles
         )
     if kind == "quantisation":
-        return lambda case: case.data in ("normal", "noise")  # they hold codes of every size
+        return lambda case: case.data in ("normal", "noise")  # These have values of every size.
     return lambda case: False
 
 
 def _detour(inquiry: Inquiry, kind: str) -> dict[str, str]:
-    """Most cases end at a protected page and have NaN in C. Without, they can show other faults."""
+    """Return the change of plan that lets later cases show other bugs than this one.
+
+    Most cases end their operands at a protected page and have NaN in C, so they would all fail.
+    """
     if kind == "memory":
         return {"usual_placement": "inside"}
     if kind == "scaling" and inquiry.case.output == "poison" and not inquiry.case.beta:

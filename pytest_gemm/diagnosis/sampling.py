@@ -1,38 +1,43 @@
-"""Shapes at which to try a failing case again: near it, far from it, and along a rule's borders."""
+"""Proposes shapes for a failing case: near it, far from it, and across the borders of a rule."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice, product
+from itertools import product
 from random import Random
 
 from pytest_gemm.cases.mutation import ShapeMutator
 from pytest_gemm.cases.plan import Plan
-from pytest_gemm.diagnosis.rules import Clause, Region, Rule, covers, within
+from pytest_gemm.diagnosis.rules import Clause, ShapeRegion, ShapeRule, covers, within
 from pytest_gemm.model.shapes import Shape
 
-# The least that a sample may cost, in cost units. It may also cost a multiple of the failure.
-_USUAL_COST, _EXPENSIVE_COST = 8, 120
+# A sample may cost this many cost units, or this multiple of the smallest failure if that is more.
+_USUAL_COST, _USUAL_MULTIPLE = 8, 2.5
+_EXPENSIVE_COST, _EXPENSIVE_MULTIPLE = 120, 5
 _EXPENSIVE_SHARE = 0.08  # of the random samples
-_TRIES = 30
+_MUTATED_SHARE = 0.85  # of the random samples; the others come from anywhere
+_MOST_TRIES = 30
 _FARTHEST_STEP = 130  # to a size at which a rule's other clauses hold again
+_OUTWARD_REACH = 8  # An upward path ends at about this multiple of the border.
 
 
 class Sampler:
+    """Makes shapes that the kernel supports and that are affordable. It runs none of them."""
+
     def __init__(self, plan: Plan, smallest: Shape, seed: object) -> None:
         """`smallest` is the shape of the smallest failure."""
         self._plan, self._smallest = plan, smallest
         self._quantities = plan.operation.shapes.quantities
         self._rng = Random(f"{plan.settings.seed} {seed}")
         cost = plan.operation.counts.cost(smallest)
-        self._cheap = ShapeMutator(plan, self._rng, max(_USUAL_COST, 2.5 * cost))
-        self.mutator = ShapeMutator(plan, self._rng, max(_EXPENSIVE_COST, 5 * cost))
+        usual_cost = max(_USUAL_COST, _USUAL_MULTIPLE * cost)
+        expensive_cost = max(_EXPENSIVE_COST, _EXPENSIVE_MULTIPLE * cost)
+        self._cheap_mutator = ShapeMutator(plan, self._rng, usual_cost)
+        self.mutator = ShapeMutator(plan, self._rng, expensive_cost)
 
     def neighbours(self) -> Iterator[Shape]:
+        """Yield the shapes next to the smallest failure, and some that are whole tiles."""
         yield from self.mutator.neighbours(self._smallest)
         yield from self._plan.shapes.sweep("tiles")
-
-    def _any_mutator(self, expensive_share: float = _EXPENSIVE_SHARE) -> ShapeMutator:
-        return self.mutator if self._rng.random() < expensive_share else self._cheap
 
     def draw(
         self,
@@ -41,9 +46,9 @@ class Sampler:
         expensive_share: float = _EXPENSIVE_SHARE,
     ) -> Shape:
         """Return a mutation of a known shape or, now and then, a shape from anywhere."""
-        rng, mutator = self._rng, self._any_mutator(expensive_share)
-        for _ in range(_TRIES):
-            if rng.random() < 0.85:
+        rng, mutator = self._rng, self._random_mutator(expensive_share)
+        for _ in range(_MOST_TRIES):
+            if rng.random() < _MUTATED_SHARE:
                 parents = rng.choice(([self._smallest], failing, failing, passing or failing))
                 shape = mutator.mutated(rng.choice(parents))
             else:
@@ -53,7 +58,8 @@ class Sampler:
         return self._smallest
 
     def scattered(self, parent: Shape) -> Shape | None:
-        return self._any_mutator().scattered(parent)
+        """Return a shape with several axes moved at once, or None if that one is not usable."""
+        return self._random_mutator().scattered(parent)
 
     def far_away(self) -> list[Shape]:
         """Return the affordable shapes of the standard level that a draw seldom reaches."""
@@ -65,27 +71,36 @@ class Sampler:
             if shape.has_axes_of(self._smallest) and cost(shape) > cost(self._smallest) / 2
         ]
 
-    def stretched(self, rule: Rule) -> Iterator[Shape]:
-        """Yield the smallest failure with one axis ever longer, inside a rule."""
+    def stretched(self, rule: ShapeRule) -> Iterator[Shape]:
+        """Yield the smallest failure with one axis 4, 16, 64... times as long, inside a rule."""
         for axis, size in self._smallest.lengths.items():
-            for longer in (size << power for power in range(2, 20, 2)):
-                near = (longer, longer + size, longer + 1)
-                shapes = filter(
-                    None, (self.mutator.resized(self._smallest, {axis: x}) for x in near)
-                )
-                yield from islice((x for x in shapes if covers(rule, self._quantities(x))), 1)
+            for power in range(1, 10):
+                longer = size * 4**power
+                for nearby in (longer, longer + size, longer + 1):
+                    shape = self.mutator.resized(self._smallest, {axis: nearby})
+                    if shape and covers(rule, self._quantities(shape)):
+                        yield shape
+                        break
 
-    def across(self, rule: Rule, region: Region, inside: Shape) -> Iterator[Iterator[Shape]]:
-        """Yield paths out of a region. Each crosses one clause along one axis, and goes ever farther."""
-        for clause, axis, sign in product(region, inside.sizes, (-1, 1)):
-            if (border := self._border(clause, inside, axis, sign)) is not None:
-                others = tuple(other for other in region if other != clause)
-                reach = border if sign < 0 else 8 * border
-                steps = (0, *(2**power for power in range(reach.bit_length())))
-                find = partial(self._first_outside, rule, others, inside, axis, sign)
-                yield filter(None, map(find, [border + sign * step for step in steps]))
+    def paths_out(
+        self, rule: ShapeRule, region: ShapeRegion, inside: Shape
+    ) -> Iterator[Iterator[Shape]]:
+        """Yield paths out of a region. Each crosses one clause along one axis, in doubling steps."""
+        for clause, axis, direction in product(region, inside.sizes, (-1, 1)):
+            border = self._border(clause, inside, axis, direction)
+            if border is None:
+                continue
+            others = tuple(other for other in region if other != clause)
+            reach = border if direction < 0 else _OUTWARD_REACH * border
+            distances = (0, *(2**power for power in range(reach.bit_length())))
+            sizes = [border + direction * distance for distance in distances]
+            near_miss_from = partial(self._first_near_miss, rule, others, inside, axis, direction)
+            yield filter(None, map(near_miss_from, sizes))
 
-    def _border(self, clause: Clause, start: Shape, axis: str, sign: int) -> int | None:
+    def _random_mutator(self, expensive_share: float = _EXPENSIVE_SHARE) -> ShapeMutator:
+        return self.mutator if self._rng.random() < expensive_share else self._cheap_mutator
+
+    def _border(self, clause: Clause, start: Shape, axis: str, direction: int) -> int | None:
         """Return the nearest size in one direction at which a clause no longer holds."""
 
         def holds(size: int) -> bool:
@@ -93,7 +108,7 @@ class Sampler:
 
         inside = start[axis]
         for power in range(max(inside.bit_length() + 3, 8)):
-            outside = max(start[axis] + sign * 2**power, start.minimum(axis))
+            outside = max(start[axis] + direction * 2**power, start.minimum(axis))
             if not holds(outside):
                 while abs(outside - inside) > 1:
                     middle = (inside + outside) // 2
@@ -102,14 +117,22 @@ class Sampler:
             inside = outside
         return None
 
-    def _first_outside(
-        self, rule: Rule, others: Region, shape: Shape, axis: str, sign: int, start: int
+    def _first_near_miss(
+        self,
+        rule: ShapeRule,
+        others: ShapeRegion,
+        shape: Shape,
+        axis: str,
+        direction: int,
+        start: int,
     ) -> Shape | None:
-        """Return the first shape on from a size where the other clauses hold and the rule does not."""
-        has_steps = any(clause.modulus for region in rule for clause in region)
-        steps = _FARTHEST_STEP if has_steps or self._plan.shapes.limits.multiple_of else 1
-        for size in range(start, max(start + sign * steps, shape.minimum(axis) - 1), sign):
-            if self._plan.shapes.accepts(moved := shape.resized({axis: size})):
+        """Return the first shape from a size onwards where `others` hold and the rule does not."""
+        has_moduli = any(clause.modulus for region in rule for clause in region)
+        steps = _FARTHEST_STEP if has_moduli or self._plan.shapes.limits.multiple_of else 1
+        stop = max(start + direction * steps, shape.minimum(axis) - 1)
+        for size in range(start, stop, direction):
+            moved = shape.resized({axis: size})
+            if self._plan.shapes.accepts(moved):
                 quantities = self._quantities(moved)
                 if within(others, quantities) and not covers(rule, quantities):
                     return moved if self.mutator.is_usable(moved) else None

@@ -1,4 +1,4 @@
-"""Does the failure belong to the case alone, to the calls before it, or to chance?"""
+"""Finds out whether a failure is due to its case alone, to the calls before it, or to chance."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,117 +11,136 @@ from pytest_gemm.runner.outcome import Outcome, Status
 from pytest_gemm.runner.scenarios import SCENARIOS
 from pytest_gemm.runner.wording import describe_case
 
-_SHORT_HISTORIES = ("repeated", "after-other-data", "after-a-loop")
-_REPEATS = 12
-_RARE_REPEATS = 60
-_FAILURES_IN_A_SCRIPT = 30  # expected, so that a run with none is out of the question
+_SCENARIOS_WITH_A_SHORT_HISTORY = ("repeated", "after-other-data", "after-a-loop")
+_REPEATS_AFTER_A_FAILURE, _REPEATS_AFTER_A_PASS = 12, 60
+_CONFIRMATIONS = 3
+# A script repeats an intermittent call so often that this many failures are expected.
+_FAILURES_IN_A_SCRIPT = 30
 
 
 class Instability(NamedTuple):
+    """A failure that one call of its case does not reliably repeat."""
+
     explanation: Explanation
     earlier: Sequence[Case] = ()  # the calls after which it fails
-    repeats: int = 0  # calls among which it is sure to fail
-    is_certain: bool = False
+    repeats: int = 0  # a number of identical calls among which one is sure to fail
+    is_deterministic: bool = False  # It depends on earlier calls, and not on chance.
 
     @property
     def cause(self) -> str:
-        return "state:earlier-calls" if self.is_certain else "state:intermittent"
+        return "state:earlier-calls" if self.is_deterministic else "state:intermittent"
 
 
-def instability(inquiry: Inquiry, earlier: Sequence[Case]) -> Instability | None:
-    """None if the case, or one that is then adopted, fails every time in a fresh process."""
-    case = inquiry.case
-    if inquiry.sign is Sign.HUNG or SCENARIOS[case.scenario].options.threads > 1:
+def find_instability(inquiry: Inquiry, earlier: Sequence[Case]) -> Instability | None:
+    """Return None if the case fails every time in a fresh process, and otherwise say why not.
+
+    It also returns None if the case always fails in another scenario, which is then adopted.
+    """
+    case, scenario = inquiry.case, SCENARIOS[inquiry.case.scenario]
+    if inquiry.sign is Sign.HUNG or scenario.options.threads > 1:
         return None
-    alone = _afresh(inquiry, case)
+    alone = _run_in_a_fresh_process(inquiry, case)
     if not alone.failed:
-        return _of_history(inquiry, earlier)
+        return _what_else_it_needs(inquiry, earlier)
     inquiry.outcome = alone
     if inquiry.sign.is_fatal or inquiry.sign is Sign.BITS_DIFFER:
         return None
-    inquiry.begin_stage(0.2, weight=0.2)
-    if SCENARIOS[case.scenario].has_history:
-        once = _afresh(inquiry, case.but(scenario=ONCE))
-        inquiry.outcome = once if once.failed else alone
-    return _intermittent([True, *_repeats(inquiry, _REPEATS)])
+    inquiry.begin_stage(until=0.2, weight=0.2)
+    if scenario.has_history:
+        single_call = _run_in_a_fresh_process(inquiry, case.but(scenario=ONCE))
+        if single_call.failed:
+            inquiry.outcome = single_call
+    return _intermittent([True, *_repeat(inquiry, _REPEATS_AFTER_A_FAILURE)])
 
 
 def fails_afresh(inquiry: Inquiry) -> bool:
-    """As it must for the rerun command and the script."""
-    case = inquiry.case
-    if inquiry.sign.is_fatal:  # a damaged heap can crash a later call than the one at fault
-        return _afresh(inquiry, case).sign is inquiry.sign
-    return _afresh(inquiry, case).failed and all(inquiry.session.run(case).failed for _ in range(3))
+    """Return whether the case fails in a fresh process, as the rerun command and script need."""
+    outcome = _run_in_a_fresh_process(inquiry, inquiry.case)
+    if inquiry.sign.is_fatal:  # A damaged heap can crash a later call than the one that did it.
+        return outcome.sign is inquiry.sign
+    repeats = (inquiry.session.run(inquiry.case) for _ in range(_CONFIRMATIONS))
+    return outcome.failed and all(repeat.failed for repeat in repeats)
 
 
-def _afresh(inquiry: Inquiry, case: Case) -> Outcome:
+def _run_in_a_fresh_process(inquiry: Inquiry, case: Case) -> Outcome:
     inquiry.session.worker.restart()
     return inquiry.session.run(case)
 
 
-def _of_history(inquiry: Inquiry, earlier: Sequence[Case]) -> Instability | None:
-    """For a case that has just passed as the first call of a process."""
-    inquiry.begin_stage(0.3, weight=0.3)
-    seen = [False, *_repeats(inquiry, _RARE_REPEATS)]
-    if not _never_recovers(seen) and (found := _intermittent(seen)):
-        return found
-    for mode in _SHORT_HISTORIES if inquiry.case.scenario == ONCE else ():
-        again = _afresh(inquiry, inquiry.case.but(scenario=mode))
-        if again.failed and _afresh(inquiry, again.case.but(scenario=mode)).failed:
-            inquiry.outcome = again._replace(case=again.case.but(scenario=mode))
-            return None
-    if any(seen):
-        count = seen.index(True)
-        message = f"after {count} right {'call' if count == 1 else 'calls'}, every call is wrong"
-        return Instability(Explanation(message), repeats=2 * count, is_certain=True)
-    inquiry.begin_stage(1)
-    if earlier and all(_fails_after(inquiry, earlier) for _ in range(2)):
-        return _of_earlier_calls(inquiry, _narrowed(inquiry, earlier))
+def _what_else_it_needs(inquiry: Inquiry, earlier: Sequence[Case]) -> Instability | None:
+    """Explain a failure whose case has just passed as the first call of a process."""
+    inquiry.begin_stage(until=0.3, weight=0.3)
+    failed = [False, *_repeat(inquiry, _REPEATS_AFTER_A_PASS)]
+    if not _never_recovers(failed) and (intermittent := _intermittent(failed)):
+        return intermittent
+    if inquiry.case.scenario == ONCE and _adopt_a_short_history(inquiry):
+        return None
+    if any(failed):
+        count = failed.index(True)
+        message = f"after {count} correct {'call' if count == 1 else 'calls'}, every call is wrong"
+        return Instability(Explanation(message), repeats=2 * count, is_deterministic=True)
+    inquiry.begin_stage(until=1)
+    if earlier and _fails_after(inquiry, earlier) and _fails_after(inquiry, earlier):
+        return _caused_by(inquiry, _narrowed(inquiry, earlier))
     note = "it is intermittent, or depends on calls that earlier tests made"
     return Instability(Explanation("it failed once, and not when repeated", notes=[note]))
 
 
-def _never_recovers(seen: list[bool]) -> bool:
-    return seen == sorted(seen) and sum(seen) >= _REPEATS
+def _never_recovers(failed: list[bool]) -> bool:
+    """Return whether some passes were followed by many failures and nothing else."""
+    return failed == sorted(failed) and sum(failed) >= _REPEATS_AFTER_A_FAILURE
+
+
+def _adopt_a_short_history(inquiry: Inquiry) -> bool:
+    """Adopt a scenario of a few calls in which the case fails twice, if there is one."""
+    for scenario in _SCENARIOS_WITH_A_SHORT_HISTORY:
+        outcome = _run_in_a_fresh_process(inquiry, inquiry.case.but(scenario=scenario))
+        case = outcome.case.but(scenario=scenario)
+        if outcome.failed and _run_in_a_fresh_process(inquiry, case).failed:
+            inquiry.outcome = outcome._replace(case=case)
+            return True
+    return False
 
 
 def _narrowed(inquiry: Inquiry, earlier: Sequence[Case]) -> Sequence[Case]:
-    """Cut ever smaller pieces from either end, for as long as it still fails."""
+    """Return the earlier calls that matter, by cutting ever smaller pieces from either end."""
     cut = len(earlier) - 1
     while cut and inquiry.may_try(inquiry.case):
         parts = (earlier[cut:], earlier[:-cut])
         kept = next((part for part in parts if _fails_after(inquiry, part)), None)
         earlier = kept or earlier
-        cut = len(earlier) // 2 if kept or cut > len(earlier) // 2 else cut // 2
+        half = len(earlier) // 2
+        cut = half if kept or cut > half else cut // 2
     return earlier
 
 
-def _of_earlier_calls(inquiry: Inquiry, earlier: Sequence[Case]) -> Instability:
+def _caused_by(inquiry: Inquiry, earlier: Sequence[Case]) -> Instability:
     first = describe_case(inquiry.plan, earlier[0])
     calls = f"one call: {first}" if len(earlier) == 1 else f"{len(earlier)} calls, from {first}"
     note = f"it passes alone in a fresh process, and fails again after {calls}"
     explanation = Explanation("the result depends on earlier calls", notes=[note])
-    return Instability(explanation, earlier, is_certain=True)
+    return Instability(explanation, earlier, is_deterministic=True)
 
 
 def _fails_after(inquiry: Inquiry, earlier: Sequence[Case]) -> bool:
+    """Return whether the case fails after these calls in a fresh process, if there is time."""
     inquiry.session.worker.restart()
-    if any(
-        one.status is Status.LEFT_OUT for one in inquiry.session.outcomes(earlier, inquiry.limit)
-    ):
+    outcomes = inquiry.session.outcomes(earlier, inquiry.limit)
+    if any(outcome.status is Status.LEFT_OUT for outcome in outcomes):
         return False
     return inquiry.session.run(inquiry.case).failed
 
 
-def _repeats(inquiry: Inquiry, count: int) -> Iterator[bool]:
-    """Whether each further call fails."""
+def _repeat(inquiry: Inquiry, count: int) -> Iterator[bool]:
+    """Run the case again and again while the limit allows, and yield whether each call fails."""
     for _ in range(count):
         if inquiry.may_try(inquiry.case):
             yield inquiry.session.run(inquiry.case).failed
 
 
-def _intermittent(seen: list[bool]) -> Instability | None:
-    failures, calls = sum(seen), len(seen)
+def _intermittent(failed: list[bool]) -> Instability | None:
+    """Return an instability if some of these identical calls failed and others passed."""
+    failures, calls = sum(failed), len(failed)
     if failures in (0, calls):
         return None
     explanation = Explanation(f"it is intermittent: {failures} of {calls} identical calls fail")

@@ -1,46 +1,49 @@
-"""Puts what an inquiry has learned into a finding, with a picture of where the errors lie."""
-
-import re
-from functools import partial
+"""Puts what an inquiry has learned into a `Finding`, with a map of where the errors lie."""
 
 import numpy as np
 
 from pytest_gemm.cases.plan import Plan
-from pytest_gemm.diagnosis.conditions import Survey
+from pytest_gemm.diagnosis.conditions import ShapeSurvey
 from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.diagnosis.script import script
 from pytest_gemm.diagnosis.stability import Instability
 from pytest_gemm.model.formats import Array
 from pytest_gemm.model.results import Finding
+from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.experiments import Explanation
 from pytest_gemm.runner.outcome import Outcome
 from pytest_gemm.runner.wording import describe_case, rerun_case, rerun_whole
 
-_EXAMPLES = 4
-_TEXT_SIZE = (6, 48)
-_GRID_SIZE = (64, 64)
-_FEWEST_OUTPUTS = 12
-_PATTERN = 0.4  # how often neighbours differ, over how often they would by chance
+_MOST_EXAMPLES = 4
+# The most rows and columns of an error map, in the terminal and in the HTML report.
+_TEXT_CELLS, _GRID_CELLS = (6, 48), (64, 64)
+_FEWEST_OUTPUTS_FOR_A_PATTERN = 12
+# In a pattern, neighbours differ less than this share as often as they would by chance.
+_PATTERN_THRESHOLD = 0.4
 
 
 def write_up(inquiry: Inquiry, kind: str, explanation: Explanation, cause: str) -> Finding:
-    finding = bare_facts(inquiry, kind, explanation, cause)
+    """Return the finding for the inquiry's case, with a script that repeats the failure."""
+    finding = finding_without_script(inquiry, kind, explanation, cause)
     finding.script = script(inquiry.session, inquiry.outcome)
     return finding
 
 
-def bare_facts(inquiry: Inquiry, kind: str, explanation: Explanation, cause: str) -> Finding:
+def finding_without_script(
+    inquiry: Inquiry, kind: str, explanation: Explanation, cause: str
+) -> Finding:
+    """Return the finding for the inquiry's case. This does not call the kernel."""
     plan, case, symptom = inquiry.plan, inquiry.case, inquiry.symptom
-    seen = "" if symptom.summary == explanation.message else f": {symptom.summary}"
-    scalar = plan.binding.name_of("alpha") if plan.suffix else ""  # beta, in the gradient of C
-    in_its_words = partial(re.compile(r"\balpha\b").sub, scalar or "alpha")
+    description = describe_case(plan, case)
+    if symptom.summary != explanation.message:  # The same words are not printed twice.
+        description += f": {symptom.summary}"
     return Finding(
         kind,
-        in_its_words(explanation.message),
+        explanation.message,
         dtype=plan.name,
         shape=list(case.shape.sizes.values()),
         rerun=rerun_case(inquiry.session.worker.target, plan, case),
-        case=in_its_words(describe_case(plan, case)) + seen,
+        case=description,
         declaration=explanation.declaration,
         notes=explanation.notes,
         output=symptom.output,
@@ -49,70 +52,79 @@ def bare_facts(inquiry: Inquiry, kind: str, explanation: Explanation, cause: str
     )
 
 
-def unstable_finding(inquiry: Inquiry, unstable: Instability) -> Finding:
-    """Its case alone does not repeat it."""
-    finding = bare_facts(inquiry, "state", unstable.explanation, cause=unstable.cause)
-    finding.rerun = rerun_whole(inquiry.session.worker.target, inquiry.plan)
-    if unstable.earlier or unstable.repeats:
-        finding.script = script(
-            inquiry.session, inquiry.outcome, unstable.earlier, unstable.repeats
-        )
+def unstable_finding(inquiry: Inquiry, instability: Instability) -> Finding:
+    """Return the finding for a failure that its case alone does not repeat."""
+    session = inquiry.session
+    finding = finding_without_script(inquiry, "state", instability.explanation, instability.cause)
+    finding.rerun = rerun_whole(session.worker.target, inquiry.plan)
+    if instability.earlier or instability.repeats:
+        finding.script = script(session, inquiry.outcome, instability.earlier, instability.repeats)
     return finding
 
 
-def add_condition(finding: Finding, survey: Survey) -> None:
-    """Where no rule has survived, examples stand in for one."""
+def add_condition(finding: Finding, survey: ShapeSurvey) -> None:
+    """Add a survey's condition to a finding, with example shapes unless the condition is exact."""
     finding.condition = str(survey)
     if survey.rule is None and survey.passing:
-        finding.fails_at, finding.passes_at = (
-            [str(shape) for shape in shapes[:: -(-len(shapes) // _EXAMPLES)]]
-            for shapes in (survey.failing, survey.passing)
-        )
+        finding.fails_at, finding.passes_at = _examples(survey.failing), _examples(survey.passing)
 
 
 def add_error_map(finding: Finding, plan: Plan, example: Outcome) -> None:
-    # A probe of the sums asks its question of some rows only, which would look like a pattern.
-    is_even = finding.kind != "precision" or bool(plan.operation.generators[example.case.data].role)
-    if example.wrong is None or example.wrong.size < 2:
+    """Add a grid of an example's wrong outputs, and a text map too if they form a pattern."""
+    wrong = example.wrong
+    if wrong is None or wrong.size < 2:
         return
-    finding.error_grid = _error_grid(example.wrong)
-    if is_even and shows_a_pattern(example.wrong):
-        finding.error_map, caption = _text_map(example.wrong)
-        finding.map_caption = f"at {plan.operation.shapes.describe(example.case.shape)}, {caption}"
+    grid = _shares_wrong(_as_matrix(wrong), _GRID_CELLS)
+    finding.error_grid = [[round(float(share), 3) for share in row] for row in grid]
+    # A probe of the accumulator tests only some rows, which would look like a pattern.
+    is_about_an_operand = bool(plan.operation.generators[example.case.data].role)
+    tests_every_output = finding.kind != "precision" or is_about_an_operand
+    if tests_every_output and shows_a_pattern(wrong):
+        cells = _shares_wrong(_as_matrix(wrong), _TEXT_CELLS)
+        finding.error_map = ["".join(map(_symbol, row)) for row in cells]
+        shape = plan.operation.shapes.describe(example.case.shape)
+        size = "×".join(map(str, wrong.shape))
+        output = f"{size} outputs" if wrong.ndim == 1 else f"{size} output"
+        finding.map_caption = f"at {shape}, {output}: # wrong, + partly, . correct"
 
 
 def shows_a_pattern(wrong: Array) -> bool:
-    """Whether wrong elements lie together, rather than everywhere or scattered."""
+    """Return whether the wrong elements lie together, and not everywhere or at random."""
     matrix = _as_matrix(wrong)
-    share = matrix.mean()
-    by_chance = 2 * share * (1 - share)
-    changes = (np.diff(matrix, axis=axis).mean() for axis in (0, 1) if matrix.shape[axis] > 2)
-    return matrix.size >= _FEWEST_OUTPUTS and any(one < _PATTERN * by_chance for one in changes)
+    if matrix.size < _FEWEST_OUTPUTS_FOR_A_PATTERN:
+        return False
+    share_wrong = matrix.mean()
+    differ_by_chance = 2 * share_wrong * (1 - share_wrong)
+    return any(
+        np.diff(matrix, axis=axis).mean() < _PATTERN_THRESHOLD * differ_by_chance
+        for axis in (0, 1)
+        if matrix.shape[axis] > 2
+    )
 
 
-def _text_map(wrong: Array) -> tuple[list[str], str]:
-    """Lines in which `#` is all wrong, `+` partly wrong and `.` right, and their caption."""
-    matrix = _as_matrix(wrong)
-    shares = _shares(matrix, _TEXT_SIZE)
-    lines = ["".join("." if not one else "#" if one == 1 else "+" for one in row) for row in shares]
-    caption = "×".join(map(str, wrong.shape)) + " output: # wrong, + partly, . right"
-    return lines, caption
+def _examples(shapes: list[Shape]) -> list[str]:
+    """Return a few of the shapes, evenly spaced."""
+    step = -(-len(shapes) // _MOST_EXAMPLES)
+    return [str(shape) for shape in shapes[::step]]
 
 
-def _error_grid(wrong: Array) -> list[list[float]]:
-    return [[round(float(one), 3) for one in row] for row in _shares(_as_matrix(wrong), _GRID_SIZE)]
+def _symbol(share_wrong: float) -> str:
+    if share_wrong == 0:
+        return "."
+    return "#" if share_wrong == 1 else "+"
 
 
 def _as_matrix(wrong: Array) -> Array:
-    """Leading axes are laid over each other."""
+    """Return a mask of the last two axes, true where any of the leading indices is wrong."""
     return np.asarray(wrong.reshape(-1, *np.atleast_2d(wrong).shape[-2:]).any(axis=0))
 
 
-def _shares(matrix: Array, most: tuple[int, int]) -> Array:
+def _shares_wrong(matrix: Array, most_cells: tuple[int, int]) -> Array:
+    """Divide a mask into a grid, and return the share of wrong elements in each cell."""
     shares = matrix.astype(np.float32)
-    for axis, count in enumerate(most):
+    for axis, cells in enumerate(most_cells):
         size = shares.shape[axis]
-        starts = np.arange(0, size, -(-size // count))
-        sums = np.add.reduceat(shares, starts, axis)
-        shares = sums / np.expand_dims(np.diff(starts, append=size), 1 - axis)
+        starts = np.arange(0, size, -(-size // cells))
+        cell_sizes = np.diff(starts, append=size)
+        shares = np.add.reduceat(shares, starts, axis) / np.expand_dims(cell_sizes, 1 - axis)
     return shares

@@ -54,6 +54,7 @@ class Operand(NamedTuple):
     axes: tuple[str, ...] = ()  # the names of its last axes, where those are axes of the shape
     is_strided: bool = True  # False keeps it dense and row-major in every case
     is_vector: bool = False
+    has_plural_label: bool = False  # as "the scales of B" is
     stride_role: str = ""  # of the argument that has its leading dimension or its increment
     may_broadcast: bool = True  # whether its data stays exact under a stride of 0
     encoding: Encoding | None = None  # of a factor

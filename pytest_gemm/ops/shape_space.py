@@ -47,6 +47,13 @@ Catalogue = Literal[
 ]
 
 
+class SizeProduct(int):
+    """Marks a value of `ShapeSpace.quantities` as a product of other sizes, such as M·N.
+
+    A condition may bound such a quantity, but states its factors in place of an exact value.
+    """
+
+
 class AxisRoles(NamedTuple):
     """What each axis of an operation's shapes does."""
 

@@ -16,7 +16,7 @@ def describe_case(plan: Plan, case: Case) -> str:
     words = [
         plan.operation.shapes.describe(case.shape),
         describe_layouts(plan, case),
-        f"alpha = {case.alpha:g}" if case.alpha != plain.alpha else "",
+        f"{name_of_alpha(plan)} = {case.alpha:g}" if case.alpha != plain.alpha else "",
         f"beta = {case.beta:g}" if case.beta != plain.beta else "",
         _output(plan, case),
         *(f"with {plan.operation.operands[role].label}" for role in sorted(case.given)),
@@ -27,6 +27,12 @@ def describe_case(plan: Plan, case: Case) -> str:
         else "",
     ]
     return ", ".join(filter(None, words))
+
+
+def name_of_alpha(plan: Plan) -> str:
+    """Return what the kernel calls a case's alpha. In the gradient of C, that is beta."""
+    gradient = plan.operation.gradient
+    return gradient.scalar if gradient and gradient.scalar else "alpha"
 
 
 def describe_layouts(plan: Plan, case: Case) -> str:

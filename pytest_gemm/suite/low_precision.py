@@ -1,7 +1,7 @@
 """Tells low precision from wrong values, in a dtype that was not declared.
 
 A kernel may compute such a dtype with as few bits as bf16 has, and in a range as small as that of
-f16. An error that this could explain is only reported. Since that tolerance would hide a lost
+f16. An error that this could explain gets only a note. Since that tolerance would hide a dropped
 product, the short pass is then repeated on data that is exact even in bf16.
 """
 
@@ -16,41 +16,59 @@ from pytest_gemm.model.formats import INNER_PRECISIONS, Array, Precision, format
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.rounding import magnitude, widened
 from pytest_gemm.ops.data import PLAIN
-from pytest_gemm.ops.problem import Rule
+from pytest_gemm.ops.problem import Problem, Rule
 from pytest_gemm.runner.outcome import Outcome
 from pytest_gemm.runner.session import Session
 
-# The other data families probe precision or range.
-_DATA = {*PLAIN, "normal", "positive", "nan-a", "nan-b"}
+# Every other kind of data probes precision or range.
+_DATA_FOR_ANY_PRECISION = {*PLAIN, "normal", "positive", "nan-a", "nan-b"}
+_F16 = INNER_PRECISIONS["f16"]
 
 
 def lowered(plan: Plan) -> Plan:
-    """Return the plan under the lowest precision that passes."""
+    """Return the plan with the lowest precision that is tolerated declared."""
     bits = _lowest_bits(plan)
     return plan.assigning(f"multiply={bits} accumulate={bits}")
 
 
 def applies_to(case: Case) -> bool:
-    return case.data in _DATA
+    """Return whether a case is still worth running at the lowest precision."""
+    return case.data in _DATA_FOR_ANY_PRECISION
 
 
 def could_explain(plan: Plan, failure: Outcome) -> bool:
     """Return whether the wrong values are within the error bound of the lowest precision."""
     problem, result = failure.problem, failure.result
-    is_inexact = failure.sign is Sign.WRONG_VALUE and not plan.arithmetic.is_integer
-    if not is_inexact or problem is None or result is None:
+    may_be_rounding = failure.sign is Sign.WRONG_VALUE and not plan.arithmetic.is_integer
+    if not may_be_rounding or problem is None or result is None:
         return False
-    f16, output = INNER_PRECISIONS["f16"], format_of(result.dtype)
-    assert output
-    lowest = Precision(_lowest_bits(plan), min_exponent=f16.min_exponent)
+    result_dtype = format_of(result.dtype)
+    assert result_dtype
+    lowest = Precision(_lowest_bits(plan), min_exponent=_F16.min_exponent)
     arithmetic = replace(plan.arithmetic, declared_multiply=lowest, declared_accumulate=lowest)
-    wrong = replace(problem, arithmetic=arithmetic, rule=Rule.SPARSE).expect(output).wrong(result)
-    largest = [_largest_finite(operand) for operand in problem.operands.values()]
-    largest_sum = prod(map(_largest_finite, problem.factors)) * plan.operation.counts.sum_length(
-        problem.case.shape
-    )
-    may_overflow = max(*largest, largest_sum) > 2.0**f16.max_exponent
-    return not (wrong & np.isfinite(widened(result)) if may_overflow else wrong).any()
+    lenient = replace(problem, arithmetic=arithmetic, rule=Rule.SPARSE)
+    wrong = lenient.expect(result_dtype).wrong(result)
+    if _may_overflow_f16(problem):
+        wrong = wrong & np.isfinite(widened(result))
+    return not wrong.any()
+
+
+def describe(session: Session, failure: Outcome) -> str:
+    """Return which part of the arithmetic is narrow, or else the first wrong value."""
+    # The import is slow, and a kernel that passes should not wait for it.
+    from pytest_gemm.diagnosis.inquiry import Inquiry
+    from pytest_gemm.diagnosis.shortfall import find_shortfall
+
+    inquiry = Inquiry(session, failure, avoids=lambda case: False)
+    shortfall = find_shortfall(inquiry)
+    return shortfall.explanation.message if shortfall else inquiry.symptom.summary
+
+
+def _may_overflow_f16(problem: Problem) -> bool:
+    sum_length = problem.operation.counts.sum_length(problem.case.shape)
+    largest_sum = prod(map(_largest_finite, problem.factors)) * sum_length
+    largest_input = max(map(_largest_finite, problem.operands.values()))
+    return bool(max(largest_input, largest_sum) > 2.0**_F16.max_exponent)
 
 
 def _largest_finite(values: Array) -> float:
@@ -60,13 +78,3 @@ def _largest_finite(values: Array) -> float:
 
 def _lowest_bits(plan: Plan) -> int:
     return min(INNER_PRECISIONS["bf16"].bits, plan.formats.a.bits)
-
-
-def describe(session: Session, failure: Outcome) -> str:
-    """Return which part of the arithmetic is narrow, or else what was seen."""
-    from pytest_gemm.diagnosis.explanations.precision import shortfall
-    from pytest_gemm.diagnosis.inquiry import Inquiry
-
-    inquiry = Inquiry(session, failure, avoids=lambda case: False)
-    found = shortfall(inquiry)
-    return found.explanation.message if found else inquiry.symptom.summary

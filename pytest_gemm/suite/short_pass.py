@@ -1,14 +1,16 @@
-"""The one test that a kernel gets in each input that it accepts without declaring it."""
+"""A short pass is one test of an input that a kernel accepts, although it does not declare it.
 
-from collections import deque
+Such an input is a `Variant`: another dtype, a batch, or a flag such as `trans_b=True`.
+"""
+
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 from pytest_gemm.cases.plan import Plan
+from pytest_gemm.diagnosis.record import Diagnosis
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.results import CheckResult
+from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.report.text import declare_options
@@ -19,15 +21,17 @@ from pytest_gemm.suite import low_precision
 from pytest_gemm.suite.acceptance import Acceptance, find_acceptance, probes
 from pytest_gemm.suite.gradients import is_differentiable
 from pytest_gemm.suite.requirement import Requirement
+from pytest_gemm.suite.search import SearchFilter
 from pytest_gemm.suite.suite import Suite
 from pytest_gemm.suite.variants import plans_for, variants_of
 
-if TYPE_CHECKING:
-    from pytest_gemm.diagnosis.investigation import Diagnosis
-
 
 class ShortPass(Suite):
-    """It runs after the kernel's full tests, and only if those have found no bug."""
+    """A suite of one test, which runs after the kernel's full suite if that has found no bug.
+
+    It is more lenient than a full suite, because the user never promised the variant. The kernel
+    may reject the variant, and low precision gets only a note.
+    """
 
     def __init__(
         self, full: Suite, variant: Variant, plan: Plan, parts: Sequence["ShortPass"] = ()
@@ -36,22 +40,52 @@ class ShortPass(Suite):
         super().__init__(Session(full.worker, plan))
         self.variant = variant
         self._full, self._parts = full, parts
-        self._is_settled = True
-        self._low_precision = ""  # what was seen of it
-        self._is_lowered = False  # whether the pass is being repeated at the lowest precision
+        self._is_settled = True  # `_acceptance` makes the first calls, if the pass runs at all.
+        self._low_precision = ""  # the first such failure, in words
+
+    # The steps in which it differs from a full suite
 
     def run(self, requirement: Requirement) -> CheckResult:
+        """Run the test, and add to its result what became of the variant."""
         result = super().run(requirement)
         result.is_short_pass = True
         if not self._why_it_is_not_tried():
             result.unchecked |= self._acceptance.rejected
-            result.tried = [name for name, _ in self.variant.keywords if self._acceptance.trial]
+            if self._acceptance.trial:
+                result.tried = [name for name, _ in self.variant.keywords]
         if self._low_precision and not (result.finding or self.variant.is_a_pair):
             result.notes.append(
                 f"low precision in {self.plan.name}, which would fail if it were declared:"
                 f" {self._low_precision}"
             )
         return result
+
+    def reason_to_skip(self, requirement: Requirement) -> str | None:
+        """Return why the variant is not tried, or that the kernel rejects it."""
+        if reason := self._why_it_is_not_tried():
+            return reason
+        if not self._acceptance.trial:
+            inputs, reason = next(iter(self._acceptance.rejected.items()))
+            return f"the kernel does not accept {inputs} ({reason})"
+        return None
+
+    def find_bug(
+        self, requirement: Requirement, result: CheckResult, limit: Limit
+    ) -> Diagnosis | None:
+        """Search past any low precision. If there was some, search again at the lowest precision."""
+        lenient = SearchFilter(ignores_failure=self._is_low_precision_or_xfailed)
+        diagnosis = self.search(requirement, result, limit, lenient)
+        if self._low_precision and not diagnosis:
+            self.change_plan(low_precision.lowered(self.plan))
+            strict = SearchFilter(low_precision.applies_to, self._is_xfailed)
+            diagnosis = self.search(requirement, result, limit, strict)
+        if diagnosis:
+            finding = diagnosis.finding
+            if self.xfails.key_for_failure(finding.cause, result.test_id) is None:
+                self._explain_the_variant(finding)
+        return diagnosis
+
+    # Whether the kernel accepts the variant
 
     def _why_it_is_not_tried(self) -> str | None:
         if self._full.has_failed:
@@ -61,24 +95,16 @@ class ShortPass(Suite):
                 return f"{part.plan.name} is rejected or wrong"
         return None
 
-    def _why_it_has_ended(self, requirement: Requirement) -> str | None:
-        if reason := self._why_it_is_not_tried():
-            return reason
-        if not self._acceptance.trial:
-            inputs, reason = next(iter(self._acceptance.rejected.items()))
-            return f"the kernel does not accept {inputs} ({reason})"
-        return None
-
     @cached_property
     def _acceptance(self) -> Acceptance:
-        """Make the first calls, in the form of call that the full tests have settled on."""
-        acceptance = find_acceptance(self._session, self._possible_plans())
-        if trial := acceptance.trial:
-            self._trial, self._session = trial, self._session.under(trial.plan)
+        """The outcome of the first calls, which use the full suite's calling convention."""
+        acceptance = find_acceptance(self.session, self._possible_plans())
+        if acceptance.trial:
+            self.settle_on(acceptance.trial)
         return acceptance
 
     def _possible_plans(self) -> list[Plan]:
-        """Return a plan for each meaning of the variant. Its parts have each settled on one."""
+        """Return a plan for each meaning that the variant may have. Its parts have one each."""
         settled = [trial.plan for part in self._parts if (trial := part._acceptance.trial)]
         if gradient := self.plan.operation.gradient:
             return [settled[0].differentiating(gradient.of)]
@@ -89,81 +115,66 @@ class ShortPass(Suite):
             variant = first.paired_with(second)
         return plans_for(self._full.session.plan, self.worker.description, variant) or [self.plan]
 
-    def _search(
-        self, requirement: Requirement, result: CheckResult, limit: Limit
-    ) -> "Diagnosis | None":
-        diagnosis = super()._search(requirement, result, limit)
-        if diagnosis or not self._low_precision:
-            return diagnosis
-        self._is_lowered, self._trial = True, None
-        self._session = self.session.under(low_precision.lowered(self.plan))
-        return super()._search(requirement, result, limit)
+    # Failures that are not held against the variant
 
-    def _sweep(
-        self, queue: deque[Case], limit: Limit | None, result: CheckResult, earlier: list[Case]
-    ) -> Outcome | None:
-        """Go on past failures that are due to low precision, or to a bug that is xfailed."""
-        if self._is_lowered:
-            kept = list(filter(low_precision.applies_to, queue))
-            queue.clear()
-            queue.extend(kept)
-        may_be_low = self.variant.varies & (Varies.DTYPE | Varies.TUNING) and not self._is_lowered
-        while failure := super()._sweep(queue, limit, result, earlier):
-            if may_be_low and low_precision.could_explain(self.plan, failure):
-                self._low_precision = self._low_precision or low_precision.describe(
-                    self.session, failure
-                )
-            elif not self._is_xfailed(failure.case):
-                return failure
-        return None
+    def _is_low_precision_or_xfailed(self, failure: Outcome) -> bool:
+        """Return whether to ignore a failure, and keep a description of the first imprecise one."""
+        may_lower_precision = self.variant.varies & (Varies.DTYPE | Varies.TUNING)
+        if may_lower_precision and low_precision.could_explain(self.plan, failure):
+            if not self._low_precision:
+                self._low_precision = low_precision.describe(self.session, failure)
+            return True
+        return self._is_xfailed(failure)
 
-    def _is_xfailed(self, case: Case) -> bool:
-        """Return whether a pattern expects tests to fail, and the plain form of a case does."""
+    def _is_xfailed(self, failure: Outcome) -> bool:
+        """Return whether the full suite has xfailed tests and the case fails without the variant."""
         if not self._full.has_xfailed_tests():
             return False
         plan = self._full.session.plan
         if gradient := self.plan.operation.gradient:
             plan = plan.differentiating(gradient.of)
-        shape = next(iter(plan.operation.shapes.simpler(case.shape)), case.shape)
-        plain = case.but(shape=shape)
+        plain = _in_its_simplest_form(plan, failure.case)
         return plan.cases.admits(plain) and self.session.under(plan).run(plain).failed
 
-    def _where_it_is_ignored(self) -> str | None:
-        """Return on which probes a wrong result is just what the kernel gives without the flag."""
-        if self.variant.may_refuse_any_case or self.plan.suffix:
-            return None
+    # What a finding says about the variant
+
+    def _explain_the_variant(self, finding: Finding) -> None:
+        """Say why the variant was tried, and offer the declaration that turns it off."""
+        variant = self.variant
+        finding.declaration, finding.command = variant.opt_out, ""
+        ignored = self._flag_is_ignored_on_probes()
+        if ignored and ignored[-1]:  # The last probe is square.
+            where = "" if all(ignored) else " for square operands"
+            finding.message = f"{variant.name} makes no difference to the result{where}"
+        finding.notes.append(
+            f"{variant.name} was tried because the kernel does not reject it. If it is not"
+            f" supported, raise ValueError for it, or add {declare_options(variant.opt_out)}"
+        )
+
+    def _flag_is_ignored_on_probes(self) -> list[bool]:
+        """Return, for each probe with a wrong result, whether that is the same without the flag."""
+        if self.variant.may_refuse_any_case or self.plan.operation.gradient:
+            return []
         unflagged = self.session.under(self.plan.but(binding=self._full.plan.binding))
-        are_ignored = []
+        ignored = []
         for flagged in map(self.session.run, probes(self.plan)):
             if flagged.sign is Sign.WRONG_VALUE and flagged.problem and flagged.result is not None:
                 result = unflagged.call(flagged.problem).result
-                are_ignored.append(
-                    result is not None and result.tobytes() == flagged.result.tobytes()
-                )
-        if not (are_ignored and are_ignored[-1]):  # the last probe is a square
-            return None
-        return "" if all(are_ignored) else " for square operands"
+                ignored.append(result is not None and result.tobytes() == flagged.result.tobytes())
+        return ignored
 
-    def _reported(
-        self, requirement: Requirement, result: CheckResult, diagnosis: "Diagnosis"
-    ) -> CheckResult:
-        """Any other declaration would be about the variant, which the user never asked for."""
-        finding = diagnosis.finding
-        finding.declaration, finding.command = self.variant.opt_out, ""
-        if (where := self._where_it_is_ignored()) is not None:
-            finding.message = f"{self.variant.name} makes no difference to the result{where}"
-        finding.notes.append(
-            f"{self.variant.name} was tried because the kernel does not reject it. If it is not"
-            f" supported, raise ValueError for it, or add {declare_options(self.variant.opt_out)}"
-        )
-        return super()._reported(requirement, result, diagnosis)
+
+def _in_its_simplest_form(plan: Plan, case: Case) -> Case:
+    """Return a case at the same sizes, without any batch axes that it can do without."""
+    simpler = plan.operation.shapes.simpler(case.shape)
+    return case.but(shape=simpler[0]) if simpler else case
 
 
 def short_passes(full: Suite, gradient_roles: Sequence[str]) -> Iterator[ShortPass]:
-    """Yield a short pass for each variant of a kernel, then for its gradients and for each pair."""
-    described, singles = full.worker.description, []
-    for variant in variants_of(full.plan, described):
-        if plans := plans_for(full.plan, described, variant):
+    """Yield a short pass for each variant of a kernel, then for their gradients and their pairs."""
+    description, singles = full.worker.description, []
+    for variant in variants_of(full.plan, description):
+        if plans := plans_for(full.plan, description, variant):
             singles.append(ShortPass(full, variant, plans[0]))
         else:
             full.unchecked[variant.name] = "no short pass fits these shapes and this dtype"
@@ -176,5 +187,5 @@ def short_passes(full: Suite, gradient_roles: Sequence[str]) -> Iterator[ShortPa
     for first, second in combinations(singles, 2):
         if first.variant.can_pair_with(second.variant):
             pair = first.variant.paired_with(second.variant)
-            for plan in plans_for(full.plan, described, pair):
+            for plan in plans_for(full.plan, description, pair):
                 yield ShortPass(full, pair, plan, [first, second])

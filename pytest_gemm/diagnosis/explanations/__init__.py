@@ -1,78 +1,72 @@
-"""Causes, by kind of fault. Each is tested on the kernel before it is stated."""
+"""Explains what a kernel computes instead, once its failure has been classified and shrunk.
 
-import numpy as np
+An explainer is a function from `Evidence` to an `Explanation`, or to None if its guess does not
+fit. It must test the guess before it states it, usually by replaying the bug on the test data with
+`Mismatch.fits_operands`. To add one, write such a function and put it into the table below.
+"""
 
-from pytest_gemm.diagnosis.conditions import Survey
-from pytest_gemm.diagnosis.elimination import SHAPE
-from pytest_gemm.diagnosis.explanations import layout, precision, scaling, terms
-from pytest_gemm.diagnosis.inquiry import Inquiry, mismatch_in
-from pytest_gemm.model.symptom import Sign
-from pytest_gemm.ops.data import SUBNORMAL
+from collections.abc import Callable
+
+from pytest_gemm.diagnosis.explanations import (
+    general,
+    layout,
+    memory,
+    outputs,
+    precision,
+    products,
+    scaling,
+)
+from pytest_gemm.diagnosis.explanations.evidence import Evidence
+from pytest_gemm.diagnosis.record import SHAPE
 from pytest_gemm.ops.experiments import Explanation
-from pytest_gemm.runner.outcome import Outcome
-from pytest_gemm.runner.scenarios import SCENARIOS
-from pytest_gemm.runner.wording import describe_data
+
+Explain = Callable[[Evidence], Explanation | None]
+
+# The explainers of each kind, in the order in which they are tried. Those that come after
+# `general.no_values` may assume that the failure is a wrong value.
+_EXPLAINERS: dict[str, tuple[Explain, ...]] = {
+    "memory": (memory.stray_access, memory.read_past_an_end, memory.uses_the_gaps),
+    "layout": (
+        layout.assumes_alignment,
+        layout.inputs_share_memory,
+        layout.needs_a_batch,
+        layout.misreads_strides,
+        layout.needs_unusual_layouts,
+    ),
+    SHAPE: (
+        general.no_values,
+        general.by_the_operation,
+        outputs.writes_outside_the_mask,
+        outputs.left_unfinished,
+        products.dropped_or_doubled,
+        outputs.wrong_in_one_place,
+        memory.uninitialised_result,
+    ),
+    "scaling": (
+        general.no_values,
+        scaling.reads_the_output,
+        scaling.other_order_of_stages,
+        scaling.misapplied_optional_operands,
+        scaling.other_scalars,
+    ),
+    "precision": (
+        precision.measured_shortfall,
+        general.no_values,
+        precision.rounded_products,
+        precision.inaccurate,
+    ),
+    "special-values": (general.no_values, general.special_values),
+    "data": (general.no_values, general.structured_data),
+    "quantisation": (general.no_values, general.quantised_data),
+    "activation": (general.no_values, general.activation_on_some_paths),
+    "empty": (general.no_values, general.empty_sum),
+}
+_FOR_OTHER_KINDS: tuple[Explain, ...] = (general.no_values, general.by_the_scenario)
 
 
-def explain(
-    inquiry: Inquiry,
-    kind: str,
-    shortfall: precision.Shortfall | None,
-    survey: Survey | None,
-    example: Outcome,
-) -> Explanation | None:
-    """The confirmed cause, if there is one. It must hold for `example` too."""
-    if shortfall:
-        return precision.explain(inquiry, shortfall)
-    if kind == "memory":
-        return layout.of_memory(inquiry)
-    if kind == "layout":
-        return layout.explain(inquiry, example)
-    if inquiry.sign is not Sign.WRONG_VALUE:
-        return Explanation(inquiry.symptom.summary)
-    if kind == SHAPE and survey:
-        operation = inquiry.plan.operation
-        for explainer in operation.explainers:
-            if explainer.needs_smallest_case and (found := explainer.explain(operation, inquiry)):
-                return found
-        message = terms.explain(inquiry, survey, example) or layout.uninitialised(inquiry)
-        return Explanation(message) if message else None
-    if kind == "scaling":
-        return scaling.explain(inquiry, survey, example)
-    if kind == "special-values":
-        return _of_special_values(inquiry)
-    if kind == "data":
-        what = describe_data(inquiry.plan, inquiry.case)
-        return Explanation(f"it is wrong on {what}, and right on dense random data")
-    if kind == "quantisation":
-        what = describe_data(inquiry.plan, inquiry.case)
-        return Explanation(f"it is wrong on {what}, and right on small codes with plain scales")
-    if kind == "activation":
-        return Explanation("the activation is wrong on some sums, though not on every path")
-    if kind == "empty":
-        case, operands = inquiry.case, inquiry.plan.operation.operands
-        left = ["beta · C"] * bool(case.beta) + [
-            operands[role].label for role in sorted(case.given)
-        ]
-        return Explanation(f"an empty sum does not give {' plus '.join(left) or 0}")
-    if kind == "precision":
-        vague = "it is less accurate than its formats allow"
-        is_plain = not inquiry.plan.operation.operands.encoded
-        return Explanation((is_plain and precision.of_products(inquiry)) or vague)
-    fault = SCENARIOS[inquiry.case.scenario].diagnosis
-    return Explanation(fault) if fault else None
-
-
-def _of_special_values(inquiry: Inquiry) -> Explanation:
-    mismatch, case = mismatch_in(inquiry.outcome), inquiry.case
-    assert mismatch
-    what, values = describe_data(inquiry.plan, case), mismatch.wrong_values
-    if case.data in SUBNORMAL:
-        return Explanation(f"{what} are {'wrong' if values.any() else 'flushed to zero'}")
-    if (mismatch.expectation.non_finite & mismatch.wrong).any():
-        return Explanation(f"{what} gives a finite result")
-    if np.isfinite(values).any():
-        return Explanation(f"{what} changes other outputs")
-    if case.alpha == 0:
-        return Explanation(f"{what} reaches the result although alpha is 0")
-    return Explanation(f"{what} spreads to outputs that do not depend on it")
+def explain(kind: str, evidence: Evidence) -> Explanation | None:
+    """Return the first explanation that fits a failure of this kind, if any does."""
+    for explainer in _EXPLAINERS.get(kind, _FOR_OTHER_KINDS):
+        if explanation := explainer(evidence):
+            return explanation
+    return None

@@ -1,100 +1,139 @@
-"""Which scalars the kernel really applies."""
+"""Explainers for a failure that needs alpha, beta, an optional operand or the old values of C."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from pytest_gemm.diagnosis.conditions import Survey
-from pytest_gemm.diagnosis.explanations.terms import region
-from pytest_gemm.diagnosis.inquiry import Inquiry
+from pytest_gemm.diagnosis.explanations.evidence import Evidence
+from pytest_gemm.diagnosis.explanations.places import wrong_outputs
 from pytest_gemm.model.case import OUTPUT, Case
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.experiments import Explanation, Mismatch
 from pytest_gemm.ops.oracle.sums import optional_addends
-from pytest_gemm.runner.outcome import Outcome
+from pytest_gemm.runner.wording import name_of_alpha
 
-_COUNTS = range(2, 65)  # of splits of a sum
+_SPLIT_COUNTS = range(2, 65)  # A split-K kernel may add the bias once in each split.
 
 
-def explain(inquiry: Inquiry, survey: Survey | None, example: Outcome) -> Explanation:
-    case, label = inquiry.case, inquiry.plan.operation.operands[OUTPUT].label
-    cases = [one.but(data="integers") for one in (case, example.case)]
-    if case.output == "poison" and not case.beta and not case.given:
-        if inquiry.session.passes(case.but(output="finite")):
-            message = f"{label} is read although beta is 0, so NaN in it comes through"
-            return Explanation(message, "reads_c=true")
-        cases = [one.but(output="finite") for one in cases]
-    mismatches = [inquiry.mismatch(one) for one in cases]
+def reads_the_output(evidence: Evidence) -> Explanation | None:
+    """Explain a failure that needs NaN in the output, and passes with finite values there."""
+    inquiry = evidence.inquiry
+    if not (_needs_only_nan(inquiry.case) and inquiry.session.passes(_without_nan(inquiry.case))):
+        return None
+    label = evidence.operand(OUTPUT).label
+    message = f"{label} is read although beta is 0, so NaN in it comes through"
+    return Explanation(message, "reads_c=true")
 
-    def is_as_with(**settings: object) -> bool:
-        return all(one and one.fits_scalars(**settings) for one in mismatches)
 
+def other_order_of_stages(evidence: Evidence) -> Explanation | None:
+    """Explain a kernel that is correct with a stage of the epilogue in its other usual place."""
+    inquiry = evidence.inquiry
+    _, example = _cases_on_integers(evidence)
     for stage in inquiry.plan.operation.epilogue:
-        if (other := stage.alternative) and any(each.role in case.given for each in stage.operands):
-            command = inquiry.command_if_declared(other.declaration, cases[1], "mixed")
+        is_in_use = any(operand.role in inquiry.case.given for operand in stage.operands)
+        if is_in_use and (other := stage.alternative):
+            command = inquiry.command_if_declared(other.declaration, example, "mixed")
             if command is not None:
                 return Explanation(other.message, other.declaration, command=command)
-    if case.given:
-        extras = " and ".join(
-            inquiry.plan.operation.operands[role].label for role in sorted(case.given)
-        )
-        fate = "left out" if is_as_with(given=frozenset()) else _fate_of_extras(mismatches)
-        where = survey and mismatches[1] and region(inquiry, survey, mismatches[1])
-        return Explanation(f"{extras} is {fate}" + (f" in {where[0]}" if where else ""))
-    for message, alpha, beta in _mistakes(case, label):
-        if is_as_with(alpha=alpha, beta=beta):
+    return None
+
+
+def misapplied_optional_operands(evidence: Evidence) -> Explanation | None:
+    """Say what becomes of a bias or a residual, and in which outputs."""
+    roles = sorted(evidence.inquiry.case.given)
+    if not roles:
+        return None
+    smallest, example = map(evidence.inquiry.mismatch, _cases_on_integers(evidence))
+    alpha = name_of_alpha(evidence.inquiry.plan)
+    fate = _fate_of_addends([smallest, example], alpha) if smallest and example else "misapplied"
+    labels = " and ".join(evidence.operand(role).label for role in roles)
+    message = f"{labels} {'is' if len(roles) == 1 else 'are'} {fate}"
+    if example and (place := wrong_outputs(evidence, example)):
+        message += f" in {place.words}"
+    return Explanation(message)
+
+
+def other_scalars(evidence: Evidence) -> Explanation:
+    """Find the alpha and the beta that the kernel really applies, by replaying each guess."""
+    case, alpha_name = evidence.inquiry.case, name_of_alpha(evidence.inquiry.plan)
+    mismatches = list(map(evidence.inquiry.mismatch, _cases_on_integers(evidence)))
+    for message, alpha, beta in _mistakes(case, alpha_name, evidence.operand(OUTPUT).label):
+        if all(seen and seen.fits_scalars(alpha=alpha, beta=beta) for seen in mismatches):
             return Explanation(message)
-    scalars = f"alpha = {case.alpha:g} and beta = {case.beta:g}"
-    return Explanation(f"it is wrong with {scalars}, though a plain product is right")
+    scalars = f"{alpha_name} = {case.alpha:g}"
+    if not evidence.inquiry.plan.operation.gradient:  # A gradient has only the one scalar.
+        scalars += f" and beta = {case.beta:g}"
+    return Explanation(f"it is wrong with {scalars}, though a plain product is correct")
 
 
-def _fate_of_extras(mismatches: Sequence[Mismatch | None]) -> str:
-    if not all(mismatches):
-        return "misapplied"
-    seen = list(filter(None, mismatches))
-    for fate, holds in (
-        ("subtracted", lambda one: _is_scaled_by(one, -1)),
-        ("scaled by alpha", lambda one: _is_scaled_by(one, one.case.alpha)),
-        ("scaled by beta", lambda one: _is_scaled_by(one, one.case.beta)),
-        ("added after the activation", _is_added_last),
+def _needs_only_nan(case: Case) -> bool:
+    return case.output == "poison" and not case.beta and not case.given
+
+
+def _without_nan(case: Case) -> Case:
+    return case.but(output="finite")
+
+
+def _cases_on_integers(evidence: Evidence) -> list[Case]:
+    """Return the smallest case and the example, with data on which a guess can be replayed."""
+    cases = [case.but(data="integers") for case in (evidence.inquiry.case, evidence.example.case)]
+    return list(map(_without_nan, cases)) if _needs_only_nan(evidence.inquiry.case) else cases
+
+
+def _fate_of_addends(mismatches: Sequence[Mismatch], alpha_name: str) -> str:
+    """Return what was done with the optional operands in all of these wrong results."""
+    for fate, fits in (
+        ("left out", lambda seen: seen.fits_scalars(given=frozenset())),
+        ("subtracted", lambda seen: _addends_are_scaled_by(seen, -1)),
+        (f"scaled by {alpha_name}", lambda seen: _addends_are_scaled_by(seen, seen.case.alpha)),
+        ("scaled by beta", lambda seen: _addends_are_scaled_by(seen, seen.case.beta)),
+        ("added after the activation", _addends_are_added_last),
     ):
-        if all(map(holds, seen)):
+        if all(map(fits, mismatches)):
             return fate
-    counts = [next((n for n in _COUNTS if _is_scaled_by(one, n)), None) for one in seen]
-    if all(counts):
-        return "added twice" if set(counts) == {2} else "added more than once"
-    return "misapplied"
+    counts = set(map(_times_added, mismatches))
+    if None in counts:
+        return "misapplied"
+    return "added twice" if counts == {2} else "added more than once"
 
 
-def _is_scaled_by(mismatch: Mismatch, factor: complex) -> bool:
+def _times_added(mismatch: Mismatch) -> int | None:
+    return next((count for count in _SPLIT_COUNTS if _addends_are_scaled_by(mismatch, count)), None)
+
+
+def _addends_are_scaled_by(mismatch: Mismatch, scale: complex) -> bool:
     operands = mismatch.problem.operands
-    scaled = {role: factor * widened(operands[role]) for role in mismatch.case.given}
+    scaled = {role: scale * widened(operands[role]) for role in mismatch.case.given}
     return mismatch.fits_operands(**scaled)
 
 
-def _is_added_last(mismatch: Mismatch) -> bool:
+def _addends_are_added_last(mismatch: Mismatch) -> bool:
     problem, expectation = mismatch.problem, mismatch.expectation
-    extras = sum(optional_addends(problem))
-    value = expectation.finished(expectation.sums - extras) + extras
-    slack = expectation.tolerance + 4 * problem.arithmetic.formats.c.precision.roundoff * abs(value)
-    return bool((abs(widened(mismatch.result) - value) <= 2 * slack)[mismatch.wrong].all())
+    addends = sum(optional_addends(problem))
+    guess = expectation.finished(expectation.sums - addends) + addends
+    roundoff = problem.arithmetic.formats.c.precision.roundoff
+    # The kernel's late addition rounds again, and its activation sees other arguments.
+    tolerance = 2 * (expectation.tolerance + 4 * roundoff * abs(guess))
+    is_close = abs(widened(mismatch.result) - guess) <= tolerance
+    return bool(is_close[mismatch.wrong].all())
 
 
-def _mistakes(case: Case, label: str) -> Iterator[tuple[str, complex, complex]]:
+def _mistakes(case: Case, alpha_name: str, output: str) -> Iterator[tuple[str, complex, complex]]:
+    """Yield each common mistake in words, with the alpha and the beta that it amounts to."""
     alphas = {
         "": case.alpha,
-        "alpha is ignored": 1,
-        "alpha is applied twice": case.alpha**2,
-        "the imaginary part of alpha is lost": case.alpha.real,
+        f"{alpha_name} is ignored": 1,
+        f"{alpha_name} is applied twice": case.alpha**2,
+        f"the imaginary part of {alpha_name} is lost": case.alpha.real,
         "the product is left out": 0,
     }
     betas = {
         "": case.beta,
-        f"it adds to {label} as if beta were 1": 1,
-        f"{label} is left out, as if beta were 0": 0,
+        f"it adds to {output} as if beta were 1": 1,
+        f"{output} is left out, as if beta were 0": 0,
         "beta is applied twice": case.beta**2,
         "the imaginary part of beta is lost": case.beta.real,
-        f"alpha scales {label} too": case.alpha * case.beta,
+        f"{alpha_name} scales {output} too": case.alpha * case.beta,
     }
-    for (of_alpha, alpha), (of_beta, beta) in product(alphas.items(), betas.items()):
+    for (about_alpha, alpha), (about_beta, beta) in product(alphas.items(), betas.items()):
         if not beta or case.output != "absent":
-            yield ", and ".join(filter(None, (of_alpha, of_beta))), alpha, beta
+            yield ", and ".join(filter(None, (about_alpha, about_beta))), alpha, beta

@@ -1,4 +1,4 @@
-"""The lines of a script that make the call, and fail as the suite saw it fail."""
+"""The lines of a script that call the kernel, and then fail as the suite saw it fail."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from pytest_gemm.model.symptom import EXIT, Sign
 from pytest_gemm.ops.experiments import Mismatch
 from pytest_gemm.runner.outcome import Outcome
 
+# These sums come out differently under each rounding mode, and when subnormals are flushed.
 _MODES = """\
 def modes(one=1.0, bit=2.0**-54, tiny=2.0**-1022, subnormal=2.0**-1030):
     sums = one + bit, -one - bit, one + 3 * bit, tiny / 2, subnormal * 2.0**100
@@ -18,30 +19,37 @@ before = modes()
 """
 
 
-def about(call: CallText, failure: Outcome) -> list[str]:
+def call_and_check(call: CallText, failure: Outcome) -> list[str]:
+    """Return the call, with whatever check shows a failure of this sign."""
     assert failure.symptom
     # A BLAS kernel's result is what it returns, if that is an array.
-    returns = call.plan.binding.may_return and failure.result_library
-    lines = call.invocation(writes_c=False if returns else None)
+    has_returned = bool(call.plan.binding.may_return and failure.result_library)
+    lines = call.invocation(has_returned)
     if mismatch := mismatch_in(failure):
-        return lines + _first_wrong_element(mismatch, is_an_array=bool(failure.result_library))
+        return lines + _check_first_wrong_element(
+            mismatch, is_an_array=bool(failure.result_library)
+        )
     match failure.symptom.sign:
         case Sign.BAD_RESULT:
-            return [*lines, _form_of_the_result(call, failure)]
+            return [*lines, _check_dtype_or_shape(call, failure)]
         case Sign.STRAY_ACCESS:
             return _watching_memory(call, lines)
         case Sign.MODES_CHANGED:
             message = "the rounding or flush mode has changed"
             return [*_MODES.splitlines(), *lines, f"assert modes() == before, {message!r}"]
         case Sign.HUNG:
+            call.modules.add("faulthandler")
             seconds = call.plan.settings.timeout
             return [f"faulthandler.dump_traceback_later({seconds:g}, exit=True)", *lines]
         case Sign.CRASHED if failure.symptom.ended_by == EXIT:
-            return _in_a_child(lines)
+            call.modules.add("os")
+            return _in_a_child_process(lines)
     return lines
 
 
 def results_are_kept(earlier: CallText, count: int, last: CallText) -> list[str]:
+    """Return lines that keep the results of earlier calls, and check them after the last call."""
+    last.modules.add("copy")
     message = "the last call changed an earlier result"
     return [
         "held = []",
@@ -57,6 +65,7 @@ def in_a_loop(lines: list[str], count: int) -> list[str]:
 
 
 def repeats_agree(call: CallText, repeats: int) -> list[str]:
+    """Return lines that repeat a call, and check that every result is the same."""
     body = [*call.restored_output(), *call.invocation(), "results.add(str(got.tolist()))"]
     return [
         "results = set()",
@@ -65,33 +74,27 @@ def repeats_agree(call: CallText, repeats: int) -> list[str]:
     ]
 
 
-def _first_wrong_element(mismatch: Mismatch, is_an_array: bool) -> list[str]:
+def _check_first_wrong_element(mismatch: Mismatch, is_an_array: bool) -> list[str]:
     expectation, index = mismatch.expectation, tuple(map(int, np.argwhere(mismatch.wrong)[0]))
-    value, slack, non_finite = (
-        np.broadcast_to(one, mismatch.wrong.shape)[index]
-        for one in (expectation.value, expectation.tolerance, expectation.non_finite)
+    expected, tolerance, is_non_finite = (
+        np.broadcast_to(array, mismatch.wrong.shape)[index]
+        for array in (expectation.value, expectation.tolerance, expectation.non_finite)
     )
-    in_torch_or_numpy = is_an_array or OUTPUT in mismatch.problem.operands
-    reading = f"value = {'got' if in_torch_or_numpy else 'np.asarray(got)'}{list(index)}.item()"
-    if non_finite:
-        return [reading, "assert not np.isfinite(value), value"]
-    if not slack:
-        return [reading, f"assert value == {number(value)}, value"]
-    error = f"value - {number(value)}".replace("- -", "+ ")
-    if np.iscomplexobj(value):
-        return [
-            reading,
-            f"error = {error}",
-            _within("max(abs(error.real), abs(error.imag))", slack),
-        ]
-    return [reading, _within(f"abs({error})", slack)]
+    can_be_indexed = is_an_array or OUTPUT in mismatch.problem.operands
+    lines = [f"value = {'got' if can_be_indexed else 'np.asarray(got)'}{list(index)}.item()"]
+    if is_non_finite:
+        return [*lines, "assert not np.isfinite(value), value"]
+    if not tolerance:
+        return [*lines, f"assert value == {number(expected)}, value"]
+    if np.iscomplexobj(expected):
+        lines.append(f"error = value - {number(expected)}")
+        error = "max(abs(error.real), abs(error.imag))"
+    else:
+        error = f"abs(value {'+' if expected < 0 else '-'} {number(abs(expected))})"
+    return [*lines, f"assert {error} <= {number(tolerance)}, value"]
 
 
-def _within(error: str, slack: float) -> str:
-    return f"assert {error} <= {number(slack)}, value"
-
-
-def _form_of_the_result(call: CallText, failure: Outcome) -> str:
+def _check_dtype_or_shape(call: CallText, failure: Outcome) -> str:
     if failure.result is not None:
         return f"assert str(got.dtype).endswith({call.plan.formats.output.name!r}), got.dtype"
     shape = call.plan.operation.counts.array_shapes(failure.case.shape)[OUTPUT]
@@ -99,6 +102,7 @@ def _form_of_the_result(call: CallText, failure: Outcome) -> str:
 
 
 def _watching_memory(call: CallText, invocation: list[str]) -> list[str]:
+    """Return a call with a check that every byte in and around the inputs is unchanged."""
     memories = f"[{', '.join(f'{role}.base.tobytes()' for role in call.owners)}]"
     return [
         f"before = {memories}",
@@ -108,8 +112,8 @@ def _watching_memory(call: CallText, invocation: list[str]) -> list[str]:
     ]
 
 
-def _in_a_child(invocation: list[str]) -> list[str]:
-    """An exit with code 0 would look like success."""
+def _in_a_child_process(invocation: list[str]) -> list[str]:
+    """Return a call in a forked process, since an exit with code 0 would look like success."""
     return [
         "if not os.fork():",
         *_indented([*invocation, "os._exit(42)"]),

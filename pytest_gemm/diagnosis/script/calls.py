@@ -1,4 +1,4 @@
-"""One call as Python text, with its operands laid out as the suite laid them out."""
+"""Writes one call as Python text, with its operands laid out as the suite laid them out."""
 
 import numpy as np
 
@@ -12,11 +12,12 @@ from pytest_gemm.ops.problem import Problem
 from pytest_gemm.runner.call import Placed, call_for
 from pytest_gemm.runner.session import Session
 
-_PAGE = 2**16  # the largest that any system has
+_PAGE = 2**16  # bytes; no system has larger pages
 _NUMPY_ALIGNMENT = 16
-_MOST_BYTES = 2**20  # of an operand that has to be written out
+_SPARE_BYTES = 16  # in the memory of a placed operand, which may start at an offset
+_MOST_CHARACTERS = 2**20  # in the expression for one operand
 # An error on a GPU is raised only when the host next waits for it.
-_WAITING = {
+_SYNCHRONISE = {
     "cupy": "cupy.cuda.runtime.deviceSynchronize()",
     "torch": "torch.cuda.synchronize()",
     "jax": "jax.block_until_ready(got)",
@@ -36,48 +37,59 @@ class NoScript(Exception):
 
 
 class CallText:
+    """Writes the lines for one problem. Each operand is a NumPy array named after its role."""
+
     def __init__(
         self,
         session: Session,
         problem: Problem,
+        modules: set[str],
         sign: Sign | None = None,
-        strays: bool = False,
+        needs_surroundings: bool = False,
     ) -> None:
-        """`sign` is how it is to fail. `strays` says that what lies around the operands matters."""
-        self.plan, self.problem = session.plan, problem
-        self._call, self._sign, self._strays = call_for(session.plan, problem), sign, strays
+        """`modules` collects what the script must import, and `sign` is how the call should fail.
+
+        `needs_surroundings` says that the bytes around the operands matter.
+        """
+        self.plan, self.problem, self.modules = session.plan, problem, modules
+        self._call = call_for(session.plan, problem)
+        self._sign, self._needs_surroundings = sign, needs_surroundings
+        if self.plan.dialect.arrays != "numpy":
+            modules.add(self.plan.dialect.arrays)
         operands = self._call.operands.items()
+        # The operands that have memory of their own, and are not views of another.
         self.owners = [role for role, operand in operands if operand.owner == role]
-        if sign is Sign.INEXPRESSIBLE or (self._is_placed and self.plan.dialect.device == "cuda"):
+        if sign is Sign.INEXPRESSIBLE or (self._needs_placing and not self._on_cpu):
             raise NoScript
 
-    def in_full(self) -> list[str]:
-        return self.operands() + self.invocation()
-
     def operands(self) -> list[str]:
-        lines = _PLACE.splitlines() if self._is_placed else []
-        aliasing, operands = self.problem.case.aliasing, self._call.operands
-        for role in sorted(operands, key=lambda role: role not in self.owners):
-            if (operand := operands[role]).owner != role and aliasing:
-                part = "[:{}, :{}]".format(*operand.values.shape) if aliasing.is_partial else ""
-                lines.append(
-                    f"{role} = {operand.owner}{'.mT' if aliasing.is_transposed else ''}{part}"
-                )
-            elif self._is_placed:
-                lines += self._placed(role, operand)
+        """Return the lines that create the operands."""
+        lines = []
+        if self._needs_placing:
+            lines = _PLACE.splitlines()
+            self.modules.add("mmap")
+        operands = self._call.operands
+        for role in self.owners:
+            if self._needs_placing:
+                lines += self._placed(role, operands[role])
             else:
-                lines.append(f"{role} = {self._values(role)}{self._reordering(operand) or ''}")
-        return lines
+                lines.append(f"{role} = {self._values(role)}{self._reordering(operands[role])}")
+        views = [role for role in operands if role not in self.owners]
+        return lines + [f"{role} = {self._view_of_its_owner(operands[role])}" for role in views]
 
     def refill(self) -> list[str]:
-        """Its values, written into the operands of an earlier call."""
+        """Return lines that write this call's values into the arrays of an earlier call."""
         return [f"{role}[...] = {self._values(role)}" for role in self.owners]
 
     def restored_output(self) -> list[str]:
+        """Return a line that gives the output its initial values again, if it is passed."""
         return [f"{OUTPUT}[...] = {self._values(OUTPUT)}"] if OUTPUT in self.owners else []
 
-    def invocation(self, writes_c: bool | None = None) -> list[str]:
-        """Lines that leave the result in `got`."""
+    def invocation(self, has_returned: bool = False) -> list[str]:
+        """Return lines that call the kernel and leave its result in `got`.
+
+        `has_returned` says that the kernel returned its result, though it was given an output.
+        """
         operands, binding = self._call.operands, self.plan.binding
         try:
             texts = {role: repr(value) for role, value in self._call.arguments({}).items()}
@@ -90,9 +102,7 @@ class CallText:
             passed = ", ".join(f"{role}={texts[role]}" for role in offered)
             lines = [f"ready = prepared({binding.prepare!r}, dict({passed}))"]
             texts |= {role: f"ready[{role!r}]" for role in offered}
-        if writes_c is None:
-            writes_c = binding.result != "returns"
-        if not (writes_c and OUTPUT in operands):
+        if has_returned or binding.result == "returns" or OUTPUT not in operands:
             lines += [f"got = {binding.source('kernel', texts)}"]
         else:
             passed = self._as_argument(OUTPUT, "got")
@@ -101,19 +111,22 @@ class CallText:
                 binding.source("kernel", texts | {OUTPUT: passed}),
             ]
         if (grad_mode := self._call.grad_mode) in (NO_GRAD, INFERENCE_MODE):
+            self.modules.add("torch")
             lines[-1] = f"with torch.{grad_mode}(): {lines[-1]}"
-        return lines if self._on_cpu else [*lines, _WAITING[self.plan.dialect.arrays]]
+        return lines if self._on_cpu else [*lines, _SYNCHRONISE[self.plan.dialect.arrays]]
 
     @property
-    def _is_placed(self) -> bool:
-        """Whether arrays made in the usual way will not do."""
+    def _needs_placing(self) -> bool:
+        """Whether the operands need addresses, strides or surroundings that NumPy's arrays lack."""
         if self.plan.dialect.arrays == "jax":
             return False
         declared = self.plan.declaration
         is_strict = declared.alignment > _NUMPY_ALIGNMENT or declared.overread > 0
-        operands = self._call.operands.values()
-        unusual = (one.placement != "inside" or self._reordering(one) is None for one in operands)
-        return self._strays or any(unusual) or (is_strict and self._on_cpu)
+        has_an_unusual_operand = any(
+            operand.placement != "inside" or self._reordering(operand) is None
+            for operand in self._call.operands.values()
+        )
+        return self._needs_surroundings or has_an_unusual_operand or (is_strict and self._on_cpu)
 
     @property
     def _on_cpu(self) -> bool:
@@ -121,26 +134,37 @@ class CallText:
 
     @staticmethod
     def _reordering(operand: Placed) -> str | None:
-        """What gives a new array these strides, if they are dense."""
+        """Return the suffix that gives a new array an operand's strides, or None if none does."""
         shape = operand.values.shape
         if operand.strides == Layout().strides(shape):
             return ""
         is_fortran = len(shape) == 2 and operand.strides == Layout("col").strides(shape)
         return ".T.copy().T" if is_fortran and min(shape) > 1 else None
 
+    def _view_of_its_owner(self, operand: Placed) -> str:
+        aliasing, text = self.problem.case.aliasing, operand.owner
+        assert aliasing
+        if aliasing.is_transposed:
+            text += ".mT"
+        if aliasing.is_partial:
+            text += "[:{}, :{}]".format(*operand.values.shape)
+        return text
+
     def _values(self, role: str) -> str:
-        text = expression(role, self._call.operands[role].values)
-        if len(text) > _MOST_BYTES:
+        text = expression(role, self._call.operands[role].values, self.modules)
+        if len(text) > _MOST_CHARACTERS:
             raise NoScript
         return text
 
     def _placed(self, role: str, operand: Placed) -> list[str]:
-        """It has a page before it and a page after it, either of which may be protected."""
-        room = -(-(operand.span + operand.overread + operand.alignment + 16) // _PAGE) * _PAGE
+        """Return lines that put an operand between two spare pages, and perhaps protect one."""
+        needed = operand.span + operand.overread + operand.alignment + _SPARE_BYTES
+        room = -(-needed // _PAGE) * _PAGE
         view = operand.view(_PAGE + operand.start_in(room, inset=0))
         geometry = f"{view.strides}, {view.offset}, {room + 2 * _PAGE}, {operand.gap}"
         lines = [f"{role} = place({self._values(role)}, {geometry})"]
         if self._sign is Sign.CRASHED and operand.placement in ("start", "end"):
+            self.modules.add("ctypes")
             page = f"{role}.base.ctypes.data + {_PAGE + room if operand.placement == 'end' else 0}"
             lines.append(f"ctypes.CDLL(None).mprotect(ctypes.c_void_p({page}), {_PAGE}, 0)")
         return lines
@@ -148,15 +172,17 @@ class CallText:
     def _as_argument(self, role: str, array: str) -> str:
         """Return the text of what is passed for an array: itself, or the memory that it spans."""
         operand = self._call.operands[role]
-        passed = operand.argument_view(own := operand.view(0))
-        if passed == own:
+        view = operand.view(0)
+        passed = operand.argument_view(view)
+        if passed == view:
             return array
         if self.plan.dialect.arrays != "numpy":
             raise NoScript
-        lowest_first = array if own.strides[0] > 0 else f"{array}[::-1]"
+        lowest_first = array if view.strides[0] > 0 else f"{array}[::-1]"
         return f"np.lib.stride_tricks.as_strided({lowest_first}, {passed.shape}, {passed.strides})"
 
     def _converted(self, role: str) -> str:
+        """Return the expression for an operand in the kernel's array library, on its device."""
         dialect, dtype = self.plan.dialect, self._call.operands[role].values.dtype
         if dialect.arrays == "numpy":
             return role

@@ -5,6 +5,7 @@ from math import prod
 from pytest_gemm.ops.conv.shape import (
     ConvShape,
 )
+from pytest_gemm.ops.shape_space import SizeProduct
 
 
 def quantities_of(shape: ConvShape) -> dict[str, int]:
@@ -22,14 +23,15 @@ def quantities_of(shape: ConvShape) -> dict[str, int]:
     )
     result, pixels, taps = result.lower(), prod(outputs), prod(geometry.taps)
     channels = shape.c * geometry.sharing // shape.groups
+    areas = {window: taps, image: prod(inputs), result: pixels} if form.rank > 1 else {}
     return {
         "C/groups": channels,
         "K/groups": shape.k // shape.groups,
         **dict(zip(names, outputs, strict=True)),
-        **({window: taps, image: prod(inputs), result: pixels} if form.rank > 1 else {}),
-        f"N·{result}": shape.n * pixels,
-        f"C/groups·{window}": channels * taps,
-        f"N·C·{window}·{result}": shape.n * shape.c * taps * pixels,
+        **{name: SizeProduct(area) for name, area in areas.items()},
+        f"N·{result}": SizeProduct(shape.n * pixels),
+        f"C/groups·{window}": SizeProduct(channels * taps),
+        f"N·C·{window}·{result}": SizeProduct(shape.n * shape.c * taps * pixels),
         "the larger stride": max(one.stride for _, one in each),
         "the larger dilation": max(one.dilation for _, one in each),
         "the most padding": max(sides),

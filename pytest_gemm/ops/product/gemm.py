@@ -40,7 +40,7 @@ from pytest_gemm.ops.product.shape import (
     with_batch_axes,
 )
 from pytest_gemm.ops.product.space import ProductShapes, is_batched, parse_gemm_shape
-from pytest_gemm.ops.shape_space import Catalogue
+from pytest_gemm.ops.shape_space import Catalogue, SizeProduct
 
 GEMM = "gemm"
 PARAMETER_NAMES = {
@@ -155,12 +155,16 @@ class GemmShapes(ProductShapes):
 
 def size_products(shape: Shape) -> dict[str, int]:
     m, n, k = mnk(shape)
-    return {"M·N": m * n, "M·K": m * k, "N·K": n * k, "M·N·K": m * n * k}
+    products = {"M·N": m * n, "M·K": m * k, "N·K": n * k, "M·N·K": m * n * k}
+    return {name: SizeProduct(size) for name, size in products.items()}
 
 
 def tile_counts(shape: Shape) -> dict[str, int]:
     m, n, _ = mnk(shape)
-    return {f"⌈M/{down}⌉·⌈N/{across}⌉": -(-m // down) * -(-n // across) for down, across in _TILES}
+    return {
+        f"⌈M/{down}⌉·⌈N/{across}⌉": SizeProduct(-(-m // down) * -(-n // across))
+        for down, across in _TILES
+    }
 
 
 @dataclass(frozen=True, kw_only=True)

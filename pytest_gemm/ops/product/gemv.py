@@ -23,6 +23,7 @@ from pytest_gemm.ops.product.parts import (
 )
 from pytest_gemm.ops.product.shape import mnk
 from pytest_gemm.ops.product.space import BIAS_GRADIENT, ProductShapes, is_batched, parse_gemm_shape
+from pytest_gemm.ops.shape_space import SizeProduct
 
 GEMV = "gemv"
 VECTOR_NAMES = ("x", "vec", "vector", "v")
@@ -92,7 +93,7 @@ class GemvShapes(ProductShapes):
         return () if name == "n" else super()._limited_axes(name)
 
     def quantities(self, shape: Shape) -> dict[str, int]:
-        return {**shape.sizes, "M·K": shape["m"] * shape["k"]}
+        return {**shape.sizes, "M·K": SizeProduct(shape["m"] * shape["k"])}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,7 +35,7 @@ from pytest_gemm.ops.product.parts import (
 )
 from pytest_gemm.ops.product.shape import mnk
 from pytest_gemm.ops.product.space import ProductShapes, is_batched, parse_gemm_shape
-from pytest_gemm.ops.shape_space import AxisRoles
+from pytest_gemm.ops.shape_space import AxisRoles, SizeProduct
 
 SYRK = "syrk"
 TRIANGLE_ROLES = ("uplo", "lower", "upper")  # the parameters that say which triangle is wanted
@@ -182,7 +182,7 @@ class SyrkShapes(ProductShapes):
 
     def quantities(self, shape: Shape) -> dict[str, int]:
         n, k = shape["n"], shape["k"]
-        return {**shape.sizes, "N·K": n * k, "N·N·K": n * n * k}
+        return {**shape.sizes, "N·K": SizeProduct(n * k), "N·N·K": SizeProduct(n * n * k)}
 
 
 @dataclass(frozen=True, kw_only=True)

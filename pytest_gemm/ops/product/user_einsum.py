@@ -28,7 +28,7 @@ from pytest_gemm.ops.product.parts import (
 )
 from pytest_gemm.ops.product.shape import BATCH, mnk
 from pytest_gemm.ops.product.space import ProductShapes, is_batched, parse_gemm_shape
-from pytest_gemm.ops.shape_space import Catalogue
+from pytest_gemm.ops.shape_space import Catalogue, SizeProduct
 
 EINSUM = "einsum"
 _SMALL = 2**20  # the multiply-adds, or 16 times the elements, of a GEMM that further axes may grow
@@ -145,7 +145,7 @@ class EinsumShapes(ProductShapes):
         own = self.subscripts
         flattened = (*self._groups().values(), *combinations(own.c, 2), own.c, self.axis_names)
         return dict(shape.sizes) | {
-            "·".join(axes).upper(): prod(shape[axis] for axis in axes)
+            "·".join(axes).upper(): SizeProduct(prod(shape[axis] for axis in axes))
             for axes in flattened
             if len(axes) > 1
         }

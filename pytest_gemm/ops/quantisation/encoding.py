@@ -75,6 +75,7 @@ class Quantisation:
             self._parameter_names(part),
             shape=lambda shape: self._passed_shape(part, shape),
             dtype=lambda dtypes: blocks.format,
+            has_plural_label=True,
             is_vector=self._is_a_vector(part) and not is_stacked,
             may_broadcast=part == "scale" and not self.parameters.offset,
             neutral=1,  # Some dtypes of scales have no 0.
