@@ -17,7 +17,7 @@ def describe_case(plan: Plan, case: Case) -> str:
     words = [
         plan.operation.shapes.describe(case.shape),
         describe_layouts(plan, case),
-        f"alpha = {case.alpha:g}" if case.alpha != plain.alpha else "",
+        f"{name_of_alpha(plan)} = {case.alpha:g}" if case.alpha != plain.alpha else "",
         f"beta = {case.beta:g}" if case.beta != plain.beta else "",
         _describe_output(plan, case),
         *(f"with {plan.operation.operands[role].label}" for role in sorted(case.given)),
@@ -33,6 +33,12 @@ def _describe_route(plan: Plan, case: Case) -> str:
         return ""
     configurations = (route.name for route in plan.dialect.routes if route.is_a_configuration)
     return f"with {case.route}" if case.route in configurations else f"by route {case.route}"
+
+
+def name_of_alpha(plan: Plan) -> str:
+    """Return what the kernel calls a case's alpha. In the gradient of C, that is beta."""
+    gradient = plan.operation.gradient
+    return gradient.scalar if gradient and gradient.scalar else "alpha"
 
 
 def describe_layouts(plan: Plan, case: Case) -> str:

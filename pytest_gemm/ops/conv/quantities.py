@@ -3,6 +3,7 @@
 from math import prod
 
 from pytest_gemm.ops.conv.shape import ConvShape
+from pytest_gemm.ops.shape_space import SizeProduct
 
 
 def quantities_of(shape: ConvShape) -> dict[str, int]:
@@ -23,11 +24,12 @@ def quantities_of(shape: ConvShape) -> dict[str, int]:
     quantities = {"C/groups": channels, "K/groups": shape.k // shape.groups}
     quantities.update(zip(output_names, outputs, strict=True))
     if axes.rank > 1:
-        quantities |= {window: taps, image: prod(inputs), result: prod(outputs)}
+        areas = {window: taps, image: prod(inputs), result: prod(outputs)}
+        quantities |= {name: SizeProduct(area) for name, area in areas.items()}
     quantities |= {
-        f"N·{result}": shape.n * prod(outputs),
-        f"C/groups·{window}": channels * taps,
-        f"N·C·{window}·{result}": shape.n * shape.c * taps * prod(outputs),
+        f"N·{result}": SizeProduct(shape.n * prod(outputs)),
+        f"C/groups·{window}": SizeProduct(channels * taps),
+        f"N·C·{window}·{result}": SizeProduct(shape.n * shape.c * taps * prod(outputs)),
         "the larger stride": max(direction.stride for direction in shape.directions),
         "the larger dilation": max(direction.dilation for direction in shape.directions),
         "the most padding": max(paddings),

@@ -28,7 +28,7 @@ from pytest_gemm.ops.product.parts import (
 )
 from pytest_gemm.ops.product.shape import BATCH, mnk
 from pytest_gemm.ops.product.space import ProductShapes, is_batched, parse_gemm_shape
-from pytest_gemm.ops.shape_space import Catalogue
+from pytest_gemm.ops.shape_space import Catalogue, SizeProduct
 
 EINSUM = "einsum"
 # The cost of a GEMM is its multiply-adds, or this many times the elements of its largest matrix.
@@ -169,7 +169,7 @@ class EinsumShapes(ProductShapes):
         output = self.subscripts.c
         flattened = (*self._groups().values(), *combinations(output, 2), output, self.axis_names)
         return dict(shape.sizes) | {
-            "·".join(axes).upper(): prod(shape[axis] for axis in axes)
+            "·".join(axes).upper(): SizeProduct(prod(shape[axis] for axis in axes))
             for axes in flattened
             if len(axes) > 1
         }
