@@ -186,7 +186,7 @@ def _as_survey(inquiry: Inquiry, samples: Samples, condition: Condition | None) 
 
 
 def _is_repeatable(inquiry: Inquiry) -> bool:
-    """Return False if a failure costs a restart or comes by chance, or samples affect each other."""
+    """Return False if a failure costs a restart or comes by chance, or if samples interact."""
     scenario = SCENARIOS[inquiry.case.scenario]
     samples_interact = isinstance(scenario, AfterEarlierCalls) and scenario.changes_shape
     return not (inquiry.sign.is_fatal or scenario.options.threads > 1 or samples_interact)

@@ -1,8 +1,8 @@
 """The ways to diagnose a failure, in the order in which they are tried.
 
-A diagnoser takes an `Inquiry` and a `FailureHistory`. It returns a `Diagnosis`, or None if the failure is
-not of its sort. To add one, write such a function and add it to `_DIAGNOSERS`. To explain a wrong
-result that has been classified and shrunk, add a row to `explanations` instead.
+A diagnoser takes an `Inquiry` and a `FailureHistory`. It returns a `Diagnosis`, or None if the
+failure is not of its sort. To add one, write such a function and add it to `_DIAGNOSERS`. To
+explain a wrong result that has been classified and shrunk, add a row to `explanations` instead.
 """
 
 from collections.abc import Callable, Sequence

@@ -40,7 +40,7 @@ class KnownCauses:
         return diagnosis.finding.cause in self._xfail_keys
 
     def add(self, new: Diagnosis) -> Diagnosis:
-        """Return the known diagnosis of the same bug. If there is none, keep and return this one."""
+        """Return the known diagnosis of the same bug, or else keep and return this diagnosis."""
         for old in self:
             if old.finding.cause == new.finding.cause:
                 return old

@@ -117,7 +117,7 @@ class Samples:
         return self._failed.get(shape, False)
 
     def _agrees(self, rule: ShapeRule, shape: Shape) -> bool:
-        """Return whether a rule predicts a sample. An unexpected pass is retried with other data."""
+        """Return whether a rule predicts a sample. An unexpected pass is retried on new data."""
         inquiry, case = self._inquiry, self._case.but(shape=shape)
         should_fail = rules.covers(rule, self._quantities(shape))
         if should_fail and not self._failed[shape] and shape not in self._retried:

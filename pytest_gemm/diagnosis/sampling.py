@@ -85,7 +85,7 @@ class Sampler:
     def paths_out(
         self, rule: ShapeRule, region: ShapeRegion, inside: Shape
     ) -> Iterator[Iterator[Shape]]:
-        """Yield paths out of a region. Each crosses one clause along one axis, in doubling steps."""
+        """Yield paths out of a region. Each crosses a clause along one axis, in doubling steps."""
         for clause, axis, direction in product(region, inside.sizes, (-1, 1)):
             border = self._border(clause, inside, axis, direction)
             if border is None:

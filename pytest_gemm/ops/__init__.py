@@ -57,7 +57,9 @@ def operation_for(
     if operation.shapes.flag == "gemm":
         arrays = {*operation.operands.factors, *operation.operands.scales}
         if undeclared := set(declaration.transposed or ()) - arrays:
-            raise UsageError(f"transposed names {min(undeclared)}, which is not declared as an array")
+            raise UsageError(
+                f"transposed names {min(undeclared)}, which is not declared as an array"
+            )
     conventions = partial(_conventions, operation.interface.conventions, likely, declaration)
     return replace(
         operation,

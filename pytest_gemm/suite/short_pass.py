@@ -72,7 +72,7 @@ class ShortPass(Suite):
     def find_bug(
         self, requirement: Requirement, result: CheckResult, limit: Limit
     ) -> Diagnosis | None:
-        """Search past any low precision. If there was some, search again at the lowest precision."""
+        """Search past any low precision. If there is some, search again at the lowest precision."""
         lenient = SearchFilter(ignores_failure=self._is_low_precision_or_xfailed)
         diagnosis = self.search(requirement, result, limit, lenient)
         if self._low_precision and not diagnosis:
@@ -127,7 +127,7 @@ class ShortPass(Suite):
         return self._is_xfailed(failure)
 
     def _is_xfailed(self, failure: Outcome) -> bool:
-        """Return whether the full suite has xfailed tests and the case fails without the variant."""
+        """Return whether the full suite has xfails and the case fails without the variant too."""
         if not self._full.has_xfailed_tests():
             return False
         plan = self._full.session.plan

@@ -40,5 +40,5 @@ def _is_a_cause(key: str) -> bool:
 
 
 def _matches(pattern: str, test_id: str) -> bool:
-    """Return whether a pattern matches any part of an id. Brackets are literal, as ids have them."""
+    """Return whether a pattern matches any part of an id. Brackets in it are literal."""
     return fnmatchcase(test_id, f"*{pattern.replace('[', '[[]')}*")

@@ -6,6 +6,7 @@ import pytest
 
 import pytest_gemm
 from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.ops import operation_for
 from tests.diagnosis.running import PATIENT
 from tests.faults.claims import holds
 from tests.faults.collection import entries
@@ -59,9 +60,9 @@ def test_a_second_region_is_not_left_out_of_half_a_condition():
         return by_chance or m % 128 == n % 128 == k % 32 == 0
 
     report = pytest_gemm.check(wrong_when(in_two_regions), dtypes="f32", **PATIENT)
-    condition, gemm = report.findings[0].condition, Gemm(Declaration())
+    condition, gemm = report.findings[0].condition, operation_for("gemm", Declaration()).shapes
     for shape in ("1x1x65", "128x128x32", "4096x128x128"):
-        assert holds(condition, gemm.quantities(gemm.parse_shape(shape)))
+        assert holds(condition, gemm.quantities(gemm.parse(shape)))
 
 
 def test_limits_that_leave_few_sizes_do_not_cost_a_remainder():

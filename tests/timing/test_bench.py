@@ -6,7 +6,7 @@ import pytest
 
 # Imported before pytester's snapshot of the modules, so that no run has to import them again.
 import pytest_gemm.plugin.bench
-import pytest_gemm.plugin.run  # noqa: F401
+import pytest_gemm.plugin.run
 from pytest_gemm.timing.bench import Bench
 from pytest_gemm.timing.sampling import Effort
 

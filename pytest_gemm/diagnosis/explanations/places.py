@@ -37,8 +37,8 @@ def wrong_outputs(evidence: Evidence, mismatch: Mismatch) -> NounPhrase | None:
     if len(axes) == 1:
         return _lines(evidence, mismatch.wrong.reshape(-1), "output", axes[0])
     matrix = mismatch.wrong.reshape(mismatch.wrong.shape[-2:])  # Any batch axis has size 1.
-    rows = _lines(evidence, matrix.any(axis=1), "row", axes[0])
-    columns = _lines(evidence, matrix.any(axis=0), "column", axes[1])
+    rows = _lines(evidence, np.count_nonzero(matrix, axis=1) > 0, "row", axes[0])
+    columns = _lines(evidence, np.count_nonzero(matrix, axis=0) > 0, "column", axes[1])
     if rows and columns:
         return NounPhrase(f"the corner of {rows.words} and {columns.words}", is_plural=False)
     return rows or columns
@@ -60,7 +60,7 @@ def _slices(evidence: Evidence, mismatch: Mismatch) -> NounPhrase | None:
         return None  # Not all of the output's axes are axes of the shape.
     parts = []
     for index, axis in enumerate(axes):
-        is_wrong = np.moveaxis(wrong, index, 0).reshape(sizes[axis], -1).any(axis=1)
+        is_wrong = np.isin(np.arange(sizes[axis]), wrong.nonzero()[index])
         if block := _block_before(evidence, is_wrong, axis):
             parts.append(f"the last {shown(axis)} % {block} indices along {shown(axis)}")
         elif (span := _dense_span(is_wrong)) is not None:

@@ -6,7 +6,7 @@ import pytest
 from pytest_gemm import Unavailable
 from pytest_gemm.cuda.launch import MAX_GRID
 from reference_kernels.gpu import cublas
-from tests.reference_kernels.gpu.ladder import IN_F32, LADDER, operands
+from tests.reference_kernels.gpu.ladder import LADDER, operands
 
 SHAPES = [
     *[
