@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from pytest_gemm.kernels.kernel import Dialect
+from pytest_gemm.kernels.kernel import Backend
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.suite.opening import Suites
 from pytest_gemm.timing.machine import hardware
@@ -91,7 +91,7 @@ def main() -> None:
                     f"{seconds / plain:.2f}×",
                 )
                 print(f"| {' | '.join(cells)} | {kinds} |", flush=True)
-    print(f"\nOn {hardware(Dialect())}.")
+    print(f"\nOn {hardware(Backend())}.")
 
 
 if __name__ == "__main__":

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_gemm.cuda.emulator.areas import Area
+from pytest_gemm.cuda.emulator.checks import Sanitizer
 from pytest_gemm.cuda.emulator.ptx_code import ptx_module
 from pytest_gemm.cuda.emulator.records import Space
-from pytest_gemm.cuda.emulator.watch import Sanitizer
 from pytest_gemm.cuda.launch import Configuration
 
 Array = NDArray[Any]

@@ -6,12 +6,12 @@ from functools import partial
 from statistics import geometric_mean
 
 import numba
+from reference_kernels.cpu.dtypes import BF16, I8
 
 from benchmarks.cpu_ladder import print_table
 from benchmarks.history import races
 from benchmarks.history.turns import interleaved_seconds
 from benchmarks.residuals import cholesky_residual, lu_residual
-from reference_kernels.cpu.formats import BF16, I8
 from reference_kernels.cpu.instructions import BF16_DOT, VNNI, fastest
 from reference_kernels.cpu.peak import STEPS, instruction_loop, operations_in
 

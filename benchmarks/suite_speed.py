@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.history.pytest_run import PytestRun, run_pytest, subject
-from pytest_gemm.kernels.kernel import Dialect
-from pytest_gemm.model.formats import parse_formats
+from pytest_gemm.kernels.kernel import Backend
+from pytest_gemm.model.dtypes import parse_dtypes
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.suite.opening import Suites
 from pytest_gemm.timing.machine import hardware
@@ -66,7 +66,7 @@ def slow_kernel() -> Iterator[Row]:
 
 
 def fingerprint() -> Iterator[Row]:
-    settings = Settings(dtypes=tuple(map(parse_formats, ["f32", "f64", "f16"])))
+    settings = Settings(dtypes=tuple(map(parse_dtypes, ["f32", "f64", "f16"])))
     kernel = Suites(Target("numpy:matmul", "numpy:matmul"), settings)
     try:
         for suite in kernel:
@@ -165,7 +165,7 @@ def main() -> None:
         for row in SECTIONS[name]():
             met = "yes" if row.met else "**no**"
             print(f"| {row.what} | {row.result} | {row.target} | {met} |", flush=True)
-    print(f"\nOn {hardware(Dialect())}.")
+    print(f"\nOn {hardware(Backend())}.")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ def test_measured_arithmetic(plan: Plan, fingerprint: Fingerprint) -> Finding | 
     accumulator_bits = arithmetic.accumulate.bits
     if arithmetic.is_integer:
         # The probe does not count the sign bit, and cannot see more bits than the output has.
-        accumulator_bits = min(accumulator_bits, plan.formats.c.bits) - 1
+        accumulator_bits = min(accumulator_bits, plan.dtypes.c.bits) - 1
     for part, key, measured_bits, required_bits in (
         ("operands", "multiply", fingerprint.operand_bits, fewest_operand_bits(arithmetic)),
         ("sums", "accumulate", fingerprint.accumulator_bits, accumulator_bits),

@@ -66,7 +66,7 @@ def test_small_values_beside_large_ones(plan: Plan) -> Iterator[Case]:
 @required
 def test_output_is_rounded_as_declared(plan: Plan) -> Iterator[Case]:
     """Sums at and near a tie are rounded once to a narrower output, in the declared mode."""
-    is_narrow = plan.formats.c.bits < plan.arithmetic.accumulate.bits
+    is_narrow = plan.dtypes.c.bits < plan.arithmetic.accumulate.bits
     if _has_a_componentwise_bound(plan) and is_narrow and not plan.arithmetic.is_curved:
         for path in paths(plan):
             yield path.but(data="ties")
@@ -89,12 +89,12 @@ def test_real_data_is_within_the_bound(plan: Plan) -> Iterator[Case]:
 
 def _precise_scalars(plan: Plan) -> Iterator[complex]:
     """Yield values of alpha and beta that show whether the kernel rounds its scalars."""
-    dtype, arithmetic = plan.formats.a, plan.arithmetic
+    dtype, arithmetic = plan.dtypes.a, plan.arithmetic
     if dtype.bits < F32_BITS:
         yield -1.25  # It is exact in every dtype, since a narrow kernel may round its scalars.
         return
     # This value uses every bit, which shows a `float alpha` in a routine for doubles.
-    every_bit = complex(np.array(-1.3 + 0.7j if dtype.is_complex else -1.3, dtype.dtype))
+    every_bit = complex(np.array(-1.3 + 0.7j if dtype.is_complex else -1.3, dtype.numpy))
     yield every_bit.real
     if dtype.is_complex:
         yield every_bit

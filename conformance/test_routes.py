@@ -40,7 +40,7 @@ def _through_a_second_interface(plan: Plan) -> Iterator[Case]:
 @required
 def test_other_interfaces(plan: Plan) -> Iterator[Case]:
     """A library's second interface is correct for the same shapes, orders, scalars and data."""
-    for route in plan.dialect.routes:
+    for route in plan.backend.routes:
         if not (route.conjugated or route.is_a_configuration):
             for case in _through_a_second_interface(plan):
                 yield case.but(route=route.name)
@@ -53,7 +53,7 @@ def test_conjugate_transposes(plan: Plan) -> Iterator[Case]:
         shapes = plan.shapes.of("mixed", "deep")
     else:
         shapes = plan.shapes.of("mixed")[:2]
-    routes = [route for route in plan.dialect.routes if route.conjugated]
+    routes = [route for route in plan.backend.routes if route.conjugated]
     for route, shape in product(routes, shapes):
         for case in in_every_order(plan, plan.cases.at(shape, route=route.name)):
             # BLAS conjugates only a transposed factor, which is one whose order differs from C's.
@@ -70,7 +70,7 @@ def test_every_configuration(plan: Plan) -> Iterator[Case]:
     Triton compiles a kernel again when a size is 1 or a multiple of 16. The shapes here fall into
     only two such classes, so each configuration is compiled twice.
     """
-    for route in plan.dialect.routes:
+    for route in plan.backend.routes:
         if route.is_a_configuration:
             for shape in plan.shapes.of("configurations"):
                 yield plan.cases.at(shape, route=route.name).with_all(placement="inside")

@@ -76,7 +76,7 @@ def _random_case(
 def test_operands_past_two_gigabytes(plan: Plan) -> Iterator[Case]:
     """Operands larger than 2 GiB are correct. This runs only if the machine has the memory."""
     for shape in plan.shapes.sweep("huge"):
-        if fits_in_memory(plan.operation.counts.elements(shape), plan.formats):
+        if fits_in_memory(plan.operation.counts.elements(shape), plan.dtypes):
             yield plan.cases.at(shape)
 
 
@@ -88,6 +88,6 @@ def test_operands_past_2_31_elements(plan: Plan) -> Iterator[Case]:
     for wanted in plan.operation.shapes.catalogue("past-2-31", plan.settings.level):
         shape = plan.shapes.limits.fit(wanted)
         elements = plan.operation.counts.elements(shape)
-        can_run = fits_periodically(elements, plan.formats) and periodic_axis(plan, shape)
+        can_run = fits_periodically(elements, plan.dtypes) and periodic_axis(plan, shape)
         if elements > 2**31 and can_run:
             yield plan.cases.at(shape, scenario=PERIODIC).with_all(placement="inside")

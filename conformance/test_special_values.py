@@ -37,6 +37,6 @@ def test_nan_and_infinity(plan: Plan) -> Iterator[Case]:
 def test_overflow_of_a_16_bit_output(plan: Plan) -> Iterator[Case]:
     """A sum that is too large for a 16-bit output becomes infinity."""
     arithmetic = plan.arithmetic
-    if plan.formats.output.itemsize == 2 and not (arithmetic.is_integer or arithmetic.normwise):
+    if plan.dtypes.output.itemsize == 2 and not (arithmetic.is_integer or arithmetic.normwise):
         for shape, output in product(plan.shapes.of("mixed"), plan.cases.outputs):
             yield plan.cases.at(shape, data="overflow", output=output)

@@ -79,7 +79,7 @@ def test_after_a_loop(plan: Plan) -> Iterator[Case]:
 @required
 def test_autograd_modes(plan: Plan) -> Iterator[Case]:
     """A torch gradient is correct after a second forward pass, and if no other is required."""
-    if plan.dialect.arrays == "torch" and plan.operation.gradient:
+    if plan.backend.arrays == "torch" and plan.operation.gradient:
         shapes = plan.shapes.of("mixed")[:1] + plan.shapes.of("round")[:1]
         for scenario, shape in product((SECOND_FORWARD, LONE_GRADIENT), shapes):
             yield plan.cases.at(shape, scenario=scenario, given=plan.optional_roles)
@@ -88,7 +88,7 @@ def test_autograd_modes(plan: Plan) -> Iterator[Case]:
 @required
 def test_more_threads_than_cores(plan: Plan) -> Iterator[Case]:
     """A compiled kernel is correct with more OpenMP threads than cores, and when built with -O0."""
-    if plan.takes_pointers and plan.dialect.device == "cpu":
+    if plan.takes_pointers and plan.backend.device == "cpu":
         for scenario in (*OPENMP_THREADS, UNOPTIMISED):
             for shape in plan.shapes.of("mixed", "deep", "round"):
                 yield plan.cases.at(shape, scenario=scenario)

@@ -160,7 +160,7 @@ def page(mkl: Path | None, level: str, dtypes: str) -> str:
         if library.version is None:
             absent.append(library.name)
             continue
-        for dtype, report in check(library, level, dtypes).by_format():
+        for dtype, report in check(library, level, dtypes).by_dtype():
             verdicts.append(verdict_row(library, dtype, report))
             if dtype in report.fingerprint:
                 fingerprints.append(fingerprint_row(library, dtype, report.fingerprint[dtype]))
@@ -188,7 +188,7 @@ def quantised_section(level: str) -> str:
         verdict_row(library, dtype, report)
         for library in routines()
         if library.version
-        for dtype, report in check(library, level, "").by_format()
+        for dtype, report in check(library, level, "").by_dtype()
     ]
     headings = ["routine", "version", "format", "verdict", "calls"]
     verdicts = table(headings, [[*row[:2], *row[3:]] for row in rows])

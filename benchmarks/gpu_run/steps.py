@@ -17,8 +17,8 @@ from benchmarks.gpu_run.installation import ROOT, NotReady
 from benchmarks.gpu_run.speeds import SQUARE, table
 from benchmarks.history.pytest_run import PytestRun, run_pytest
 from benchmarks.history.rungs import rungs
-from pytest_gemm.cuda.gpu import why_absent
-from pytest_gemm.kernels.kernel import Dialect
+from pytest_gemm.cuda.gpu import why_no_gpu
+from pytest_gemm.kernels.kernel import Backend
 from pytest_gemm.timing.machine import hardware, usable_cores
 
 LAYER = "mb32ic64ih56oc64kh3ph1"
@@ -43,9 +43,9 @@ class Run:
         self._kernels = rungs(pattern, but=("gpu.cublas",) if is_emulated else ())
         if not self._kernels:
             raise NotReady(f"no kernel of the ladder matches {pattern!r}")
-        if not is_emulated and (reason := why_absent()):
+        if not is_emulated and (reason := why_no_gpu()):
             raise NotReady(f"{reason}; to rehearse without a GPU, give --emulate")
-        name = "the emulator" if is_emulated else hardware(Dialect("cupy", "cuda"))
+        name = "the emulator" if is_emulated else hardware(Backend("cupy", "cuda"))
         self.problems: list[str] = []
         self._results: dict[str, Any] = {"hardware": name, "problems": {}}
         if output.exists():

@@ -1,11 +1,11 @@
 """The rungs that need a GPU. Without one, asv finds nothing here."""
 
-from pytest_gemm.cuda.gpu import why_absent
+from pytest_gemm.cuda.gpu import why_no_gpu
 from pytest_gemm.timing.asv import KernelBenchmarks
 
 from .rungs import rungs
 
-if why_absent() is None:
+if why_no_gpu() is None:
 
     class Gpu(KernelBenchmarks):
         kernels = rungs("gpu.*", but=tuple(rungs("gpu.conv*")))

@@ -121,14 +121,14 @@ class CaseBuilder:
         if scalar.imag:
             return self.arithmetic.is_complex
         if self.arithmetic.is_integer:
-            is_unsigned = self.arithmetic.formats.c.is_unsigned
+            is_unsigned = self.arithmetic.dtypes.c.is_unsigned
             return scalar.real % 1 == 0 and (scalar.real >= 0 or not is_unsigned)
         return True
 
     def _can_alias(self, case: Case, aliasing: Aliasing) -> bool:
         """Return whether two operands agree in dtype, shape and layout, and so can share memory."""
         operands, passed = self.operation.operands, self.layouts.passed(case)
-        role, owner, dtypes = aliasing.role, aliasing.owner, self.arithmetic.formats
+        role, owner, dtypes = aliasing.role, aliasing.owner, self.arithmetic.dtypes
         if self.operation.gradient or operands.encoded or not passed.keys() >= {role, owner}:
             return False
         shapes = self.operation.counts.array_shapes(case.shape)

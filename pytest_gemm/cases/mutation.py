@@ -12,14 +12,14 @@ _BLOCKS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 
 
 class ShapeMutator:
-    """Makes shapes that are inside the kernel's limits, and cost at most `most_cost` units.
+    """Makes shapes that are inside the kernel's limits, and cost at most `max_cost` units.
 
     A random method returns None if the shape that it has drawn is not usable.
     """
 
-    def __init__(self, plan: Plan, rng: Random | None = None, most_cost: float = math.inf) -> None:
+    def __init__(self, plan: Plan, rng: Random | None = None, max_cost: float = math.inf) -> None:
         self._selection, self._operation = plan.shapes, plan.operation
-        self._rng, self._most_cost = rng or Random(plan.settings.seed), most_cost
+        self._rng, self._most_cost = rng or Random(plan.settings.seed), max_cost
 
     def is_usable(self, shape: Shape) -> bool:
         return (

@@ -11,12 +11,12 @@ from pytest_gemm.cases.layouts import LayoutSelection
 from pytest_gemm.cases.shapes import ShapeSelection
 from pytest_gemm.kernels.autodiff import bind_gradient
 from pytest_gemm.kernels.binding import Binding
-from pytest_gemm.kernels.kernel import Description, Dialect
+from pytest_gemm.kernels.kernel import Backend, Description
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import OUTPUT, PERIODIC, Case
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.declaration_syntax import parse_assignments, parse_declaration
-from pytest_gemm.model.formats import ALL_FORMATS, Formats
+from pytest_gemm.model.dtypes import ALL_DTYPES, DTypes
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.settings import Level, Settings
 from pytest_gemm.model.shapes import Constants
@@ -35,9 +35,9 @@ class Plan:
 
     operation: Operation
     binding: Binding
-    formats: Formats
+    dtypes: DTypes
     settings: Settings
-    dialect: Dialect = Dialect()
+    backend: Backend = Backend()
     usual_order: str = "row"  # of the base layout, where none is declared
     usual_placement: str = "end"
     usual_output: str = "poison"  # what C holds when the kernel must ignore it
@@ -52,9 +52,9 @@ class Plan:
         return cls(
             kernel.operation,
             kernel.binding,
-            (kernel.operation.declaration.dtypes or ALL_FORMATS)[0],
+            (kernel.operation.declaration.dtypes or ALL_DTYPES)[0],
             settings,
-            kernel.dialects[0],
+            kernel.backends[0],
             constants=kernel.constants,
             takes_pointers=kernel.takes_pointers,
             has_a_backward=kernel.has_a_backward,
@@ -71,13 +71,13 @@ class Plan:
 
     @cached_property
     def arithmetic(self) -> Arithmetic:
-        return self.declaration.arithmetic(self.formats)
+        return self.declaration.arithmetic(self.dtypes)
 
     @property
     def name(self) -> str:
         """The dtype, with any variant and gradient, as it stands in test ids."""
         label = f"-{self.variant.label}" if self.variant and self.variant.label else ""
-        return f"{self.formats}{label}{self.suffix}"
+        return f"{self.dtypes}{label}{self.suffix}"
 
     @property
     def suffix(self) -> str:
@@ -96,7 +96,7 @@ class Plan:
     @cached_property
     def roles(self) -> frozenset[str]:
         """The arguments that can be passed."""
-        is_immutable = self.dialect.arrays == "jax" and self.binding.result == "overwrites"
+        is_immutable = self.backend.arrays == "jax" and self.binding.result == "overwrites"
         return self.binding.roles - {OUTPUT} if is_immutable else self.binding.roles
 
     @cached_property
@@ -106,7 +106,7 @@ class Plan:
 
     @cached_property
     def shapes(self) -> ShapeSelection:
-        limits = self.operation.shapes.limits(self.roles, self.dialect.pairs)
+        limits = self.operation.shapes.limits(self.roles, self.backend.pairs)
         rejected_forms = self.variant.rejected_forms if self.variant else ()
         return ShapeSelection(self.operation, limits, self.settings, rejected_forms)
 
@@ -124,7 +124,7 @@ class Plan:
 
     @cached_property
     def cases(self) -> CaseBuilder:
-        routes = (*self.operation.interface.routes, *(route.name for route in self.dialect.routes))
+        routes = (*self.operation.interface.routes, *(route.name for route in self.backend.routes))
         is_undeclared = self.variant and (
             self.variant.may_refuse_any_case or self.operation.gradient
         )
@@ -173,7 +173,7 @@ class Plan:
     def differentiating(self, role: str) -> "Plan":
         """Return the plan for the gradient of one operand."""
         gradient = gradient_of(self.operation, role, self.binding.needs_output)
-        binding = bind_gradient(self.binding, gradient, self.dialect.arrays, self.has_a_backward)
+        binding = bind_gradient(self.binding, gradient, self.backend.arrays, self.has_a_backward)
         return self.but(operation=gradient, binding=binding)
 
     def at_level(self, level: Level) -> "Plan":

@@ -8,7 +8,7 @@ from pytest_gemm.closeness.judge import Verdict, judge
 from pytest_gemm.kernels.arrays import to_numpy
 from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.declaration_syntax import parse_declaration
-from pytest_gemm.model.formats import Array, Format, Formats, format_of
+from pytest_gemm.model.dtypes import Array, DType, DTypes, dtype_of
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.rounding import magnitude, widened
 from pytest_gemm.ops import operation_for
@@ -70,7 +70,7 @@ def assert_solves(result: Any, problem: Problem) -> None:
     __tracebackhide__ = True
     result = to_numpy(result)
     _assert_shape(result, problem.operation.counts.array_shapes(problem.case.shape)[OUTPUT])
-    output, wanted = _dtype_of(result), problem.arithmetic.formats.c
+    output, wanted = _dtype_of(result), problem.arithmetic.dtypes.c
     if not output.holds(wanted):
         raise AssertionError(f"the result is in {output.name}, where {wanted.name} is required")
     expectation = problem.expect(output)
@@ -100,9 +100,7 @@ def _assert_close(result: Array, problem: Problem) -> None:
 
 
 def _described(problem: Problem) -> str:
-    return (
-        f"{problem.operation.shapes.describe(problem.case.shape)} in {problem.arithmetic.formats}"
-    )
+    return f"{problem.operation.shapes.describe(problem.case.shape)} in {problem.arithmetic.dtypes}"
 
 
 def _has_a_sum(expectation: Expectation) -> bool:
@@ -121,8 +119,8 @@ def _stacked(operand: Array, batch: tuple[int, ...]) -> Array:
     return np.broadcast_to(operand, (*batch, *matrix)).reshape(int(np.prod(batch)), *matrix)
 
 
-def _dtype_of(array: Array) -> Format:
-    found = format_of(array.dtype)
+def _dtype_of(array: Array) -> DType:
+    found = dtype_of(array.dtype)
     if found is None:
         raise TypeError(f"arrays of {array.dtype} cannot be judged")
     return found
@@ -140,8 +138,8 @@ def _problem(
     of_a, of_b, output = _dtype_of(operands[FIRST]), _dtype_of(operands[SECOND]), _dtype_of(result)
     if len({dtype.is_integer for dtype in (of_a, of_b, output)}) > 1:
         raise TypeError(f"{of_a.name} times {of_b.name} into {output.name} mixes kinds of number")
-    formats = Formats(of_a, of_b, None if of_a == of_b == output else output)
-    arithmetic = declaration.arithmetic(formats)
+    dtypes = DTypes(of_a, of_b, None if of_a == of_b == output else output)
+    arithmetic = declaration.arithmetic(dtypes)
     shape = operation.interface.shape_of(operands[FIRST], operands[SECOND], **geometry)
     values = [widened(array) for array in operands.values()]
     finite = all(np.isfinite(array).all() for array in values)

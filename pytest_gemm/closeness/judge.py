@@ -15,7 +15,7 @@ import numpy as np
 from pytest_gemm.closeness.products import selected_factors
 from pytest_gemm.closeness.replay import Replay, Replayer
 from pytest_gemm.closeness.tolerance import Tolerances, tolerances_of
-from pytest_gemm.model.formats import Array, Format
+from pytest_gemm.model.dtypes import Array, DType
 from pytest_gemm.numerics import bounds
 from pytest_gemm.numerics.comparison import NOWHERE, Expectation
 from pytest_gemm.numerics.rounding import magnitude, widened
@@ -37,14 +37,14 @@ class Judgement(NamedTuple):
     reason: str = ""
 
 
-def judge(result: Array, problem: Problem, output: Format) -> Judgement:
+def judge(result: Array, problem: Problem, output: DType) -> Judgement:
     """Judge a floating-point result. The problem has no alpha, beta or quantised operands."""
     with np.errstate(all="ignore"):
         return _Comparison(result, problem, output).judgement()
 
 
 class _Comparison:
-    def __init__(self, result: Array, problem: Problem, output: Format) -> None:
+    def __init__(self, result: Array, problem: Problem, output: DType) -> None:
         self._result, self._problem, self._output = widened(result), problem, output
         self._proven_sums = problem.with_activation(None).expect(output)
         self._sums = widened(self._proven_sums.value)

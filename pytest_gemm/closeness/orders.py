@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array, Precision
+from pytest_gemm.model.dtypes import Array, Precision
 from pytest_gemm.numerics.rounding import round_to
 
 _SPLITS = (*range(2, 17), 24, 32, 48, 64)

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.problem import Problem
 

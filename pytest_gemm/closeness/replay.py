@@ -8,7 +8,7 @@ import numpy as np
 from pytest_gemm.closeness import orders
 from pytest_gemm.closeness.tolerance import Tolerances
 from pytest_gemm.model.arithmetic import Arithmetic
-from pytest_gemm.model.formats import INNER_PRECISIONS, Array, Format
+from pytest_gemm.model.dtypes import INNER_PRECISIONS, Array, DType
 from pytest_gemm.numerics import bounds
 from pytest_gemm.numerics.rounding import magnitude, round_to
 
@@ -40,11 +40,11 @@ class Replay:
 
     def _as_multiplied(self) -> list[tuple[Array, Array]]:
         """List the distinct operands: as stored or rounded to `multiply`, and perhaps flushed."""
-        formats, stored = self._arithmetic.formats, (self._row, self._column)
+        dtypes, stored = self._arithmetic.dtypes, (self._row, self._column)
         rounded = [
             (
-                self._rounded(self._row, formats.a, mode),
-                self._rounded(self._column, formats.b, mode),
+                self._rounded(self._row, dtypes.a, mode),
+                self._rounded(self._column, dtypes.b, mode),
             )
             for mode in _OPERAND_ROUNDINGS
         ]
@@ -52,7 +52,7 @@ class Replay:
         distinct = {(a.tobytes(), b.tobytes()): (a, b) for a, b in (stored, *rounded, *flushed)}
         return list(distinct.values())
 
-    def _rounded(self, values: Array, stored_as: Format, mode: str) -> Array:
+    def _rounded(self, values: Array, stored_as: DType, mode: str) -> Array:
         precision = replace(
             self._arithmetic.multiply, bits=self._arithmetic.multiplied_bits(stored_as)
         )

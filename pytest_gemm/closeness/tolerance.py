@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.numerics import bounds
 from pytest_gemm.numerics.products import count_product, plain_product
 from pytest_gemm.numerics.rounding import magnitude, widened
@@ -43,7 +43,7 @@ def tolerances_of(problem: Problem, sums: Array) -> Tolerances:
     random_error = _ACCUMULATION_ROUNDOFFS * arithmetic.accumulate.roundoff * steps * partial_sum
     random_error += bounds.of_underflow(arithmetic, int(counts.max(initial=0)))
     random_error = np.minimum(random_error, _SHARE_FOR_ANY_ORDER * size)
-    stored_bits = max(arithmetic.formats.a.bits, arithmetic.formats.b.bits)
+    stored_bits = max(arithmetic.dtypes.a.bits, arithmetic.dtypes.b.bits)
     if arithmetic.declared_multiply and arithmetic.multiply.bits < stored_bits:
         random_error += _OPERAND_ROUNDOFFS * arithmetic.multiply.roundoff * norm
     if arithmetic.normwise:  # its errors follow the largest elements, in every output

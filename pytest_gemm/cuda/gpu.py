@@ -14,7 +14,7 @@ from pytest_gemm.kernels.native.prototype import CVariable, Struct
 from pytest_gemm.model.errors import Unavailable
 
 
-def why_absent() -> str | None:
+def why_no_gpu() -> str | None:
     """Return the reason why no GPU can be used, or None if there is a usable GPU."""
     try:
         import cupy
@@ -28,7 +28,7 @@ def why_absent() -> str | None:
 
 
 def default_device() -> str:
-    return "emulated" if why_absent() else "cuda"
+    return "emulated" if why_no_gpu() else "cuda"
 
 
 def capability() -> str:
@@ -49,7 +49,7 @@ class GpuKernel:
     device, array_library = "cuda", "cupy"
 
     def __init__(self, path: Path, name: str, flags: Sequence[str] = ()) -> None:
-        if reason := why_absent():
+        if reason := why_no_gpu():
             raise Unavailable(reason)
         import cupy
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gemm.cuda import gpu
+from pytest_gemm.cuda.emulator.checks import counting
 from pytest_gemm.cuda.emulator.device import EmulatedKernel
 from pytest_gemm.cuda.emulator.records import Traffic
-from pytest_gemm.cuda.emulator.watch import counting
 from pytest_gemm.cuda.gemm_host import GemmHost
 from pytest_gemm.cuda.launch import Extent, LaunchPlan
 from pytest_gemm.cuda.launcher import Launcher, LoadedKernel

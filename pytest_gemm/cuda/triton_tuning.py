@@ -17,7 +17,7 @@ from triton.runtime.errors import OutOfResources
 from pytest_gemm.cuda.shims.patching import patch
 from pytest_gemm.kernels.compiling import compilations
 from pytest_gemm.kernels.constants import reached_from
-from pytest_gemm.kernels.kernel import Dialect, Kernel
+from pytest_gemm.kernels.kernel import Backend, Kernel
 from pytest_gemm.kernels.provenance import Route
 from pytest_gemm.kernels.shim_boundary import forward
 from pytest_gemm.kernels.triton_search import can_launch_triton
@@ -48,13 +48,13 @@ def with_each_configuration(kernel: Kernel) -> Kernel:
 
     specialises = bool(routes) or can_launch_triton(kernel.function)  # torch imports Triton too
 
-    def tuned(dialect: Dialect) -> Dialect:
-        return dialect._replace(routes=routes or dialect.routes, specialises=specialises)
+    def tuned(backend: Backend) -> Backend:
+        return backend._replace(routes=routes or backend.routes, specialises=specialises)
 
     description = replace(
         described,
-        dialects=tuple(map(tuned, described.dialects)),
-        blind_spots={tuned(dialect): spot for dialect, spot in described.blind_spots.items()},
+        backends=tuple(map(tuned, described.backends)),
+        blind_spots={tuned(backend): spot for backend, spot in described.blind_spots.items()},
         note="; ".join(filter(None, notes)) or None,
     )
     return Kernel(kernel.function, description, (_call, *kernel.settings))

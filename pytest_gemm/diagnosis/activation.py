@@ -9,7 +9,7 @@ from pytest_gemm.cases.plan import Plan
 from pytest_gemm.diagnosis.inquiry import Inquiry, mismatch_in
 from pytest_gemm.model.activations import ACTIVATIONS, LEAKY, leak_in
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.data.activated import variant_for
 from pytest_gemm.ops.epilogue.activation import ACTIVATION_DATA
@@ -139,7 +139,7 @@ def _measure_curve(inquiry: Inquiry, data: str) -> _Curve | None:
         np.concatenate([widened(seen.result) for seen in mismatches], axis=None),
         np.concatenate([seen.wrong for seen in mismatches], axis=None),
     )
-    tolerance = _ROUNDOFFS_BETWEEN_PATHS * plan.formats.c.precision.roundoff
+    tolerance = _ROUNDOFFS_BETWEEN_PATHS * plan.dtypes.c.precision.roundoff
     return curve if _is_a_function(curve, tolerance) else None
 
 

@@ -17,8 +17,8 @@ from pytest_gemm.cases.shapes import ELEMENT_CAPS
 from pytest_gemm.diagnosis.inquiry import Inquiry, mismatch_in
 from pytest_gemm.kernels.binding import ResultConvention
 from pytest_gemm.model.case import OUTPUT, Case
+from pytest_gemm.model.dtypes import parse_dtype, parse_dtypes
 from pytest_gemm.model.errors import UsageError, unknown
-from pytest_gemm.model.formats import parse_format, parse_formats
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.symptom import Blame, Sign
@@ -122,8 +122,8 @@ def _first_case_and(plan: Plan, shapes: list[Shape]) -> list[Case]:
 def _command(session: Session, plan: Plan) -> str:
     """Return the command that runs the suite under another plan."""
     settings = plan.settings
-    if plan.formats != session.plan.formats:  # The dtype has an option of its own.
-        settings = replace(settings, dtypes=(plan.formats,))
+    if plan.dtypes != session.plan.dtypes:  # The dtype has an option of its own.
+        settings = replace(settings, dtypes=(plan.dtypes,))
     return rerun_as_asked(session.worker.target, settings)
 
 
@@ -262,7 +262,7 @@ def _redeclarations(session: Session, first: Outcome) -> Iterator[_Redeclaration
             declaration = f"{convention.declaration} {also.declaration}"
             yield _Redeclaration(message, declaration, also.plan, convention.kind)
     if plan.dtype_was_found and not plan.operation.gradient and first.sign is not Sign.RAISED:
-        in_f64 = plan.but(formats=parse_formats("f64"))
+        in_f64 = plan.but(dtypes=parse_dtypes("f64"))
         yield _Redeclaration("it is correct in f64", "dtypes=f64", in_f64)
 
 
@@ -281,8 +281,8 @@ def _suggested_conventions(session: Session) -> Iterator[tuple[Convention, Plan]
             continue
         if convention.refinements:
             # A kernel that has refused every call has not shown which array library it takes.
-            dialects = session.worker.description.dialects
-            trial = settle(session.under(declared), dialects, may_need_tiles=False)
+            backends = session.worker.description.backends
+            trial = settle(session.under(declared), backends, may_need_tiles=False)
             if trial.refused:
                 continue
             declared = trial.plan
@@ -320,7 +320,7 @@ def _no_usable_result(session: Session, first: Outcome) -> Blocker | None:
     if first.sign not in (Sign.RAISED, Sign.BAD_RESULT, Sign.INEXPRESSIBLE):
         return None
     if first.result is not None:  # Only its dtype is wrong.
-        dtypes = replace(plan.formats, named_output=parse_format(first.result.dtype))
+        dtypes = replace(plan.dtypes, named_output=parse_dtype(first.result.dtype))
         return Blocker("interface", Explanation(symptom.summary, f"dtypes={dtypes}"))
     if first.case.output != plan.cases.outputs[0] and not plan.binding.guessed:
         return None  # It works without the optional output.
@@ -350,7 +350,7 @@ def _call_in_words(plan: Plan, case: Case) -> str:
         for role, synonyms in plan.operation.synonyms.items()
         if role != "route" and (role in passed_arrays or role not in plan.layouts.base)
     }
-    return f"it was called as {plan.binding.source('f', names)} on {plan.dialect.arrays} arrays"
+    return f"it was called as {plan.binding.source('f', names)} on {plan.backend.arrays} arrays"
 
 
 def _raise_if_miscalled(session: Session, first: Outcome, remedy: Remedy | None, call: str) -> None:
@@ -366,7 +366,7 @@ def _raise_if_miscalled(session: Session, first: Outcome, remedy: Remedy | None,
     signature_is_known = plan.declaration.args or plan.operation.gradient or plan.variant
     if signature_is_known or symptom.blame is Blame.BUG:
         return
-    if (plan.binding.guessed and is_a_type_error) or (remedy and remedy.is_right):
+    if (plan.binding.guessed and is_a_type_error) or (remedy and remedy.is_correct):
         advice = "declare the order of its parameters, as in args=a,b,c"
         raise UsageError(
             f"{session.worker.target.name}: its signature could not be worked out:"

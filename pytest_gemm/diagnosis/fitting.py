@@ -16,7 +16,7 @@ from itertools import combinations
 import numpy as np
 
 from pytest_gemm.diagnosis.rules import Clause, Quantities, ShapeRegion, ShapeRule
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.ops.shape_space import SizeProduct
 
 _MOST_CLAUSES_PER_REGION, _MOST_REGIONS, _MOST_CLAUSES_PER_RULE = 6, 3, 9

@@ -135,7 +135,7 @@ class Inquiry:
                 self.session.run(self.plan.first_case)  # A worker's first call has a long timeout.
             outcome = self.session.run(drawn)
             # A call on the way to this one may fail instead, of damage from an earlier experiment.
-            if outcome.failed and not outcome.came_before:
+            if outcome.failed and not outcome.requested_case:
                 return outcome
             self._passed[drawn] = outcome.passed
         return None

@@ -8,7 +8,7 @@ import numpy as np
 from pytest_gemm.diagnosis.inquiry import Inquiry, mismatch_in
 from pytest_gemm.fingerprint import widths
 from pytest_gemm.model.case import ONCE, Case
-from pytest_gemm.model.formats import INNER_PRECISIONS, Precision
+from pytest_gemm.model.dtypes import INNER_PRECISIONS, Precision
 from pytest_gemm.numerics.bounds import fewest_operand_bits
 from pytest_gemm.numerics.rounding import magnitude, round_to, widened
 from pytest_gemm.ops.data import PLAIN
@@ -58,7 +58,7 @@ def _narrow_result(inquiry: Inquiry) -> Shortfall | None:
     control = inquiry.case.but(shape=shapes[0], data="normal", variant=0, bits=0, scenario=ONCE)
     for name in ("bf16", "f16", "f32"):
         narrow = INNER_PRECISIONS[name]
-        fits = narrow.bits < plan.formats.c.bits and _is_rounded_to(narrow, inquiry.outcome)
+        fits = narrow.bits < plan.dtypes.c.bits and _is_rounded_to(narrow, inquiry.outcome)
         if fits and _is_rounded_to(narrow, inquiry.failure(control)):
             message = f"the result passes through {name} ({narrow.bits} bits)"
             # A probe with one product sees this as narrow operands, so the two are one cause.
@@ -80,7 +80,7 @@ def _is_rounded_to(narrow: Precision, outcome: Outcome | None) -> bool:
 def _other_output_rounding(inquiry: Inquiry) -> Shortfall | None:
     """Find an output that is truncated where it should be rounded, or the other way round."""
     arithmetic = inquiry.plan.arithmetic
-    if arithmetic.is_integer or arithmetic.formats.c.bits >= arithmetic.accumulate.bits:
+    if arithmetic.is_integer or arithmetic.dtypes.c.bits >= arithmetic.accumulate.bits:
         return None
     mode = "toward_zero" if arithmetic.rounding == "nearest_even" else "nearest_even"
     declared = inquiry.session.declaring(rounding=mode)

@@ -7,7 +7,7 @@ from pytest_gemm.diagnosis.conditions import ShapeSurvey
 from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.diagnosis.script import script
 from pytest_gemm.diagnosis.stability import Instability
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.results import Finding
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.experiments import Explanation

@@ -9,7 +9,7 @@ import numpy as np
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.fingerprint.widths import Unobservable
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.contraction import Factoring
 from pytest_gemm.ops.data.assembly import from_terms

@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 
 from pytest_gemm.fingerprint.adder import Adder
-from pytest_gemm.model.formats import Array, Precision
+from pytest_gemm.model.dtypes import Array, Precision
 from pytest_gemm.numerics.rounding import round_to
 
 _LARGEST_BLOCK = 64
@@ -31,7 +31,7 @@ class AdditionTree:
 
 def longest_countable(adder: Adder, bits: int, rounding: str) -> int:
     """Return the longest sum of ones that is exact, and that one huge addend can absorb."""
-    count_bits = min(bits, adder.arithmetic.formats.c.bits)
+    count_bits = min(bits, adder.arithmetic.dtypes.c.bits)
     if not rounding.startswith("nearest"):
         count_bits = (count_bits - 2) // 2  # Each lost 1 may also add an ulp to the result.
     return int(2 ** min(count_bits, adder.widest_gap - bits))
@@ -121,7 +121,7 @@ def _replays(adder: Adder, tree: AdditionTree, bits: int, rounding: str) -> bool
 
 def _gives_sums(adder: Adder, addends: Array, predicted: Array) -> bool:
     """Return whether the kernel gives the predicted sums, apart from rounding its output."""
-    output = adder.arithmetic.formats.c.precision
+    output = adder.arithmetic.dtypes.c.precision
     error = np.abs(adder.sums(addends) - predicted)
     is_rounded = round_to(predicted, output) != predicted
     ulp = np.maximum(2 * output.roundoff * np.abs(predicted), 2.0**output.min_exponent)

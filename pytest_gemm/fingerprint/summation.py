@@ -9,7 +9,7 @@ import numpy as np
 from pytest_gemm.fingerprint import order, widths
 from pytest_gemm.fingerprint.adder import Adder, adding_case
 from pytest_gemm.fingerprint.widths import Unobservable
-from pytest_gemm.model.formats import FORMATS, Array, Precision
+from pytest_gemm.model.dtypes import DTYPES, Array, Precision
 from pytest_gemm.model.results import Fingerprint
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.rounding import MODES, round_to
@@ -138,10 +138,10 @@ def output_rounding(session: Session) -> str | None:
 
     The probe's exact sums lie on and beside ties, so only one mode fits them.
     """
-    plan, single = session.plan, FORMATS["f32"].precision
-    if plan.formats.c.bits >= plan.arithmetic.accumulate.bits:
+    plan, single = session.plan, DTYPES["f32"].precision
+    if plan.dtypes.c.bits >= plan.arithmetic.accumulate.bits:
         return None
-    if plan.formats.c.bits < single.bits:
+    if plan.dtypes.c.bits < single.bits:
         # Wider sums often reach a narrow output through f32. Only the last rounding is measured.
         session = session.declaring(accumulate=plan.arithmetic.accumulate.narrowed_to(single))
     shapes = plan.shapes.listed or plan.shapes.fitted([plan.operation.shapes.probe(96, 16, 2)])

@@ -66,7 +66,7 @@ def _probed_paths(plan: Plan, paths: Cases) -> list[Case]:
 def _wrapping_paths(plan: Plan) -> list[Case]:
     """Return a path whose sum is long enough for 8-bit operands to fill a 32-bit accumulator."""
     arithmetic = plan.arithmetic
-    bytes_into_words = arithmetic.stored.bits == 8 and plan.formats.c.bits >= 32
+    bytes_into_words = arithmetic.stored.bits == 8 and plan.dtypes.c.bits >= 32
     if not (arithmetic.is_integer and bytes_into_words) or plan.shapes.listed is not None:
         return []
     long_sum = plan.operation.shapes.probe(2, _WRAPPING_SUM, 2)
@@ -84,7 +84,7 @@ def _is_cheap(plan: Plan, path: Case) -> bool:
     if elements <= _SMALL or path in _wrapping_paths(plan):
         return True
     is_plain = path == plan.cases.at(path.shape)
-    return is_plain and elements * max(plan.formats.input.itemsize, 4) <= _LARGEST_BYTES
+    return is_plain and elements * max(plan.dtypes.input.itemsize, 4) <= _LARGEST_BYTES
 
 
 def _first_narrowest(readings: dict[Case, Widths]) -> Case | None:

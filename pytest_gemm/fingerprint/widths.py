@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pytest_gemm.model.case import FACTORS, Case
-from pytest_gemm.model.formats import INNER_PRECISIONS, Precision
+from pytest_gemm.model.dtypes import INNER_PRECISIONS, Precision
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.ops.data.probes import ALL_HUGE, ALL_TINY, FAR_APART, FLAT, NEAR
 from pytest_gemm.runner.outcome import Status
@@ -43,7 +43,7 @@ class Widths:
 def ceilings(session: Session) -> Widths:
     """Return the largest widths that the kernel's dtypes allow a probe to show."""
     arithmetic = session.plan.arithmetic
-    output_bits = arithmetic.formats.c.bits
+    output_bits = arithmetic.dtypes.c.bits
     in_sums = output_bits if arithmetic.is_integer else arithmetic.widest_probe
     return Widths(min(arithmetic.stored.bits, output_bits), in_sums)
 
@@ -151,7 +151,7 @@ def _integer_widths(session: Session, path: Case, so_far: Widths) -> Widths:
     # The sums use operands that the kernel keeps whole, and every output bit is compared.
     judge = session.declaring(
         multiply=Precision(max(operand_bits, _FEWEST_BITS)),
-        accumulate=session.plan.formats.c.precision,
+        accumulate=session.plan.dtypes.c.precision,
     )
 
     def sums_keep(bits: int) -> bool:
@@ -166,7 +166,7 @@ def _integer_widths(session: Session, path: Case, so_far: Widths) -> Widths:
         raise Unobservable
     # Only a sum that reaches the width shows it, and a narrow output would hide the usual widths.
     largest_sum = session.plan.operation.counts.sum_length(path.shape) * 4 ** (operand_bits - 1)
-    has_a_wide_output = session.plan.formats.c.bits >= _USUAL_INTEGER_BITS
+    has_a_wide_output = session.plan.dtypes.c.bits >= _USUAL_INTEGER_BITS
     reached = has_a_wide_output and largest_sum >= 2 ** (accumulator_bits - 1)
     seen = so_far.accumulator_seen or reached or lowered
     return Widths(operand_bits, accumulator_bits, accumulator_seen=seen)

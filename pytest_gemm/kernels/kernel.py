@@ -32,7 +32,7 @@ from pytest_gemm.ops.operation import Operation
 _LAUNCH_KEYS = ("args", "layouts", "overread", "flags")
 
 
-class Dialect(NamedTuple):
+class Backend(NamedTuple):
     """The array library and the device on which a kernel takes its arguments."""
 
     arrays: str = "numpy"
@@ -53,8 +53,8 @@ class Description:
     operation: Operation  # with the declaration
     keys: Mapping[str, str]  # the declaration as it was written
     binding: Binding
-    dialects: tuple[Dialect, ...]  # to be tried in this order
-    blind_spots: Mapping[Dialect, str | None]  # the memory checks that cannot work, in words
+    backends: tuple[Backend, ...]  # to be tried in this order
+    blind_spots: Mapping[Backend, str | None]  # the memory checks that cannot work, in words
     prelude: str | None = None  # Python source that defines `kernel`, if it cannot be imported
     note: str | None = None  # how it is called, for the summary
     launch_keys: Mapping[str, Any] = field(default_factory=dict)  # given to its `declaring`
@@ -122,17 +122,17 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
     provenance, reached = provenance_of(function), reached_from(function)
     hints, has_a_backward = hints_in(function, reached), has_its_own_backward(reached)
     used = _libraries_used(hints, has_a_backward)
-    candidates = _dialects(declaration, parameters, used, device or declaration.device)
+    candidates = _backends(declaration, parameters, used, device or declaration.device)
     has_both_devices = len({candidate.device for candidate in candidates}) > 1
     if has_both_devices and has_code_for_a_gpu(function, reached):
         candidates.sort(key=lambda candidate: candidate.device != "cuda")
-    dialects = tuple(candidate._replace(routes=provenance.routes) for candidate in candidates)
+    backends = tuple(candidate._replace(routes=provenance.routes) for candidate in candidates)
     description = Description(
         operation=operation,
         keys={key: _as_text(value) for key, value in keys.items()},
         binding=binding,
-        dialects=dialects,
-        blind_spots={dialect: dialect.library.blind_spot for dialect in dialects},
+        backends=backends,
+        blind_spots={backend: backend.library.blind_spot for backend in backends},
         prelude=provenance.prelude,
         note=provenance.note,
         launch_keys=launch_keys,
@@ -149,29 +149,29 @@ def as_kernel(function: Callable[..., Any], target: Target, device: str | None =
     return Kernel(function, description)
 
 
-def _dialects(
+def _backends(
     declaration: Declaration,
     parameters: list[Parameter] | None,
     used: Set[str],
     device: str | None,
-) -> list[Dialect]:
+) -> list[Backend]:
     """Return the array libraries and devices that are available here, the likeliest first."""
     if device == "emulated" and declaration.device != "emulated":
         raise Unavailable("only CUDA and Triton kernels run on device emulated")
     names = [declaration.arrays] if declaration.arrays else _likely_arrays(parameters, used, device)
     if declaration.gradients:
         names = [name for name in names if name in DIFFERENTIATING] or names
-    dialects, reasons = [], []
+    backends, reasons = [], []
     for name, place in product(names, [device] if device else ["cpu", "cuda"]):
         try:
             arrays.library(name, place)
         except Unavailable as reason:
             reasons.append(str(reason))
         else:
-            dialects.append(Dialect(name, place))
-    if not dialects:
+            backends.append(Backend(name, place))
+    if not backends:
         raise Unavailable(f"device {device}: {reasons[-1]}" if device else reasons[-1])
-    return dialects
+    return backends
 
 
 def _likely_arrays(

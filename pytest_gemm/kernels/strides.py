@@ -1,7 +1,7 @@
 """Converts strides to the form that BLAS and C take: a memory order and a leading dimension."""
 
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import Inexpressible
-from pytest_gemm.model.formats import Array
 
 
 def leading_dimension_in(order: str, matrix: Array) -> int | None:

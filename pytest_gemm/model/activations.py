@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.model.formats import Array
 
 RELU, LEAKY = "relu", "leaky_relu"
 _STEP = 2.0**-22  # of a central difference
@@ -22,7 +22,7 @@ class Activation(NamedTuple):
     slope: float | None = None  # the greatest derivative, if it is x times a gate, as GELU is
     is_bounded: bool = False
     lookalike: str = ""  # another activation that is within a narrow output's tolerance of it
-    leeway: float = 0  # by how much the usual definitions of it differ
+    tolerance: float = 0  # by how much the usual definitions of it differ
 
 
 def _sigmoid(x: Array) -> Array:
@@ -61,7 +61,7 @@ ACTIVATIONS = {
     "relu6": Activation(lambda x: np.clip(x, 0, 6)),
     "relu2": Activation(lambda x: np.maximum(x, 0) ** 2),
     "elu": Activation(lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0)))),
-    "softplus": Activation(_softplus, leeway=math.exp(-20)),  # PyTorch's is x above 20.
+    "softplus": Activation(_softplus, tolerance=math.exp(-20)),  # PyTorch's is x above 20.
     "mish": Activation(lambda x: x * np.tanh(_softplus(x)), _STEEPEST),
     "hardswish": Activation(lambda x: x * np.clip(x / 6 + 0.5, 0, 1), 1.5),
     "hardsigmoid": Activation(lambda x: np.clip(x / 6 + 0.5, 0, 1), is_bounded=True),

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pytest_gemm.model.activations import RELU
-from pytest_gemm.model.formats import F32_BITS, FORMATS, Format, Formats, Precision
+from pytest_gemm.model.dtypes import DTYPES, F32_BITS, DType, DTypes, Precision
 
 _WIDEST_REQUIRED = 53  # bits. The oracle's results are float64, so no kernel is held to more.
 _WIDEST_PROBE = 65  # bits. It is one more than the x87 has, so that its 64 can be measured.
@@ -15,7 +15,7 @@ _WIDE_RANGE = 100  # The largest exponent of bf16, f32 and f64 is above this.
 class Arithmetic:
     """The precision of each step: inputs are `stored`, rounded to `multiply`, and `accumulate`d."""
 
-    formats: Formats
+    dtypes: DTypes
     declared_multiply: Precision | None = None
     declared_accumulate: Precision | None = None
     rounding: str = "nearest_even"
@@ -31,7 +31,7 @@ class Arithmetic:
     @property
     def result_bits(self) -> int:
         """How many bits of a sum can be seen in the result."""
-        bits = self.formats.c.bits
+        bits = self.dtypes.c.bits
         return max(min(bits - 4, self.accumulate.bits - 8), 2) if self.is_curved else bits
 
     @property
@@ -41,11 +41,11 @@ class Arithmetic:
 
     @cached_property
     def is_integer(self) -> bool:
-        return self.formats.a.is_integer and not self.dequantises
+        return self.dtypes.a.is_integer and not self.dequantises
 
     @cached_property
     def is_complex(self) -> bool:
-        return self.formats.a.is_complex
+        return self.dtypes.a.is_complex
 
     @cached_property
     def stored(self) -> Precision:
@@ -54,9 +54,9 @@ class Arithmetic:
         Quantised values may be converted to the dtype of A.
         """
         if self.dequantises:
-            is_an_activation = self.formats.input.itemsize > 1 and not self.formats.a.is_integer
-            return (self.formats.a if is_an_activation else FORMATS["f32"]).precision
-        return self.formats.a.precision.narrowed_to(self.formats.b.precision)
+            is_an_activation = self.dtypes.input.itemsize > 1 and not self.dtypes.a.is_integer
+            return (self.dtypes.a if is_an_activation else DTYPES["f32"]).precision
+        return self.dtypes.a.precision.narrowed_to(self.dtypes.b.precision)
 
     @cached_property
     def multiply(self) -> Precision:
@@ -64,16 +64,14 @@ class Arithmetic:
         declared = self._if_applicable(self.declared_multiply)
         return self.stored.narrowed_to(declared) if declared else self.stored
 
-    def multiplied_bits(self, dtype: Format) -> int:
+    def multiplied_bits(self, dtype: DType) -> int:
         """Return the bits that an input of this dtype must keep. The other input may have fewer."""
         declared = self._if_applicable(self.declared_multiply)
         return min(dtype.bits, declared.bits) if declared else dtype.bits
 
     @property
     def _widest_operand_bits(self) -> int:
-        return (
-            self.stored.bits if self.dequantises else max(self.formats.a.bits, self.formats.b.bits)
-        )
+        return self.stored.bits if self.dequantises else max(self.dtypes.a.bits, self.dtypes.b.bits)
 
     @property
     def needs_exact_oracle(self) -> bool:
@@ -84,9 +82,9 @@ class Arithmetic:
     def accumulate(self) -> Precision:
         """The precision of the narrowest accumulator that is allowed."""
         if self.is_integer:
-            usual = FORMATS["i64" if self._widest_operand_bits > 32 else "i32"].precision
+            usual = DTYPES["i64" if self._widest_operand_bits > 32 else "i32"].precision
         else:
-            usual = FORMATS["f64" if self._widest_operand_bits > F32_BITS else "f32"].precision
+            usual = DTYPES["f64" if self._widest_operand_bits > F32_BITS else "f32"].precision
         declared = self._if_applicable(self.declared_accumulate)
         if declared is None:
             return usual
@@ -101,7 +99,7 @@ class Arithmetic:
     @property
     def wraps(self) -> bool:
         """Whether integer sums of any size are correct modulo the output's width."""
-        is_wide_enough = self.accumulate.integer and self.accumulate.bits >= self.formats.c.bits
+        is_wide_enough = self.accumulate.integer and self.accumulate.bits >= self.dtypes.c.bits
         return is_wide_enough and not self.activation
 
     @cached_property
@@ -128,7 +126,7 @@ class Arithmetic:
         """The lowest and highest exponents that a product can reach and still be summed."""
         low, high = self.operand_exponents
         sum_low, sum_high = self._safe_range(self.accumulate)
-        return max(2 * low, sum_low, self.formats.c.precision.min_exponent), min(2 * high, sum_high)
+        return max(2 * low, sum_low, self.dtypes.c.precision.min_exponent), min(2 * high, sum_high)
 
     def _safe_range(self, precision: Precision) -> tuple[int, int]:
         if precision.max_exponent < _WIDE_RANGE:

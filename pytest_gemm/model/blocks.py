@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
+from pytest_gemm.model.dtypes import DType, parse_dtype
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.model.formats import Format, parse_format
 from pytest_gemm.model.shapes import ceil_div
 
 WHOLE = 0  # as the size of a block: it spans the whole axis
@@ -15,7 +15,7 @@ _SIZE = "[1-9][0-9]{0,8}"
 class Blocks(NamedTuple):
     """A dtype and a block size, written as in `f32:row`, `f16:32` or `f32:128x64`."""
 
-    format: Format
+    dtype: DType
     lines: int | None = None  # rows of A or output columns; None for those of the factor's scale
     depth: int = WHOLE  # along K
 
@@ -28,12 +28,12 @@ class Blocks(NamedTuple):
     def __str__(self) -> str:
         named = {sizes: name for name, sizes in _NAMED.items()}
         sizes = str(self.depth) if self.lines == 1 else f"{self.lines}x{self.depth}"
-        return f"{self.format.name}:{named.get((self.lines or WHOLE, self.depth), sizes)}"
+        return f"{self.dtype.name}:{named.get((self.lines or WHOLE, self.depth), sizes)}"
 
 
 def parse_blocks(value: object, needs_a_block: bool = True) -> Blocks:
     name, colon, block = (part.strip() for part in str(value).lower().partition(":"))
-    dtype = parse_format(name if colon else value)
+    dtype = parse_dtype(name if colon else value)
     if not (colon or needs_a_block):
         return Blocks(dtype)
     if block in _NAMED:

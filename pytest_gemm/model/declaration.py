@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.blocks import Blocks
-from pytest_gemm.model.formats import Format, Formats, Precision
+from pytest_gemm.model.dtypes import DType, DTypes, Precision
 from pytest_gemm.model.layouts import ORDERS, Layout
 
 EVERY_OPERAND = "*"
@@ -50,7 +50,7 @@ class Declaration:
     triangle: str | None = None
     """The part of its output that a `syrk` computes: `full`, `lower` or `upper`. By default it is
     `full`, but a kernel that takes `beta` and C may also compute one triangle, as in BLAS."""
-    dtypes: tuple[Formats, ...] = ()
+    dtypes: tuple[DTypes, ...] = ()
     """The dtypes: `f64 f32 f16 bf16 e4m3 e5m2 e4m3fnuz e5m2fnuz c64 c128 i8 u8 i16 i32 u32 i64`, or
     their names in NumPy and ml_dtypes; input:output as in `bf16:f32` and `u8xi8:i32`. Quantised
     values may also be `i4`, `u2` to `u6`, `e2m1`, `nf4`, `mxfp8`, `mxfp4` or `nvfp4`. By default
@@ -146,8 +146,8 @@ class Declaration:
     scale_vectors: bool | None = None
     """An array with one block along K is passed without that axis. By default it is found by
     trial."""
-    out_scale: Format | None = None
-    out_zero: Format | None = None
+    out_scale: DType | None = None
+    out_zero: DType | None = None
     """The dtypes of a requantised output's scale and zero point. Parameters of those names imply
     them."""
     pack: str | None = None
@@ -173,12 +173,12 @@ class Declaration:
         has_a_key = any(getattr(self, key) is not None for key in QUANTISING_KEYS)
         return has_a_key or any(dtypes.is_quantised for dtypes in self.dtypes)
 
-    def arithmetic(self, formats: Formats) -> Arithmetic:
+    def arithmetic(self, dtypes: DTypes) -> Arithmetic:
         normwise = self.accuracy == "normwise"
         scales = self.a_scale, self.b_scale, self.out_scale, self.quantises
-        is_integer = formats.c.is_integer and not (any(scales) or formats.b.levels)
+        is_integer = dtypes.c.is_integer and not (any(scales) or dtypes.b.levels)
         return Arithmetic(
-            formats,
+            dtypes,
             self.multiply,
             self.accumulate,
             self.rounding,

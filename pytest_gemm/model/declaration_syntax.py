@@ -16,8 +16,8 @@ from pytest_gemm.model.declaration import (
     PROMISES,
     Declaration,
 )
+from pytest_gemm.model.dtypes import DTypes, parse_dtype, parse_dtypes, parse_precision
 from pytest_gemm.model.errors import UsageError, unknown
-from pytest_gemm.model.formats import Formats, parse_format, parse_formats, parse_precision
 from pytest_gemm.model.keywords import parse_keywords
 from pytest_gemm.model.layouts import DECLARABLE
 
@@ -200,8 +200,8 @@ def _alignment(value: object) -> int:
     return alignment
 
 
-def _dtypes(value: object) -> tuple[Formats, ...]:
-    return _at_least_one(tuple(dict.fromkeys(map(parse_formats, items_of(value)))))
+def _dtypes(value: object) -> tuple[DTypes, ...]:
+    return _at_least_one(tuple(dict.fromkeys(map(parse_dtypes, items_of(value)))))
 
 
 def _layouts(value: object) -> dict[str, frozenset[str]]:
@@ -352,7 +352,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("a_zero", "b_zero"), parse_zero),
     "b_offset": lambda value: parse_blocks(value, needs_a_block=False),
     "scale_vectors": _flag,
-    **dict.fromkeys(("out_scale", "out_zero"), parse_format),
+    **dict.fromkeys(("out_scale", "out_zero"), parse_dtype),
     "pack": _one_of("low", "high"),
     "prepare": _function,
     "grouped": _one_of("sizes", "offsets", "bounds", "ids"),

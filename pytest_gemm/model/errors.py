@@ -48,7 +48,7 @@ class NotInstalled(Unavailable):
     """A package, a program or a library is absent, as opposed to a device."""
 
 
-class DeclaredOut(Unavailable):
+class ExcludedByDeclaration(Unavailable):
     """The kernel could run, but supports none of what was asked for."""
 
 

@@ -4,8 +4,8 @@ from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import unknown
-from pytest_gemm.model.formats import Array
 from pytest_gemm.model.shapes import ceil_div
 
 ORDERS = {"row": "row-major", "col": "column-major", "channels_last": "channels-last"}

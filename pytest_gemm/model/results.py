@@ -100,8 +100,8 @@ class CheckResult:
     # passed, failed, known (its cause was reported by another test), xfailed or skipped
     status: str = "passed"
     reason: str = ""
-    tests_in_format: int = 0  # this one and its siblings, whether or not they were selected
-    tests_by_format: dict[str, int] = field(default_factory=dict)  # the same, for every dtype
+    tests_in_dtype: int = 0  # this one and its siblings, whether or not they were selected
+    tests_by_dtype: dict[str, int] = field(default_factory=dict)  # the same, for every dtype
     run: int = 0
     refused: int = 0
     left_out: int = 0

@@ -8,8 +8,8 @@ from enum import IntEnum
 from typing import Any
 
 from pytest_gemm.model.case_syntax import CaseOption
+from pytest_gemm.model.dtypes import DTypes
 from pytest_gemm.model.errors import UsageError, unknown
-from pytest_gemm.model.formats import Formats
 
 # With no budget, a kernel has this many seconds in each dtype. A run that needs more is incomplete.
 TIME_LIMIT = 600.0
@@ -49,7 +49,7 @@ class Settings:
     timeout: float = 30.0
     in_process: bool = False
     complete: bool = False  # A run that leaves something out fails.
-    dtypes: tuple[Formats, ...] = ()
+    dtypes: tuple[DTypes, ...] = ()
     all_dtypes: bool = False
     layouts: frozenset[str] = frozenset()
     device: str | None = None

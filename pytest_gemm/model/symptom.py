@@ -50,7 +50,7 @@ class Symptom(NamedTuple):
     absent: Unavailable | None = None  # what the machine lacks, if that is why it raised
     lines: tuple[int, ...] = ()  # of the author's code at which it raised, the outermost first
     blame: Blame = Blame.REFUSAL  # of the exception, if there was one
-    is_an_accident: bool = False  # no `raise` of the kernel's own threw the exception
+    is_unintended: bool = False  # no `raise` of the kernel's own threw the exception
 
     @property
     def is_a_refusal(self) -> bool:

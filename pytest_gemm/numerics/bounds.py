@@ -8,7 +8,7 @@ from math import ceil
 import numpy as np
 
 from pytest_gemm.model.arithmetic import Arithmetic
-from pytest_gemm.model.formats import INNER_PRECISIONS, Array, Format
+from pytest_gemm.model.dtypes import INNER_PRECISIONS, Array, DType
 
 SELECTOR_ROUNDOFFS = 8  # for a single product; 3×TF32 needs 2, or 6 if it truncates
 SPLITTING_ROUNDOFFS = 32  # for each product of two operands that were split into parts
@@ -45,7 +45,7 @@ def of_real_data(arithmetic: Arithmetic, length: int, alpha: complex) -> float:
     roundoff = arithmetic.accumulate.roundoff
     shortened = [
         growth(1, 2.0 ** -arithmetic.multiplied_bits(dtype))
-        for dtype in (arithmetic.formats.a, arithmetic.formats.b)
+        for dtype in (arithmetic.dtypes.a, arithmetic.dtypes.b)
         if arithmetic.multiplied_bits(dtype) < dtype.bits
     ]
     return _compounded(
@@ -58,7 +58,7 @@ def of_real_data(arithmetic: Arithmetic, length: int, alpha: complex) -> float:
     )
 
 
-def of_output(arithmetic: Arithmetic, output: Format, roundings: Array | int) -> Array:
+def of_output(arithmetic: Arithmetic, output: DType, roundings: Array | int) -> Array:
     """Return the relative error of that many roundings to the output dtype."""
     per_rounding = output.precision.roundoff * (1 if arithmetic.rounding == "nearest_even" else 2)
     return np.asarray(np.expm1(roundings * np.log1p(per_rounding)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.numerics.rounding import widened
 
 NOWHERE, NO_TOLERANCE = np.zeros((), bool), np.zeros(())

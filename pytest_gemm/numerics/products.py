@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from pytest_gemm.model.dtypes import F32_INTEGER_LIMIT, Array
 from pytest_gemm.model.errors import OracleError
-from pytest_gemm.model.formats import F32_INTEGER_LIMIT, Array
 from pytest_gemm.numerics.rounding import widened
 
 _PIECE = 2**24  # elements of an operand that are widened at once

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array, Precision
+from pytest_gemm.model.dtypes import Array, Precision
 
 
 def _nearest_away(values: Array) -> Array:

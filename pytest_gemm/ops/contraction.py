@@ -6,7 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from pytest_gemm.model.case import FACTORS, OUTPUT
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.shapes import ArrayShape, Shape
 
 MatrixProduct = Callable[[Array, Array], Array]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.rounding import widened
@@ -52,7 +52,7 @@ class Mismatch(NamedTuple):
         return self._fits(self.problem.with_activation(name))
 
     def _fits(self, other: Problem) -> bool:
-        still_wrong = other.expect(other.arithmetic.formats.c).wrong(self.result)
+        still_wrong = other.expect(other.arithmetic.dtypes.c).wrong(self.result)
         return not (still_wrong & self.wrong).any()
 
 

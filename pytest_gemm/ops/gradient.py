@@ -16,8 +16,8 @@ from pytest_gemm.model.activations import RELU, slope_with_error
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.model.dtypes import Array, dtype_of
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.model.formats import Array, format_of
 from pytest_gemm.model.layouts import DECLARABLE, ORDERS
 from pytest_gemm.model.shapes import ArrayShape, Shape
 from pytest_gemm.ops.contraction import Contraction, Factoring, MatrixProduct
@@ -113,7 +113,7 @@ class _ThroughActivation:
                 break
             if stage.operand.role in inputs.keys() - {OUTPUT}:
                 sums = sums + stage.broadcast(shape, inputs[stage.operand.role])
-        dtype = format_of(arrays[gradient.upstream].dtype)
+        dtype = dtype_of(arrays[gradient.upstream].dtype)
         assert dtype
         return slope_with_error(self.activation, sums, dtype.precision.roundoff)
 

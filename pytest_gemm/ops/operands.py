@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.formats import Array, Format, Formats
+from pytest_gemm.model.dtypes import Array, DType, DTypes
 from pytest_gemm.model.shapes import ArrayShape, Shape
 
 
@@ -50,7 +50,7 @@ class Operand(NamedTuple):
     label: str  # what messages call it
     names: tuple[str, ...]  # of the parameters that take it, in lower case
     shape: Callable[[Shape], ArrayShape]
-    dtype: Callable[[Formats], Format]
+    dtype: Callable[[DTypes], DType]
     axes: tuple[str, ...] = ()  # the names of its last axes, where those are axes of the shape
     is_strided: bool = True  # False keeps it dense and row-major in every case
     is_vector: bool = False

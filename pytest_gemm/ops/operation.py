@@ -15,7 +15,7 @@ import numpy as np
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FIRST, Case
 from pytest_gemm.model.declaration import Declaration
-from pytest_gemm.model.formats import Format
+from pytest_gemm.model.dtypes import DType
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.ops.contraction import Contraction
 from pytest_gemm.ops.counts import Counts
@@ -28,7 +28,7 @@ from pytest_gemm.ops.shape_space import ShapeSpace
 
 
 class Oracle(Protocol):
-    def __call__(self, problem: Problem, dtype: Format, /) -> Expectation:
+    def __call__(self, problem: Problem, dtype: DType, /) -> Expectation:
         """Return each output's expected value and tolerance, and which must be NaN or infinite."""
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import OUTPUT, Case
-from pytest_gemm.model.formats import Array, Format
+from pytest_gemm.model.dtypes import Array, DType
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.ops.contraction import MatrixProduct
 
@@ -76,7 +76,7 @@ class Problem:
             self, operation=operation, arithmetic=replace(self.arithmetic, activation=name)
         )
 
-    def expect(self, dtype: Format) -> Expectation:
+    def expect(self, dtype: DType) -> Expectation:
         """Return what a correct kernel may give for this problem, if it answers in this dtype."""
         if dtype.name not in self.expectations:
             self.expectations[dtype.name] = self.operation.oracle(self, dtype)

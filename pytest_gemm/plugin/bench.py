@@ -129,7 +129,7 @@ class _SpeedTest:
         self._clock: Timer = time.perf_counter
         self.params = {
             "kernel": task.suites.target.name,
-            "dtype": task.suite.plan.formats.name,
+            "dtype": task.suite.plan.dtypes.name,
             "shape": str(task.shape),
         }
         self.id = "-".join(self.params.values())

@@ -9,12 +9,12 @@ from typing import Any
 import pytest
 
 from pytest_gemm.cases.plan import Plan
-from pytest_gemm.cuda.gpu import why_absent
+from pytest_gemm.cuda.gpu import why_no_gpu
 from pytest_gemm.kernels.binding import bind
 from pytest_gemm.model.case import FIRST
 from pytest_gemm.model.declaration_syntax import parse_declaration
+from pytest_gemm.model.dtypes import ALL_DTYPES, Array, parse_dtypes
 from pytest_gemm.model.errors import Inexpressible, Unavailable, UsageError
-from pytest_gemm.model.formats import ALL_FORMATS, Array, parse_formats
 from pytest_gemm.model.layouts import Layout, parse_layout
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.settings import Target
@@ -28,7 +28,7 @@ from pytest_gemm.report.text import headline
 from pytest_gemm.suite.bound_kernel import BoundKernel
 from pytest_gemm.suite.samples import Device, Sample, sample
 
-_USUAL_DTYPES = (parse_formats("f32"), parse_formats("f64"))
+_USUAL_DTYPES = (parse_dtypes("f32"), parse_dtypes("f64"))
 _SPACINGS = ("dense", "padded", "strided", "reversed", "broadcast")
 
 
@@ -76,15 +76,15 @@ def plan_for(node: pytest.Item, flag: str) -> Plan:
     operation = operation_for(USUAL[flag], declaration)
     if operation.shapes.flag != flag:  # The marker's `op` is meant for the other fixtures.
         operation = operation_for(USUAL[flag], replace(declaration, op=None))
-    formats = ((operation.operands.encoded and declaration.dtypes) or _USUAL_DTYPES)[0]
-    return Plan(operation, bind(None, operation), formats, settings_of(node.config))
+    dtypes = ((operation.operands.encoded and declaration.dtypes) or _USUAL_DTYPES)[0]
+    return Plan(operation, bind(None, operation), dtypes, settings_of(node.config))
 
 
 def _dtypes(plan: Plan) -> Iterable[Any]:
     marked = plan.declaration.dtypes
-    asked = ALL_FORMATS if plan.settings.all_dtypes and not marked else plan.settings.dtypes
+    asked = ALL_DTYPES if plan.settings.all_dtypes and not marked else plan.settings.dtypes
     if marked and asked:
-        return [formats for formats in marked if formats in asked]
+        return [dtypes for dtypes in marked if dtypes in asked]
     return marked or asked or _USUAL_DTYPES
 
 
@@ -104,7 +104,7 @@ def needing_an_absent_gpu(config: pytest.Config, items: list[pytest.Item]) -> li
     if config.getoption("collectonly") or any("cuda" in text for text in named):
         return []
     on_the_gpu = list(filter(_uses_a_gpu_by_default, items))
-    return on_the_gpu if on_the_gpu and why_absent() else []
+    return on_the_gpu if on_the_gpu and why_no_gpu() else []
 
 
 def _uses_a_gpu_by_default(item: pytest.Item) -> bool:
@@ -178,7 +178,7 @@ def case(
     place: Device | str,
 ) -> Sample:
     """Return a test's operands. A test that parametrises a fixture may give tuples and names."""
-    plan = plan_for(request.node, flag).but(formats=parse_formats(dtype))
+    plan = plan_for(request.node, flag).but(dtypes=parse_dtypes(dtype))
     text = "x".join(map(str, shape)) if type(shape) in (tuple, list) else str(shape)
     plain = plan.cases.at(plan.operation.shapes.parse(text))
     layout = parse_layout(f"{order}+{spacing}")

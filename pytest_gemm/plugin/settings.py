@@ -11,8 +11,8 @@ import pytest
 from pytest_gemm.model.case_syntax import CaseOption
 from pytest_gemm.model.declaration import DEVICES
 from pytest_gemm.model.declaration_syntax import items_of
+from pytest_gemm.model.dtypes import parse_dtypes
 from pytest_gemm.model.errors import UsageError, unknown
-from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.model.layouts import DECLARABLE
 from pytest_gemm.model.settings import (
     Settings,
@@ -58,7 +58,7 @@ def _read(config: pytest.Config) -> Settings:
         timeout=parse_seconds("timeout", config.getoption("gemm_timeout") or Settings.timeout),
         in_process=options.wants_no_worker(config),
         complete=config.getoption("gemm_complete"),
-        dtypes=() if "all" in dtypes else tuple(dict.fromkeys(map(parse_formats, dtypes))),
+        dtypes=() if "all" in dtypes else tuple(dict.fromkeys(map(parse_dtypes, dtypes))),
         all_dtypes="all" in dtypes,
         layouts=frozenset(layouts),
         device=device,

@@ -130,8 +130,8 @@ class Summary:
         """Sort the results, so that a report does not depend on which xdist worker was first."""
         rank = {test.name: index for index, test in enumerate(all_requirements())}
         for report in self.reports.values():
-            report.add_unselected_formats()
-            listed = (name for result in report.results for name in result.tests_by_format)
+            report.add_unselected_dtypes()
+            listed = (name for result in report.results for name in result.tests_by_dtype)
             dtypes = list(dict.fromkeys([*listed, *(result.dtype for result in report.results)]))
             report.results.sort(
                 key=lambda result: (dtypes.index(result.dtype), rank.get(result.test, -1))

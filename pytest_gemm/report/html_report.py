@@ -47,7 +47,7 @@ def render(reports: Sequence[KernelReport], seed: int) -> str:
     columns = [
         Column(dtype, part)
         for report in reports
-        for dtype, part in list(report.by_format()) or [("", report)]
+        for dtype, part in list(report.by_dtype()) or [("", report)]
     ]
     timings = [Timing.from_data(data) for report in reports for data in report.timings]
     with charts.style():

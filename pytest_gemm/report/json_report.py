@@ -17,7 +17,7 @@ def render(reports: Sequence[KernelReport], seed: int) -> str:
 
 
 def _kernel(report: KernelReport) -> dict[str, Any]:
-    by_dtype = {dtype: part for dtype, part in report.by_format() if dtype}
+    by_dtype = {dtype: part for dtype, part in report.by_dtype() if dtype}
     return {
         "name": report.name,
         "verdict": report.verdict,

@@ -94,14 +94,12 @@ class KernelReport:
     def tests_not_run(self) -> int:
         """The number of tests that options such as `-k`, `--lf` and `-x` left out."""
         wanted = {
-            result.dtype: result.tests_in_format
-            for result in self.results
-            if result.tests_in_format
+            result.dtype: result.tests_in_dtype for result in self.results if result.tests_in_dtype
         }
         done = {
             (result.dtype, result.test)
             for result in self.results
-            if result.tests_in_format and result.test
+            if result.tests_in_dtype and result.test
         }
         return sum(wanted.values()) - len(done)
 
@@ -145,7 +143,7 @@ class KernelReport:
             accumulator_bits=max(sensitivity.accumulator_bits for sensitivity in seen),
         )
 
-    def by_format(self) -> Iterator[tuple[str, "KernelReport"]]:
+    def by_dtype(self) -> Iterator[tuple[str, "KernelReport"]]:
         """Yield each dtype, variant and gradient, except for short passes that were not made."""
         made = (
             result
@@ -158,10 +156,10 @@ class KernelReport:
                 replace(self, results=[result for result in self.results if result.dtype == dtype]),
             )
 
-    def add_unselected_formats(self) -> None:
+    def add_unselected_dtypes(self) -> None:
         """Add a skipped result for each dtype of which no test was selected."""
         wanted = next(
-            (result.tests_by_format for result in self.results if result.tests_by_format), {}
+            (result.tests_by_dtype for result in self.results if result.tests_by_dtype), {}
         )
         touched, reason = {result.dtype for result in self.results}, "none of its tests were run"
         short = {name for result in self.results for name in result.short_passes}
@@ -172,7 +170,7 @@ class KernelReport:
                 "",
                 "skipped",
                 reason,
-                tests_in_format=count,
+                tests_in_dtype=count,
                 is_short_pass=dtype in short,
             )
             for dtype, count in wanted.items()
@@ -184,7 +182,7 @@ class KernelReport:
         unmet = [
             set(result.unmet_causes)
             for result in self.results
-            if result.tests_in_format and result.run
+            if result.tests_in_dtype and result.run
         ]
         if self.passed and not self.partial and unmet and (stale := set.intersection(*unmet)):
             message = f"xfail {', '.join(map(repr, sorted(stale)))} is stale: no case fails of it"
@@ -194,7 +192,7 @@ class KernelReport:
     def summary(self) -> Iterator[tuple[str, str | None]]:
         """Yield the lines of the summary, each with the verdict that it states, or else None."""
         short: dict[str, int] = {}
-        for dtype, part in self.by_format():
+        for dtype, part in self.by_dtype():
             if part.passed and not part.partial and part.results[0].is_short_pass:
                 short[dtype] = part.cases["run"]
                 continue

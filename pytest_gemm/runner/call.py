@@ -15,12 +15,12 @@ from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.arrays import to_numpy
 from pytest_gemm.kernels.arrays.interface import View
 from pytest_gemm.kernels.binding import Binding
-from pytest_gemm.kernels.kernel import Dialect
+from pytest_gemm.kernels.kernel import Backend
 from pytest_gemm.kernels.strides import stride_argument
 from pytest_gemm.model.call_options import CallOptions
 from pytest_gemm.model.case import BIAS, FIRST, OUTPUT, SECOND
 from pytest_gemm.model.declaration import NO_GRAD, TRAINING
-from pytest_gemm.model.formats import Array, format_of
+from pytest_gemm.model.dtypes import Array, dtype_of
 from pytest_gemm.model.layouts import reach
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.model.symptom import Symptom
@@ -121,7 +121,7 @@ class Call(NamedTuple):
     operands: dict[str, Placed]
     others: dict[str, Any]  # the arguments that are not arrays, by role
     result_shape: ArrayShape
-    dialect: Dialect
+    backend: Backend
     binding: Binding
     options: CallOptions = CallOptions()
     grad_mode: str | None = None
@@ -167,12 +167,12 @@ def call_for(
     case, operation, declared = problem.case, plan.operation, plan.declaration
     shapes = operation.counts.array_shapes(case.shape)
     # Without guard pages, an operand is better placed inside, where it has canaries on both sides.
-    has_guards = plan.dialect.device != "cuda" and not plan.settings.in_process
+    has_guards = plan.backend.device != "cuda" and not plan.settings.in_process
     operands = {}
     for role, layout in plan.layouts.passed(case).items():
         operand, aliasing = operation.operands[role], case.aliasing
         owner = aliasing.owner if aliasing and aliasing.role == role else role
-        values, dtype = problem.operands.get(role), operand.dtype(plan.formats).dtype
+        values, dtype = problem.operands.get(role), operand.dtype(plan.dtypes).numpy
         if operand.fixed_values:
             values = operand.fixed_values(case.shape).astype(dtype)
         elif values is None:
@@ -194,22 +194,22 @@ def call_for(
     scalar_type: Any = complex if arithmetic.is_complex else float
     if arithmetic.is_integer:
         scalar_type = int
-    others = operation.interface.arguments(case.shape, plan.dialect.pairs, case.route)
+    others = operation.interface.arguments(case.shape, plan.backend.pairs, case.route)
     others |= {
         "alpha": scalar_type(case.alpha),
         "beta": scalar_type(case.beta),
         "route": case.route,
     }
     others["stream"] = 0  # the default stream
-    has_a_grad_mode = plan.dialect.arrays == "torch" and not operation.gradient
+    has_a_grad_mode = plan.backend.arrays == "torch" and not operation.gradient
     grad_mode = declared.grad_mode if has_a_grad_mode else None
-    return Call(operands, others, shapes[OUTPUT], plan.dialect, plan.binding, options, grad_mode)
+    return Call(operands, others, shapes[OUTPUT], plan.backend, plan.binding, options, grad_mode)
 
 
 @cache
 def _gap_byte(role: str, dtype: np.dtype[Any], gaps: str) -> int:
     """Return the byte that fills the gaps of an operand. If possible, a stray read gets NaN."""
-    stored_as = format_of(dtype)
+    stored_as = dtype_of(dtype)
     if gaps == "zero":
         return 0
     # Beta times NaN is NaN again, so NaN around the output would hide a stray write.

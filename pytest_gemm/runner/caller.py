@@ -26,6 +26,7 @@ from pytest_gemm.kernels.autodiff import GradientBinding
 from pytest_gemm.kernels.compiling import compilations
 from pytest_gemm.kernels.kernel import Description, Kernel
 from pytest_gemm.model.case import FIRST, OUTPUT
+from pytest_gemm.model.dtypes import Array, DType, dtype_of
 from pytest_gemm.model.errors import (
     Inexpressible,
     KernelFault,
@@ -33,14 +34,13 @@ from pytest_gemm.model.errors import (
     Unsupported,
     UsageError,
 )
-from pytest_gemm.model.formats import Array, Format, format_of
 from pytest_gemm.model.settings import Target
 from pytest_gemm.model.symptom import EXIT, Sign, Symptom
 from pytest_gemm.runner import float_modes, periods
 from pytest_gemm.runner.attribution import attributing_errors
 from pytest_gemm.runner.call import Answer, Call
 from pytest_gemm.runner.call_modes import entered_modes
-from pytest_gemm.runner.exceptions import blame_for, is_an_accident, is_out_of_memory
+from pytest_gemm.runner.exceptions import blame_for, is_out_of_memory, is_unintended
 from pytest_gemm.runner.held_results import HeldResults
 from pytest_gemm.runner.opening import open_kernel
 from pytest_gemm.runner.slot import Slot
@@ -184,14 +184,14 @@ class Caller:
             if type(error).__name__ in _DEBUGGER_EXITS and not self._protected:
                 raise
             # An error on the device leaves its context unusable, so it counts as a crash.
-            spoiled = not call.dialect.library.is_usable()
-            dtype = format_of(call.operands[FIRST].values.dtype)
+            spoiled = not call.backend.library.is_usable()
+            dtype = dtype_of(call.operands[FIRST].values.dtype)
             symptom = _symptom_of(Sign.CRASHED if spoiled else Sign.RAISED, error, dtype)
             return Answer(symptom=symptom, spoiled=spoiled)
 
     def _result(self, call: Call, memories: dict[str, Array], views: dict[str, View]) -> Answer:
         """Copy the operands to the device, call the kernel, and return its result on the host."""
-        library, binding = call.dialect.library, call.binding
+        library, binding = call.backend.library, call.binding
         uploaded = {role: library.upload(memory) for role, memory in memories.items()}
         arguments = self._arguments(call, uploaded, views)
         self._reuse_arrays(call, arguments, memories, views)
@@ -228,8 +228,8 @@ class Caller:
         if not call.options.reuses_arrays:
             return
         for role, memory in memories.items():
-            place = call.dialect, call.grad_mode, memory.ctypes.data, views[role]
-            if place in earlier and call.dialect.library.may_pass_again(earlier[place]):
+            place = call.backend, call.grad_mode, memory.ctypes.data, views[role]
+            if place in earlier and call.backend.library.may_pass_again(earlier[place]):
                 arguments[role] = earlier[place]
             self._passed[place] = arguments[role]
 
@@ -237,7 +237,7 @@ class Caller:
         self, call: Call, uploaded: dict[str, Any], views: dict[str, View]
     ) -> dict[str, Any]:
         """Return every argument by role, with the operands as arrays of the kernel's library."""
-        library, operands = call.dialect.library, dict[str, Any]()
+        library, operands = call.backend.library, dict[str, Any]()
         for role, operand in call.operands.items():
             if operand.owner in operands and views[role] == views[operand.owner]:
                 operands[role] = operands[operand.owner]  # A·A passes one object twice.
@@ -251,7 +251,7 @@ class Caller:
         self, call: Call, memories: dict[str, Array], views: dict[str, View]
     ) -> Iterator[None]:
         """Run other threads that keep calling the kernel, each on operands of its own."""
-        library = call.dialect.library
+        library = call.backend.library
         ready, done = threading.Barrier(call.options.threads), threading.Event()
 
         def compete(values: Mapping[str, Any]) -> None:
@@ -301,7 +301,7 @@ def _as_result(call: Call, returned: object) -> Array:
         result = np.empty(call.result_shape, call.operands[FIRST].values.dtype)
     if result.dtype in (np.longdouble, np.clongdouble):
         result = result.astype(np.complex128 if result.dtype.kind == "c" else np.float64)
-    if format_of(result.dtype) is None or result.shape != call.result_shape:
+    if dtype_of(result.dtype) is None or result.shape != call.result_shape:
         raise _Unusable(f"it returns a {kind} of shape {result.shape} and type {result.dtype}")
     return result
 
@@ -313,16 +313,16 @@ def _poison_free_memory(call: Call) -> None:
     """
     outputs = prod(call.result_shape)
     size = outputs * call.operands[FIRST].values.itemsize
-    if call.dialect.device == "cuda" and size <= _LARGEST_POISONED_ON_A_GPU:
+    if call.backend.device == "cuda" and size <= _LARGEST_POISONED_ON_A_GPU:
         # CuPy and torch keep freed blocks, and reuse one for the next array of the same size.
         sizes = (size, size, outputs * np.dtype(np.float32).itemsize)
-        _ = [call.dialect.library.upload(np.full(count, 0xFF, np.uint8)) for count in sizes]
+        _ = [call.backend.library.upload(np.full(count, 0xFF, np.uint8)) for count in sizes]
     elif size <= _LARGEST_POISONED_ON_THE_CPU:
         for block in (np.empty(size, np.uint8), np.empty(size, np.uint8)):
             block.fill(0xFF)
 
 
-def _symptom_of(sign: Sign, error: BaseException, dtype: Format | None = None) -> Symptom:
+def _symptom_of(sign: Sign, error: BaseException, dtype: DType | None = None) -> Symptom:
     """Describe an exception. The output has the kernel's last frames, and any long message."""
     name, message = type(error).__name__, str(error).strip()[:_LONGEST_MESSAGE]
     first_line = next(iter(message.splitlines()), "")[:_LONGEST_SUMMARY]
@@ -344,5 +344,5 @@ def _symptom_of(sign: Sign, error: BaseException, dtype: Format | None = None) -
         absent=absence_behind(error),
         lines=tuple(frame.lineno or 0 for frame in user_frames),
         blame=blame_for(error, dtype),
-        is_an_accident=is_an_accident(error),
+        is_unintended=is_unintended(error),
     )

@@ -126,7 +126,7 @@ class Limit:
         if effort is not None:
             self._max_effort = self._clock.effort + effort
 
-    def excuse(self, seconds: float) -> None:
+    def extend(self, seconds: float) -> None:
         """Extend the limit by seconds that were spent on other work."""
         self._started += seconds
         self._deadline += seconds

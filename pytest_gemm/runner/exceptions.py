@@ -10,7 +10,7 @@ from pytest_gemm.kernels.tracebacks import (
     was_raised_by_a_statement,
     with_causes,
 )
-from pytest_gemm.model.formats import Format
+from pytest_gemm.model.dtypes import DType
 from pytest_gemm.model.symptom import Blame
 
 _ALWAYS_BUGS = (NameError, SyntaxError, RecursionError, SystemError, ImportError)
@@ -20,7 +20,7 @@ _FAILED_ALLOCATION = re.compile("DefaultCPUAllocator|RESOURCE_EXHAUSTED|std::bad
 _OUR_PACKAGE = __name__.partition(".")[0]
 
 
-def blame_for(error: BaseException, dtype: Format | None) -> Blame:
+def blame_for(error: BaseException, dtype: DType | None) -> Blame:
     """Classify an exception from a call whose first operand has this dtype."""
     # Triton's compiler passes on an undefined name as the cause of an error of its own.
     has_an_undefined_name = any(isinstance(cause, NameError) for cause in with_causes(error))
@@ -35,7 +35,7 @@ def blame_for(error: BaseException, dtype: Format | None) -> Blame:
     return Blame.BUG_OR_WRONG_GUESS
 
 
-def is_an_accident(error: BaseException) -> bool:
+def is_unintended(error: BaseException) -> bool:
     """Return whether an operation failed, as opposed to a `raise` or `assert` rejecting the input.
 
     A RuntimeError does not count, since TORCH_CHECK raises it on purpose with no Python statement.
@@ -57,7 +57,7 @@ def _is_part_of_an_array(value: object) -> bool:
     return type(value).__module__.partition(".")[0] in ("numpy", "torch") or isinstance(value, str)
 
 
-def _is_a_failed_lookup_of(dtype: Format, error: BaseException) -> bool:
+def _is_a_failed_lookup_of(dtype: DType, error: BaseException) -> bool:
     """Recognise `KERNELS[a.dtype]` and `getattr(library, f"gemm_{a.dtype}")`."""
     if isinstance(error, KeyError) and error.args:
         key = str(error.args[0])
@@ -65,7 +65,7 @@ def _is_a_failed_lookup_of(dtype: Format, error: BaseException) -> bool:
         key = error.name
     else:
         return False
-    short_names = dtype.dtype.char, dtype.dtype.str, str(dtype.dtype.itemsize)
+    short_names = dtype.numpy.char, dtype.numpy.str, str(dtype.numpy.itemsize)
     return key in short_names or any(name in key for name in (dtype.name, dtype.type_name))
 
 

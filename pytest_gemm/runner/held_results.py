@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pytest_gemm.kernels import arrays
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 
 _MAX_RESULTS = 8
 _MAX_RESULT_BYTES = 2**23

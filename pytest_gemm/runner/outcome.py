@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.formats import Array, format_of
+from pytest_gemm.model.dtypes import Array, dtype_of
 from pytest_gemm.model.symptom import Blame, Sign, Symptom
 from pytest_gemm.model.variant import Varies
 from pytest_gemm.numerics.comparison import Expectation
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
     wrong: Array | None = None  # a mask of the wrong outputs, in the shape of the result
     calls: int = 1
     result_library: str | None = None
-    came_before: Case | None = None  # the requested case, if a call that precedes it failed
+    requested_case: Case | None = None  # the requested case, if a call that precedes it failed
 
     @property
     def passed(self) -> bool:
@@ -67,7 +67,7 @@ def judge(plan: Plan, problem: Problem, answer: Answer) -> Outcome:
         )
     assert result is not None
 
-    output, required_dtype = format_of(result.dtype), plan.formats.c
+    output, required_dtype = dtype_of(result.dtype), plan.dtypes.c
     assert output
     if not output.holds(required_dtype):
         summary = f"it returns {output.name}, where {required_dtype.name} is required"
@@ -85,7 +85,7 @@ def judge(plan: Plan, problem: Problem, answer: Answer) -> Outcome:
 def _is_an_allowed_refusal(plan: Plan, case: Case, symptom: Symptom) -> bool:
     """Return whether a symptom is the rejection of an input that the kernel need not support."""
     if symptom.sign is Sign.INEXPRESSIBLE:
-        is_tuned = case.route and any(route.is_a_configuration for route in plan.dialect.routes)
+        is_tuned = case.route and any(route.is_a_configuration for route in plan.backend.routes)
         is_undeclared = plan.variant or (plan.operation.gradient and not plan.declaration.gradients)
         is_unusual = plan.layouts.unusual_roles(case) or plan.operation.counts.is_empty(case.shape)
         return bool(is_tuned or is_undeclared or is_unusual)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_gemm.kernels.arrays.interface import View
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.layouts import corner, reach
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.numerics.rounding import widened

@@ -22,10 +22,10 @@ class Remedy(NamedTuple):
 
     declaration: str
     command: str  # empty for a callable that has no name
-    is_right: bool  # If not, the result has the correct shape and some wrong values.
+    is_correct: bool  # If not, the result has the correct shape and some wrong values.
 
     def __str__(self) -> str:
-        outcome = "is correct" if self.is_right else "gives a result"
+        outcome = "is correct" if self.is_correct else "gives a result"
         return f"with {self.declaration}, a first call {outcome}"
 
     @property
@@ -60,10 +60,10 @@ def _trial_with(args: str, target: Target, settings: Settings) -> Trial | None:
     try:
         plan = Plan.of(worker.description, impatient)
         if settings.dtypes:
-            plan = plan.but(formats=settings.dtypes[0])
+            plan = plan.but(dtypes=settings.dtypes[0])
         if plan.first_case is None:
             return None
-        return first_trial(Session(worker, plan), worker.description.dialects)
+        return first_trial(Session(worker, plan), worker.description.backends)
     except (UsageError, Unavailable, ImportFailed):
         return None
     finally:

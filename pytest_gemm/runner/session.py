@@ -10,7 +10,7 @@ import numpy as np
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.ops.data.source import ProblemSource
@@ -172,7 +172,7 @@ class Session:
         # While the worker is busy, compute the reference results and prepare the next batch.
         for prepared in batch:
             if prepared.problems:
-                prepared.problems[-1].expect(plan.formats.c)
+                prepared.problems[-1].expect(plan.dtypes.c)
         self._ready = {
             case: self._prepare(case)
             for case in following

@@ -16,8 +16,8 @@ from math import prod
 import numpy as np
 
 from pytest_gemm.kernels.arrays.interface import View
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import refused
-from pytest_gemm.model.formats import Array
 from pytest_gemm.model.layouts import reach
 from pytest_gemm.runner.call import Placed
 

@@ -3,7 +3,7 @@
 A signature does not say which arrays or dtypes a kernel takes. So the smallest case is run in
 several ways, until one gives the correct result. There are three searches, each built on the one
 before it. `settle` finds the array library, the memory order and the type of the geometry
-arguments. `discover` also tries other conventions, such as a transposed B. `default_format` also
+arguments. `discover` also tries other conventions, such as a transposed B. `default_dtype` also
 tries other dtypes.
 
 A search must not hide a bug. It goes on to another way of calling only after a failure that our own
@@ -20,10 +20,10 @@ from typing import NamedTuple
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.code_reading import Hints
-from pytest_gemm.kernels.kernel import Dialect
+from pytest_gemm.kernels.kernel import Backend
 from pytest_gemm.model.case import SECOND, Case
+from pytest_gemm.model.dtypes import ALL_DTYPES, DTypes, dtype_of
 from pytest_gemm.model.errors import Unavailable
-from pytest_gemm.model.formats import ALL_FORMATS, Formats, format_of
 from pytest_gemm.model.symptom import REFUSALS, Blame, Sign
 from pytest_gemm.ops.interface import Convention, Use
 from pytest_gemm.runner.outcome import Outcome
@@ -102,20 +102,20 @@ class Trial:
         return self.outcome.symptom.absent if self.outcome.symptom else None
 
     @property
-    def unexpected_dtype(self) -> Formats | None:
+    def unexpected_dtype(self) -> DTypes | None:
         """The dtype of the result, if the plan does not allow that dtype for the output."""
-        result, expected = self.outcome.result, self.plan.formats
-        returned = None if result is None else format_of(result.dtype)
+        result, expected = self.outcome.result, self.plan.dtypes
+        returned = None if result is None else dtype_of(result.dtype)
         if returned is None or returned == expected.c:
             return None
         is_allowed = returned.holds(expected.c) and expected.named_output is None
-        return None if is_allowed else Formats(returned, returned)
+        return None if is_allowed else DTypes(returned, returned)
 
 
-Search = Callable[[Session, Sequence[Dialect]], Trial]
+Search = Callable[[Session, Sequence[Backend]], Trial]
 
 
-def on_fixed_shapes(search: Search, session: Session, dialects: Sequence[Dialect]) -> Trial:
+def on_usual_shapes(search: Search, session: Session, backends: Sequence[Backend]) -> Trial:
     """Search on the usual small shapes, and on the user's only if no call is correct there.
 
     At one of the user's shapes, a bug could be mistaken for a sign of another calling convention.
@@ -123,20 +123,20 @@ def on_fixed_shapes(search: Search, session: Session, dialects: Sequence[Dialect
     plan, worker, search = session.plan, session.worker, partial(_gpu_first, search)
     if plan.shapes.requested and plan.with_any_shape.first_case:
         with worker.without_extra_time():  # A kernel may loop on a shape that is not the user's.
-            trial = search(session.under(plan.with_any_shape), dialects)
+            trial = search(session.under(plan.with_any_shape), backends)
         found = trial.plan.but(settings=replace(trial.plan.settings, shapes=plan.settings.shapes))
         if (trial.outcome.passed or trial.absent) and found.first_case:
             return replace(trial, plan=found)
         worker.restart()  # The failure may have damaged the process.
-    return search(session, dialects)
+    return search(session, backends)
 
 
-def _gpu_first(search: Search, session: Session, dialects: Sequence[Dialect]) -> Trial:
+def _gpu_first(search: Search, session: Session, backends: Sequence[Backend]) -> Trial:
     """Run a search. If the GPU is the likelier device, try the CPU only if the GPU is rejected."""
-    on_the_cpu = [dialect for dialect in dialects if dialect.device != "cuda"]
-    if dialects[0] in on_the_cpu or not on_the_cpu:
-        return search(session, dialects)
-    on_the_gpu = search(session, [dialect for dialect in dialects if dialect.device == "cuda"])
+    on_the_cpu = [backend for backend in backends if backend.device != "cuda"]
+    if backends[0] in on_the_cpu or not on_the_cpu:
+        return search(session, backends)
+    on_the_gpu = search(session, [backend for backend in backends if backend.device == "cuda"])
     if not on_the_gpu.refused:
         return on_the_gpu
     trial = search(session, on_the_cpu)
@@ -153,9 +153,9 @@ def _rank_across_devices(trial: Trial) -> tuple[object, ...]:
     return trial.outcome.sign is not Sign.CRASHED, _rank(trial)
 
 
-def discover(session: Session, dialects: Sequence[Dialect]) -> Trial:
+def discover(session: Session, backends: Sequence[Backend]) -> Trial:
     """Find a correct call in one dtype, under the usual convention or else under another one."""
-    usual, plan = settle(session, dialects), session.plan
+    usual, plan = settle(session, backends), session.plan
     if usual.ends_the_search or usual.absent:
         return usual
     # If the scales have axes that the kernel does not expect, broadcasting adds them to its result.
@@ -173,7 +173,7 @@ def discover(session: Session, dialects: Sequence[Dialect]) -> Trial:
         declared = plan.assigning(convention.declaration)
         if not declared.first_case:
             continue
-        other = replace(settle(session.under(declared), dialects), convention=convention)
+        other = replace(settle(session.under(declared), backends), convention=convention)
         if other.outcome.passed:
             # Square tiles fit either convention, so there only a name can say which was meant.
             is_meant = was_rejected or other.is_tiny or is_hinted
@@ -190,8 +190,8 @@ def _unless_it_hides_a_bug(session: Session, adopted: Trial, usual: Trial) -> Tr
     The usual call is first repeated with the array library that is now known to work. Operands of
     the wrong shape explain an IndexError, but they do not explain a missing attribute or key.
     """
-    plan = usual.plan.but(dialect=adopted.plan.dialect)
-    if plan.dialect != usual.plan.dialect:
+    plan = usual.plan.but(backend=adopted.plan.backend)
+    if plan.backend != usual.plan.backend:
         usual = _try(session, plan, usual.outcome.case)
     symptom = usual.outcome.symptom
     if not (symptom and adopted.convention):
@@ -214,10 +214,10 @@ def _is_more_informative(other: Trial, best: Trial) -> bool:
     return other.outcome.sign in REFUSALS and other.progress > best.progress
 
 
-def settle(session: Session, dialects: Sequence[Dialect], may_need_tiles: bool = True) -> Trial:
+def settle(session: Session, backends: Sequence[Backend], may_need_tiles: bool = True) -> Trial:
     """Find the arrays and the memory order that work in one dtype, or the furthest failure."""
     trials, hints = list[Trial](), session.worker.description.hints
-    for plan in _ways_to_call(session.plan, dialects):
+    for plan in _ways_to_call(session.plan, backends):
         if plan.usual_order != "row" and not all(trial.refused for trial in trials):
             break  # Column-major is the base layout only for a kernel that rejects row-major.
         if any(_would_hide_a_bug(failed, plan, hints) for failed in trials):
@@ -225,7 +225,7 @@ def settle(session: Session, dialects: Sequence[Dialect], may_need_tiles: bool =
         if case := plan.first_case:
             trial = _try(session, plan, case)
             if trial.ends_the_search:
-                return _in_its_own_arrays(session, trial, dialects)
+                return _in_its_own_arrays(session, trial, backends)
             trials.append(trial)
     if may_need_tiles and all(trial.refused and not trial.absent for trial in trials):
         for trial in _in_whole_tiles(session, list(trials)):
@@ -242,8 +242,8 @@ def _would_hide_a_bug(failed: Trial, plan: Plan, hints: Hints) -> bool:
     The same method can give other values in another library, as `transpose(0, 1)` does. So wrong
     values count only in a library that the kernel's code names.
     """
-    outcome, library = failed.outcome, failed.plan.dialect.arrays
-    if library == plan.dialect.arrays or outcome.symptom is None:
+    outcome, library = failed.outcome, failed.plan.backend.arrays
+    if library == plan.backend.arrays or outcome.symptom is None:
         return False
     if outcome.sign is Sign.WRONG_VALUE:
         return library in hints.libraries
@@ -259,7 +259,7 @@ def _furthest(trials: Sequence[Trial]) -> Trial:
     """
 
     def key(trial: Trial) -> tuple[object, ...]:
-        is_imported = trial.plan.dialect.arrays != "numpy"
+        is_imported = trial.plan.backend.arrays != "numpy"
         return _rank(trial), trial.refused and trial.may_have_wrong_arrays and is_imported
 
     return max(trials, key=key)
@@ -276,7 +276,7 @@ def _in_whole_tiles(session: Session, refused: Sequence[Trial]) -> Iterator[Tria
             yield _try(session, trial.plan, trial.outcome.case.but(shape=shape))
 
 
-def _ways_to_call(plan: Plan, dialects: Sequence[Dialect]) -> Iterator[Plan]:
+def _ways_to_call(plan: Plan, backends: Sequence[Backend]) -> Iterator[Plan]:
     """Yield a plan for each memory order, type of geometry argument and array library."""
     orders = ("row", "col") if "col" in plan.operation.interface.orders else ("row",)
     # `pairs` says whether a stride or a padding is passed as a tuple, and not as one number.
@@ -286,46 +286,46 @@ def _ways_to_call(plan: Plan, dialects: Sequence[Dialect]) -> Iterator[Plan]:
         pair_choices = [True, False]
     else:
         pair_choices = [not plan.declaration.scalar_geometry]
-    for order, pairs, dialect in product(orders, pair_choices, dialects):
-        yield plan.but(dialect=dialect._replace(pairs=pairs), usual_order=order)
+    for order, pairs, backend in product(orders, pair_choices, backends):
+        yield plan.but(backend=backend._replace(pairs=pairs), usual_order=order)
 
 
-def _in_its_own_arrays(session: Session, trial: Trial, dialects: Sequence[Dialect]) -> Trial:
+def _in_its_own_arrays(session: Session, trial: Trial, backends: Sequence[Backend]) -> Trial:
     """Switch to the array library of the kernel's result, if the kernel is correct in it too.
 
     JAX accepts NumPy arrays by copying them, so NumPy arrays would test none of its layouts.
     """
     result_library = trial.outcome.result_library
-    for dialect in dialects:
-        if dialect.arrays == result_library != trial.plan.dialect.arrays:
-            plan = trial.plan.but(dialect=dialect._replace(pairs=trial.plan.dialect.pairs))
+    for backend in backends:
+        if backend.arrays == result_library != trial.plan.backend.arrays:
+            plan = trial.plan.but(backend=backend._replace(pairs=trial.plan.backend.pairs))
             again = _try(session, plan, trial.outcome.case)
             if again.outcome.passed:
                 return again
     return trial
 
 
-def default_format(session: Session, dialects: Sequence[Dialect]) -> Trial:
+def default_dtype(session: Session, backends: Sequence[Backend]) -> Trial:
     """Find the dtype in which to test a kernel that declares none.
 
     That is f32, unless the kernel returns a narrower dtype for f32 inputs. If it rejects f32, it
     is the first dtype in which the kernel is correct.
     """
-    in_f32 = _trial_in(ALL_FORMATS[0], session, dialects)
+    in_f32 = _trial_in(ALL_DTYPES[0], session, backends)
     narrower = in_f32.unexpected_dtype
     if narrower and not narrower.a.is_integer:
-        trial = _trial_in(narrower, session, dialects)
+        trial = _trial_in(narrower, session, backends)
         return in_f32 if trial.refused else trial
     if in_f32.absent or not in_f32.refused:
         return in_f32
     wrong, refused = [], [in_f32]
-    for formats in _suiting_the_activation(session, ALL_FORMATS[1:]):
-        trial = _trial_in(formats, session, dialects)
+    for dtypes in _suiting_the_activation(session, ALL_DTYPES[1:]):
+        trial = _trial_in(dtypes, session, backends)
         if trial.absent:
             return trial
         if trial.outcome.passed and not trial.unexpected_dtype:
             # Now that the way of calling is known, f32 shows whether it is rejected or has a bug.
-            plan = trial.plan.but(formats=in_f32.plan.formats)
+            plan = trial.plan.but(dtypes=in_f32.plan.dtypes)
             again = replace(trial, plan=plan, outcome=session.under(plan).run(trial.outcome.case))
             return trial if again.refuses_the_dtype else again
         if trial.outcome.sign is Sign.WRONG_VALUE and not trial.unexpected_dtype:
@@ -336,19 +336,19 @@ def default_format(session: Session, dialects: Sequence[Dialect]) -> Trial:
     return wrong[0] if wrong else max(refused, key=lambda trial: trial.progress)
 
 
-def accepted_formats(session: Session, dialects: Sequence[Dialect]) -> list[Formats]:
+def accepted_dtypes(session: Session, backends: Sequence[Backend]) -> list[DTypes]:
     """Return every dtype that the kernel accepts, for `--gemm-dtype=all`."""
-    usual = on_fixed_shapes(default_format, session, dialects)
+    usual = on_usual_shapes(default_dtype, session, backends)
     plan = usual.plan.but(usual_order=session.plan.usual_order)
     trials = (
-        on_fixed_shapes(discover, session.under(plan.but(formats=formats)), [plan.dialect])
-        for formats in _suiting_the_activation(session, ALL_FORMATS)
+        on_usual_shapes(discover, session.under(plan.but(dtypes=dtypes)), [plan.backend])
+        for dtypes in _suiting_the_activation(session, ALL_DTYPES)
     )
     accepted = [
         trial for trial in trials if not (trial.refuses_the_dtype or trial.unexpected_dtype)
     ]
-    formats = [trial.plan.formats for trial in accepted if _takes_its_output(session, trial)]
-    return formats or [usual.plan.formats]
+    dtypes = [trial.plan.dtypes for trial in accepted if _takes_its_output(session, trial)]
+    return dtypes or [usual.plan.dtypes]
 
 
 def _takes_its_output(session: Session, trial: Trial) -> bool:
@@ -357,18 +357,18 @@ def _takes_its_output(session: Session, trial: Trial) -> bool:
     return not _try(session, trial.plan, case).refuses_the_dtype
 
 
-def _suiting_the_activation(session: Session, dtypes: Iterable[Formats]) -> Iterator[Formats]:
+def _suiting_the_activation(session: Session, dtypes: Iterable[DTypes]) -> Iterator[DTypes]:
     """Yield the dtypes on which the declared activation is defined."""
     declaration = session.plan.declaration
     return (dtype for dtype in dtypes if declaration.arithmetic(dtype).takes_its_activation)
 
 
-def _trial_in(formats: Formats, session: Session, dialects: Sequence[Dialect]) -> Trial:
-    return discover(session.under(session.plan.but(formats=formats)), dialects)
+def _trial_in(dtypes: DTypes, session: Session, backends: Sequence[Backend]) -> Trial:
+    return discover(session.under(session.plan.but(dtypes=dtypes)), backends)
 
 
-def first_trial(session: Session, dialects: Sequence[Dialect]) -> Trial:
+def first_trial(session: Session, backends: Sequence[Backend]) -> Trial:
     """Find a correct call, in the plan's dtype if the user named one, or else in any dtype."""
     plan = session.plan
     is_named = plan.declaration.dtypes or plan.settings.dtypes
-    return on_fixed_shapes(discover if is_named else default_format, session, dialects)
+    return on_usual_shapes(discover if is_named else default_dtype, session, backends)

@@ -31,7 +31,7 @@ def describe_case(plan: Plan, case: Case) -> str:
 def _describe_route(plan: Plan, case: Case) -> str:
     if not case.route:
         return ""
-    configurations = (route.name for route in plan.dialect.routes if route.is_a_configuration)
+    configurations = (route.name for route in plan.backend.routes if route.is_a_configuration)
     return f"with {case.route}" if case.route in configurations else f"by route {case.route}"
 
 
@@ -76,21 +76,21 @@ def rerun_case(target: Target, plan: Plan, case: Case) -> str:
     gradient = plan.operation.gradient
     settings = spell_case(case, plan.layouts.passed(case), gradient.of if gradient else "")
     shape = f"--{plan.operation.shapes.flag}-shape={case.shape}"
-    options = (shape, f"--gemm-dtype={plan.formats}", f"--gemm-case={settings}")
+    options = (shape, f"--gemm-dtype={plan.dtypes}", f"--gemm-case={settings}")
     return _command(target, plan.settings, *options)
 
 
 def rerun_whole(target: Target, plan: Plan) -> str:
     """Return the command that runs every test in a plan's dtype, where one case is not enough."""
     settings, flag = plan.settings, plan.operation.shapes.flag
-    options = [f"--gemm-dtype={plan.formats}", f"--gemm-level={plan.settings.level.name.lower()}"]
+    options = [f"--gemm-dtype={plan.dtypes}", f"--gemm-level={plan.settings.level.name.lower()}"]
     options += [f"--{flag}-shape={shape}" for shape in plan.shapes.requested]
     return _command(target, settings, *options)
 
 
 def rerun_as_asked(target: Target, settings: Settings) -> str:
     """Return a command with the user's own options, for a kernel that could not be checked."""
-    options = [f"--gemm-dtype={formats}" for formats in settings.dtypes]
+    options = [f"--gemm-dtype={dtypes}" for dtypes in settings.dtypes]
     for flag, shapes in settings.shapes.items():
         options += [f"--{flag}-shape={shape}" for shape in shapes]
     if settings.level != Settings.level:

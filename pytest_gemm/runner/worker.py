@@ -101,7 +101,7 @@ class Worker:
                 return Answer(symptom=failure.symptom)
         assert self._process
         call = self._waiting[0]
-        call_kind = call.dialect, call.operands[FIRST].values.dtype, call.binding
+        call_kind = call.backend, call.operands[FIRST].values.dtype, call.binding
         is_first = call_kind not in self._compiled
         self._compiled.add(call_kind)
         seconds = max(self._first_call_timeout, timeout) if is_first else timeout

@@ -83,7 +83,7 @@ def _by_probes(session: Session, meanings: Sequence[Plan]) -> Acceptance:
 
 def _name_of(plan: Plan) -> str:
     """Return the name under which reports list the input of a short pass."""
-    return plan.name if plan.operation.gradient else plan.name.removeprefix(f"{plan.formats}-")
+    return plan.name if plan.operation.gradient else plan.name.removeprefix(f"{plan.dtypes}-")
 
 
 def _is_correct(session: Session) -> bool:
@@ -105,7 +105,7 @@ def _is_accepted(session: Session, plan: Plan, outcome: Outcome) -> bool:
         is_unknown_tuning = variant.varies is Varies.TUNING and is_all_zeros
         return not (variant.is_a_guess and (variant.varies is Varies.FLAG or is_unknown_tuning))
     # A flag is in the kernel's signature, so only a deliberate exception rejects it altogether.
-    is_deliberate = symptom.is_a_refusal and not symptom.is_an_accident
+    is_deliberate = symptom.is_a_refusal and not symptom.is_unintended
     is_rejected = outcome.status is Status.REFUSED or is_deliberate or symptom.absent
     is_due_to_our_guess = variant.is_a_guess and symptom.sign is not Sign.RAISED
     has_no_result = symptom.sign is Sign.BAD_RESULT and variant.may_refuse_any_case

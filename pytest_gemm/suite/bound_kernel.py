@@ -6,8 +6,8 @@ from typing import Any
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.arrays import to_numpy
 from pytest_gemm.model.case import FIRST, OUTPUT, Case
+from pytest_gemm.model.dtypes import Array, DTypes, dtype_of
 from pytest_gemm.model.errors import Inexpressible
-from pytest_gemm.model.formats import Array, Formats, format_of
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.shapes import Shape
@@ -85,7 +85,7 @@ class BoundKernel:
         plan = session.plan
         if case.output != "absent":
             ignored = case.but(output="zero" if case.beta else "poison")
-            operands[OUTPUT] = ignored_output(plan.operation, ignored, plan.formats.c)
+            operands[OUTPUT] = ignored_output(plan.operation, ignored, plan.dtypes.c)
         strides = {
             role: tuple(step // operands[role].itemsize for step in operands[role].strides)
             for role in plan.layouts.unusual_roles(case)
@@ -106,24 +106,24 @@ class BoundKernel:
             raise AssertionError(f"{message}\n{symptom.output}".strip())
 
         assert answer.result is not None
-        output = format_of(answer.result.dtype)
-        if not is_tested_dtype and output and not output.holds(plan.formats.c):
+        output = dtype_of(answer.result.dtype)
+        if not is_tested_dtype and output and not output.holds(plan.dtypes.c):
             raise Inexpressible(f"{self._name} returns {output.name} for these operands")
         self._tally.run += 1
         return answer.result
 
     def _session_for(self, a: Array, b: Array) -> tuple[Session, bool]:
         """Return a session for these factors' dtypes, and whether the suite tests those dtypes."""
-        dtype_a, dtype_b = format_of(a.dtype), format_of(b.dtype)
+        dtype_a, dtype_b = dtype_of(a.dtype), dtype_of(b.dtype)
         if dtype_a is None or dtype_b is None:
             raise TypeError(f"operands of {a.dtype} and {b.dtype} are not supported")
         for suite in self._suites:
-            if (suite.plan.formats.a.dtype, suite.plan.formats.b.dtype) == (a.dtype, b.dtype):
+            if (suite.plan.dtypes.a.numpy, suite.plan.dtypes.b.numpy) == (a.dtype, b.dtype):
                 return suite.session, True
         usual = self._suites[0].session
         if usual.plan.declaration.dtypes:
             raise Inexpressible(f"{self._name} does not declare {dtype_a.name}")
-        return usual.under(usual.plan.but(formats=Formats(dtype_a, dtype_b))), False
+        return usual.under(usual.plan.but(dtypes=DTypes(dtype_a, dtype_b))), False
 
 
 def _case_for(plan: Plan, shape: Shape, operands: dict[str, Array]) -> Case:

@@ -36,7 +36,7 @@ class CaseQueue:
                 yield reuse
             for outcome in session.outcomes(cases, limit_of_these):
                 # A failure may come from a call that was only made on the way to the next case.
-                if cases[0] in (outcome.case, outcome.came_before):
+                if cases[0] in (outcome.case, outcome.requested_case):
                     cases.popleft()
                 yield outcome
 

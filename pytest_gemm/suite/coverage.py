@@ -10,13 +10,13 @@ from pytest_gemm.suite.variants import dtypes_to_try
 
 def notes_on(plan: Plan, described: Description) -> Iterator[str]:
     """Yield a note for each unusual thing about the way in which the kernel is called."""
-    dialect = plan.dialect
+    backend = plan.backend
     if described.note:
         yield described.note
-    if dialect.device == "emulated":
+    if backend.device == "emulated":
         yield "emulated: it ran on the CPU, where tensor cores round once and never truncate"
-    elif (dialect.arrays, dialect.device) != ("numpy", "cpu"):
-        yield f"called with {dialect.arrays} arrays on {dialect.device}"
+    elif (backend.arrays, backend.device) != ("numpy", "cpu"):
+        yield f"called with {backend.arrays} arrays on {backend.device}"
     if plan.usual_order != "row":
         yield "it rejects row-major operands, so its base layout is column-major"
 
@@ -28,7 +28,7 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
         if not settings.all_dtypes:
             yield "dtypes that were not named", ""
     elif described.takes_pointers:
-        yield f"dtypes other than {plan.formats}", "it takes untyped pointers"
+        yield f"dtypes other than {plan.dtypes}", "it takes untyped pointers"
     else:
         tried = dtypes_to_try(plan, described)
         kinds = {"fp8": "e4m3", "complex": "c64", "integer": "i32"}
@@ -44,14 +44,14 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
         yield "layouts that were not named", ""
     if plan.binding.guessed:
         yield "any other parameter", "its signature cannot be read"
-    if plan.dialect.device == "emulated":
+    if plan.backend.device == "emulated":
         yield "code for other GPUs, races between streams", "it was emulated"
-    if plan.dialect.device == "cpu" and described.dialects[0].device == "cuda":
+    if plan.backend.device == "cpu" and described.backends[0].device == "cuda":
         yield "the GPU", "it refuses arrays there"
     if settings.in_process:
         yield "stray reads, crashes and hangs", "it ran in process"
-    if blind_spot := described.blind_spots.get(plan.dialect._replace(pairs=True)):
+    if blind_spot := described.blind_spots.get(plan.backend._replace(pairs=True)):
         yield "some stray accesses", blind_spot
     huge_sizes = map(plan.operation.counts.elements, plan.shapes.sweep("huge"))
-    if not all(fits_in_memory(elements, plan.formats) for elements in huge_sizes):
+    if not all(fits_in_memory(elements, plan.dtypes) for elements in huge_sizes):
         yield "operands past 2 GiB", "this machine has too little memory"

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from pytest_gemm.kernels.autodiff import DIFFERENTIATING, GradientBinding
 from pytest_gemm.model.case import BIAS, OUTPUT, SECOND
+from pytest_gemm.model.dtypes import DTypes
 from pytest_gemm.model.errors import Unsupported, UsageError, unknown
-from pytest_gemm.model.formats import Formats
 from pytest_gemm.runner.outcome import Status
 from pytest_gemm.runner.scenarios import LONE_GRADIENT
 from pytest_gemm.runner.session import Session
@@ -24,7 +24,7 @@ def gradient_roles(forward: Suite) -> list[str]:
     if OUTPUT not in plan.operation.derivatives:
         forward.unchecked["the gradient of C"] = ""
         return roles
-    if is_differentiable(plan.formats) and (reason := _why_no_gradient(forward.session, OUTPUT)):
+    if is_differentiable(plan.dtypes) and (reason := _why_no_gradient(forward.session, OUTPUT)):
         forward.unchecked["the gradient of C"] = reason
         return roles
     return [*roles, OUTPUT]
@@ -35,12 +35,12 @@ def _roles_of_inputs(forward: Suite) -> list[str]:
     plan = forward.session.plan
     optional = sorted(plan.optional_roles.intersection(plan.operation.derivatives))
     roles, declared = [*plan.operation.operands.factors, *optional], plan.declaration.gradients
-    if plan.dialect.arrays not in DIFFERENTIATING:
+    if plan.backend.arrays not in DIFFERENTIATING:
         if declared:
-            arrays = plan.dialect.arrays
+            arrays = plan.backend.arrays
             raise UsageError(f"gradients need torch or JAX, and it takes {arrays} arrays")
         return []
-    can_have_gradients = bool(plan.operation.derivatives) and is_differentiable(plan.formats)
+    can_have_gradients = bool(plan.operation.derivatives) and is_differentiable(plan.dtypes)
     if declared or (plan.settings.case is not None and can_have_gradients):
         return roles
     if declared is False or not can_have_gradients or not forward.can_be_called:
@@ -72,22 +72,22 @@ def with_gradients(forward: Sequence[Suite], roles: Sequence[str]) -> Iterator[S
         raise unknown("gradient", requested, roles, "" if roles else "gradients need torch or JAX")
     selected = [role for role in roles if not case or role == requested]
     for suite in forward:
-        formats = suite.plan.formats
+        dtypes = suite.plan.dtypes
         if not requested:
             yield suite
-        if roles and not is_differentiable(formats):
-            suite.unchecked[f"gradients in {formats}"] = "they need one real, floating dtype"
+        if roles and not is_differentiable(dtypes):
+            suite.unchecked[f"gradients in {dtypes}"] = "they need one real, floating dtype"
             continue
         for role in selected:
-            gradient = Suite(Session(worker, plan.but(formats=formats).differentiating(role)))
+            gradient = Suite(Session(worker, plan.but(dtypes=dtypes).differentiating(role)))
             gradient.forward = suite
             yield gradient
 
 
-def is_differentiable(formats: Formats) -> bool:
+def is_differentiable(dtypes: DTypes) -> bool:
     """Return whether A, B and C all have the same real floating-point dtype."""
-    dtype = formats.a
-    return dtype.name in REAL_DTYPES and dtype == formats.b == formats.c
+    dtype = dtypes.a
+    return dtype.name in REAL_DTYPES and dtype == dtypes.b == dtypes.c
 
 
 def _why_no_gradient(session: Session, role: str) -> str:

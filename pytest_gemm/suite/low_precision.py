@@ -12,7 +12,7 @@ import numpy as np
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.formats import INNER_PRECISIONS, Array, Precision, format_of
+from pytest_gemm.model.dtypes import INNER_PRECISIONS, Array, Precision, dtype_of
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.numerics.rounding import magnitude, widened
 from pytest_gemm.ops.data import PLAIN
@@ -42,7 +42,7 @@ def could_explain(plan: Plan, failure: Outcome) -> bool:
     may_be_rounding = failure.sign is Sign.WRONG_VALUE and not plan.arithmetic.is_integer
     if not may_be_rounding or problem is None or result is None:
         return False
-    result_dtype = format_of(result.dtype)
+    result_dtype = dtype_of(result.dtype)
     assert result_dtype
     lowest = Precision(_lowest_bits(plan), min_exponent=_F16.min_exponent)
     arithmetic = replace(plan.arithmetic, declared_multiply=lowest, declared_accumulate=lowest)
@@ -77,4 +77,4 @@ def _largest_finite(values: Array) -> float:
 
 
 def _lowest_bits(plan: Plan) -> int:
-    return min(INNER_PRECISIONS["bf16"].bits, plan.formats.a.bits)
+    return min(INNER_PRECISIONS["bf16"].bits, plan.dtypes.a.bits)

@@ -8,8 +8,8 @@ from pytest_gemm.cases.memory import refuse_if_too_large
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.activations import ACTIVATIONS, activation_named
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.errors import DeclaredOut, Unavailable, Unbound, UsageError
-from pytest_gemm.model.formats import Formats
+from pytest_gemm.model.dtypes import DTypes
+from pytest_gemm.model.errors import ExcludedByDeclaration, Unavailable, Unbound, UsageError
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.model.symptom import Sign
@@ -74,7 +74,7 @@ class Suites(list[Suite]):
         for suite in self.all:
             suite.unchecked |= self._not_run()
             suite.reported = self[0].reported
-            suite.tests_by_format = test_counts
+            suite.tests_by_dtype = test_counts
             suite.short_passes = [short.plan.name for short in self.short_passes]
 
     @property
@@ -107,33 +107,33 @@ class Suites(list[Suite]):
         self._check_activation(plan, chosen)
         if not plan.reruns_a_huge_case:
             shapes = plan.shapes.listed or [first_case.shape]
-            for formats, shape in product(chosen or [plan.formats], shapes):
-                refuse_if_too_large(shape, plan.operation.counts.elements(shape), formats)
+            for dtypes, shape in product(chosen or [plan.dtypes], shapes):
+                refuse_if_too_large(shape, plan.operation.counts.elements(shape), dtypes)
 
-        session, dialects = Session(self.worker, plan), described.dialects
+        session, backends = Session(self.worker, plan), described.backends
         if not chosen and not self.settings.all_dtypes:
-            trial = trials.on_fixed_shapes(trials.default_format, session, dialects)
+            trial = trials.on_usual_shapes(trials.default_dtype, session, backends)
             return _noting_the_convention(trial, [Suite(Session(self.worker, trial.plan), trial)])
         if not chosen:
-            chosen = trials.accepted_formats(session, dialects)
+            chosen = trials.accepted_dtypes(session, backends)
             self.worker.restart()  # Operands of the wrong dtype may have corrupted the process.
 
         # The convention that is found in the first dtype is used for all of them.
-        session = Session(self.worker, plan.but(formats=chosen[0]))
-        trial = trials.on_fixed_shapes(trials.discover, session, dialects)
+        session = Session(self.worker, plan.but(dtypes=chosen[0]))
+        trial = trials.on_usual_shapes(trials.discover, session, backends)
         plan = plan.but(operation=trial.plan.operation, settings=trial.plan.settings)
-        first, *others = (Session(self.worker, plan.but(formats=formats)) for formats in chosen)
+        first, *others = (Session(self.worker, plan.but(dtypes=dtypes)) for dtypes in chosen)
         return _noting_the_convention(trial, [Suite(first, trial), *map(Suite, others)])
 
-    def _check_activation(self, plan: Plan, chosen: list[Formats]) -> None:
+    def _check_activation(self, plan: Plan, chosen: list[DTypes]) -> None:
         """Raise `UsageError` if the activation cannot be loaded, or is undefined for a dtype."""
         if name := plan.declaration.activation:
             if name not in ACTIVATIONS and self.target.directory not in sys.path:
                 sys.path.append(self.target.directory)
             activation_named(name)
-        for formats in chosen:
-            if not plan.declaration.arithmetic(formats).takes_its_activation:
-                raise UsageError(f"activation: {name} is not defined on {formats}")
+        for dtypes in chosen:
+            if not plan.declaration.arithmetic(dtypes).takes_its_activation:
+                raise UsageError(f"activation: {name} is not defined on {dtypes}")
 
     def _with_a_remedy(self, error: Unbound) -> UsageError:
         """Return the error for a parameter of unknown meaning, with a command that may work."""
@@ -141,7 +141,7 @@ class Suites(list[Suite]):
         advice = remedy.advice if remedy else error.advice
         return UsageError(f"{self.target.name}: {error.cause}; {advice}")
 
-    def _chosen_dtypes(self, declared: tuple[Formats, ...]) -> list[Formats]:
+    def _chosen_dtypes(self, declared: tuple[DTypes, ...]) -> list[DTypes]:
         """Return the dtypes that the declaration and `--gemm-dtype` select. There may be none."""
         requested = self.settings.dtypes
         if not declared:
@@ -159,12 +159,14 @@ class Suites(list[Suite]):
         ]
         if not chosen:
             names = ", ".join(map(str, declared))
-            raise DeclaredOut(f"it declares only {names}, and none of those was asked for")
+            raise ExcludedByDeclaration(
+                f"it declares only {names}, and none of those was asked for"
+            )
         return chosen
 
     def _not_run(self) -> dict[str, str]:
         """Return what the options asked for and no test checks, each with the reason."""
-        plan, tested = self[0].plan, tuple(suite.plan.formats for suite in self)
+        plan, tested = self[0].plan, tuple(suite.plan.dtypes for suite in self)
         left_out: list[object] = [
             request
             for request in self.settings.dtypes
@@ -187,7 +189,7 @@ class Suites(list[Suite]):
         """Return the result for a kernel that cannot be checked, or raise `UsageError`."""
         if self.target.by_pattern:
             return CheckResult(self.target.name, "", _LOADING_TEST, "skipped", str(reason))
-        if not isinstance(reason, DeclaredOut):
+        if not isinstance(reason, ExcludedByDeclaration):
             raise UsageError(f"{self.target.name} cannot run here: {reason}") from None
         return self._failed(Finding("interface", f"nothing could be checked: {reason}"))
 
@@ -212,12 +214,12 @@ def _suiting_its_shapes(plan: Plan) -> Plan:
 
 
 def _required_first_case(plan: Plan) -> Case:
-    """Return the plan's first case. Raises `DeclaredOut` if the declaration allows none."""
+    """Return the first case of a plan. Raises `ExcludedByDeclaration` if it has none."""
     if plan.first_case is None:
-        raise DeclaredOut(_why_no_shape(plan))
+        raise ExcludedByDeclaration(_why_no_shape(plan))
     small_plan = plan.with_any_shape if plan.reruns_a_huge_case else plan
     if not small_plan.cases.admits(plan.first_case):
-        raise DeclaredOut("its declaration excludes the layouts that were asked for")
+        raise ExcludedByDeclaration("its declaration excludes the layouts that were asked for")
     return plan.first_case
 
 
@@ -230,7 +232,7 @@ def _noting_the_convention(trial: trials.Trial, suites: list[Suite]) -> list[Sui
     return suites
 
 
-def _selects(request: Formats, dtype: Formats, declared: tuple[Formats, ...]) -> bool:
+def _selects(request: DTypes, dtype: DTypes, declared: tuple[DTypes, ...]) -> bool:
     """Return whether a value of `--gemm-dtype` selects a declared dtype.
 
     `bf16` selects a declared `bf16:f32` too, unless `bf16` itself is declared.

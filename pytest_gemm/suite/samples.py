@@ -9,8 +9,8 @@ from pytest_gemm.kernels import arrays
 from pytest_gemm.kernels.arrays import to_numpy
 from pytest_gemm.kernels.arrays.interface import ArrayLibrary
 from pytest_gemm.model.case import FIRST, SECOND, Case
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import Inexpressible
-from pytest_gemm.model.formats import Array
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.ops.data.source import ProblemSource
 from pytest_gemm.ops.problem import Problem
@@ -69,6 +69,6 @@ def sample(plan: Plan, case: Case, device: Device) -> Sample:
         for role in (*roles, *operation.operands.fixed)
     }
     unpacked = {role: problem.operands[role] for role in roles} | parameters
-    expected = problem.expect(plan.formats.c).value.astype(plan.formats.output)
+    expected = problem.expect(plan.dtypes.c).value.astype(plan.dtypes.output)
     a, b = operands[FIRST], operands.get(SECOND)
     return Sample(a, b, expected, parameters, problem, operands, unpacked)

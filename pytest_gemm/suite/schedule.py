@@ -72,7 +72,7 @@ class Schedule:
         rest = _interleaved(plan, [case for case in cases if case not in essential])
         return ([], [*essential, *rest]) if self._budget is None else (list(essential), rest)
 
-    def allowance(self, requirement: Requirement) -> float:
+    def seconds_for(self, requirement: Requirement) -> float:
         """Return the seconds that a test may take, and count it as started.
 
         Its share is by number of calls or by effort, whichever is larger, since either can make a
@@ -178,7 +178,7 @@ def _interleaved(plan: Plan, cases: list[Case]) -> list[Case]:
 
 def _split_into_turns(plan: Plan, cases: list[Case]) -> list[list[Case]]:
     """Split cases into short lists that share a shape, or for Triton a compilation."""
-    specialises = plan.dialect.specialises
+    specialises = plan.backend.specialises
     groups = defaultdict(list)
     for case in cases:
         groups[_specialisation(case) if specialises else case.shape].append(case)

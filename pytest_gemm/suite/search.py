@@ -87,7 +87,7 @@ class CaseSearch:
         diagnosis, self.was_interrupted = diagnose(self.session, failure, history)
         if diagnosis not in self._avoided:
             # Diagnosis has its own time limit. The test pays only for meeting a bug again.
-            self.limit.excuse(self.limit.seconds_spent - seconds_before)
+            self.limit.extend(self.limit.seconds_spent - seconds_before)
         return diagnosis
 
     def _can_avoid(self, diagnosis: Diagnosis, case: Case) -> bool:

@@ -181,7 +181,7 @@ def short_passes(full: Suite, gradient_roles: Sequence[str]) -> Iterator[ShortPa
     yield from singles
     for forward in singles:
         plan, variant = forward.plan, forward.variant
-        if is_differentiable(plan.formats) and Varies.GRAD_MODE not in variant.varies:
+        if is_differentiable(plan.dtypes) and Varies.GRAD_MODE not in variant.varies:
             for role in gradient_roles:
                 yield ShortPass(full, variant, plan.differentiating(role), [forward])
     for first, second in combinations(singles, 2):

@@ -60,7 +60,7 @@ class Suite:
         self.notes: list[str] = []
         self.unchecked: dict[str, str] = {}  # what no test covers, with the reason if there is one
         self.reported: verdict.Reported = {}  # All the suites of one kernel share it.
-        self.tests_by_format: dict[str, int] = {}
+        self.tests_by_dtype: dict[str, int] = {}
         self.short_passes: list[str] = []  # the names of all the kernel's short passes
         self.forward: Suite | None = None  # the suite of the forward pass, if this is a gradient's
 
@@ -82,8 +82,8 @@ class Suite:
         return self._session
 
     def _first_trial(self) -> trials.Trial:
-        dialects = (self.plan.dialect,) if self.forward else self.worker.description.dialects
-        return trials.on_fixed_shapes(trials.settle, self._session, dialects)
+        backends = (self.plan.backend,) if self.forward else self.worker.description.backends
+        return trials.on_usual_shapes(trials.settle, self._session, backends)
 
     def settle_on(self, trial: trials.Trial) -> None:
         """Call the kernel from now on as it was called in a trial."""
@@ -200,8 +200,8 @@ class Suite:
         plan, description = self.session.plan, self.worker.description
         result = CheckResult(self.name, plan.name, requirement.name)
         result.test_id = self.test_id(requirement)
-        result.tests_in_format = len(self.requirements) if requirement in self.requirements else 0
-        result.tests_by_format, result.short_passes = self.tests_by_format, self.short_passes
+        result.tests_in_dtype = len(self.requirements) if requirement in self.requirements else 0
+        result.tests_by_dtype, result.short_passes = self.tests_by_dtype, self.short_passes
         if not plan.variant:
             result.notes = [*notes_on(plan, description), *self.notes]
             result.unchecked = self.unchecked | dict(unchecked_by(plan, description))
@@ -210,7 +210,7 @@ class Suite:
 
     def _find_bug_in_time(self, requirement: Requirement, result: CheckResult) -> Diagnosis | None:
         """Run `find_bug` within the test's share of the time, and charge the schedule for it."""
-        seconds = self._schedule.allowance(requirement)
+        seconds = self._schedule.seconds_for(requirement)
         limit = self.session.limit_for_a_test(seconds)
         diagnosis = self.find_bug(requirement, result, limit)
         # Diagnosis has its own time limit, so a failing test never pays more than its share.

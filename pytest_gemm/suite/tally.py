@@ -9,7 +9,7 @@ import numpy as np
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import OUTPUT
-from pytest_gemm.model.formats import Array, Precision, format_of
+from pytest_gemm.model.dtypes import Array, Precision, dtype_of
 from pytest_gemm.model.layouts import ORDERS
 from pytest_gemm.model.results import MIXED_LAYOUTS, CheckResult, Sensitivity
 from pytest_gemm.numerics.bounds import fewest_operand_bits
@@ -72,7 +72,7 @@ def _rounding_error(plan: Plan, outcome: Outcome) -> list[float] | None:
     expectation, result = outcome.expectation, outcome.result
     if expectation is None or expectation.scale is None or result is None:
         return None
-    output = (format_of(result.dtype) or plan.formats.c).precision
+    output = (dtype_of(result.dtype) or plan.dtypes.c).precision
     unit = expectation.scale * max(output.roundoff, plan.arithmetic.accumulate.roundoff)
     # Results near underflow or overflow say nothing about rounding.
     is_normal = unit > 2.0**output.min_exponent * output.roundoff

@@ -8,7 +8,7 @@ from pytest_gemm.kernels.binding import bind
 from pytest_gemm.kernels.kernel import Description
 from pytest_gemm.model.case import BIAS, SECOND
 from pytest_gemm.model.declaration import GRAD_MODES
-from pytest_gemm.model.formats import parse_formats
+from pytest_gemm.model.dtypes import parse_dtypes
 from pytest_gemm.model.keywords import spell_keywords
 from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.ops.interface import Clues
@@ -40,13 +40,13 @@ def _plan_for(plan: Plan, described: Description, variant: Variant) -> Plan | No
     """Return the plan for a variant that has one meaning, or None if it has no case to run."""
     plan = plan.assigning(variant.meanings[0]).but(variant=variant)
     if variant.dtype:
-        plan = plan.but(formats=parse_formats(variant.dtype))
+        plan = plan.but(dtypes=parse_dtypes(variant.dtype))
     if variant.keywords:
         keywords = {**plan.declaration.keywords, **dict(variant.keywords)}
         plan = plan.assigning(spell_keywords(keywords))
         plan = plan.but(binding=bind(described.parameters, plan.operation))
     if plan.declaration.scalar_geometry:
-        plan = plan.but(dialect=plan.dialect._replace(pairs=False))
+        plan = plan.but(backend=plan.backend._replace(pairs=False))
     if plan.shapes.listed is not None:
         work = plan.operation.counts.multiply_adds
         smallest = sorted(plan.shapes.listed, key=work)[:_MAX_LISTED_SHAPES]
@@ -60,8 +60,8 @@ def _plan_for(plan: Plan, described: Description, variant: Variant) -> Plan | No
 def _other_dtypes(plan: Plan, described: Description) -> Iterator[Variant]:
     if plan.dtype_was_found and not described.takes_pointers:
         for name in dtypes_to_try(plan, described):
-            if name != plan.formats.name:
-                yield Variant(Varies.DTYPE, f"dtypes={plan.formats}", dtype=name)
+            if name != plan.dtypes.name:
+                yield Variant(Varies.DTYPE, f"dtypes={plan.dtypes}", dtype=name)
 
 
 def dtypes_to_try(plan: Plan, described: Description) -> list[str]:
@@ -88,14 +88,14 @@ def _other_forms(plan: Plan, described: Description) -> Iterable[Variant]:
         described.keys,
         hints.words,
         hints.mentions_batches,
-        plan.dialect.pairs,
+        plan.backend.pairs,
     )
     return plan.operation.interface.variants(clues)
 
 
 def _grad_modes(plan: Plan, described: Description) -> Iterator[Variant]:
     """Yield torch's grad modes. A kernel that never asks about autograd gets fewer cases."""
-    if plan.dialect.arrays == "torch" and plan.declaration.grad_mode is None:
+    if plan.backend.arrays == "torch" and plan.declaration.grad_mode is None:
         is_sampled = not described.hints.asks_about_autograd
         for mode in GRAD_MODES:
             meanings = (f"grad_mode={mode}",)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array, Formats
+from pytest_gemm.model.dtypes import Array, DTypes
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.settings import Level, Settings, Target
 from pytest_gemm.model.shapes import Shape
@@ -40,8 +40,8 @@ class NumpyBaseline:
 
     def measure(self, job: Job, effort: Effort) -> BaselineTime:
         plan, shape = job.plan, job.shape
-        has_blas = plan.formats.a.name in _BLAS_DTYPES
-        dtype = plan.formats.input if has_blas else np.dtype(np.float32)
+        has_blas = plan.dtypes.a.name in _BLAS_DTYPES
+        dtype = plan.dtypes.input if has_blas else np.dtype(np.float32)
         inputs = cycle([_converted(*problem.factors, dtype) for problem in job.problems])
         contract = plan.operation.contraction.evaluate
 
@@ -70,7 +70,7 @@ class TargetBaseline:
             Level.QUICK, settings.seed, timeout=settings.timeout, in_process=settings.in_process
         )
         self._longest_call = longest_call
-        self._suites: dict[Formats | None, Suites] = {}
+        self._suites: dict[DTypes | None, Suites] = {}
         self._results: list[CheckResult] = []
         self._verified: set[tuple[Suite, Shape]] = set()
         self._suites_in(None).close()
@@ -91,13 +91,13 @@ class TargetBaseline:
             workload.check()
         except WrongWhenTimed as error:
             raise NoBaseline(f"{self._target.name} is wrong when timed: {error}") from None
-        return BaselineTime(f"{self._target.name} in {baseline_job.plan.formats}", seconds)
+        return BaselineTime(f"{self._target.name} in {baseline_job.plan.dtypes}", seconds)
 
-    def _suites_in(self, formats: Formats | None) -> Suites:
-        if formats not in self._suites:
-            settings = replace(self._settings, dtypes=(formats,) if formats else ())
-            self._suites[formats] = Suites(self._target, settings)
-        return self._suites[formats]
+    def _suites_in(self, dtypes: DTypes | None) -> Suites:
+        if dtypes not in self._suites:
+            settings = replace(self._settings, dtypes=(dtypes,) if dtypes else ())
+            self._suites[dtypes] = Suites(self._target, settings)
+        return self._suites[dtypes]
 
     def _suite_for(self, job: Job) -> Suite:
         """Return the baseline's suite in the job's dtype, or else in its own first dtype."""
@@ -110,17 +110,17 @@ class TargetBaseline:
             raise NoBaseline(f"{self._target.name} is not a {wanted.name} kernel")
         if offered.shapes.axes.names != wanted.shapes.axes.names:
             raise NoBaseline(f"{self._target.name} has other axes than {job.shape}")
-        alike = [suite for suite in usual if suite.plan.formats == job.plan.formats]
+        alike = [suite for suite in usual if suite.plan.dtypes == job.plan.dtypes]
         if not alike and not usual[0].plan.declaration.dtypes:
-            alike = self._suites_in(job.plan.formats)
+            alike = self._suites_in(job.plan.dtypes)
         return (alike or usual)[0]
 
     def _verify(self, suite: Suite, job: Job) -> None:
         name, plan = self._target.name, suite.session.plan
-        if plan.dialect.device == "emulated":
+        if plan.backend.device == "emulated":
             raise NoBaseline(f"{name} is emulated")
         self._results += verification.rest_of_the_suite(suite, self._results)
-        in_this_dtype = [result for result in self._results if result.dtype == plan.formats.name]
+        in_this_dtype = [result for result in self._results if result.dtype == plan.dtypes.name]
         if reason := verification.objection(in_this_dtype):
             raise NoBaseline(reason)
         if not plan.shapes.accepts(job.shape):

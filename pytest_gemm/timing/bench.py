@@ -66,10 +66,10 @@ class Bench:
         started, spent = time.monotonic(), self._spent.get(task.suite, 0.0)
         try:
             job = self._verified_job(task, report, self.budget - spent)
-            if job.plan.dialect.device == "emulated":
+            if job.plan.backend.device == "emulated":
                 report.counts.append(counts_of(task.suites.target, job))
                 raise NotTimed("an emulated kernel is counted, and never timed")
-            if job.plan.dialect.device == "cuda":
+            if job.plan.backend.device == "cuda":
                 task.suites.close()  # Its worker would otherwise keep holding GPU memory.
             paused = time.monotonic()
             _roofline_of(job.plan)  # This is measured once, outside any kernel's budget.
@@ -135,7 +135,7 @@ class Bench:
 
     def _baseline_for(self, job: Job, effort: Effort) -> BaselineTime | None:
         """Time the baseline again for each kernel, since a machine's speed drifts during a run."""
-        key = job.plan.operation.name, job.plan.formats.name, job.shape
+        key = job.plan.operation.name, job.plan.dtypes.name, job.shape
         if self.baseline and key not in self._without_baseline:
             try:
                 return self.baseline.measure(job, effort)
@@ -160,7 +160,7 @@ def _found_wrong(result: CheckResult) -> FoundWrong:
 def _wrong_when_timed(task: TimingTask, symptom: str) -> CheckResult:
     target, plan = task.suites.target, task.suite.plan
     message = f"correct at first, but wrong after repeated calls on normal data: {symptom}"
-    finding = Finding("state", message, plan.formats.name, cause="wrong when timed")
+    finding = Finding("state", message, plan.dtypes.name, cause="wrong when timed")
     finding.case = plan.operation.shapes.describe(task.shape)
     finding.rerun = f"{rerun_whole(target, plan)} --gemm-bench --gemm-bench-shapes={task.shape}"
     result = CheckResult(target.name, finding.dtype, verification.TEST, "failed", finding=finding)
@@ -172,16 +172,16 @@ def timing_of(
     kernel: str, workload: Workload, samples: Sequence[float], baseline: BaselineTime | None
 ) -> Timing:
     job, plan = workload.job, workload.job.plan
-    on_gpu = plan.dialect.device == "cuda"
+    on_gpu = plan.backend.device == "cuda"
     seconds, spread = median_and_spread(samples)
     simulated = workload.simulated()
     return Timing(
         kernel=kernel,
         operation=plan.operation.name,
-        dtype=plan.formats.name,
+        dtype=plan.dtypes.name,
         shape=str(job.shape),
-        device=plan.dialect.device,
-        hardware=machine.hardware(plan.dialect),
+        device=plan.backend.device,
+        hardware=machine.hardware(plan.backend),
         operations=job.operations,
         bytes_moved=job.bytes_moved,
         seconds=seconds,
@@ -197,7 +197,7 @@ def timing_of(
 
 
 def _roofline_of(plan: Plan) -> Roofline | None:
-    return roofline(plan.dialect, plan.formats, plan.arithmetic.multiply.bits)
+    return roofline(plan.backend, plan.dtypes, plan.arithmetic.multiply.bits)
 
 
 def _seconds_with_transfers(workload: Workload) -> float:

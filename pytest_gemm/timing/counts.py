@@ -12,12 +12,12 @@ _SECTOR_BYTES = 32
 
 
 def counts_of(target: Target, job: Job) -> dict[str, Any]:
-    from pytest_gemm.cuda.emulator.watch import counting  # Most runs never need it.
+    from pytest_gemm.cuda.emulator.checks import counting  # Most runs never need it.
 
     plan, kernel = job.plan, open_kernel(target, "emulated")
     call = call_for(plan, job.problems[0])
     arrays = {
-        role: plan.dialect.library.array(*operand.in_own_memory())
+        role: plan.backend.library.array(*operand.in_own_memory())
         for role, operand in call.operands.items()
     }
     kernel.call(plan.binding, call.arguments(arrays))  # An autotuner runs its first call twice.
@@ -26,7 +26,7 @@ def counts_of(target: Target, job: Job) -> dict[str, Any]:
     traffic = counts.traffic
     moved = _SECTOR_BYTES * (traffic.global_load_sectors + traffic.global_store_sectors)
     return {
-        "dtype": plan.formats.name,
+        "dtype": plan.dtypes.name,
         "shape": str(job.shape),
         **asdict(traffic),
         "multiply_adds_per_byte": job.multiply_adds / max(moved, 1),

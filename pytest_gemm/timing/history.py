@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gemm.kernels import registry
+from pytest_gemm.model.dtypes import parse_dtypes
 from pytest_gemm.model.errors import Unavailable, UsageError
-from pytest_gemm.model.formats import parse_formats
 from pytest_gemm.model.results import CheckResult
 from pytest_gemm.model.settings import Level, Settings, Target
 from pytest_gemm.ops import flag_of_shape
@@ -84,7 +84,7 @@ def entry_for(request: BenchmarkRequest, shape: str, folder: Path) -> VerifiedSh
 def _examine(request: BenchmarkRequest) -> dict[str, VerifiedShape | Exception]:
     shapes = {text: checked_shape(text) for text in request.shapes}
     target = _target(request, flag_of_shape(request.shapes[0]))
-    dtypes = (parse_formats(request.dtype),) if request.dtype else ()
+    dtypes = (parse_dtypes(request.dtype),) if request.dtype else ()
     suites = Suites(target, Settings(Level.QUICK, dtypes=dtypes))
     try:
         suite = _verified(suites)
@@ -118,7 +118,7 @@ def _verified(suites: Suites) -> Suite:
             raise Skipped(obstacle.reason)
         _require([obstacle])
     suite = suites[0]
-    if suite.session.plan.dialect.device == "emulated":
+    if suite.session.plan.backend.device == "emulated":
         raise Skipped("there is no GPU, and an emulated kernel is never timed")
     _require(verification.rest_of_the_suite(suite, []))
     return suite
@@ -148,7 +148,7 @@ def _require(results: list[CheckResult]) -> None:
 def _with_readings(entry: VerifiedShape) -> VerifiedShape:
     workload = entry.warm_workload()
     entry = replace(entry, error=workload.error(), simulated=workload.simulated())
-    if entry.job.plan.dialect.arrays != "numpy":
+    if entry.job.plan.backend.arrays != "numpy":
         return entry  # tracemalloc does not see what the other libraries allocate
     tracemalloc.start()
     try:

@@ -9,7 +9,7 @@ from importlib import import_module
 import cpuinfo
 from threadpoolctl import threadpool_info
 
-from pytest_gemm.kernels.kernel import Dialect
+from pytest_gemm.kernels.kernel import Backend
 
 
 def usable_cores() -> int:
@@ -18,14 +18,14 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def hardware(dialect: Dialect) -> str:
-    if dialect.device != "cuda":
+def hardware(backend: Backend) -> str:
+    if backend.device != "cuda":
         return _processor()
-    library = import_module(dialect.arrays)
-    if dialect.arrays == "cupy":
+    library = import_module(backend.arrays)
+    if backend.arrays == "cupy":
         runtime = library.cuda.runtime
         return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
-    if dialect.arrays == "torch":
+    if backend.arrays == "torch":
         return str(library.cuda.get_device_name())
     return str(library.devices("cuda")[0].device_kind)
 

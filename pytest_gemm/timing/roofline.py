@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from pytest_gemm.kernels.kernel import Dialect
+from pytest_gemm.kernels.kernel import Backend
 from pytest_gemm.kernels.native import driver
-from pytest_gemm.model.formats import Array, Formats
+from pytest_gemm.model.dtypes import Array, DTypes
 from pytest_gemm.model.timing import Roofline
 from pytest_gemm.suite.samples import Device
 from pytest_gemm.timing.machine import usable_cores
@@ -34,12 +34,12 @@ EFFORT = Effort(seconds=0.2, rounds=3)
 _REAL_TYPES = {"f32": "float32", "c64": "float32", "f64": "float64", "c128": "float64"}
 
 
-def roofline(dialect: Dialect, formats: Formats, multiplied_bits: int = 64) -> Roofline | None:
+def roofline(backend: Backend, dtypes: DTypes, multiplied_bits: int = 64) -> Roofline | None:
     """Return the roofline of a dtype, or None if it has none or the kernel narrows it to TF32."""
-    if formats.a.name not in _REAL_TYPES or multiplied_bits < formats.a.bits:
+    if dtypes.a.name not in _REAL_TYPES or multiplied_bits < dtypes.a.bits:
         return None
-    dtype = _REAL_TYPES[formats.a.name]
-    return _of_gpu(dialect, dtype) if dialect.device == "cuda" else _of_cpu(dtype)
+    dtype = _REAL_TYPES[dtypes.a.name]
+    return _of_gpu(backend, dtype) if backend.device == "cuda" else _of_cpu(dtype)
 
 
 @cache
@@ -47,7 +47,7 @@ def _of_cpu(dtype: str) -> Roofline:
     loop = compiled_fma_loop(dtype)
     if loop is None:
         method = "NumPy's best matmul rate, for want of a C compiler; streaming from memory"
-        return Roofline(_best_product_rate(Dialect(), dtype), _cpu_bandwidth(), method)
+        return Roofline(_best_product_rate(Backend(), dtype), _cpu_bandwidth(), method)
     cores = usable_cores()
     seconds = _best_together([partial(loop, FMA_STEPS)] * cores)
     gflops = cores * loop(1) * FMA_STEPS / seconds / 1e9
@@ -55,11 +55,11 @@ def _of_cpu(dtype: str) -> Roofline:
 
 
 @cache
-def _of_gpu(dialect: Dialect, dtype: str) -> Roofline:
-    stream = _on_device(dialect, np.zeros(STREAMED_BYTES // 4, np.float32))
-    seconds = min(EFFORT.sample(lambda: completed(-stream), timer_for(dialect)))
-    method = f"the best matmul rate of {dialect.arrays}; streaming through memory"
-    return Roofline(_best_product_rate(dialect, dtype), 2 * STREAMED_BYTES / seconds / 1e9, method)
+def _of_gpu(backend: Backend, dtype: str) -> Roofline:
+    stream = _on_device(backend, np.zeros(STREAMED_BYTES // 4, np.float32))
+    seconds = min(EFFORT.sample(lambda: completed(-stream), timer_for(backend)))
+    method = f"the best matmul rate of {backend.arrays}; streaming through memory"
+    return Roofline(_best_product_rate(backend, dtype), 2 * STREAMED_BYTES / seconds / 1e9, method)
 
 
 def compiled_fma_loop(dtype: str) -> Callable[[int], int] | None:
@@ -91,14 +91,14 @@ def _cpu_bandwidth() -> float:
     return sum(block.nbytes for block in blocks) / min(reading, copying) / 1e9
 
 
-def _best_product_rate(dialect: Dialect, dtype: str) -> float:
-    size = PRODUCT_SIZES[dialect.device]
+def _best_product_rate(backend: Backend, dtype: str) -> float:
+    size = PRODUCT_SIZES[backend.device]
     values = np.random.default_rng(0).standard_normal((size, size)).astype(dtype)
-    a, b = (_on_device(dialect, values) for _ in range(2))
+    a, b = (_on_device(backend, values) for _ in range(2))
     # JAX alone multiplies f32 in TF32 unless it is told not to.
-    is_jax = dialect.arrays == "jax"
+    is_jax = backend.arrays == "jax"
     with sys.modules["jax"].default_matmul_precision("highest") if is_jax else nullcontext():
-        seconds = min(EFFORT.sample(lambda: completed(a @ b), timer_for(dialect)))
+        seconds = min(EFFORT.sample(lambda: completed(a @ b), timer_for(backend)))
     return 2 * size**3 / seconds / 1e9
 
 
@@ -113,5 +113,5 @@ def _best_together(calls: Sequence[Timed]) -> float:
         return min(EFFORT.sample(run_all, time.perf_counter))
 
 
-def _on_device(dialect: Dialect, values: Array) -> Any:
-    return Device(dialect.device, dialect.library).asarray(values)
+def _on_device(backend: Backend, values: Array) -> Any:
+    return Device(backend.device, backend.library).asarray(values)

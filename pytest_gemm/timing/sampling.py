@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_gemm.kernels.kernel import Dialect
+from pytest_gemm.kernels.kernel import Backend
 
 Timed = Callable[[], object]
 
@@ -89,12 +89,12 @@ class _EventTimer:
         return event
 
 
-def timer_for(dialect: Dialect) -> Timer:
+def timer_for(backend: Backend) -> Timer:
     """Return the clock for a device. JAX has no events, so its calls wait for their results."""
-    if dialect.device != "cuda" or dialect.arrays == "jax":
+    if backend.device != "cuda" or backend.arrays == "jax":
         return time.perf_counter
-    cuda = import_module(dialect.arrays).cuda
-    if dialect.arrays == "cupy":
+    cuda = import_module(backend.arrays).cuda
+    if backend.arrays == "cupy":
         return _EventTimer(cuda.Event, cuda.get_elapsed_time, cuda.runtime.deviceSynchronize)
     new_event = partial(cuda.Event, enable_timing=True)
     return _EventTimer(new_event, cuda.Event.elapsed_time, cuda.synchronize)

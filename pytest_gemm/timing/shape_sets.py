@@ -26,7 +26,7 @@ class ShapeChoice:
         typed = (text for text in self.typed if flag_of_shape(text) == space.flag)
         requested = [*map(space.parse, typed), *(plan.shapes.listed or ())]
         for shape in requested:
-            if not fits_in_memory(counts.elements(shape), plan.formats):
+            if not fits_in_memory(counts.elements(shape), plan.dtypes):
                 raise UsageError(f"shape {shape} is too large to be checked on this machine")
         known_sets = space.timed()
         is_default = not (self.sets or self.typed or requested)

@@ -17,7 +17,7 @@ _CALLS_TO_TRY = 2
 
 def rest_of_the_suite(suite: Suite, done: Sequence[CheckResult]) -> list[CheckResult]:
     """Run the tests that have no result yet, such as those that were deselected."""
-    seen = {result.test for result in done if result.dtype == suite.plan.formats.name}
+    seen = {result.test for result in done if result.dtype == suite.plan.dtypes.name}
     missing = [requirement for requirement in suite.requirements if requirement.name not in seen]
     if missing:
         suite.select(missing)
@@ -35,7 +35,7 @@ def check_at(suite: Suite, shape: Shape) -> CheckResult:
 
 
 def test_id(suite: Suite, shape: Shape) -> str:
-    return f"{SUITE_PATH}/{TEST}[{suite.name}-{suite.plan.formats}-{shape}]"
+    return f"{SUITE_PATH}/{TEST}[{suite.name}-{suite.plan.dtypes}-{shape}]"
 
 
 def first_failure(results: Iterable[CheckResult]) -> CheckResult | None:

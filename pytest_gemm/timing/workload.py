@@ -10,7 +10,7 @@ from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.arrays import to_numpy
 from pytest_gemm.kernels.binding import ResultConvention
 from pytest_gemm.model.case import OUTPUT
-from pytest_gemm.model.formats import Array, format_of
+from pytest_gemm.model.dtypes import Array, dtype_of
 from pytest_gemm.model.settings import Target
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.numerics.comparison import Expectation
@@ -38,7 +38,7 @@ class Job:
         """Draw the inputs, from a normal distribution if possible: integers can run faster."""
         problems, plan = [], session.plan
         # On a GPU, making and zeroing an output would be a good part of the time.
-        output = plan.cases.outputs[-1 if plan.dialect.device == "cuda" else 0]
+        output = plan.cases.outputs[-1 if plan.backend.device == "cuda" else 0]
         for draw in range(_INPUT_SETS):
             case = plan.cases.at(shape, draw=draw, output=output)
             problem = session.problems.of(case.but(data="normal")) or session.problems.of(case)
@@ -72,7 +72,7 @@ class Job:
         operands, problem = self.plan.operation.operands, self.problems[0]
         inputs = (*operands.factors, *operands.scales, *problem.case.given)
         read = sum(operands[role].packed(problem.operands[role]).nbytes for role in inputs)
-        return read + self._computed_outputs * self.plan.formats.output.itemsize
+        return read + self._computed_outputs * self.plan.dtypes.output.itemsize
 
 
 class WrongWhenTimed(Exception):
@@ -96,7 +96,7 @@ class Workload:
 
     def __init__(self, function: Function, job: Job) -> None:
         self.job = job
-        self.clock = timer_for(job.plan.dialect)
+        self.clock = timer_for(job.plan.backend)
         self._function = function
         self._plan = job.plan
         self._host_calls = [call_for(job.plan, problem) for problem in job.problems]
@@ -146,7 +146,7 @@ class Workload:
             return 0.0  # The result had to be exact.
         scale = np.where(expectation.scale > 0, expectation.scale, 1)
         relative = np.sqrt(np.mean((expectation.error(result) / scale) ** 2))
-        return float(relative) / self._plan.formats.c.precision.roundoff
+        return float(relative) / self._plan.dtypes.c.precision.roundoff
 
     def simulated(self) -> dict[str, Any]:
         """Return `cycles` and `utilisation`, if the kernel is a simulator that reports them."""
@@ -157,12 +157,12 @@ class Workload:
         every = [self._values(turn) for turn in range(len(self._staged))]
         if OUTPUT in every[0]:
             fresh = self._host_calls[output_from].operands[OUTPUT].in_own_memory()
-            self._output = self._plan.dialect.library.array(*fresh)
+            self._output = self._plan.backend.library.array(*fresh)
             every = [values | {OUTPUT: self._output} for values in every]
         self._calls = [self._bound(self._function, values) for values in every]
 
     def _values(self, turn: int) -> dict[str, Any]:
-        library = self._plan.dialect.library
+        library = self._plan.backend.library
         arrays = {role: library.array(*staged) for role, staged in self._staged[turn].items()}
         return self._host_calls[turn].arguments(arrays)
 
@@ -179,10 +179,10 @@ class Workload:
 
     def _last_result(self) -> tuple[Array, Expectation]:
         result = self._result(self._returned, self._output)
-        output = format_of(result.dtype)
+        output = dtype_of(result.dtype)
         shape = self._plan.operation.counts.array_shapes(self.job.shape)[OUTPUT]
-        if not (output and output.holds(self._plan.formats.c) and result.shape == shape):
-            wanted = f"{self._plan.formats.output} of shape {shape}"
+        if not (output and output.holds(self._plan.dtypes.c) and result.shape == shape):
+            wanted = f"{self._plan.dtypes.output} of shape {shape}"
             raise WrongWhenTimed(f"it gives {result.dtype} of shape {result.shape}, not {wanted}")
         return result, self.job.problems[self._turn].expect(output)
 

@@ -33,7 +33,7 @@ def every_mutation(mutator, shape):
 
 def test_every_mutation_is_inside_the_limits_and_the_cost():
     plan = plan_for(multiple_of=(16, 4, 1), min_shape=(16, 4, 3), max_shape=(None, None, 200))
-    shapes = set(every_mutation(ShapeMutator(plan, most_cost=MAX_COST), SHAPE))
+    shapes = set(every_mutation(ShapeMutator(plan, max_cost=MAX_COST), SHAPE))
     assert len(shapes) > 100
     for shape in shapes:
         m, n, k = mnk(shape)

@@ -13,9 +13,9 @@ from multiprocessing import get_context
 import numpy as np
 
 from pytest_gemm import check
-from pytest_gemm.model.formats import parse_formats
+from pytest_gemm.model.dtypes import parse_dtypes
 
-FORMATS = ("f32", "f32", "f64", "f16", "bf16:f32", "f16:f32", "c64", "i8:i32", "u8xi8:i32", "i32")
+DTYPES = ("f32", "f32", "f64", "f16", "bf16:f32", "f16:f32", "c64", "i8:i32", "u8xi8:i32", "i32")
 LAYOUTS = (None, "row", "col", "row,col", "row,padded", "col,padded", "row,strided,reversed")
 SIGNATURES = (
     "a, b",
@@ -30,7 +30,7 @@ SIGNATURES = (
 
 def declaration(rng):
     """Return random declaration keys, whose limits leave room for each bug to show."""
-    keys = {"dtypes": rng.choice(FORMATS), "layouts": rng.choice(LAYOUTS)}
+    keys = {"dtypes": rng.choice(DTYPES), "layouts": rng.choice(LAYOUTS)}
     steps = [rng.choice((1, 1, 1, 2, 3, 8, 16)) for _ in "mnk"]
     least = [rng.choice((0, 0, 1, 2, 5, 17)) for _ in "mnk"]
     most = [
@@ -72,16 +72,16 @@ def add_one_to_the_corner(a, b):
 BUGS = (drop_the_last_product, drop_the_last_row, repeat_the_first_column, add_one_to_the_corner)
 
 
-def kernel(signature, formats, multiply):
+def kernel(signature, dtypes, multiply):
     """Return a kernel with this signature, which computes A·B by calling `multiply`."""
-    wide = {"i": np.int64, "c": np.complex128}.get(formats.output.kind, np.float64)
+    wide = {"i": np.int64, "c": np.complex128}.get(dtypes.output.kind, np.float64)
     parameters = inspect.signature(eval(f"lambda {signature}: None"))
 
     def function(*positional, **keywords):
         given = parameters.bind(*positional, **keywords).arguments
         output, beta = given.get("c", given.get("out")), given.get("beta", 0)
         result = given.get("alpha", 1) * multiply(given["a"].astype(wide), given["b"].astype(wide))
-        result = (result + beta * output.astype(wide) if beta else result).astype(formats.output)
+        result = (result + beta * output.astype(wide) if beta else result).astype(dtypes.output)
         if output is None:
             return result
         output[...] = result
@@ -99,7 +99,7 @@ def wrong_verdict(seed):
     for multiply in (np.matmul, bug):
         drawn = f"draw {seed}: {multiply.__name__}({signature}) with {keys}"
         try:
-            report = check(kernel(signature, parse_formats(keys["dtypes"]), multiply), **options)
+            report = check(kernel(signature, parse_dtypes(keys["dtypes"]), multiply), **options)
         except Exception as error:
             return f"{drawn}\n{error!r}"
         notes = [note for finding in report.findings for note in finding.notes]

@@ -10,7 +10,7 @@ from pytest_gemm.kernels.constants import constants_among, reached_from
 from pytest_gemm.kernels.native.source_text import SourceText
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.declaration import Declaration
-from pytest_gemm.model.formats import parse_formats
+from pytest_gemm.model.dtypes import parse_dtypes
 from pytest_gemm.model.settings import Level
 from pytest_gemm.ops import models, operation_for
 from pytest_gemm.ops.data import STRUCTURED
@@ -23,12 +23,12 @@ TUNED = {(4096, 11008): 64}
 
 
 def problem(shape, dtype, data, **case):
-    arithmetic = Declaration().arithmetic(parse_formats(dtype))
+    arithmetic = Declaration().arithmetic(parse_dtypes(dtype))
     return ProblemSource(GEMM, arithmetic, 0).of(Case(GEMM.shapes.parse(shape), data, **case))
 
 
 def is_rejected(drawn, result):
-    output = drawn.arithmetic.formats.c
+    output = drawn.arithmetic.dtypes.c
     with np.errstate(all="ignore"):
         return drawn.expect(output).wrong(result.astype(output.dtype)).any()
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from pytest_gemm.cuda.emulator.areas import Area
+from pytest_gemm.cuda.emulator.checks import Sanitizer
 from pytest_gemm.cuda.emulator.ptx_code import PtxModule
 from pytest_gemm.cuda.emulator.records import Space
-from pytest_gemm.cuda.emulator.watch import Sanitizer
 from pytest_gemm.cuda.launch import Configuration
 
 # %t is the thread, %x the array, and %own and %mine the thread's own word there and in `tile`.

@@ -97,7 +97,7 @@ def test_a_fallback_does_not_hide_that_the_extra_is_missing(kernels, monkeypatch
 
 
 def test_without_a_gpu_cuda_is_unavailable_and_the_default_is_emulated(kernels):
-    if gpu.why_absent() is None:
+    if gpu.why_no_gpu() is None:
         pytest.skip("this machine has a GPU")
     kernel = named(kernels, "sgemm")
     with pytest.raises(Unavailable, match=r"no GPU was found|needs CuPy"):

@@ -12,8 +12,8 @@ import pytest
 from pytest_gemm import Unavailable
 from pytest_gemm.cuda import gpu
 from pytest_gemm.cuda.nvrtc import compile_for_gpu
-from pytest_gemm.kernels.kernel import Dialect
-from pytest_gemm.model.formats import parse_formats
+from pytest_gemm.kernels.kernel import Backend
+from pytest_gemm.model.dtypes import parse_dtypes
 from pytest_gemm.timing.roofline import roofline
 
 HERE = Path(__file__).parent
@@ -26,7 +26,7 @@ def device(monkeypatch, source):
         compile_for_gpu(source("__global__ void empty() {}"), "empty", "sm_80")
     except Unavailable as reason:
         pytest.skip(str(reason))
-    fake_cupy = str(HERE / "fake_cupy") if gpu.why_absent() else None
+    fake_cupy = str(HERE / "fake_cupy") if gpu.why_no_gpu() else None
     path = (fake_cupy, os.environ.get("PYTHONPATH"), str(HERE.parents[1]))
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, path)))
 
@@ -53,7 +53,7 @@ def test_a_kernel_passes_and_is_timed_by_events_into_an_output_that_it_is_given(
     report = on_cuda("gpu.pipelined", "--gemm-shape=33x40x24", *options)
     (timing,) = report["timings"]
     assert report["verdict"] == "passed" and timing["device"] == "cuda"
-    assert timing["seconds"] == pytest.approx(0.001) if gpu.why_absent() else timing["seconds"] > 0
+    assert timing["seconds"] == pytest.approx(0.001) if gpu.why_no_gpu() else timing["seconds"] > 0
 
 
 def test_a_struct_is_passed_by_value_and_nvcc_is_not_needed():
@@ -137,7 +137,7 @@ def test_a_jax_array_is_read_without_asking_for_the_cpu():
 
 
 def test_tf32_has_no_peak_in_f32():
-    assert roofline(Dialect("cupy", "cuda"), parse_formats("f32"), multiplied_bits=11) is None
+    assert roofline(Backend("cupy", "cuda"), parse_dtypes("f32"), multiplied_bits=11) is None
 
 
 # It falls back to NumPy for host arrays, and its own code names no array library.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pytest_gemm
-from pytest_gemm.model.formats import parse_formats
+from pytest_gemm.model.dtypes import parse_dtypes
 from pytest_gemm.model.settings import Level, Settings, Target
 from pytest_gemm.suite.opening import Suites
 from tests.diagnosis.running import PATIENT
@@ -66,7 +66,7 @@ def test_the_printed_declaration_covers_the_fault():
 def test_xfail_is_strict(level, test, status, said):
     name = entries()["empty_sum_returns_old_memory"].target()
     target = Target(name, name, {"xfail": {test: "not written yet"}})
-    settings = Settings(level, budget=10_000, in_process=True, dtypes=(parse_formats("f32"),))
+    settings = Settings(level, budget=10_000, in_process=True, dtypes=(parse_dtypes("f32"),))
     with closing(Suites(target, settings)) as suites:
         (suite,) = suites
         (requirement,) = (one for one in suite.requirements if test in one.name)

@@ -21,7 +21,7 @@ _UNSEEN = (Sign.STRAY_ACCESS, Sign.MODES_CHANGED, Sign.RESULT_OVERWRITTEN)
 
 def usual_allclose(session):
     """Compare normal data at a round and a ragged shape, with the usual loose tolerances."""
-    rng, narrow = np.random.default_rng(0), session.plan.formats.c.bits < 24
+    rng, narrow = np.random.default_rng(0), session.plan.dtypes.c.bits < 24
     return all(
         _is_close(session, shape, rng.standard_normal, 1e-2 if narrow else 1e-3)
         for shape in (gemm_shape(128, 128, 128), gemm_shape(100, 75, 50))
@@ -30,7 +30,7 @@ def usual_allclose(session):
 
 def kernelbench(session):
     """Compare five draws of uniform data at one round shape, to 1e-4, or to 1e-2 in 16 bits."""
-    rng, narrow = np.random.default_rng(0), session.plan.formats.c.bits < 24
+    rng, narrow = np.random.default_rng(0), session.plan.dtypes.c.bits < 24
     shape = gemm_shape(128, 256, 4096)  # KernelBench's are larger, and just as round.
     return all(_is_close(session, shape, rng.random, 1e-2 if narrow else 1e-4) for _ in range(5))
 
@@ -41,8 +41,8 @@ def netlib(session):
     Errors must be under 16 eps·Σ|a||b|, and nothing but the output may change.
     """
     plan, rng = session.plan, np.random.default_rng(0)
-    output = plan.formats.c
-    limit = 0 if output.is_integer else 16 * float(ml_dtypes.finfo(output.dtype).eps)
+    output = plan.dtypes.c
+    limit = 0 if output.is_integer else 16 * float(ml_dtypes.finfo(output.numpy).eps)
     for case in _netlib_cases(plan):
         problem = _problem(plan, case, lambda shape: rng.uniform(-0.5, 0.5, shape))
         answer = session.call(problem)
@@ -87,14 +87,14 @@ def _is_close(session, shape, sample, tolerance):
 def _problem(plan, case, sample):
     def values(role):
         stored, shape = (
-            getattr(plan.formats, role),
+            getattr(plan.dtypes, role),
             plan.operation.counts.array_shapes(case.shape)[role],
         )
         drawn = sample(shape) + 1j * sample(shape) if stored.is_complex else sample(shape)
         if stored.is_integer:
             drawn = (drawn * 2**16).astype(np.int64)  # It wraps to the dtype's whole range.
         zeroed = role == "c" and case.output == "zero"
-        return np.zeros(shape, stored.dtype) if zeroed else drawn.astype(stored.dtype)
+        return np.zeros(shape, stored.numpy) if zeroed else drawn.astype(stored.numpy)
 
     operands = {role: values(role) for role in plan.layouts.passed(case)}
     return Problem(plan.operation, plan.arithmetic, case, operands, Rule.BOUNDED)

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from pytest_gemm.model.formats import FORMATS
+from pytest_gemm.model.dtypes import DTYPES
 from tests.faults.collection import right
 from tests.faults.quantised_parts import (
     DYNAMIC,
@@ -91,7 +91,7 @@ def multiplies_by_unpacked_mxfp4(rng):
 
 @right(dtypes="bf16xnf4:bf16", b_scale="f32:64")
 def looks_up_nf4(rng):
-    table = np.array(FORMATS["nf4"].levels, np.float32)
+    table = np.array(DTYPES["nf4"].levels, np.float32)
     return lambda a, b, absmax: (
         f32(a) @ f32((table[b] * down(absmax, 64, len(b))).astype(BF16))
     ).astype(BF16)

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from pytest_gemm.model.formats import parse_formats
+from pytest_gemm.model.dtypes import parse_dtypes
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
 from tests.faults import conv_parts
 from tests.faults.collection import entries
@@ -23,19 +23,19 @@ def shows_a_bug(entry):
 def _plain_call(entry, kernel):
     """Return the kernel's result and the correct one, on integers whose sums are exact."""
     rng = np.random.default_rng(0)
-    formats = parse_formats(entry.declaration.get("dtypes", "f32").split(",")[0])
+    dtypes = parse_dtypes(entry.declaration.get("dtypes", "f32").split(",")[0])
 
     def drawn(stored_as, *shape):
         values = (1, 2) if stored_as.is_unsigned else (-2, -1, 1, 2)
-        return rng.choice(values, shape).astype(stored_as.dtype)
+        return rng.choice(values, shape).astype(stored_as.numpy)
 
     if entry.is_gemm:
         *batch, m, n, k = map(int, entry.witness.split("x"))
-        a, b = drawn(formats.a, *batch, m, k), drawn(formats.b, *batch, k, n)
+        a, b = drawn(dtypes.a, *batch, m, k), drawn(dtypes.b, *batch, k, n)
         return kernel(a, b), a.astype(float) @ b.astype(float)
     shape = parse_descriptor(entry.witness)
-    x = drawn(formats.a, shape.n, shape.c, shape["h"], shape["w"])
-    w = drawn(formats.b, shape.k, shape.c // shape.groups, shape["r"], shape["s"])
+    x = drawn(dtypes.a, shape.n, shape.c, shape["h"], shape["w"])
+    w = drawn(dtypes.b, shape.k, shape.c // shape.groups, shape["r"], shape["s"])
     geometry = conv_parts.Geometry(
         (shape["stride_h"], shape["stride_w"]),
         (shape["top"], shape["left"]),

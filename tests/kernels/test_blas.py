@@ -30,8 +30,8 @@ def padded(shape, order, dtype, rng):
 @pytest.mark.parametrize("name", CORRECT)
 def test_every_routine_order_and_route_gives_the_product(name):
     kernel, rng = opened(blas(name)), np.random.default_rng(0)
-    dtypes = [formats.input for formats in kernel.description.operation.declaration.dtypes]
-    routes = ("", *(route.name for route in kernel.description.dialects[0].routes))
+    dtypes = [declared.input for declared in kernel.description.operation.declaration.dtypes]
+    routes = ("", *(route.name for route in kernel.description.backends[0].routes))
     assert dtypes == [np.float32, np.float64, np.complex64, np.complex128]
     assert ("fortran" in routes) == (name != "gsl")
     for dtype, route, *orders in product(dtypes, routes, "CF", "CF", "CF"):

@@ -3,8 +3,8 @@ import pytest
 
 from pytest_gemm.kernels import arrays
 from pytest_gemm.kernels.arrays.interface import View
+from pytest_gemm.model.dtypes import DTYPES
 from pytest_gemm.model.errors import Inexpressible
-from pytest_gemm.model.formats import FORMATS
 from tests.installed import needs
 from tests.running import first_failure, run
 
@@ -25,10 +25,10 @@ def jax():
 
 # torch has 4-bit floats only in pairs.
 @pytest.mark.parametrize(
-    "name", [name for name in FORMATS if "float4" not in FORMATS[name].dtype.name]
+    "name", [name for name in DTYPES if "float4" not in DTYPES[name].numpy.name]
 )
 def test_a_tensor_is_the_operands_own_memory_in_every_dtype(torch, name):
-    dtype, library = FORMATS[name].dtype, arrays.library("torch")
+    dtype, library = DTYPES[name].numpy, arrays.library("torch")
     memory = np.zeros(256, np.uint8)
     view = View(32, (2, 3), (dtype.itemsize, 4 * dtype.itemsize), dtype)
     tensor = library.view(library.upload(memory), view)

@@ -13,7 +13,7 @@ from pytest_gemm import UsageError
 from pytest_gemm.kernels.registry import resolve
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.declaration_syntax import parse_assignments, parse_declaration
-from pytest_gemm.model.formats import parse_formats
+from pytest_gemm.model.dtypes import parse_dtypes
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=400)
 
@@ -62,7 +62,7 @@ def test_targets(text):
     ],
 )
 def test_names_of_dtypes(written, name):
-    assert parse_formats(written).name == name
+    assert parse_dtypes(written).name == name
 
 
 def test_the_three_forms_agree():

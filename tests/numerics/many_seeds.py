@@ -53,7 +53,7 @@ def count_failures(name, kernel, declaration, options):
                 checked += outcome.passed or outcome.failed
                 failed += outcome.failed
                 if outcome.failed and failed <= 3:
-                    case = f"{suite.plan.formats} {outcome.case.shape}"
+                    case = f"{suite.plan.dtypes} {outcome.case.shape}"
                     settings = spell_case(outcome.case, outcome.case.layouts)
                     print(f"  seed {seed}, {case} {settings}: {outcome.symptom}")
     print(f"{name}: {failed} of {checked:,} cases failed", flush=True)

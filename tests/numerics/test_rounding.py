@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pytest_gemm.model.formats import FORMATS, INNER_PRECISIONS, Precision
+from pytest_gemm.model.dtypes import DTYPES, INNER_PRECISIONS, Precision
 from pytest_gemm.numerics.rounding import MODES, round_to
 
 TO_INTEGER = {
@@ -18,7 +18,7 @@ TO_INTEGER = {
     "upward": math.ceil,
     "downward": math.floor,
 }
-NARROW = [dtype for dtype in FORMATS.values() if not dtype.is_integer and dtype.dtype.itemsize <= 2]
+NARROW = [dtype for dtype in DTYPES.values() if not dtype.is_integer and dtype.numpy.itemsize <= 2]
 precisions = st.sampled_from([*INNER_PRECISIONS.values(), *(dtype.precision for dtype in NARROW)])
 # Short significands land on ties, and a last bit of float64 puts them just beside one.
 values = st.builds(
@@ -32,7 +32,7 @@ values = st.builds(
 @pytest.mark.parametrize("mode", MODES)
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)
 @given(value=values, precision=precisions | st.builds(Precision, st.integers(2, 52)))
-@example(value=math.nextafter(2.0**-25, 0), precision=FORMATS["f16"].precision)
+@example(value=math.nextafter(2.0**-25, 0), precision=DTYPES["f16"].precision)
 def test_each_mode(mode, value, precision):
     exponent = max(math.frexp(value)[1] - 1, precision.min_exponent)
     ulp = Fraction(2) ** (exponent - precision.bits + 1)
@@ -43,16 +43,16 @@ def test_each_mode(mode, value, precision):
 @pytest.mark.parametrize("dtype", NARROW, ids=lambda dtype: dtype.name)
 def test_precision_describes_the_dtype(dtype):
     """Every value is kept, and every midpoint goes where the dtype's own cast sends it."""
-    patterns = np.arange(256**dtype.dtype.itemsize, dtype=f"u{dtype.dtype.itemsize}")
+    patterns = np.arange(256**dtype.numpy.itemsize, dtype=f"u{dtype.numpy.itemsize}")
     with np.errstate(invalid="ignore"):
-        every = patterns.view(dtype.dtype).astype(np.float64)
+        every = patterns.view(dtype.numpy).astype(np.float64)
     every = np.unique(every[np.isfinite(every)])
     assert every[-1] == dtype.largest
     assert math.frexp(dtype.largest)[1] - 1 == dtype.precision.max_exponent
     assert np.array_equal(round_to(every, dtype.precision), every)
     ties = (every[1:] + every[:-1]) / 2
     assert np.array_equal(
-        round_to(ties, dtype.precision), ties.astype(dtype.dtype).astype(np.float64)
+        round_to(ties, dtype.precision), ties.astype(dtype.numpy).astype(np.float64)
     )
 
 
@@ -60,6 +60,6 @@ def test_complex_numbers_are_rounded_part_by_part():
     assert round_to(np.array([[9 + 11j]]), Precision(3)).tolist() == [[8 + 12j]]
 
 
-@pytest.mark.parametrize("name", sorted(INNER_PRECISIONS.keys() & FORMATS.keys()))
+@pytest.mark.parametrize("name", sorted(INNER_PRECISIONS.keys() & DTYPES.keys()))
 def test_spelled_out_precisions_are_those_of_the_dtypes(name):
-    assert INNER_PRECISIONS[name] == FORMATS[name].precision
+    assert INNER_PRECISIONS[name] == DTYPES[name].precision

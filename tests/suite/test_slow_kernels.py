@@ -139,6 +139,6 @@ def test_time_that_one_test_saves_goes_to_the_next(small_sizes):
     first, last = suite.requirements[:2]
     plan = suite.plan.but(settings=replace(suite.plan.settings, budget=10))
     budget = Schedule(plan, [first, last])
-    assert 0 < budget.allowance(first) < 10
+    assert 0 < budget.seconds_for(first) < 10
     budget.spend(1, suite.session.limit(1))
-    assert budget.allowance(last) == 9
+    assert budget.seconds_for(last) == 9

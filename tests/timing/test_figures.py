@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from pytest_gemm.kernels.kernel import Dialect
-from pytest_gemm.model.formats import parse_formats
+from pytest_gemm.kernels.kernel import Backend
+from pytest_gemm.model.dtypes import parse_dtypes
 from pytest_gemm.model.timing import Roofline, Timing
 from pytest_gemm.report.timing_text import duration, figure, table
 from pytest_gemm.timing import roofline
@@ -48,7 +48,7 @@ def test_with_no_compiler_the_peak_says_what_it_is(monkeypatch):
 
 
 def test_a_dtype_with_no_known_peak_has_no_roofline():
-    assert roofline.roofline(Dialect(), parse_formats("i8:i32")) is None
+    assert roofline.roofline(Backend(), parse_dtypes("i8:i32")) is None
 
 
 def test_every_set_parses():

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_gemm.kernels import arrays
 from pytest_gemm.kernels.arrays.interface import ArrayLibrary
-from pytest_gemm.kernels.kernel import Dialect
+from pytest_gemm.kernels.kernel import Backend
 from pytest_gemm.report.timing_text import table
 from pytest_gemm.timing.bench import timing_of
 from pytest_gemm.timing.sampling import Effort, timer_for
@@ -72,7 +72,7 @@ class MockGpu(ArrayLibrary):
 
 @pytest.mark.parametrize("library", ["cupy", "torch"])
 def test_kernel_time_comes_from_events_and_transfers_are_apart(library, monkeypatch):
-    gpu, job = MockGpu(), job_for(lambda a, b: a @ b, Dialect(library, "cuda"))
+    gpu, job = MockGpu(), job_for(lambda a, b: a @ b, Backend(library, "cuda"))
     monkeypatch.setitem(sys.modules, library, gpu.as_module(library))
     monkeypatch.setattr(arrays, "library", lambda name, device: gpu)
     workload = Workload(gpu.matmul, job)
@@ -91,6 +91,6 @@ def test_kernel_time_comes_from_events_and_transfers_are_apart(library, monkeypa
     assert gpu.uploads == uploads + 2
 
 
-@pytest.mark.parametrize("dialect", [Dialect(), Dialect("torch", "cpu"), Dialect("jax", "cuda")])
-def test_the_rest_use_the_hosts_clock(dialect):
-    assert timer_for(dialect) is time.perf_counter
+@pytest.mark.parametrize("backend", [Backend(), Backend("torch", "cpu"), Backend("jax", "cuda")])
+def test_the_rest_use_the_hosts_clock(backend):
+    assert timer_for(backend) is time.perf_counter

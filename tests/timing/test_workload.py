@@ -37,7 +37,7 @@ def blas(alpha, a, lda, b, beta, c):
 def test_every_convention_is_checked_after_many_calls(function, declaration):
     job = job_for(function, **declaration)
     correct = Workload(function, job)
-    idle = Workload(lambda *values, **named: np.zeros((3, 5), job.plan.formats.output), job)
+    idle = Workload(lambda *values, **named: np.zeros((3, 5), job.plan.dtypes.output), job)
     for _ in range(5):
         correct.call()
         idle.call()

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pytest_gemm.cuda.emulator.areas import Area, aligned_bytes
+from pytest_gemm.cuda.emulator.checks import Sanitizer
 from pytest_gemm.cuda.emulator.ptx_code import ptx_module
 from pytest_gemm.cuda.emulator.records import Space
-from pytest_gemm.cuda.emulator.watch import Sanitizer
 from pytest_gemm.cuda.launch import MAX_STATIC_SHARED
 from pytest_gemm.cuda.launcher import DeviceArray, Launch
 from pytest_gemm.cuda.nvcc import Nvcc

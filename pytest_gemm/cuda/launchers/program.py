@@ -49,7 +49,7 @@ class CudaProgram:
         device: str,
     ) -> None:
         self.file, self._directory, self._is_emulated = file, directory, device == "emulated"
-        if not self._is_emulated and (reason := gpu.why_absent()):
+        if not self._is_emulated and (reason := gpu.why_no_gpu()):
             raise Unavailable(reason)
         self._nvcc = Nvcc(directory, flags, None if self._is_emulated else gpu.capability())
         self.architecture = self._nvcc.architecture

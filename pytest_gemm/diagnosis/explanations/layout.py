@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from pytest_gemm.diagnosis.explanations.evidence import Evidence
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.layouts import Layout, reach
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.ops.experiments import Explanation

@@ -7,7 +7,7 @@ import numpy as np
 from pytest_gemm.diagnosis.explanations.evidence import Evidence
 from pytest_gemm.diagnosis.rules import shown
 from pytest_gemm.model.case import OUTPUT
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.ops.experiments import Mismatch
 
 _NEARLY_ALL = 0.8  # This share of a range counts as all of it, as some outputs are correct by luck.

@@ -8,7 +8,7 @@ from pytest_gemm.diagnosis.explanations.evidence import Evidence
 from pytest_gemm.diagnosis.inquiry import Inquiry, mismatch_in
 from pytest_gemm.diagnosis.shortfall import Shortfall
 from pytest_gemm.fingerprint import widths
-from pytest_gemm.model.formats import INNER_PRECISIONS
+from pytest_gemm.model.dtypes import INNER_PRECISIONS
 from pytest_gemm.ops.data.probes import FLAT
 from pytest_gemm.ops.experiments import Explanation
 from pytest_gemm.runner.wording import describe_layouts

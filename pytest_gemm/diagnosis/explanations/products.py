@@ -13,7 +13,7 @@ from pytest_gemm.diagnosis.explanations.places import NounPhrase, numbered, wron
 from pytest_gemm.diagnosis.inquiry import Inquiry
 from pytest_gemm.diagnosis.rules import shown
 from pytest_gemm.model.case import FACTORS, Case
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.data.assembly import from_terms
 from pytest_gemm.ops.data.draw import Draw, Terms
@@ -109,7 +109,7 @@ def _surplus(inquiry: Inquiry, draw: Draw, element: tuple[int, ...], ones: slice
     if result is None:
         return np.nan
     arithmetic, count = inquiry.plan.arithmetic, int(weights.sum())
-    expected, value = problem.expect(arithmetic.formats.c), widened(result)[element]
+    expected, value = problem.expect(arithmetic.dtypes.c), widened(result)[element]
     surplus = value - expected.value[element]
     if arithmetic.is_curved:
         # The activation distorts the count, so compare with what each weight would give.

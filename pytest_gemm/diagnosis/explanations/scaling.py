@@ -110,7 +110,7 @@ def _addends_are_added_last(mismatch: Mismatch) -> bool:
     problem, expectation = mismatch.problem, mismatch.expectation
     addends = sum(optional_addends(problem))
     guess = expectation.finished(expectation.sums - addends) + addends
-    roundoff = problem.arithmetic.formats.c.precision.roundoff
+    roundoff = problem.arithmetic.dtypes.c.precision.roundoff
     # The kernel's late addition rounds again, and its activation sees other arguments.
     tolerance = 2 * (expectation.tolerance + 4 * roundoff * abs(guess))
     is_close = abs(widened(mismatch.result) - guess) <= tolerance

@@ -29,7 +29,7 @@ def script(
 
     The failure may need some `earlier` calls, or may show only among a number of `repeats`.
     """
-    if not SCENARIOS[failure.case.scenario].has_a_script or len(earlier) > _MOST_EARLIER_CALLS:
+    if not SCENARIOS[failure.case.scenario].has_reproducer or len(earlier) > _MOST_EARLIER_CALLS:
         return ""
     if not (earlier or repeats):
         failure = with_short_data(session, failure)

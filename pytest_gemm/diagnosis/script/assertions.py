@@ -96,7 +96,7 @@ def _check_first_wrong_element(mismatch: Mismatch, is_an_array: bool) -> list[st
 
 def _check_dtype_or_shape(call: CallText, failure: Outcome) -> str:
     if failure.result is not None:
-        return f"assert str(got.dtype).endswith({call.plan.formats.output.name!r}), got.dtype"
+        return f"assert str(got.dtype).endswith({call.plan.dtypes.output.name!r}), got.dtype"
     shape = call.plan.operation.counts.array_shapes(failure.case.shape)[OUTPUT]
     return f"assert tuple(np.shape(got)) == {shape}, np.shape(got)"
 

@@ -54,8 +54,8 @@ class CallText:
         self.plan, self.problem, self.modules = session.plan, problem, modules
         self._call = call_for(session.plan, problem)
         self._sign, self._needs_surroundings = sign, needs_surroundings
-        if self.plan.dialect.arrays != "numpy":
-            modules.add(self.plan.dialect.arrays)
+        if self.plan.backend.arrays != "numpy":
+            modules.add(self.plan.backend.arrays)
         operands = self._call.operands.items()
         # The operands that have memory of their own, and are not views of another.
         self.owners = [role for role, operand in operands if operand.owner == role]
@@ -113,12 +113,12 @@ class CallText:
         if (grad_mode := self._call.grad_mode) in (NO_GRAD, INFERENCE_MODE):
             self.modules.add("torch")
             lines[-1] = f"with torch.{grad_mode}(): {lines[-1]}"
-        return lines if self._on_cpu else [*lines, _SYNCHRONISE[self.plan.dialect.arrays]]
+        return lines if self._on_cpu else [*lines, _SYNCHRONISE[self.plan.backend.arrays]]
 
     @property
     def _needs_placing(self) -> bool:
         """Whether the operands need addresses, strides or surroundings that NumPy's arrays lack."""
-        if self.plan.dialect.arrays == "jax":
+        if self.plan.backend.arrays == "jax":
             return False
         declared = self.plan.declaration
         is_strict = declared.alignment > _NUMPY_ALIGNMENT or declared.overread > 0
@@ -130,7 +130,7 @@ class CallText:
 
     @property
     def _on_cpu(self) -> bool:
-        return self.plan.dialect.device != "cuda"
+        return self.plan.backend.device != "cuda"
 
     @staticmethod
     def _reordering(operand: Placed) -> str | None:
@@ -176,18 +176,18 @@ class CallText:
         passed = operand.argument_view(view)
         if passed == view:
             return array
-        if self.plan.dialect.arrays != "numpy":
+        if self.plan.backend.arrays != "numpy":
             raise NoScript
         lowest_first = array if view.strides[0] > 0 else f"{array}[::-1]"
         return f"np.lib.stride_tricks.as_strided({lowest_first}, {passed.shape}, {passed.strides})"
 
     def _converted(self, role: str) -> str:
         """Return the expression for an operand in the kernel's array library, on its device."""
-        dialect, dtype = self.plan.dialect, self._call.operands[role].values.dtype
-        if dialect.arrays == "numpy":
+        backend, dtype = self.plan.backend, self._call.operands[role].values.dtype
+        if backend.arrays == "numpy":
             return role
-        if dialect.arrays != "torch":
-            return f"{'jax.numpy' if dialect.arrays == 'jax' else 'cupy'}.asarray({role})"
+        if backend.arrays != "torch":
+            return f"{'jax.numpy' if backend.arrays == 'jax' else 'cupy'}.asarray({role})"
         tensor = f"torch.from_numpy({role})"
         if not hasattr(np, dtype.name):
             tensor = f"torch.from_numpy({role}.view('i{dtype.itemsize}')).view(torch.{dtype.name})"

@@ -16,7 +16,7 @@ def kernel_lines(session: Session, case: Case) -> list[str]:
     lines = _definition(session) + (session.worker.description.wrapping or "").splitlines()
     if session.plan.binding.prepare:
         lines += ["import inspect, pkgutil", *"\n".join(quoted(preparing)).splitlines()]
-    if any(route.is_a_configuration for route in session.plan.dialect.routes):
+    if any(route.is_a_configuration for route in session.plan.backend.routes):
         lines.append("import contextlib, pytest_gemm.cuda.triton_tuning as tuning")
         lines.append(f"tuning.choose(contextlib.ExitStack(), {case.route!r})")
     return lines
@@ -34,7 +34,7 @@ def _definition(session: Session) -> list[str]:
     lines += _import_lines(module, name)
     if launch_keys := session.worker.description.launch_keys:
         lines.append(f"kernel = kernel.declaring(**{launch_keys!r})")
-    if session.plan.dialect.device == "emulated":
+    if session.plan.backend.device == "emulated":
         lines.append('kernel = kernel.on_device("emulated")')
     return lines
 

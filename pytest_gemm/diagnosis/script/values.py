@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pytest_gemm.model.case import ONCE
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.data import PLAIN

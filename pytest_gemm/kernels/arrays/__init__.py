@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import Any
 
 from pytest_gemm.kernels.arrays.interface import ArrayLibrary
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import Unavailable, not_installed
-from pytest_gemm.model.formats import Array
 
 # The module that adapts each library, and the top-level packages that its array types live in.
 _MODULES = {

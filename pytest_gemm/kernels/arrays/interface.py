@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 
 
 class View(NamedTuple):

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from pytest_gemm.kernels.arrays.interface import ArrayLibrary, View
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import Inexpressible, Unavailable
-from pytest_gemm.model.formats import Array
 from pytest_gemm.model.layouts import Layout
 
 

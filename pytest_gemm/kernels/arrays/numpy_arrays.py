@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from pytest_gemm.kernels.arrays.interface import ArrayLibrary, View
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import Unavailable
-from pytest_gemm.model.formats import Array
 
 
 class NumpyArrays(ArrayLibrary):

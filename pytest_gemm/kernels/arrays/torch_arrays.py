@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from pytest_gemm.kernels.arrays.interface import ArrayLibrary, View
+from pytest_gemm.model.dtypes import Array, parse_dtype
 from pytest_gemm.model.errors import Inexpressible, Unavailable
-from pytest_gemm.model.formats import Array, parse_format
 
 
 class TorchArrays(ArrayLibrary):
@@ -44,7 +44,7 @@ class TorchArrays(ArrayLibrary):
             return np.asarray(tensor.numpy())
         except TypeError:  # bf16 and fp8, which NumPy knows only through ml_dtypes
             bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8)
-            return np.asarray(bits.numpy()).view(parse_format(tensor.dtype).dtype)
+            return np.asarray(bits.numpy()).view(parse_dtype(tensor.dtype).numpy)
 
 
 ADAPTER = TorchArrays

@@ -27,8 +27,8 @@ from pytest_gemm.kernels.native.prototype import (
 from pytest_gemm.kernels.signatures import parameters_in
 from pytest_gemm.model.case import FACTORS, OUTPUT
 from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.model.dtypes import parse_dtype
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.model.formats import parse_format
 from pytest_gemm.ops import USUAL, operation_for
 
 MATRICES = (*FACTORS, OUTPUT)
@@ -79,7 +79,7 @@ class CBinder:
         dtypes = [getattr(element_type(self.types[role]), "dtype", "") for role in MATRICES]
         if not all(dtypes):
             return {"layouts": layouts}
-        a, b, c = (parse_format(dtype).name for dtype in dtypes)
+        a, b, c = (parse_dtype(dtype).name for dtype in dtypes)
         inputs = a if a == b else f"{a}x{b}"
         return {"layouts": layouts, "dtypes": inputs if a == b == c else f"{inputs}:{c}"}
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from pytest_gemm.kernels.native.c_call import Convention, call_c, scalar_convention
 from pytest_gemm.kernels.strides import storage
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import Inexpressible
-from pytest_gemm.model.formats import Array
 
 
 def gemm_arguments(

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from pytest_gemm.kernels.native.binder import CBinder
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.model.formats import Array
 
 
 class AssumedStorage(NamedTuple):

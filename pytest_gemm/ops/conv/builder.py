@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pytest_gemm.model.case import BIAS, FIRST, OUTPUT, SECOND
 from pytest_gemm.model.declaration import PADDING_WORDS, Declaration
-from pytest_gemm.model.formats import FORMATS, Array
+from pytest_gemm.model.dtypes import DTYPES, Array
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.conv import connections
 from pytest_gemm.ops.conv.axes import PLANE, ConvAxes
@@ -175,7 +175,7 @@ _CONNECTIONS = Operand(
     "connections",
     ("connections", "color_indices"),
     shape=lambda shape: (shape["groups"], as_conv(shape).reads),
-    dtype=lambda dtypes: FORMATS["i32"],
+    dtype=lambda dtypes: DTYPES["i32"],
     is_strided=False,
     fixed_values=lambda shape: connections.table_of(as_conv(shape).forward),
 )

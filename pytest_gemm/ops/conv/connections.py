@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.ops.conv.shape import ConvShape
 
 

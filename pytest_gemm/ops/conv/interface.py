@@ -8,7 +8,7 @@ import numpy as np
 
 from pytest_gemm.model.case import FIRST, OUTPUT, SECOND
 from pytest_gemm.model.declaration import Declaration
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.ops.conv import call_syntax

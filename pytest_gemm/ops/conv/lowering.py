@@ -12,7 +12,7 @@ from math import prod
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.ops.contraction import MatrixProduct
 from pytest_gemm.ops.conv.shape import ConvShape, Direction
 

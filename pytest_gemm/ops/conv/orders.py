@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.model.formats import Array
 
 
 @dataclass(frozen=True)

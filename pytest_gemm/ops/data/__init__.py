@@ -18,7 +18,7 @@ import numpy as np
 
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FACTORS, OUTPUT, Case
-from pytest_gemm.model.formats import F32_INTEGER_LIMIT
+from pytest_gemm.model.dtypes import F32_INTEGER_LIMIT
 from pytest_gemm.ops.data import activated, exact, probes, real, special, structured
 from pytest_gemm.ops.data.assembly import from_terms
 from pytest_gemm.ops.data.draw import Draw, Terms

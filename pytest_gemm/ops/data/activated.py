@@ -10,7 +10,7 @@ from math import ceil, frexp, log2
 import numpy as np
 
 from pytest_gemm.model.case import FIRST
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.data.draw import Draw, Terms
 
@@ -43,7 +43,7 @@ def _many_sums(draw: Draw) -> tuple[Array, Array]:
     operand_low, operand_high = arithmetic.operand_exponents
     product_low, product_high = arithmetic.product_exponents
     low = max(operand_low, product_low) + 1
-    high = min(operand_high, product_high, arithmetic.formats.c.precision.max_exponent) - 2
+    high = min(operand_high, product_high, arithmetic.dtypes.c.precision.max_exponent) - 2
     ranges = np.array([*_USUAL_RANGES, (low, high), (high, high)]).clip(low, high)
     first, last = ranges[np.arange(draw.factoring.rest) % len(ranges)].T
     exponents = rng.integers(first, last + 1)

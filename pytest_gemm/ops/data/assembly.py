@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pytest_gemm.model.case import OUTPUT, Case
-from pytest_gemm.model.formats import Array, Format
+from pytest_gemm.model.dtypes import Array, DType
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.ops.data import activated, special
 from pytest_gemm.ops.data.draw import Draw, Terms
@@ -46,7 +46,7 @@ def complete_operands(
 
     `planted` is a role, and a NaN or an infinity to put in that operand.
     """
-    operation, case, dtypes = draw.operation, draw.case, draw.arithmetic.formats
+    operation, case, dtypes = draw.operation, draw.case, draw.arithmetic.dtypes
     shapes = operation.counts.array_shapes(case.shape)
 
     def random_values(operand: Operand) -> Array:
@@ -67,7 +67,7 @@ def complete_operands(
     elif case.output != "absent":
         drawn[OUTPUT] = ignored_output(operation, case, dtypes.c)
     operands = {
-        role: values.astype(operation.operands[role].dtype(dtypes).dtype, "C", copy=False)
+        role: values.astype(operation.operands[role].dtype(dtypes).numpy, "C", copy=False)
         for role, values in drawn.items()
     }
     if planted:
@@ -78,11 +78,11 @@ def complete_operands(
     return operands
 
 
-def ignored_output(operation: Operation, case: Case, dtype: Format) -> Array:
+def ignored_output(operation: Operation, case: Case, dtype: DType) -> Array:
     """Return what the output holds before a call whose result must not depend on it."""
     if dtype.is_integer:
         poison: float = _INTEGER_POISON
     else:
         poison = _FINITE_VALUE if operation.declaration.reads_c else np.nan
     value = {"poison": poison, "finite": _FINITE_VALUE, "zero": 0}[case.output]
-    return np.full(operation.counts.array_shapes(case.shape)[OUTPUT], value, dtype.dtype)
+    return np.full(operation.counts.array_shapes(case.shape)[OUTPUT], value, dtype.numpy)

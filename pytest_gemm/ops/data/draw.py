@@ -12,7 +12,7 @@ import numpy as np
 
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FIRST, OUTPUT, Case
-from pytest_gemm.model.formats import Array, Format
+from pytest_gemm.model.dtypes import Array, DType
 from pytest_gemm.model.shapes import ArrayShape, ceil_div
 from pytest_gemm.ops.contraction import Factoring
 from pytest_gemm.ops.epilogue.addend import Addend
@@ -55,9 +55,9 @@ class Draw:
         return self.factoring.shared, self.factoring.rest
 
     @property
-    def factor_dtypes(self) -> tuple[Format, Format]:
+    def factor_dtypes(self) -> tuple[DType, DType]:
         """The dtypes of the anchor and of the partner."""
-        dtypes = self.arithmetic.formats
+        dtypes = self.arithmetic.dtypes
         is_a_the_anchor = self.factoring.anchor_role == FIRST
         return (dtypes.a, dtypes.b) if is_a_the_anchor else (dtypes.b, dtypes.a)
 
@@ -76,7 +76,7 @@ class Draw:
         """Return the values of `draw_part`. A complex dtype calls it again for imaginary parts."""
         return draw_part() + 1j * draw_part() if self.arithmetic.is_complex else draw_part()
 
-    def integers(self, shape: ArrayShape, largest: int, dtype: Format) -> Array:
+    def integers(self, shape: ArrayShape, largest: int, dtype: DType) -> Array:
         """Return non-zero integers up to `largest`, of both signs unless the dtype is unsigned."""
 
         def draw_part() -> Array:

@@ -16,7 +16,7 @@ import numpy as np
 
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import Case
-from pytest_gemm.model.formats import Array, Format
+from pytest_gemm.model.dtypes import Array, DType
 from pytest_gemm.model.shapes import ArrayShape, ceil_div
 from pytest_gemm.ops.data.draw import Draw, Terms
 
@@ -126,7 +126,7 @@ def scale_exponents(draw: Draw) -> tuple[int, int]:
     """Return the lowest and highest exponents by which both factors may be scaled at once."""
     operand_low, operand_high = draw.arithmetic.operand_exponents
     product_low, product_high = draw.arithmetic.product_exponents
-    product_high = min(product_high, draw.arithmetic.formats.c.precision.max_exponent)
+    product_high = min(product_high, draw.arithmetic.dtypes.c.precision.max_exponent)
     sum_bits = (draw.factoring.length * LARGEST**2).bit_length()
     highest = min(operand_high - INTEGER_BITS, (product_high - sum_bits) // 2)
     return max(operand_low, ceil_div(product_low, 2)), max(highest, 0)
@@ -139,7 +139,7 @@ def extremes(draw: Draw) -> Terms:
     may_wrap = arithmetic.wraps and not case.bits
     cap = 2**63 if may_wrap else isqrt(largest_sum)
 
-    def draw_factor(shape: ArrayShape, dtype: Format, is_lowest: bool) -> Array:
+    def draw_factor(shape: ArrayShape, dtype: DType, is_lowest: bool) -> Array:
         bits = arithmetic.multiplied_bits(dtype)
         bound = min(2 ** (bits if dtype.is_unsigned else bits - 1), cap)
         lowest, highest = (0 if dtype.is_unsigned else -bound), bound - 1

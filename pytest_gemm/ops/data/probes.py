@@ -6,7 +6,7 @@ from operator import attrgetter
 import numpy as np
 
 from pytest_gemm.model.activations import activation_named
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.shapes import ArrayShape, ceil_div
 from pytest_gemm.ops.data.draw import Draw, Terms
 from pytest_gemm.ops.data.exact import visible_length
@@ -26,7 +26,7 @@ def selector(draw: Draw, role: str) -> Terms:
 
     Most outputs have a single product, so they show how many bits of that factor the kernel keeps.
     """
-    factoring, dtype = draw.factoring, getattr(draw.arithmetic.formats, role)
+    factoring, dtype = draw.factoring, getattr(draw.arithmetic.dtypes, role)
     bits = draw.case.bits or draw.arithmetic.multiplied_bits(dtype)
     # The positions are drawn first, so that every width and variant selects the same elements.
     if role == factoring.anchor_role:
@@ -51,7 +51,7 @@ def products(draw: Draw) -> Terms:
 def addend_selector(draw: Draw) -> Terms:
     """Draw full significands in C or the bias, to be added to a product that is zero."""
     arithmetic = draw.arithmetic
-    dtypes = (addend.dtype(arithmetic.formats) for addend in draw.addends)
+    dtypes = (addend.dtype(arithmetic.dtypes) for addend in draw.addends)
     narrowest = min(dtypes, key=attrgetter("bits"))
     sign_bits = 1 if narrowest.is_unsigned and not arithmetic.wraps else 0  # of the accumulator
     bits = draw.case.bits or min(narrowest.bits, arithmetic.accumulate.bits - sign_bits)
@@ -68,7 +68,7 @@ def _powers_of_two(draw: Draw, shape: ArrayShape) -> Array:
     arithmetic = draw.arithmetic
     operand_low, operand_high = arithmetic.operand_exponents
     product_low, product_high = arithmetic.product_exponents
-    product_high = min(product_high, arithmetic.formats.c.precision.max_exponent) - _HEADROOM_BITS
+    product_high = min(product_high, arithmetic.dtypes.c.precision.max_exponent) - _HEADROOM_BITS
     low, high = max(operand_low, ceil_div(product_low, 2)), min(operand_high - 1, product_high // 2)
     must_be_flat = arithmetic.normwise or _may_saturate(draw)
     first, last = {
@@ -199,7 +199,7 @@ def ties(draw: Draw) -> Terms | None:
     """
     arithmetic, rng = draw.arithmetic, draw.rng
     lanes, length = draw.factoring.lanes, draw.factoring.length
-    output = arithmetic.formats.c.precision
+    output = arithmetic.dtypes.c.precision
     low = max(arithmetic.operand_exponents[0], output.min_exponent)
     high = min(arithmetic.operand_exponents[1], output.max_exponent) - 1 - _alpha_bits(draw)
     spare_bits = min(arithmetic.accumulate.bits - 2, high - low) - output.bits

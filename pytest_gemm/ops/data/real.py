@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pytest_gemm.model.formats import FORMATS, Array
+from pytest_gemm.model.dtypes import DTYPES, Array
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.numerics.rounding import round_to
 from pytest_gemm.ops.data.draw import Draw, Terms
@@ -60,7 +60,7 @@ def noise(draw: Draw) -> Terms:
     accumulate, length_bits = arithmetic.accumulate, draw.factoring.length.bit_length()
     # Neither the sums nor the bound on their errors may come near overflow.
     for_sums = accumulate.max_exponent - length_bits - 4
-    for_output = arithmetic.formats.c.precision.max_exponent + accumulate.bits - 2 * length_bits - 6
+    for_output = arithmetic.dtypes.c.precision.max_exponent + accumulate.bits - 2 * length_bits - 6
     low, high = arithmetic.operand_exponents
     highest = max(min(high - 2, for_sums // 2, for_output // 2, _NOISE_EXPONENT), low)
     exponents = draw.rng.integers(
@@ -78,7 +78,7 @@ def _sampled(draw: Draw, sample: Callable[[ArrayShape], Array]) -> Terms:
     """Draw every operand from one distribution, scaled down if a long sum could overflow."""
     arithmetic = draw.arithmetic
     max_exponent = min(
-        arithmetic.formats.c.precision.max_exponent, arithmetic.accumulate.max_exponent
+        arithmetic.dtypes.c.precision.max_exponent, arithmetic.accumulate.max_exponent
     )
     scale = 2.0 ** -(max(draw.factoring.length.bit_length() - max_exponent, 0) // 2)
 
@@ -96,6 +96,6 @@ def _representable(draw: Draw, values: Array) -> Array:
         )
     low, high = draw.arithmetic.operand_exponents
     in_range = np.copysign(np.clip(np.abs(values), 2.0**low, 2.0**high), values)
-    if draw.arithmetic.stored == FORMATS["f32"].precision:  # A cast is much faster.
+    if draw.arithmetic.stored == DTYPES["f32"].precision:  # A cast is much faster.
         return np.asarray(in_range.astype(np.float32).astype(np.float64))
     return round_to(in_range, draw.arithmetic.stored)

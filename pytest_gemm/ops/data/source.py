@@ -8,7 +8,7 @@ import numpy as np
 
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import OUTPUT, Case
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.layouts import Layout, corner
 from pytest_gemm.ops.data import SPECIAL_VALUES, exact
 from pytest_gemm.ops.data.assembly import ignored_output
@@ -70,7 +70,7 @@ class ProblemSource:
     def _bytes_for(self, case: Case) -> int:
         """Return the memory of a problem's operands, and of what is expected of each output."""
         counts = self._operation.counts
-        operands = counts.elements(case.shape) * self._arithmetic.formats.input.itemsize
+        operands = counts.elements(case.shape) * self._arithmetic.dtypes.input.itemsize
         return _LEAST_BYTES + operands + 16 * counts.outputs(case.shape)
 
 
@@ -78,7 +78,7 @@ def _arranged(drawn: Problem, case: Case) -> Problem | None:
     """Adapt a cached problem to a case's output, zero strides and shared memory."""
     operation, arithmetic, operands = drawn.operation, drawn.arithmetic, dict(drawn.operands)
     if case.output != "absent" and OUTPUT not in operands:
-        operands[OUTPUT] = ignored_output(operation, case, arithmetic.formats.c)
+        operands[OUTPUT] = ignored_output(operation, case, arithmetic.dtypes.c)
     may_repeat = case.layouts.has_broadcast or case.aliasing
     if repeated := _repeated_operands(operation, case, operands) if may_repeat else {}:
         sum_limit = exact.room_in(case, arithmetic)

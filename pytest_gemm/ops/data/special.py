@@ -24,7 +24,7 @@ _HIGHEST_EXPONENT = 100  # of the value that multiplies a subnormal input
 
 def non_finite(draw: Draw, role: str, value: float) -> Terms | None:
     """Draw integers, and ask for a NaN or an infinity of either sign in one operand."""
-    dtypes = draw.arithmetic.formats
+    dtypes = draw.arithmetic.dtypes
     if np.isinf(value) and not (getattr(dtypes, role).has_infinity and dtypes.c.has_infinity):
         return None
     return replace(integers(draw), planted=(role, value * draw.rng.choice([-1, 1])))
@@ -59,7 +59,7 @@ def zero_times_nan(draw: Draw) -> Terms:
 def overflow(draw: Draw) -> Terms | None:
     """Draw finite products whose sum overflows the output in every second lane, and is ±1 else."""
     arithmetic, lanes = draw.arithmetic, draw.factoring.lanes
-    output_exponent = arithmetic.formats.c.precision.max_exponent
+    output_exponent = arithmetic.dtypes.c.precision.max_exponent
     partner_exponent = output_exponent // 2
     anchor_exponent = output_exponent - partner_exponent
     if anchor_exponent > arithmetic.multiply.max_exponent or draw.factoring.length < 2:
@@ -84,7 +84,7 @@ def subnormal_inputs(draw: Draw) -> Terms:
 
 def subnormal_outputs(draw: Draw) -> Terms | None:
     """Draw one product for each output, of two normal values. It is subnormal in the output."""
-    exponent = draw.arithmetic.formats.c.precision.min_exponent - 1
+    exponent = draw.arithmetic.dtypes.c.precision.min_exponent - 1
     if exponent // 2 < draw.arithmetic.multiply.min_exponent:
         return None
     return _single_products(draw, 2.0 ** (exponent // 2), 2.0 ** (exponent - exponent // 2))

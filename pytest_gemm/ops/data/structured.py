@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.ops.data.draw import Draw, Terms
 from pytest_gemm.ops.data.exact import INTEGER_BITS, integers, scale_exponents, sum_limit
 

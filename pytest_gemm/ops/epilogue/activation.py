@@ -7,7 +7,7 @@ import numpy as np
 
 from pytest_gemm.model.activations import Activation, activation_named
 from pytest_gemm.model.arithmetic import Arithmetic
-from pytest_gemm.model.formats import Array, Format
+from pytest_gemm.model.dtypes import Array, DType
 from pytest_gemm.numerics import bounds
 from pytest_gemm.numerics.comparison import Expectation, MappedExpectation
 from pytest_gemm.numerics.rounding import widened
@@ -57,7 +57,7 @@ class Activate(Stage):
 
     name: str
 
-    def apply(self, before: Expectation, problem: Problem, dtype: Format) -> Expectation:
+    def apply(self, before: Expectation, problem: Problem, dtype: DType) -> Expectation:
         arithmetic, case, function = problem.arithmetic, problem.case, activation_named(self.name)
         has_integer_sums = problem.operation.generators[case.data].is_integer
         unjudged = before.unjudged | before.non_finite | before.maybe_non_finite
@@ -102,7 +102,7 @@ class Activate(Stage):
 
 
 def _lookalike(
-    name: str, arithmetic: Arithmetic, dtype: Format, sums: Array, value: Array
+    name: str, arithmetic: Arithmetic, dtype: DType, sums: Array, value: Array
 ) -> tuple[Array, Array]:
     """Return the values of a similar function, and the tolerance within which to recognise them."""
     tight = 2 * dtype.precision.roundoff * np.abs(value) + _library_error(arithmetic, dtype, sums)
@@ -129,7 +129,7 @@ def _table_of_sums(problem: Problem, sums: Expectation) -> tuple[Array, Array] |
 
 
 def _value_and_tolerance(
-    function: Activation, arithmetic: Arithmetic, dtype: Format, sums: Array, tolerance: Array
+    function: Activation, arithmetic: Arithmetic, dtype: DType, sums: Array, tolerance: Array
 ) -> tuple[Array, Array]:
     """Return an activation of the sums, and its tolerance.
 
@@ -146,12 +146,12 @@ def _value_and_tolerance(
         # A user's function may dip between the two ends, and may be the sum times a gate.
         propagated = propagated if function.is_bounded else 2 * propagated
         gated = np.ones(()) if function.is_bounded else np.maximum(np.abs(sums), 1)
-    rounding = _OUTPUT_ROUNDOFFS * roundoff * (np.abs(value) + gated) + function.leeway
+    rounding = _OUTPUT_ROUNDOFFS * roundoff * (np.abs(value) + gated) + function.tolerance
     library = _library_error(arithmetic, dtype, np.maximum(gated, np.abs(value)))
     return value, propagated + rounding + library
 
 
-def _library_error(arithmetic: Arithmetic, dtype: Format, size: Array) -> Array:
+def _library_error(arithmetic: Arithmetic, dtype: DType, size: Array) -> Array:
     """Return the error of exp, erf or tanh inside an activation.
 
     In its tail, a gate is 1 plus a function that is nearly -1, so the error follows the size of

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_gemm.model.case import OUTPUT, Case
-from pytest_gemm.model.formats import Array, Format
+from pytest_gemm.model.dtypes import Array, DType
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.numerics import bounds
 from pytest_gemm.numerics.comparison import Expectation
@@ -42,7 +42,7 @@ class Addend(Stage):
         """Return the operand, in a shape that broadcasts against the output."""
         return self.broadcast(case.shape, arrays[self.operand.role])
 
-    def apply(self, before: Expectation, problem: Problem, dtype: Format) -> Expectation:
+    def apply(self, before: Expectation, problem: Problem, dtype: DType) -> Expectation:
         if not self.coefficient(problem.case):
             return before
         addend = widened(self.values(problem.case, problem.operands))

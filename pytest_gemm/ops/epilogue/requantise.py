@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_gemm.model.formats import FORMATS, Array, Format
+from pytest_gemm.model.dtypes import DTYPES, Array, DType
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.epilogue.stage import Stage
@@ -17,15 +17,15 @@ PARAMETER_NAMES = {
     OUT_SCALE: (OUT_SCALE, "y_scale", "c_scale", "output_scale", "scale_out", "scale_c"),
     OUT_ZERO: (OUT_ZERO, "y_zero_point", "y_zero", "c_zero", "output_zero_point", "out_zp"),
 }
-_DIVISION_ERROR = 4 * FORMATS["f32"].precision.roundoff
+_DIVISION_ERROR = 4 * DTYPES["f32"].precision.roundoff
 
 
 @dataclass(frozen=True)
 class Requantise(Stage):
     """Stores round(x / out_scale) + out_zero, clamped to the range of the output dtype."""
 
-    scale_dtype: Format
-    zero_dtype: Format | None  # None if the output has no zero point
+    scale_dtype: DType
+    zero_dtype: DType | None  # None if the output has no zero point
 
     @property
     def operands(self) -> Sequence[Operand]:
@@ -34,10 +34,10 @@ class Requantise(Stage):
             return [scale]
         return [scale, _scalar_operand(OUT_ZERO, "the output's zero", self.zero_dtype)]
 
-    def input_dtype(self, output_dtype: Format) -> Format:
-        return FORMATS["f32"]
+    def input_dtype(self, output_dtype: DType) -> DType:
+        return DTYPES["f32"]
 
-    def apply(self, before: Expectation, problem: Problem, dtype: Format) -> Expectation:
+    def apply(self, before: Expectation, problem: Problem, dtype: DType) -> Expectation:
         scale = widened(problem.operands[OUT_SCALE])
         zero = widened(problem.operands.get(OUT_ZERO, np.zeros(1)))
 
@@ -54,7 +54,7 @@ class Requantise(Stage):
         return before.mapped(clamped, tolerance, unjudged=size + tolerance >= dtype.largest)
 
 
-def _scalar_operand(role: str, label: str, dtype: Format) -> Operand:
+def _scalar_operand(role: str, label: str, dtype: DType) -> Operand:
     return Operand(
         role,
         OperandKind.SCALE,

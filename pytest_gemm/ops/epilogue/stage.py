@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from pytest_gemm.model.formats import Format
+from pytest_gemm.model.dtypes import DType
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.ops.interface import Convention
 from pytest_gemm.ops.operands import Operand
@@ -26,12 +26,12 @@ class Stage(ABC):
         """The arrays that this stage adds to a call."""
         return ()
 
-    def input_dtype(self, output_dtype: Format) -> Format:
+    def input_dtype(self, output_dtype: DType) -> DType:
         """Return the narrowest dtype in which a kernel may hold the input of this stage."""
         return output_dtype
 
     @abstractmethod
-    def apply(self, before: Expectation, problem: Problem, dtype: Format) -> Expectation:
+    def apply(self, before: Expectation, problem: Problem, dtype: DType) -> Expectation:
         """Return the expectation after this stage, whose output is stored in `dtype`.
 
         The new tolerance must cover the old one as the step transforms it, and the step's own

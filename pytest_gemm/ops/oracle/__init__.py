@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pytest_gemm.model.formats import F32_BITS, Array, Format
+from pytest_gemm.model.dtypes import F32_BITS, Array, DType
 from pytest_gemm.numerics.comparison import NO_TOLERANCE, NOWHERE, Expectation
 from pytest_gemm.numerics.products import Checksum, count_product, small_integer_product
 from pytest_gemm.numerics.rounding import magnitude
@@ -21,7 +21,7 @@ _SMALL_SCALARS = frozenset((0, 1, 2, 3))
 _LEAST_FOR_A_CHECKSUM = 2**18  # multiply-adds
 
 
-def exact_oracle(problem: Problem, dtype: Format) -> Expectation:
+def exact_oracle(problem: Problem, dtype: DType) -> Expectation:
     """Return what the result of a problem must be, given the dtype that it came in."""
     stages, dtypes = later_stages(problem), [dtype]
     for stage in reversed(stages):
@@ -55,16 +55,16 @@ class _ByChecksum(Expectation):
         return NOWHERE if is_correct else super().wrong(result)
 
 
-def _integer_sum(problem: Problem, dtype: Format) -> Expectation:
+def _integer_sum(problem: Problem, dtype: DType) -> Expectation:
     """Sums wrap if the accumulator is wide enough. If it is not, the data keeps them inside it."""
     arithmetic = problem.arithmetic
     width = min(dtype.bits, arithmetic.accumulate.bits) if arithmetic.wraps else dtype.bits
     total = parts_of(problem).total
-    wrapped = (total if arithmetic.activation else total.astype(dtype.dtype)).astype(np.int64)
+    wrapped = (total if arithmetic.activation else total.astype(dtype.numpy)).astype(np.int64)
     return Expectation(wrapped, modulus_bits=width)
 
 
-def _finite_sum(problem: Problem, dtype: Format) -> Expectation:
+def _finite_sum(problem: Problem, dtype: DType) -> Expectation:
     is_exact = problem.has_small_integers and not problem.arithmetic.normwise
     if is_exact and (expectation := _sum_of_small_integers(problem, dtype)):
         return expectation
@@ -72,7 +72,7 @@ def _finite_sum(problem: Problem, dtype: Format) -> Expectation:
     return _with_overflow(problem, dtype, with_tolerance(problem, dtype, parts), parts.size)
 
 
-def _sum_of_small_integers(problem: Problem, dtype: Format) -> Expectation | None:
+def _sum_of_small_integers(problem: Problem, dtype: DType) -> Expectation | None:
     """Return the expectation quickly, in f32, if no rounding can differ. Most cases come here."""
     case, addends, is_wide = problem.case, addends_in_use(problem), dtype.bits >= F32_BITS
     if case.alpha == 1 and not addends:
@@ -83,15 +83,15 @@ def _sum_of_small_integers(problem: Problem, dtype: Format) -> Expectation | Non
             return Expectation(value, is_plain=True)
         largest = max(value.max(initial=0), -value.min(initial=0))
         if problem.arithmetic.rounding == "nearest_even" and largest < dtype.largest / 2:
-            return Expectation(value.astype(dtype.dtype).astype(np.float32), is_plain=True)
+            return Expectation(value.astype(dtype.numpy).astype(np.float32), is_plain=True)
     if not (is_wide and _SMALL_SCALARS.issuperset((case.alpha, case.beta))):
         return None
     # The data leaves room for these scalars and addends, so the output's own dtype is exact.
-    total = integer_product(problem).astype(dtype.dtype, copy=False)
+    total = integer_product(problem).astype(dtype.numpy, copy=False)
     if case.alpha != 1:
         total *= case.alpha.real
     for addend in addends:
-        values = addend.values(case, problem.operands).astype(dtype.dtype, copy=False)
+        values = addend.values(case, problem.operands).astype(dtype.numpy, copy=False)
         total += addend.coefficient(case).real * values
     return Expectation(total, is_plain=True)
 
@@ -106,7 +106,7 @@ def _matrices_for_a_checksum(problem: Problem) -> tuple[Array, Array] | None:
 
 
 def _with_overflow(
-    problem: Problem, dtype: Format, expectation: Expectation, size: Array
+    problem: Problem, dtype: DType, expectation: Expectation, size: Array
 ) -> Expectation:
     """Require a 16-bit output to overflow to infinity. Narrower dtypes may saturate instead."""
     arithmetic, tolerance = problem.arithmetic, expectation.tolerance
@@ -117,14 +117,14 @@ def _with_overflow(
     may_overflow = unscaled + tolerance > min(dtype.largest, largest_sum)
     if not may_overflow.any():
         return expectation
-    is_required = dtype.dtype.itemsize == 2 and arithmetic.rounding == "nearest_even"
+    is_required = dtype.numpy.itemsize == 2 and arithmetic.rounding == "nearest_even"
     least = magnitude(expectation.value) - tolerance
     must_overflow = (least >= 2 * 2.0**dtype.precision.max_exponent) & is_required
     unjudged = (expectation.unjudged | may_overflow) & ~must_overflow
     return replace(expectation, non_finite=must_overflow, unjudged=unjudged)
 
 
-def _sum_with_non_finite(problem: Problem, dtype: Format) -> Expectation:
+def _sum_with_non_finite(problem: Problem, dtype: DType) -> Expectation:
     """Judge the finite part as usual, and trace which outputs each NaN or infinity reaches."""
     case, operation = problem.case, problem.operation
     marked = {role: ~np.isfinite(values) for role, values in problem.operands.items()}

@@ -6,7 +6,7 @@ from itertools import dropwhile
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.numerics.products import checked_product, exact_product, small_integer_product
 from pytest_gemm.numerics.rounding import magnitude, widened
 from pytest_gemm.ops.contraction import MatrixProduct

@@ -6,7 +6,7 @@ from math import frexp
 import numpy as np
 
 from pytest_gemm.model.case import FIRST
-from pytest_gemm.model.formats import Array, Format
+from pytest_gemm.model.dtypes import Array, DType
 from pytest_gemm.numerics import bounds
 from pytest_gemm.numerics.comparison import Expectation
 from pytest_gemm.numerics.products import count_product, plain_product
@@ -17,7 +17,7 @@ from pytest_gemm.ops.problem import Problem, Rule
 _UNDER_HALF = 0.49
 
 
-def with_tolerance(problem: Problem, dtype: Format, parts: SumParts) -> Expectation:
+def with_tolerance(problem: Problem, dtype: DType, parts: SumParts) -> Expectation:
     """Return the expected sum, with the tolerance of its rule and of any inexact decoding."""
     expectation = _by_rule(problem, dtype, parts)
     if not (errors := list(problem.decoding_errors())):
@@ -39,7 +39,7 @@ def non_zero_products(problem: Problem) -> Array:
     return problem.contract(a, b, count_product)
 
 
-def _by_rule(problem: Problem, dtype: Format, parts: SumParts) -> Expectation:
+def _by_rule(problem: Problem, dtype: DType, parts: SumParts) -> Expectation:
     if problem.rule is Rule.SELECTED:
         return _selected(problem, dtype, parts)
     if problem.rule in (Rule.BOUNDED, Rule.SPARSE):
@@ -53,11 +53,11 @@ def _by_rule(problem: Problem, dtype: Format, parts: SumParts) -> Expectation:
     return _exact(problem, dtype, parts)
 
 
-def _exact(problem: Problem, dtype: Format, parts: SumParts) -> Expectation:
+def _exact(problem: Problem, dtype: DType, parts: SumParts) -> Expectation:
     """Require equality, except where several roundings to the output could change the result."""
     total, precision = parts.total, dtype.precision
     pieces = [total, parts.product, *parts.addends] if parts.addends else [total]
-    if all((piece.astype(dtype.dtype) == piece).all() for piece in pieces):
+    if all((piece.astype(dtype.numpy) == piece).all() for piece in pieces):
         return Expectation(total)
     roundings = _output_roundings(problem, parts)
     is_inexact = sum(round_to(piece, precision) != piece for piece in pieces) > 0
@@ -67,7 +67,7 @@ def _exact(problem: Problem, dtype: Format, parts: SumParts) -> Expectation:
     return Expectation(value, np.where(is_loose, tolerance, 0))
 
 
-def _nearly_exact(problem: Problem, dtype: Format, parts: SumParts) -> Expectation:
+def _nearly_exact(problem: Problem, dtype: DType, parts: SumParts) -> Expectation:
     """Allow a normwise kernel under half of the smallest product, which this data lets it meet."""
     smallest_a, smallest_b = (
         float(factor.min(initial=np.inf, where=factor > 0))
@@ -79,7 +79,7 @@ def _nearly_exact(problem: Problem, dtype: Format, parts: SumParts) -> Expectati
     return Expectation(parts.total, tolerance + roundoff * (parts.size + tolerance))
 
 
-def _selected(problem: Problem, dtype: Format, parts: SumParts) -> Expectation:
+def _selected(problem: Problem, dtype: DType, parts: SumParts) -> Expectation:
     products = non_zero_products(problem)
     if problem.case.bits:  # A measurement asks whether exactly that many bits come back.
         return Expectation(parts.total, unjudged=products > 1)
@@ -88,7 +88,7 @@ def _selected(problem: Problem, dtype: Format, parts: SumParts) -> Expectation:
 
 
 def _bounded(
-    problem: Problem, dtype: Format, parts: SumParts, relative: Array | float, length: int
+    problem: Problem, dtype: DType, parts: SumParts, relative: Array | float, length: int
 ) -> Expectation:
     """Allow an error of `relative` times Σ|a||b|, and what underflow and the output dtype add."""
     arithmetic, case = problem.arithmetic, problem.case
@@ -126,7 +126,7 @@ def _flushed_inputs(problem: Problem, a: Array, b: Array) -> Array | float:
     return np.asarray(of_a + problem.contract(a, tiny_b * normal, plain_product))
 
 
-def _flushed_outputs(problem: Problem, dtype: Format, parts: SumParts, tolerance: Array) -> Array:
+def _flushed_outputs(problem: Problem, dtype: DType, parts: SumParts, tolerance: Array) -> Array:
     """Return what may be lost if values that are stored in the output dtype are flushed."""
     case, normal = problem.case, 2.0**dtype.precision.min_exponent
     if parts.addends or case.alpha != 1 or dtype.is_complex:

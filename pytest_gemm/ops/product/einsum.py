@@ -12,7 +12,7 @@ from math import prod
 import numpy as np
 
 from pytest_gemm.model.case import FIRST, OUTPUT, SECOND
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.shapes import ArrayShape, Shape
 from pytest_gemm.ops.contraction import Contraction, Factoring, MatrixProduct
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from pytest_gemm.model.case import FACTORS, OUTPUT
 from pytest_gemm.model.declaration import Declaration
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.variant import Variant, Varies

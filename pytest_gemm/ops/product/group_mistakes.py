@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.ops.experiments import Experiments, Explanation, Mismatch
 from pytest_gemm.ops.operation import Operation
 from pytest_gemm.ops.product.evidence import large_mismatches
@@ -32,7 +32,7 @@ def _groups_that_fit(mismatch: Mismatch) -> Array:
     for group in range(shape[GROUPS]):
         sizes = (shape["m"] if other == group else 0 for other in range(shape[GROUPS]))
         case = problem.case.but(shape=shape.in_form("+".join(map(str, sizes))))
-        expectation = replace(problem, case=case).expect(problem.arithmetic.formats.c)
+        expectation = replace(problem, case=case).expect(problem.arithmetic.dtypes.c)
         fits.append(~expectation.wrong(mismatch.result).any(axis=1))
     return np.stack(fits, axis=1)
 

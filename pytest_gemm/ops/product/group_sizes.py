@@ -8,7 +8,7 @@ from random import Random
 import numpy as np
 
 from pytest_gemm.model.declaration import Declaration
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.shapes import Shape
 
 GROUPS = "groups"

@@ -12,8 +12,8 @@ import numpy as np
 
 from pytest_gemm.model.case import BIAS, OUTPUT
 from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.model.dtypes import DTYPES, Array
 from pytest_gemm.model.errors import UsageError, unknown
-from pytest_gemm.model.formats import FORMATS, Array
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import ArrayShape, Shape
 from pytest_gemm.ops.contraction import Contraction, Factoring, MatrixProduct
@@ -74,7 +74,7 @@ def grouped(declaration: Declaration) -> Operation:
         "the groups",
         _NAMES,
         shape=lambda shape: (grouping.argument_length(shape),),
-        dtype=lambda dtypes: FORMATS["i32"],
+        dtype=lambda dtypes: DTYPES["i32"],
         is_strided=False,
         fixed_values=grouping.argument,
     )

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from pytest_gemm.model.case import BIAS, FACTORS, FIRST, OUTPUT, SECOND
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.model.formats import Array
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.contraction import Contraction
 from pytest_gemm.ops.data import GENERATORS

@@ -14,8 +14,8 @@ import numpy as np
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FIRST, OUTPUT, SECOND, Case
 from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.model.formats import Array
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.variant import Variant, Varies

@@ -14,8 +14,8 @@ from typing import Any
 from pytest_gemm.model.blocks import WHOLE, Blocks
 from pytest_gemm.model.case import FACTORS, FIRST, SECOND
 from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.model.dtypes import DTYPES, DType, DTypes
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.model.formats import FORMATS, Format, Formats
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.epilogue.addend import Addend
 from pytest_gemm.ops.epilogue.requantise import OUT_SCALE, OUT_ZERO, PARAMETER_NAMES, Requantise
@@ -71,7 +71,7 @@ def with_implied_keys(declaration: Declaration, parameters: Collection[str]) -> 
     """Declare a requantised output for a kernel that has parameters for its scale or zero point."""
     if not declaration.dtypes:
         raise UsageError("the keys of a quantised product need dtypes, as in dtypes=f16xu4:f16")
-    usual_dtypes = {OUT_SCALE: FORMATS["f32"], OUT_ZERO: declaration.dtypes[0].c}
+    usual_dtypes = {OUT_SCALE: DTYPES["f32"], OUT_ZERO: declaration.dtypes[0].c}
     implied: dict[str, Any] = {
         key: getattr(declaration, key) or usual_dtypes[key]
         for key, names in PARAMETER_NAMES.items()
@@ -94,9 +94,9 @@ def _encoded(operand: Operand, declaration: Declaration) -> Operand:
 def _with_wide_addend(stage: Stage, declaration: Declaration) -> Stage:
     """Return a stage whose bias or residual is in f32, if the output's dtype cannot hold one."""
 
-    def dtype(dtypes: Formats) -> Format:
+    def dtype(dtypes: DTypes) -> DType:
         is_narrow = dtypes.output.itemsize == 1 or (dtypes.c.is_integer and declaration.out_scale)
-        return FORMATS["f32"] if is_narrow else dtypes.c
+        return DTYPES["f32"] if is_narrow else dtypes.c
 
     if isinstance(stage, Addend) and stage.operands:
         return replace(stage, operand=stage.operand._replace(dtype=dtype))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_gemm.model.case import FIRST
-from pytest_gemm.model.formats import F32_BITS, INNER_PRECISIONS, Array, Format
+from pytest_gemm.model.dtypes import F32_BITS, INNER_PRECISIONS, Array, DType
 from pytest_gemm.model.shapes import ceil_div
 from pytest_gemm.numerics.rounding import round_to
 from pytest_gemm.ops.data import exact
@@ -101,7 +101,7 @@ def dense(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData:
         a_exponent, b_exponent = _lowering_exponents(draw, a, b, shift)
     else:
         is_large = draw.operation.counts.multiply_adds(case.shape) >= _LARGE_CALL
-        usual = 0 if is_large and arithmetic.formats.c.bits >= F32_BITS else _USUAL_EXPONENT
+        usual = 0 if is_large and arithmetic.dtypes.c.bits >= F32_BITS else _USUAL_EXPONENT
         a_exponent, b_exponent = (usual if factor.scale else 0 for factor in (a, b))
     operands = a.encoded(of_a, magnitudes, a_exponent) | b.encoded(of_b, magnitudes, b_exponent)
     if a_exponent and not a.scale:
@@ -115,7 +115,7 @@ def _lowering_exponents(
     """Return exponents for A and B that add up to `-shift`, as far as the values stay normal."""
 
     def exponent(factor: QuantisedFactor, wanted: int) -> int:
-        dtype = factor.parameters.scale.format if factor.parameters.scale else factor.dtype
+        dtype = factor.parameters.scale.dtype if factor.parameters.scale else factor.dtype
         return max(-wanted, dtype.precision.min_exponent)
 
     shift = min(max(shift, 0), -draw.arithmetic.operand_exponents[0] - 2)
@@ -150,7 +150,7 @@ def extremes(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedDat
         lowest, highest = int(factor.dtype.least), int(factor.dtype.largest)
         if variant == exact.FULL_RANGE:
             return draw.rng.integers(lowest, highest, factor.array_shape, endpoint=True)
-        return np.full(factor.array_shape, lowest if is_lowest else highest, factor.dtype.dtype)
+        return np.full(factor.array_shape, lowest if is_lowest else highest, factor.dtype.numpy)
 
     if a.holds_integers:
         values = extreme_values(a, variant == exact.ALL_LOWEST)
@@ -173,7 +173,7 @@ def _is_plain_float(a: QuantisedFactor) -> bool:
 
 def _is_weight_only(a: QuantisedFactor, b: QuantisedFactor) -> bool:
     """Return whether only B is quantised: to integers, with scales of two bytes or more."""
-    has_wide_scales = bool(b.scale and b.scale.format.dtype.itemsize > 1)
+    has_wide_scales = bool(b.scale and b.scale.dtype.numpy.itemsize > 1)
     return _is_plain_float(a) and not a.dynamic and b.dtype.is_integer and has_wide_scales
 
 
@@ -202,7 +202,7 @@ def every_value(
     draw: Draw, tested: QuantisedFactor, other: QuantisedFactor
 ) -> QuantisedData | None:
     """Draw every quantised value in one factor. The other factor selects one for each output."""
-    if (tested.dtype.dtype.itemsize > 1 and not tested.dynamic) or other.parameters.offset:
+    if (tested.dtype.numpy.itemsize > 1 and not tested.dynamic) or other.parameters.offset:
         return None
     if tested.role == FIRST:
         operands = _single_products(tested, other)
@@ -218,17 +218,17 @@ def every_value(
     return QuantisedData(operands, Rule.EXACT if tested.holds_integers else Rule.SELECTED)
 
 
-def _scale_dtypes(draw: Draw) -> dict[str, Format]:
+def _scale_dtypes(draw: Draw) -> dict[str, DType]:
     """Return the dtype of each factor's scales, by their role."""
     blocks = blocks_by_role(draw.operation)
-    return {role: blocks[role].format for role in ("a_scale", "b_scale") if role in blocks}
+    return {role: blocks[role].dtype for role in ("a_scale", "b_scale") if role in blocks}
 
 
 def scale_bits(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData | None:
     """Draw single products under scales that have full significands, or that are far apart."""
     if not (scale_dtypes := _scale_dtypes(draw)):
         return None
-    operands, output = _single_products(a, b), draw.arithmetic.formats.c
+    operands, output = _single_products(a, b), draw.arithmetic.dtypes.c
     low, high = draw.arithmetic.operand_exponents
     if not output.is_integer:
         high = min(high, output.precision.max_exponent)
@@ -249,13 +249,13 @@ def subnormal_scales(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> Quan
     blocks, role = tested.parameters.scale, tested.encoding.role_of("scale")
     if not blocks or tested.parameters.offset:
         return None
-    operands, precision = _single_products(a, b), blocks.format.precision
+    operands, precision = _single_products(a, b), blocks.dtype.precision
     multiplies_in_f16 = draw.arithmetic.multiply.min_exponent == _F16_MIN_EXPONENT
     if precision.min_exponent >= _F16_MIN_EXPONENT:
         bits = min(precision.bits - 1, exact.INTEGER_BITS)
         significands = draw.rng.integers(1, 2**bits, operands[role].shape)
         operands[role] = significands * 2.0 ** (precision.min_exponent - bits)
-    elif blocks.format.name == "e8m0" and multiplies_in_f16:
+    elif blocks.dtype.name == "e8m0" and multiplies_in_f16:
         operands[role] = np.full(operands[role].shape, 2.0 ** (_F16_MIN_EXPONENT - 1))
     else:
         return None
@@ -271,7 +271,7 @@ def outliers(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedDat
     is_wide = has_the_range and arithmetic.accumulate.bits >= F32_BITS
     if not (_is_plain_float(a) and b.scale and is_wide) or arithmetic.activation:
         return None
-    b_exponent = max(b.scale.format.precision.min_exponent + 1, 1 - _OUTLIER_EXPONENT)
+    b_exponent = max(b.scale.dtype.precision.min_exponent + 1, 1 - _OUTLIER_EXPONENT)
     peak, magnitudes = a.peak or 1, Magnitudes(3, 2)
     operands = b.encoded(b.integers(magnitudes), magnitudes, b_exponent)
     operands[FIRST] = np.full(a.array_shape, np.ldexp(peak, _OUTLIER_EXPONENT - peak.bit_length()))

@@ -11,7 +11,7 @@ import numpy as np
 from pytest_gemm.model.blocks import WHOLE, Blocks
 from pytest_gemm.model.case import FACTORS, FIRST, SECOND, Case
 from pytest_gemm.model.declaration import Declaration
-from pytest_gemm.model.formats import FORMATS, Array, Formats
+from pytest_gemm.model.dtypes import DTYPES, Array, DTypes
 from pytest_gemm.model.shapes import ArrayShape, Shape
 from pytest_gemm.ops.operands import Operand, OperandKind
 from pytest_gemm.ops.operation import Operation
@@ -68,7 +68,7 @@ class Quantisation:
         """The bits of each element if several share a byte, or else 0."""
         dtypes = self.declaration.dtypes if self.declaration.pack else ()
         return max(
-            (getattr(declared, self.factor.role).code_bits for declared in dtypes), default=0
+            (getattr(declared, self.factor.role).value_bits for declared in dtypes), default=0
         )
 
     def role_of(self, part: str) -> str:
@@ -86,7 +86,7 @@ class Quantisation:
             f"{_LABELS[part]} of {self.factor.label}",
             self._parameter_names(part),
             shape=lambda shape: self._passed_shape(part, shape),
-            dtype=lambda dtypes: blocks.format,
+            dtype=lambda dtypes: blocks.dtype,
             has_plural_label=True,
             is_vector=self._is_a_vector(part) and not is_stacked,
             may_broadcast=part == "scale" and not self.parameters.offset,
@@ -149,12 +149,12 @@ class Quantisation:
 
     # The `Encoding`
 
-    def _dtypes(self, arrays: Mapping[str, Array]) -> Formats:
+    def _dtypes(self, arrays: Mapping[str, Array]) -> DTypes:
         """Return the declared dtypes that best fit the factors. Diagnosis may widen a factor."""
         return max(
             self.declaration.dtypes,
             key=lambda dtypes: sum(
-                getattr(dtypes, role).dtype == arrays[role].dtype for role in FACTORS
+                getattr(dtypes, role).numpy == arrays[role].dtype for role in FACTORS
             ),
         )
 
@@ -187,7 +187,7 @@ class Quantisation:
         if self.declaration.quantises and self.factor.role == FIRST:
             # The kernel's own scale may come from a rounded reciprocal. It may round A to its
             # quantised dtype or, as some kernels do for a few rows, leave A as it is.
-            of_its_scale = _QUANTISING_ROUNDOFFS * FORMATS["f32"].precision.roundoff
+            of_its_scale = _QUANTISING_ROUNDOFFS * DTYPES["f32"].precision.roundoff
             relative = 2 * ROUNDING_NUDGE if case.data == "codes-a" else of_its_scale
             return np.asarray(relative * np.abs(arrays[FIRST].astype(np.float32)))
         has_levels = getattr(self._dtypes(arrays), self.factor.role).levels
@@ -199,11 +199,11 @@ class Quantisation:
         """Allow for rounding to the activations' dtype, and for subtracting zero points last."""
         arithmetic, parameters = self.declaration.arithmetic(self._dtypes(arrays)), self.parameters
         # Two scales may be multiplied in their own dtype, unless that is as narrow as a byte.
-        dtypes = (blocks.format for blocks in parameters.arrays.values())
+        dtypes = (blocks.dtype for blocks in parameters.arrays.values())
         roundoffs = (
             dtype.precision.roundoff
             for dtype in dtypes
-            if dtype.dtype.itemsize == 2 and not dtype.is_integer
+            if dtype.numpy.itemsize == 2 and not dtype.is_integer
         )
         relative = _DEQUANTISING_ROUNDOFFS * max([arithmetic.multiply.roundoff, *roundoffs])
         if parameters.is_shifted:
@@ -216,8 +216,8 @@ class Quantisation:
             return error
         # A tiny value may be flushed to zero, and so may a tiny scale that is wider than a byte.
         is_tiny = size < 2.0**arithmetic.multiply.min_exponent
-        if parameters.scale and parameters.scale.format.dtype.itemsize > 1:
-            is_tiny |= abs(parts["scale"]) < 2.0**parameters.scale.format.precision.min_exponent
+        if parameters.scale and parameters.scale.dtype.numpy.itemsize > 1:
+            is_tiny |= abs(parts["scale"]) < 2.0**parameters.scale.dtype.precision.min_exponent
         return np.asarray(error + size * is_tiny)
 
     def pack(self, stored: Array) -> Array:

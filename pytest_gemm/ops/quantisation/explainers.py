@@ -12,7 +12,7 @@ import numpy as np
 
 from pytest_gemm.model.blocks import WHOLE, Blocks
 from pytest_gemm.model.case import BIAS, FACTORS, SECOND
-from pytest_gemm.model.formats import Array, Precision
+from pytest_gemm.model.dtypes import Array, Precision
 from pytest_gemm.numerics.rounding import round_to, widened
 from pytest_gemm.ops.epilogue.requantise import OUT_ZERO
 from pytest_gemm.ops.experiments import Experiments, Explanation, Mismatch
@@ -87,7 +87,7 @@ def _other_declarations(operation: Operation) -> Iterator[Convention]:
             sizes = {(scale.lines or 1, depth) for depth in _USUAL_DEPTHS}
             sizes |= {(1, WHOLE), (WHOLE, WHOLE), (1, scale.depth), (scale.depth, scale.depth)}
             for lines, depth in sorted(sizes - {scale[1:]}):
-                blocks = str(Blocks(scale.format, lines, depth))
+                blocks = str(Blocks(scale.dtype, lines, depth))
                 yield Convention({key: blocks}, f"its blocks of scales are those of {key}={blocks}")
 
 
@@ -115,7 +115,7 @@ def _explains(mismatch: Mismatch, changed: dict[str, Array]) -> bool:
     if not all(np.isfinite(values).all() for values in changed.values()):
         return False
     problem = replace(mismatch.problem, operands=mismatch.problem.operands | changed)
-    wrong = problem.expect(problem.arithmetic.formats.c).wrong
+    wrong = problem.expect(problem.arithmetic.dtypes.c).wrong
     # Many mistakes make tiny scales vanish, so a guess that zeros fit is no evidence of one.
     return bool(wrong(np.zeros_like(mismatch.result)).any() and not wrong(mismatch.result).any())
 
@@ -139,9 +139,9 @@ def _about_stored_values(mismatch: Mismatch, encoding: Quantisation) -> Iterator
     """Yield the guesses about how a factor's stored values and zero points are read."""
     factor = encoding.factor.role
     problem, name = mismatch.problem, factor.upper()
-    values, dtype = problem.operands[factor], getattr(problem.arithmetic.formats, factor)
-    if encoding.declaration.pack and dtype.code_bits in (2, 4):
-        axis, per_byte = encoding.k_axis, 8 // dtype.code_bits
+    values, dtype = problem.operands[factor], getattr(problem.arithmetic.dtypes, factor)
+    if encoding.declaration.pack and dtype.value_bits in (2, 4):
+        axis, per_byte = encoding.k_axis, 8 // dtype.value_bits
         length = values.shape[axis]
         padded = np.concatenate([values, np.zeros_like(values.take([0] * per_byte, axis))], axis)
         message = (

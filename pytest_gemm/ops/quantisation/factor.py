@@ -13,7 +13,7 @@ import numpy as np
 
 from pytest_gemm.model.blocks import Blocks
 from pytest_gemm.model.case import FIRST
-from pytest_gemm.model.formats import FORMATS, Array, Format
+from pytest_gemm.model.dtypes import DTYPES, Array, DType
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.ops.data.draw import Draw
 from pytest_gemm.ops.quantisation.encoding import ROUNDING_NUDGE, quantisation_of
@@ -42,16 +42,16 @@ class QuantisedFactor:
         self.draw, self.role, self.shape = draw, role, draw.case.shape
         self.encoding = quantisation_of(draw.operation, role)
         self.parameters = self.encoding.parameters
-        self.dtype: Format = getattr(draw.arithmetic.formats, role)
+        self.dtype: DType = getattr(draw.arithmetic.dtypes, role)
         self.array_shape = self.encoding.factor.shape(self.shape)
         # The blocks in which the kernel quantises this factor itself, if it does.
         self.dynamic = self.encoding.declaration.quantises if role == FIRST else None
         self.scale = self.parameters.scale or self.dynamic
-        self.peak = int(min(self.dynamic.format.largest, _LARGEST_PEAK)) if self.dynamic else 0
+        self.peak = int(min(self.dynamic.dtype.largest, _LARGEST_PEAK)) if self.dynamic else 0
         self.is_shifted = self.parameters.is_shifted
         self.is_positive = self.dtype.is_unsigned and not (self.is_shifted or self.dtype.levels)
         self.holds_integers = self.dtype.is_integer and not self.dtype.levels
-        self.is_wide_float = not self.dtype.is_integer and self.dtype.dtype.itemsize > 1
+        self.is_wide_float = not self.dtype.is_integer and self.dtype.numpy.itemsize > 1
 
     def lines(self, values: Array) -> Array:
         """Return a view of the factor with K as its last axis."""
@@ -61,7 +61,7 @@ class QuantisedFactor:
 
     def largest(self, magnitudes: Magnitudes) -> int:
         """Return the largest of the integers, which must also fit the dtype."""
-        dtype = self.dynamic.format if self.dynamic else self.dtype
+        dtype = self.dynamic.dtype if self.dynamic else self.dtype
         if dtype.levels:
             return 1  # The only integers in a lookup table are -1, 0 and 1.
         in_dtype = dtype.largest // 2 if self.is_shifted and dtype.is_unsigned else dtype.largest
@@ -99,7 +99,7 @@ class QuantisedFactor:
         middle = int(self.dtype.largest + 1) // 2
         if not magnitudes.has_large_zero_points:
             middle = min(middle, _SMALL_ZERO_POINT)
-        return int(min(middle, zero.format.largest - 1)) if zero else middle
+        return int(min(middle, zero.dtype.largest - 1)) if zero else middle
 
     # Values
 
@@ -117,7 +117,7 @@ class QuantisedFactor:
     def integers(self, magnitudes: Magnitudes) -> Array:
         if self.draw.case.data == "ones":
             return np.ones(self.array_shape, np.int8)
-        dtype = FORMATS["u8" if self.is_positive else "i8"]
+        dtype = DTYPES["u8" if self.is_positive else "i8"]
         return self.draw.integers(self.array_shape, self.largest(magnitudes), dtype)
 
     def one_hot(self) -> Array:
@@ -133,9 +133,9 @@ class QuantisedFactor:
         """Return stored values in which, given enough lines, each takes every place of a byte."""
         dtype = self.dtype
         if dtype.is_integer:
-            values = np.arange(dtype.least, dtype.largest + 1).astype(dtype.dtype)
+            values = np.arange(dtype.least, dtype.largest + 1).astype(dtype.numpy)
         else:
-            values = np.arange(2 ** (dtype.code_bits or 8), dtype=np.uint8).view(dtype.dtype)
+            values = np.arange(2 ** (dtype.value_bits or 8), dtype=np.uint8).view(dtype.numpy)
             values = values[np.isfinite(values.astype(np.float32))]
         *_, rows, columns = np.ogrid[tuple(map(slice, self.array_shape))]
         line, position = (rows, columns) if self.encoding.k_axis == -1 else (columns, rows)
@@ -147,8 +147,8 @@ class QuantisedFactor:
     def extreme_zero_points(self, shape: ArrayShape) -> Array:
         """Return zero points that are in turn the lowest, the highest and a random one."""
         assert self.parameters.zero
-        lowest = int(max(self.dtype.least, self.parameters.zero.format.least))
-        highest = int(min(self.dtype.largest, self.parameters.zero.format.largest))
+        lowest = int(max(self.dtype.least, self.parameters.zero.dtype.least))
+        highest = int(min(self.dtype.largest, self.parameters.zero.dtype.largest))
         random = self.draw.rng.integers(lowest, highest, shape, endpoint=True)
         turn = (np.arange(random.size).reshape(shape) + self.shape["m"] + self.shape["n"]) % 3
         return np.select([turn == 0, turn == 1], [lowest, highest], random)
@@ -158,7 +158,7 @@ class QuantisedFactor:
         values = self._with_peaks(self.integers(MODERATE))
         nudges = ROUNDING_NUDGE * self.draw.signs(self.array_shape) * (abs(values) < self.peak)
         nudged = np.ldexp(values * (1 + nudges), -self.peak.bit_length())
-        return np.asarray(nudged.astype(self.dtype.dtype))
+        return np.asarray(nudged.astype(self.dtype.numpy))
 
     # From integers to operands
 
@@ -174,7 +174,7 @@ class QuantisedFactor:
             parts["scale"] = np.ldexp(np.float32(1), exponents)
         if self.dynamic:
             scales = encoding.expanded(self.dynamic, self.shape, parts["scale"])
-            return {self.role: (self._with_peaks(values) * scales).astype(self.dtype.dtype)}
+            return {self.role: (self._with_peaks(values) * scales).astype(self.dtype.numpy)}
 
         middle = self._middle_zero_point(magnitudes)
         shift: Array | int = middle
@@ -203,17 +203,17 @@ class QuantisedFactor:
         if dtype.is_integer:
             if np.any(shift):
                 values = (values.astype(np.int16) + shift).clip(dtype.least, dtype.largest)
-            return values.astype(dtype.dtype)
-        if dtype.dtype == np.float32:
+            return values.astype(dtype.numpy)
+        if dtype.numpy == np.float32:
             return values.astype(np.float32)
         # A lookup is far faster than a cast to a narrow float.
-        table = np.arange(256, dtype=np.uint8).view(np.int8).astype(dtype.dtype)
+        table = np.arange(256, dtype=np.uint8).view(np.int8).astype(dtype.numpy)
         return table.take(values.view(np.uint8))
 
     def _with_peaks(self, values: Array) -> Array:
         """Return the integers with one non-zero element of each block raised to the peak."""
         assert self.dynamic
-        values = values.astype(self.dynamic.format.dtype).astype(np.int16)
+        values = values.astype(self.dynamic.dtype.numpy).astype(np.int16)
         lines = self.lines(values)
         if not lines.size:
             return values
@@ -223,7 +223,7 @@ class QuantisedFactor:
         # A view of shape (blocks across the lines, blocks along K, height, depth).
         blocks = padded.reshape(-1, height, padded.shape[1] // depth, depth).swapaxes(1, 2)
         flat = blocks.reshape(*blocks.shape[:2], -1)
-        priorities = self.draw.integers(flat.shape, 100, FORMATS["u8"]) * (flat != 0)
+        priorities = self.draw.integers(flat.shape, 100, DTYPES["u8"]) * (flat != 0)
         row, column = np.divmod(priorities.argmax(-1), depth)
         chosen = (*np.ogrid[: len(blocks), : blocks.shape[1]], row, column)
         blocks[chosen] = np.sign(blocks[chosen]) * self.peak

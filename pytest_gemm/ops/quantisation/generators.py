@@ -8,7 +8,7 @@ import numpy as np
 
 from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND, Case
-from pytest_gemm.model.formats import F32_INTEGER_LIMIT, Array
+from pytest_gemm.model.dtypes import F32_INTEGER_LIMIT, Array
 from pytest_gemm.ops.data import GENERATORS, SPECIAL_VALUES
 from pytest_gemm.ops.data.assembly import complete_operands
 from pytest_gemm.ops.data.draw import Draw
@@ -93,7 +93,7 @@ def _generate(
 
 def _where_to_plant(draw: Draw, role: str, value: float) -> tuple[str, float] | None:
     """Return the role that gets a NaN or an infinity, with that value, if the case can test it."""
-    operation, dtypes = draw.operation, draw.arithmetic.formats
+    operation, dtypes = draw.operation, draw.arithmetic.dtypes
     if role == _ANY_SCALE:
         if not (scales := [role for role in ("a_scale", "b_scale") if role in operation.operands]):
             return None
@@ -103,7 +103,7 @@ def _where_to_plant(draw: Draw, role: str, value: float) -> tuple[str, float] | 
     if dtypes.c.is_integer or (role == FIRST and operation.declaration.quantises):
         return None  # Kernels differ in how they quantise such a value.
     dtype = operation.operands[role].dtype(dtypes)
-    if dtype.is_integer or dtype.code_bits:
+    if dtype.is_integer or dtype.value_bits:
         return None
     return (role, value) if isnan(value) or (dtype.has_infinity and dtypes.c.has_infinity) else None
 
@@ -113,9 +113,9 @@ def _output_quantisation(draw: Draw, operands: dict[str, Array]) -> dict[str, Ar
 
     On odd draws, many sums lie past that range and must saturate.
     """
-    operation, dtypes, shape = draw.operation, draw.arithmetic.formats, draw.case.shape
+    operation, dtypes, shape = draw.operation, draw.arithmetic.dtypes, draw.case.shape
     stored = {
-        role: values.astype(operation.operands[role].dtype(dtypes).dtype)
+        role: values.astype(operation.operands[role].dtype(dtypes).numpy)
         for role, values in operands.items()
     }
     variance: float = max(shape["k"], 1)  # of a sum

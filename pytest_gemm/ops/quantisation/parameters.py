@@ -7,8 +7,8 @@ import numpy as np
 
 from pytest_gemm.model.blocks import WHOLE, Blocks, parse_blocks
 from pytest_gemm.model.declaration import Declaration
+from pytest_gemm.model.dtypes import Array, DType
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.model.formats import Array, Format
 
 
 class QuantisationParameters(NamedTuple):
@@ -51,22 +51,22 @@ def parameters_of(role: str, declaration: Declaration) -> QuantisationParameters
         raise UsageError("b_offset needs b_scale, whose blocks it shares")
     for key, blocks in ((f"{role}_scale", scale), ("b_offset", offset)):
         if blocks and (
-            blocks.format.is_integer or blocks.format.is_complex or blocks.format.code_bits
+            blocks.dtype.is_integer or blocks.dtype.is_complex or blocks.dtype.value_bits
         ):
-            raise UsageError(f"{key}: it is a real number, so it cannot be in {blocks.format.name}")
-    if offset and (offset.lines is not None or offset.format.name == "e8m0"):
+            raise UsageError(f"{key}: it is a real number, so it cannot be in {blocks.dtype.name}")
+    if offset and (offset.lines is not None or offset.dtype.name == "e8m0"):
         raise UsageError("b_offset takes only a signed dtype, since it has the blocks of b_scale")
 
     def with_blocks(blocks: Blocks | int | None) -> Blocks | None:
         if not isinstance(blocks, Blocks) or blocks.lines is not None:
             return blocks if isinstance(blocks, Blocks) else None
-        return (scale or Blocks(blocks.format, WHOLE))._replace(format=blocks.format)
+        return (scale or Blocks(blocks.dtype, WHOLE))._replace(dtype=blocks.dtype)
 
     fixed = zero if isinstance(zero, int) else 0
     return QuantisationParameters(scale, with_blocks(zero), with_blocks(offset), fixed)
 
 
-def _check_zero(role: str, zero: Blocks | int | None, dtype: Format) -> None:
+def _check_zero(role: str, zero: Blocks | int | None, dtype: DType) -> None:
     if zero is None:
         return
     if not dtype.is_integer or dtype.levels:
@@ -77,9 +77,9 @@ def _check_zero(role: str, zero: Blocks | int | None, dtype: Format) -> None:
         raise UsageError(
             f"{role}_zero={zero} is out of the range of {dtype.name}, which dtypes gives {role}"
         )
-    if isinstance(zero, Blocks) and zero.format.is_unsigned and not dtype.is_unsigned:
+    if isinstance(zero, Blocks) and zero.dtype.is_unsigned and not dtype.is_unsigned:
         raise UsageError(
-            f"{role}_zero is in {zero.format.name}, and dtypes gives {role} signed values"
+            f"{role}_zero is in {zero.dtype.name}, and dtypes gives {role} signed values"
         )
 
 
@@ -97,12 +97,12 @@ def check_agreement(declaration: Declaration, roles: list[str]) -> None:
     ):
         raise UsageError("quantises says that the kernel makes its own a_scale and a_zero")
     if dynamic and (
-        dynamic.format.is_unsigned
-        or dynamic.format.dtype.itemsize > 1
-        or dynamic.format.name == "e8m0"
+        dynamic.dtype.is_unsigned
+        or dynamic.dtype.numpy.itemsize > 1
+        or dynamic.dtype.name == "e8m0"
     ):
         raise UsageError(
-            f"quantises: it needs a signed dtype of a byte or less, not {dynamic.format.name}"
+            f"quantises: it needs a signed dtype of a byte or less, not {dynamic.dtype.name}"
         )
     for dtypes in declaration.dtypes:
         is_real = not dtypes.a.is_integer or not dtypes.b.is_integer or dtypes.b.levels
@@ -112,7 +112,7 @@ def check_agreement(declaration: Declaration, roles: list[str]) -> None:
             raise UsageError(
                 f"quantises needs A in floating point, and dtypes gives {dtypes.a.name}"
             )
-        if declaration.pack and not (dtypes.a.code_bits or dtypes.b.code_bits):
+        if declaration.pack and not (dtypes.a.value_bits or dtypes.b.value_bits):
             raise UsageError(f"pack needs values narrower than a byte, and dtypes gives {dtypes}")
         if (
             dtypes.c.is_integer
@@ -126,7 +126,7 @@ def check_agreement(declaration: Declaration, roles: list[str]) -> None:
             raise UsageError(f"out_zero needs an integer output, and dtypes gives {dtypes.c.name}")
 
 
-def levels_of(values: Array, stored_as: Format, dtype: type) -> Array:
+def levels_of(values: Array, stored_as: DType, dtype: type) -> Array:
     """Return the numbers that quantised values stand for, before any zero point or scale."""
     if stored_as.levels:
         return np.array(stored_as.levels, dtype).take(values, mode="clip")

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from pytest_gemm.model.case import FIRST, SECOND
-from pytest_gemm.model.formats import Array, Precision
+from pytest_gemm.model.dtypes import Array, Precision
 from pytest_gemm.numerics.rounding import round_to, widened
 from pytest_gemm.ops.experiments import Prober
 from pytest_gemm.ops.operation import Operation
@@ -26,17 +26,17 @@ def read_scales(operation: Operation, prober: Prober) -> str:
     """Return the fingerprint's line about the scales."""
     if not (scale := quantisation_of(operation, SECOND).parameters.scale):
         return "B has none"
-    if scale.format.bits == 1:
+    if scale.dtype.bits == 1:
         return "powers of two, so where they are applied cannot show"
     if (problem := prober.problem_near(operation.shapes.probe(2, 8, 2), "ones")) is None:
         return "unknown"
-    declaration, dtypes = operation.declaration, problem.arithmetic.formats
+    declaration, dtypes = operation.declaration, problem.arithmetic.dtypes
     is_hidden = declaration.quantises or declaration.out_scale
     if is_hidden or problem.arithmetic.is_curved or dtypes.b.levels:
         return "unknown: what is done to A, to B or to the sums hides them"
     dot_product = partial(_dot_product, prober, problem)
-    place = _where_applied(dot_product, scale.format.precision)
-    bits = _bits_kept(dot_product, min(scale.format.bits, dtypes.c.bits))
+    place = _where_applied(dot_product, scale.dtype.precision)
+    bits = _bits_kept(dot_product, min(scale.dtype.bits, dtypes.c.bits))
     return "; ".join(filter(None, (place, bits))) or "unknown"
 
 
@@ -80,13 +80,13 @@ def _dot_product(
     for role, values in ((FIRST, of_a), (SECOND, of_b)):
         encoding, dtype = (
             quantisation_of(operation, role),
-            getattr(problem.arithmetic.formats, role),
+            getattr(problem.arithmetic.dtypes, role),
         )
         quantised = np.zeros(problem.operands[role].shape)
         np.moveaxis(quantised, encoding.k_axis, -1)[..., : len(values)] = values
         quantised += encoding.parameters.fixed_zero
         if quantised.min() < dtype.least or quantised.max() > dtype.largest:
             return None
-        operands[role] = quantised.astype(dtype.dtype)
+        operands[role] = quantised.astype(dtype.numpy)
     result = prober.result(replace(problem, operands=problem.operands | operands))
     return None if result is None else float(widened(result).flat[0])

@@ -22,7 +22,7 @@ _ONE_BUFFER = "it is wrong only when A and B lie on one buffer"
 
 def _under(conditions: str, **options: Any) -> Scenario:
     return Scenario(
-        conditions, f"it is wrong {conditions}", CallOptions(**options), has_a_script=False
+        conditions, f"it is wrong {conditions}", CallOptions(**options), has_reproducer=False
     )
 
 
@@ -84,13 +84,13 @@ SCENARIOS: dict[str, Scenario] = {
         has_history=True,
     ),
     "smaller-batch": SmallerBatches(
-        "compared with a call on its first rows alone", has_a_script=False
+        "compared with a call on its first rows alone", has_reproducer=False
     ),
     "threads": Repeated(
         "while other threads call it too",
         "it is wrong while other threads call it",
         CallOptions(threads=4),
-        has_a_script=False,
+        has_reproducer=False,
     ),
     PERIODIC: Periodic("with values that repeat along one axis", "it is wrong on a huge operand"),
     **{

@@ -8,7 +8,7 @@ import numpy as np
 from pytest_gemm.cases.mutation import ShapeMutator
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import ONCE, OUTPUT, Case
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.data.source import ProblemSource
@@ -48,7 +48,7 @@ class AfterEarlierCalls(Scenario):
             if not (outcome := judge(plan, earlier, answer)).passed:
                 if earlier.case.shape == case.shape:
                     return outcome._replace(case=case)
-                return outcome._replace(case=earlier.case.but(scenario=ONCE), came_before=case)
+                return outcome._replace(case=earlier.case.but(scenario=ONCE), requested_case=case)
         calls = len(problems) if self.judges_earlier else 1
         return judge(plan, problems[-1], answers[-1])._replace(calls=calls)
 

@@ -46,7 +46,7 @@ class Periodic(Scenario):
         call, operation = call_for(plan, problem), plan.operation
         shapes = operation.counts.array_shapes(case.shape).items()
         wholes = {role: Whole(sizes, case.layouts[role].strides(sizes)) for role, sizes in shapes}
-        sizes = operation.interface.arguments(case.shape, plan.dialect.pairs, case.route)
+        sizes = operation.interface.arguments(case.shape, plan.backend.pairs, case.route)
         return call._replace(others=call.others | sizes, wholes=wholes)
 
     def judge(

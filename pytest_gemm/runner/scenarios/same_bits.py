@@ -7,7 +7,7 @@ import numpy as np
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import OUTPUT, Case
-from pytest_gemm.model.formats import Array
+from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.layouts import corner
 from pytest_gemm.model.symptom import Sign, Symptom
 from pytest_gemm.numerics.rounding import widened

@@ -19,7 +19,7 @@ class Scenario:
     description: str = ""  # follows the shape in a report, as in "after a larger call"
     diagnosis: str = ""  # what is true of a kernel that fails only in this scenario
     options: CallOptions = CallOptions()
-    has_a_script: bool = True  # A standalone script can repeat it.
+    has_reproducer: bool = True  # A standalone script can repeat it.
     has_history: bool = False  # Whether a failure needs it can be seen only in a fresh process.
 
     def problems(self, plan: Plan, source: ProblemSource, case: Case) -> list[Problem]:

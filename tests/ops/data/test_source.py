@@ -35,18 +35,18 @@ def test_every_case_gets_its_own_problem_and_answer(suite):
         fresh, kept = ProblemSource(plan.operation, plan.arithmetic, 0).of(case), problems.of(case)
         assert (fresh is None) == (kept is None), case
         if fresh:
-            answers.append(kept.expect(plan.formats.c))
+            answers.append(kept.expect(plan.dtypes.c))
             assert kept.case == case and same_arrays(kept.operands, fresh.operands), case
-            assert same_arrays(asdict(answers[-1]), asdict(fresh.expect(plan.formats.c))), case
+            assert same_arrays(asdict(answers[-1]), asdict(fresh.expect(plan.dtypes.c))), case
     assert len(set(map(id, answers))) < len(answers) * 0.8
 
 
 def test_other_operands_get_another_answer(suite):
     plan, problems = suite.session.plan, suite.session.problems
     problem = problems.of(plan.cases.at(gemm_shape(5, 5, 5)))
-    usual = problem.expect(plan.formats.c).value
+    usual = problem.expect(plan.dtypes.c).value
     doubled = replace(problem, operands=problem.operands | {"a": 2 * problem.operands["a"]})
-    assert np.array_equal(doubled.expect(plan.formats.c).value, 2 * usual)
+    assert np.array_equal(doubled.expect(plan.dtypes.c).value, 2 * usual)
 
 
 def test_the_oldest_problem_goes_when_there_is_no_room(suite, monkeypatch):

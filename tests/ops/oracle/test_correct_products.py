@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from pytest_gemm import assert_gemm_close
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.declaration import Declaration
-from pytest_gemm.model.formats import ALL_FORMATS
+from pytest_gemm.model.dtypes import ALL_DTYPES
 from pytest_gemm.ops import operation_for
 from pytest_gemm.ops.data.source import ProblemSource
 from pytest_gemm.ops.product.shape import batched_shape, gemm_shape
@@ -27,28 +27,28 @@ def leave_nan_in_freed_memory():
         as_strided(block, (8,), (1,))[:] = 0xFF  # malloc's smallest block has at least 8 bytes
 
 
-def correct_product(a, b, formats):
+def correct_product(a, b, dtypes):
     """Multiply in the default accumulator, and round once to the output."""
     floating = a.dtype if a.itemsize >= 4 else np.float32
-    accumulator = np.int64 if formats.a.is_integer else floating
+    accumulator = np.int64 if dtypes.a.is_integer else floating
     with np.errstate(over="ignore"):
-        return (a.astype(accumulator) @ b.astype(accumulator)).astype(formats.output)
+        return (a.astype(accumulator) @ b.astype(accumulator)).astype(dtypes.output)
 
 
-@pytest.mark.parametrize("formats", ALL_FORMATS, ids=str)
+@pytest.mark.parametrize("dtypes", ALL_DTYPES, ids=str)
 @settings(derandomize=True, deadline=None, database=None, max_examples=25)
 @given(SHAPES, st.sampled_from(["integers", "normal", "positive"]), st.integers(0, 99))
 @example(gemm_shape(64, 32, 0), "integers", 0)
-def test_a_correct_product_passes(formats, shape, data, seed):
+def test_a_correct_product_passes(dtypes, shape, data, seed):
     declaration = Declaration(batched=True)
-    operation, arithmetic = operation_for("gemm", declaration), declaration.arithmetic(formats)
+    operation, arithmetic = operation_for("gemm", declaration), declaration.arithmetic(dtypes)
     problems = ProblemSource(operation, arithmetic, seed)
     leave_nan_in_freed_memory()
     # Integer dtypes have no real data.
     problem = problems.of(Case(shape, data=data)) or problems.of(Case(shape))
     a, b = problem.factors
-    result = correct_product(a, b, formats)
+    result = correct_product(a, b, dtypes)
     leave_nan_in_freed_memory()
-    assert not problem.expect(formats.c).wrong(result).any()
+    assert not problem.expect(dtypes.c).wrong(result).any()
     leave_nan_in_freed_memory()
     assert_gemm_close(result, a, b)

@@ -17,7 +17,7 @@ from reference_kernels.systolic import tpu_v2
 ROOT = Path(__file__).parents[3]
 SIDES = [1, 2, 16, 17, 33, 100, 601]
 
-both_formats = pytest.mark.parametrize("dtype", ["float32", "float64"])
+both_dtypes = pytest.mark.parametrize("dtype", ["float32", "float64"])
 both_solvers = pytest.mark.parametrize("solver", [lu, cholesky])
 scipy_cholesky = partial(scipy.linalg.cholesky, lower=True)
 
@@ -43,7 +43,7 @@ def test_lu_gives_scipys_pivots_and_factors(shape):
     np.testing.assert_allclose(factors, scipy_factors, atol=1e-9, strict=True)
 
 
-@both_formats
+@both_dtypes
 @pytest.mark.parametrize("n", SIDES)
 def test_residuals_are_inside_lapacks_threshold(dtype, n):
     a, symmetric = general(n, n, dtype), definite(n, dtype)

@@ -18,9 +18,9 @@ import numpy as np
 
 from pytest_gemm.cuda import gpu, nvrtc
 from pytest_gemm.cuda.emulator.areas import Area, aligned_bytes
+from pytest_gemm.cuda.emulator.checks import Sanitizer
 from pytest_gemm.cuda.emulator.ptx_code import ptx_module
 from pytest_gemm.cuda.emulator.records import Space
-from pytest_gemm.cuda.emulator.watch import Sanitizer
 from pytest_gemm.cuda.launch import Configuration
 from pytest_gemm.model.errors import KernelFault
 

@@ -1,4 +1,4 @@
-"""The dtypes. A new one is an entry of `FORMATS`, and its other properties come from NumPy."""
+"""The dtypes. A new one is an entry of `DTYPES`, and its other properties come from NumPy."""
 
 import re
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ def _module_of(type_name: str) -> ModuleType:
     return np if hasattr(np, type_name) else import_module("ml_dtypes")
 
 
-def dtype_named(type_name: str) -> np.dtype[Any]:
+def numpy_dtype(type_name: str) -> np.dtype[Any]:
     dtype: np.dtype[Any] = np.dtype(getattr(_module_of(type_name), type_name))
     return dtype
 
@@ -52,24 +52,24 @@ class Precision:
 
 
 @dataclass(frozen=True)
-class Format:
+class DType:
     """A dtype in which arrays are stored."""
 
     name: str
     type_name: str  # in NumPy or ml_dtypes
     aliases: tuple[str, ...] = ()
-    code_bits: int = 0  # the width of a value, if it is narrower than the byte that holds it
+    value_bits: int = 0  # the width of a value, if it is narrower than the byte that holds it
     levels: tuple[float, ...] = ()  # the lookup table, if stored values are indices into one
     scale: str = ""  # the scales that the dtype always has, written as in a declaration
 
     @property
-    def is_only_a_code(self) -> bool:
+    def is_only_quantised(self) -> bool:
         """Whether only a quantised product uses this dtype, for its values or its scales."""
-        return bool(self.code_bits or self.scale) or self.name == "e8m0"
+        return bool(self.value_bits or self.scale) or self.name == "e8m0"
 
     @cached_property
-    def dtype(self) -> np.dtype[Any]:
-        return dtype_named(self.type_name)
+    def numpy(self) -> np.dtype[Any]:
+        return numpy_dtype(self.type_name)
 
     @cached_property
     def is_integer(self) -> bool:
@@ -86,8 +86,8 @@ class Format:
     @cached_property
     def precision(self) -> Precision:
         if self.is_integer:
-            return Precision(self.code_bits or 8 * self.dtype.itemsize, integer=True)
-        info = _module_of(self.type_name).finfo(self.dtype)
+            return Precision(self.value_bits or 8 * self.numpy.itemsize, integer=True)
+        info = _module_of(self.type_name).finfo(self.numpy)
         return Precision(int(info.nmant) + 1, int(info.minexp), int(info.maxexp) - 1)
 
     @cached_property
@@ -99,7 +99,7 @@ class Format:
     def largest(self) -> float:
         if self.is_integer:
             return (1 << (self.bits if self.is_unsigned else self.bits - 1)) - 1
-        return float(_module_of(self.type_name).finfo(self.dtype).max)
+        return float(_module_of(self.type_name).finfo(self.numpy).max)
 
     @property
     def least(self) -> float:
@@ -109,9 +109,9 @@ class Format:
 
     @cached_property
     def has_infinity(self) -> bool:
-        return not self.is_integer and bool(np.isinf(np.array(np.inf).astype(self.dtype)))
+        return not self.is_integer and bool(np.isinf(np.array(np.inf).astype(self.numpy)))
 
-    def holds(self, other: "Format") -> bool:
+    def holds(self, other: "DType") -> bool:
         """Return whether this dtype is at least as wide as `other`, in precision and in range."""
         if other.is_complex and not self.is_complex:
             return False
@@ -128,33 +128,33 @@ _NF4 = (
     *(0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0),
 )
 
-FORMATS = {
+DTYPES = {
     entry.name: entry
     for entry in (
-        Format("f32", "float32", ("fp32", "single")),
-        Format("f64", "float64", ("fp64", "double")),
-        Format("f16", "float16", ("fp16", "half")),
-        Format("bf16", "bfloat16"),
-        Format("e4m3", "float8_e4m3fn", ("e4m3fn",)),
-        Format("e5m2", "float8_e5m2"),
-        Format("e4m3fnuz", "float8_e4m3fnuz"),
-        Format("e5m2fnuz", "float8_e5m2fnuz"),
-        Format("c64", "complex64"),
-        Format("c128", "complex128"),
-        Format("i8", "int8"),
-        Format("u8", "uint8"),
-        Format("i16", "int16"),
-        Format("i32", "int32"),
-        Format("u32", "uint32"),
-        Format("i64", "int64"),
-        Format("i4", "int8", ("int4",), code_bits=4),
-        *(Format(f"u{bits}", "uint8", (f"uint{bits}",), code_bits=bits) for bits in range(2, 7)),
-        Format("nf4", "uint8", code_bits=4, levels=_NF4),
-        Format("e2m1", "float4_e2m1fn", ("fp4",), code_bits=4),
-        Format("e8m0", "float8_e8m0fnu", ("ue8m0",)),
-        Format("mxfp8", "float8_e4m3fn", scale="e8m0:32"),
-        Format("mxfp4", "float4_e2m1fn", code_bits=4, scale="e8m0:32"),
-        Format("nvfp4", "float4_e2m1fn", code_bits=4, scale="e4m3:16"),
+        DType("f32", "float32", ("fp32", "single")),
+        DType("f64", "float64", ("fp64", "double")),
+        DType("f16", "float16", ("fp16", "half")),
+        DType("bf16", "bfloat16"),
+        DType("e4m3", "float8_e4m3fn", ("e4m3fn",)),
+        DType("e5m2", "float8_e5m2"),
+        DType("e4m3fnuz", "float8_e4m3fnuz"),
+        DType("e5m2fnuz", "float8_e5m2fnuz"),
+        DType("c64", "complex64"),
+        DType("c128", "complex128"),
+        DType("i8", "int8"),
+        DType("u8", "uint8"),
+        DType("i16", "int16"),
+        DType("i32", "int32"),
+        DType("u32", "uint32"),
+        DType("i64", "int64"),
+        DType("i4", "int8", ("int4",), value_bits=4),
+        *(DType(f"u{bits}", "uint8", (f"uint{bits}",), value_bits=bits) for bits in range(2, 7)),
+        DType("nf4", "uint8", value_bits=4, levels=_NF4),
+        DType("e2m1", "float4_e2m1fn", ("fp4",), value_bits=4),
+        DType("e8m0", "float8_e8m0fnu", ("ue8m0",)),
+        DType("mxfp8", "float8_e4m3fn", scale="e8m0:32"),
+        DType("mxfp4", "float4_e2m1fn", value_bits=4, scale="e8m0:32"),
+        DType("nvfp4", "float4_e2m1fn", value_bits=4, scale="e4m3:16"),
     )
 }
 
@@ -170,36 +170,36 @@ INNER_PRECISIONS = {
 
 _BY_NAME = {  # Where several dtypes share a NumPy type, its name means the first.
     name: entry
-    for entry in reversed(FORMATS.values())
+    for entry in reversed(DTYPES.values())
     for name in (entry.name, entry.type_name, *entry.aliases)
 }
 
 
 @dataclass(frozen=True)
-class Formats:
+class DTypes:
     """The dtypes of A, B and the output, written `f32`, `bf16:f32` or `u8xi8:i32`."""
 
-    a: Format
-    b: Format
-    named_output: Format | None = None
+    a: DType
+    b: DType
+    named_output: DType | None = None
 
     @cached_property
-    def c(self) -> Format:
-        return self.named_output or (FORMATS["f32"] if self.a.scale else self.a)
+    def c(self) -> DType:
+        return self.named_output or (DTYPES["f32"] if self.a.scale else self.a)
 
     @cached_property
     def is_quantised(self) -> bool:
         """Whether these dtypes make the product quantised, whatever else is declared."""
         is_mixed = len({dtype.is_integer for dtype in (self.a, self.b, self.c)}) > 1
-        return is_mixed or self.a.is_only_a_code or self.b.is_only_a_code
+        return is_mixed or self.a.is_only_quantised or self.b.is_only_quantised
 
     @cached_property
     def input(self) -> np.dtype[Any]:
-        return self.a.dtype
+        return self.a.numpy
 
     @cached_property
     def output(self) -> np.dtype[Any]:
-        return self.c.dtype
+        return self.c.numpy
 
     @property
     def name(self) -> str:
@@ -211,35 +211,33 @@ class Formats:
 
 
 @cache
-def format_of(dtype: np.dtype[Any]) -> Format | None:
+def dtype_of(dtype: np.dtype[Any]) -> DType | None:
     entry = _BY_NAME.get(dtype.name)
-    return entry if entry and entry.dtype == dtype else None
+    return entry if entry and entry.numpy == dtype else None
 
 
-def parse_format(value: object) -> Format:
+def parse_dtype(value: object) -> DType:
     name = _name_of(value)
     if name not in _BY_NAME:
         raise unknown("dtype", name, _BY_NAME)
     return _BY_NAME[name]
 
 
-def parse_formats(value: object) -> Formats:
-    if isinstance(value, Formats):
+def parse_dtypes(value: object) -> DTypes:
+    if isinstance(value, DTypes):
         return value
     inputs, colon, output = _name_of(value).partition(":")
     # The x of "complex64" is followed by a digit; that of "mxfp4" follows an m.
     names = re.split(r"(?<!m)x(?=[a-z])", inputs, maxsplit=1)
-    first, *second = map(parse_format, names)
-    formats = Formats(
-        first, second[0] if second else first, parse_format(output) if colon else None
-    )
-    if len({entry.is_complex for entry in (formats.a, formats.b, formats.c)}) > 1:
-        raise UsageError(f"dtype {formats.name!r} mixes real and complex numbers")
-    if formats.c.is_only_a_code or (formats.a != formats.b and not (colon or formats.a.scale)):
-        raise UsageError(f"dtype {formats.name!r} needs an output dtype, as in u8xi8:i32")
-    if "e8m0" in (formats.a.name, formats.b.name):
+    first, *second = map(parse_dtype, names)
+    dtypes = DTypes(first, second[0] if second else first, parse_dtype(output) if colon else None)
+    if len({entry.is_complex for entry in (dtypes.a, dtypes.b, dtypes.c)}) > 1:
+        raise UsageError(f"dtype {dtypes.name!r} mixes real and complex numbers")
+    if dtypes.c.is_only_quantised or (dtypes.a != dtypes.b and not (colon or dtypes.a.scale)):
+        raise UsageError(f"dtype {dtypes.name!r} needs an output dtype, as in u8xi8:i32")
+    if "e8m0" in (dtypes.a.name, dtypes.b.name):
         raise UsageError("e8m0 is a dtype for scales, as in b_scale=e8m0:32")
-    return formats
+    return dtypes
 
 
 def parse_precision(value: object) -> Precision:
@@ -267,5 +265,5 @@ def _name_of(value: object) -> str:
 _MIXED = "f16:f32 bf16:f32 e4m3:f32 e5m2:f32 e4m3fnuz:f32 e5m2fnuz:f32 i8:i32 u8xi8:i32"
 
 # What `--gemm-dtype=all` and an undeclared kernel are tried with, in this order.
-_PLAIN = [name for name, entry in FORMATS.items() if not entry.is_only_a_code]
-ALL_FORMATS = tuple(parse_formats(name) for name in (*_PLAIN, *_MIXED.split()))
+_PLAIN = [name for name, entry in DTYPES.items() if not entry.is_only_quantised]
+ALL_DTYPES = tuple(parse_dtypes(name) for name in (*_PLAIN, *_MIXED.split()))
