@@ -23,4 +23,4 @@ nav:
   - How it judges: [numerics.md, fingerprint.md, workloads.md, limits.md]
   - Results: [strength.md, defects.md, libraries.md]
   - Reference kernels: [cpu-ladder.md, gpu-ladder.md, conv-kernels.md, systolic.md, solvers.md]
-  - Look-up: [reference.md, glossary.md, changelog.md, contributing.md]
+  - Look-up: [reference.md, glossary.md, changelog.md, contributing.md, internals.md]

@@ -8,10 +8,10 @@ import numpy as np
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.ops.data import REAL, SELECTORS
-from pytest_gemm.ops.data.probes import FLAT
+from pytest_gemm.ops.data.exact import EXTREMES, SCALINGS
+from pytest_gemm.ops.data.probes import FLAT, IN_IMAGINARY_PART
 from pytest_gemm.suite.requirement import required
 
-from .data_forms import EXTREMES, IMAGINARY, SCALINGS
 from .paths import paths
 
 F32_BITS = 24
@@ -50,7 +50,7 @@ def test_accumulator_keeps_its_bits(plan: Plan) -> Iterator[Case]:
         for path in paths(plan):
             yield path.but(data="cancelling")
             if plan.arithmetic.is_complex:
-                yield path.but(data="cancelling", variant=IMAGINARY)
+                yield path.but(data="cancelling", variant=IN_IMAGINARY_PART)
         for shape, data in product(plan.shapes.of("long-sums"), ("ones", "halves")):
             yield plan.cases.at(shape, data=data)
 

@@ -10,9 +10,8 @@ from pytest_gemm.cases.plan import Plan
 from pytest_gemm.fingerprint.widths import Unobservable
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.results import Finding, Fingerprint
+from pytest_gemm.ops.data.special import NAN_FACTORS, SUBNORMAL_FACTORS
 from pytest_gemm.suite.requirement import measured, promised
-
-from .data_forms import EITHER_FACTOR
 
 
 def _rounding_data(plan: Plan) -> str:
@@ -60,7 +59,7 @@ def test_alpha_zero(plan: Plan) -> Iterator[Case]:
 def test_zero_times_nan(plan: Plan) -> Iterator[Case]:
     """Zero times NaN is NaN, so a product must not be skipped because one factor is zero."""
     for case in _floating_calls(plan):
-        for factor in EITHER_FACTOR:
+        for factor in NAN_FACTORS:
             yield case.but(data="zero-times-nan", variant=factor)
 
 
@@ -68,7 +67,7 @@ def test_zero_times_nan(plan: Plan) -> Iterator[Case]:
 def test_subnormals(plan: Plan) -> Iterator[Case]:
     """Subnormal operands and results are kept, and not flushed to zero."""
     for case in _floating_calls(plan):
-        for factor in EITHER_FACTOR:
+        for factor in SUBNORMAL_FACTORS:
             yield case.but(data="subnormal-inputs", variant=factor)
         yield case.but(data="subnormal-outputs")
 

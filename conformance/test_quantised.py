@@ -5,10 +5,16 @@ from itertools import product
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import FACTORS, Case
+from pytest_gemm.ops.data.exact import EXTREMES
+from pytest_gemm.ops.data.special import SINGLE_ELEMENTS
+from pytest_gemm.ops.quantisation.data import (
+    SCALE_BITS_VARIANTS,
+    SUBNORMAL_SCALES_VARIANTS,
+    ZERO_BLOCK_VARIANTS,
+)
 from pytest_gemm.suite.requirement import required
 
 from .building import with_every_operand
-from .data_forms import EITHER_FACTOR, EXTREMES, SCALE_FORMS, SINGLE_ELEMENTS, ZERO_BLOCK_OFFSETS
 from .paths import paths
 
 
@@ -21,7 +27,7 @@ def test_blocks_of_scales(plan: Plan) -> Iterator[Case]:
         yield with_every_operand(plan, plan.cases.at(shape))
         if plan.operation.operands.scales:
             yield plan.cases.at(shape, scenario="after-other-scales")
-        for offset in ZERO_BLOCK_OFFSETS:
+        for offset in ZERO_BLOCK_VARIANTS:
             yield plan.cases.at(shape, data="zero-blocks", variant=offset)
 
 
@@ -41,12 +47,12 @@ def test_scales_keep_their_bits(plan: Plan) -> Iterator[Case]:
     """Scales keep their precision, range and sign, and a NaN scale affects only its own block."""
     if "scale-bits" not in plan.operation.generators:
         return
-    for path, form in product(paths(plan), SCALE_FORMS):
+    for path, form in product(paths(plan), SCALE_BITS_VARIANTS):
         yield path.but(data="scale-bits", variant=form)
     for shape, draw in product(plan.shapes.of("scale-blocks")[:2], (0, 3)):
         yield plan.cases.at(shape, data="scale-signs", draw=draw)
     for shape in plan.shapes.of("mixed"):
-        for factor in EITHER_FACTOR:
+        for factor in SUBNORMAL_SCALES_VARIANTS:
             yield plan.cases.at(shape, data="subnormal-scales", variant=factor)
         yield plan.cases.at(shape, data="outliers")
         yield plan.cases.at(shape, data="faint")

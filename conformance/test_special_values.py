@@ -5,9 +5,8 @@ from itertools import product
 
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import FACTORS, Case
+from pytest_gemm.ops.data.special import RANDOM_ELEMENT, SINGLE_ELEMENTS, WHOLE_COLUMN, WHOLE_ROW
 from pytest_gemm.suite.requirement import required
-
-from .data_forms import RANDOM_ELEMENT, SINGLE_ELEMENTS, WHOLE_COLUMN, WHOLE_ROW
 
 
 @required

@@ -13,10 +13,11 @@ from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.ops.data import STRUCTURED
+from pytest_gemm.ops.data.exact import ALL_HIGHEST, HIGHEST_TIMES_LOWEST
+from pytest_gemm.ops.data.special import RANDOM_ELEMENT, WHOLE_COLUMN, WHOLE_ROW
 from pytest_gemm.suite.requirement import required
 
 from .building import nontrivial_scalars, output_if_possible, with_every_operand
-from .data_forms import ALL_LARGEST, LARGEST_TIMES_SMALLEST, RANDOM_ELEMENT, WHOLE_COLUMN, WHOLE_ROW
 
 # These budgets are in cost units. Checking one tiny call costs one unit.
 VARIATIONS_BUDGET = 20  # for each shape; a more expensive shape gets a variation only by chance
@@ -40,7 +41,7 @@ def _variations(plan: Plan, plain: Case) -> list[Case]:
     cases.append(plain.but(output=output_if_possible(plan)).with_all(spacing="padded"))
     cases.append(plain.but(scenario="after-other-data"))
     if arithmetic.is_integer:
-        cases.append(plain.but(variant=LARGEST_TIMES_SMALLEST))
+        cases.append(plain.but(variant=HIGHEST_TIMES_LOWEST))
     else:
         cases.append(plain.but(data="nan-a", variant=WHOLE_ROW))
         cases.append(plain.but(data="nan-b", variant=WHOLE_COLUMN))
@@ -63,7 +64,7 @@ def _several_calls_at(plan: Plan, shapes: Iterable[Shape]) -> Iterator[Case]:
             yield with_every_operand(plan, scaled.but(data="wide"))
         yield plain
         if plan.arithmetic.is_integer and counts.sum_length(shape) > LONG_INTEGER_SUM:
-            yield plain.but(variant=ALL_LARGEST)
+            yield plain.but(variant=ALL_HIGHEST)
         variations = _variations(plan, plain)
         affordable = int(VARIATIONS_BUDGET / counts.cost(shape) + rng.random())  # rounds at random
         yield from rng.sample(variations, min(affordable, len(variations), MAX_VARIATIONS))

@@ -18,7 +18,7 @@ from pytest_gemm.diagnosis.inquiry import Inquiry, mismatch_in
 from pytest_gemm.kernels.binding import ResultConvention
 from pytest_gemm.model.case import OUTPUT, Case
 from pytest_gemm.model.dtypes import parse_dtype, parse_dtypes
-from pytest_gemm.model.errors import UsageError, unknown
+from pytest_gemm.model.errors import NamedUsageError, UsageError, unknown
 from pytest_gemm.model.settings import Level
 from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.symptom import Blame, Sign
@@ -368,7 +368,8 @@ def _raise_if_miscalled(session: Session, first: Outcome, remedy: Remedy | None,
         return
     if (plan.binding.guessed and is_a_type_error) or (remedy and remedy.is_correct):
         advice = "declare the order of its parameters, as in args=a,b,c"
-        raise UsageError(
-            f"{session.worker.target.name}: its signature could not be worked out:"
-            f" {call}, and {symptom.summary}; {remedy.advice if remedy else advice}"
+        raise NamedUsageError(
+            session.worker.target.name,
+            f"its signature could not be worked out:"
+            f" {call}, and {symptom.summary}; {remedy.advice if remedy else advice}",
         )

@@ -17,6 +17,16 @@ class UsageError(ValueError):
     """A bad target, key or value. pytest prints it as one line and exits with code 4."""
 
 
+class NamedUsageError(UsageError):
+    """A usage error whose message begins with the name of its kernel."""
+
+    def __init__(self, kernel: str, message: object) -> None:
+        super().__init__(kernel, str(message))
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
+
+
 class Unbound(UsageError):
     """A kernel has a parameter for which no value is known."""
 

@@ -9,7 +9,13 @@ from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.activations import ACTIVATIONS, activation_named
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.dtypes import DTypes
-from pytest_gemm.model.errors import ExcludedByDeclaration, Unavailable, Unbound, UsageError
+from pytest_gemm.model.errors import (
+    ExcludedByDeclaration,
+    NamedUsageError,
+    Unavailable,
+    Unbound,
+    UsageError,
+)
 from pytest_gemm.model.results import CheckResult, Finding
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.model.symptom import Sign
@@ -67,8 +73,8 @@ class Suites(list[Suite]):
             raise self._with_a_remedy(error) from None
         except BaseException as error:
             self.close()
-            if isinstance(error, UsageError) and not str(error).startswith(target.name):
-                raise UsageError(f"{target.name}: {error}") from None
+            if isinstance(error, UsageError) and not isinstance(error, NamedUsageError):
+                raise NamedUsageError(target.name, error) from None
             raise
         test_counts = {suite.plan.name: len(suite.requirements) for suite in self.all}
         for suite in self.all:
@@ -139,7 +145,7 @@ class Suites(list[Suite]):
         """Return the error for a parameter of unknown meaning, with a command that may work."""
         remedy = remedy_among(error.guesses, self.target, self.settings)
         advice = remedy.advice if remedy else error.advice
-        return UsageError(f"{self.target.name}: {error.cause}; {advice}")
+        return NamedUsageError(self.target.name, f"{error.cause}; {advice}")
 
     def _chosen_dtypes(self, declared: tuple[DTypes, ...]) -> list[DTypes]:
         """Return the dtypes that the declaration and `--gemm-dtype` select. There may be none."""

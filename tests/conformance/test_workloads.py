@@ -30,7 +30,7 @@ def problem(shape, dtype, data, **case):
 def is_rejected(drawn, result):
     output = drawn.arithmetic.dtypes.c
     with np.errstate(all="ignore"):
-        return drawn.expect(output).wrong(result.astype(output.dtype)).any()
+        return drawn.expect(output).wrong(result.astype(output.numpy)).any()
 
 
 def test_every_combination_of_small_and_large_axes_is_run():

@@ -98,6 +98,6 @@ def test_one_bug_prints_one_screen(tmp_path):
     command = "pytest --gemm-impl=kernels:matmul --gemm-level=quick --gemm-budget=10000"
     output = run_command(command, tmp_path).stdout
     lines = output.rpartition("[100%]")[2].splitlines()
-    assert "edge: the last K % 8 terms are dropped" in output
+    assert "edge: the last K % 8 products along K are dropped" in output
     assert "--gemm-shape=1x1x9 --gemm-dtype=f32 --gemm-case=data=ones\n" in output
     assert len(lines) <= 60

@@ -132,7 +132,7 @@ def test_torchs_own_layer_with_its_gradients():
 
 def test_a_bug_has_a_script_that_builds_the_module(target, tmp_path):
     finding = check(target("Ragged"), **PATIENT).findings[0]
-    assert finding.message == "the last K % 8 terms are dropped"
+    assert finding.message == "the last K % 8 products along K are dropped"
     assert "pytest_gemm" not in finding.script
     assert "AssertionError" in run_script(finding.script, tmp_path).stderr
 

@@ -57,7 +57,7 @@ def test_x_then_lf_then_a_pasted_id(project):
         passed=1, failed=1
     )
     (failure,) = ElementTree.parse(project.path / "out.xml").iter("failure")
-    assert "edge: the last K % 8 terms are dropped" in failure.text
+    assert "edge: the last K % 8 products along K are dropped" in failure.text
 
     assert project.kernels["mine:edge"]["findings"][0]["tests"] == [EDGE]
 

@@ -21,7 +21,7 @@ from pytest_gemm.model.shapes import ArrayShape, ceil_div
 from pytest_gemm.ops.data.draw import Draw, Terms
 
 # The variants of "scaled".
-SCALED_BY_OUTPUT, SCALED_ALONG_K = range(2)
+SCALINGS = SCALED_BY_OUTPUT, SCALED_ALONG_K = range(2)
 # The variants of "extremes". They say where in its dtype's range each factor lies.
 EXTREMES = FULL_RANGE, ALL_HIGHEST, ALL_LOWEST, HIGHEST_TIMES_LOWEST = range(4)
 

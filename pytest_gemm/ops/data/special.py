@@ -12,11 +12,11 @@ from pytest_gemm.ops.data.exact import integers, ones
 
 # The variants of "nan-a", "inf-b" and the like say which elements get that value.
 SINGLE_ELEMENTS = LAST_ELEMENT, FIRST_ELEMENT, RANDOM_ELEMENT = range(3)
-ROW, COLUMN = 3, 4
+WHOLE_ROW, WHOLE_COLUMN = 3, 4
 # The variants of "zero-times-nan".
-NAN_IN_A, NAN_IN_B = range(2)
+NAN_FACTORS = NAN_IN_A, NAN_IN_B = range(2)
 # The variants of "subnormal-inputs".
-SUBNORMAL_ANCHOR, SUBNORMAL_PARTNER = range(2)
+SUBNORMAL_FACTORS = SUBNORMAL_ANCHOR, SUBNORMAL_PARTNER = range(2)
 
 _OVERFLOWING_PRODUCTS = 4  # Each is the output dtype's largest power of two.
 _HIGHEST_EXPONENT = 100  # of the value that multiplies a subnormal input
@@ -35,14 +35,14 @@ def planted_index(
 ) -> tuple[int | slice, ...]:
     """Return the index of the elements that become NaN or infinite in an array of this shape.
 
-    In a convolution, a `COLUMN` is the channels of one pixel.
+    In a convolution, a `WHOLE_COLUMN` is the channels of one pixel.
     """
     size = prod(shape)
     flat_index = {LAST_ELEMENT: size - 1, FIRST_ELEMENT: 0}.get(variant, rng.integers(size))
     index: list[int | slice] = list(map(int, np.unravel_index(flat_index, shape)))
-    if variant == ROW:
+    if variant == WHOLE_ROW:
         index[-1] = slice(None)
-    elif variant == COLUMN:
+    elif variant == WHOLE_COLUMN:
         index[min(len(shape) - 2, 1)] = slice(None)
     return tuple(index)
 

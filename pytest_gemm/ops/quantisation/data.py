@@ -23,9 +23,9 @@ from pytest_gemm.ops.quantisation.encoding import blocks_by_role
 from pytest_gemm.ops.quantisation.factor import MINIMAL, MODERATE, Magnitudes, QuantisedFactor
 
 # The variants of "scale-bits".
-FULL_SIGNIFICANDS, FAR_APART_SCALES = range(2)
+SCALE_BITS_VARIANTS = FULL_SIGNIFICANDS, FAR_APART_SCALES = range(2)
 # The variants of "subnormal-scales".
-SCALES_OF_B, SCALES_OF_A = range(2)
+SUBNORMAL_SCALES_VARIANTS = SCALES_OF_B, SCALES_OF_A = range(2)
 # Each variant of "zero-blocks" clears another third of the blocks of A.
 ZERO_BLOCK_VARIANTS = range(3)
 
