@@ -256,6 +256,8 @@ def _redeclarations(session: Session, first: Outcome) -> Iterator[_Redeclaration
     plan = session.plan
     seconds = max(plan.settings.diagnosis_seconds, _LEAST_SECONDS)
     for convention, declared in for_seconds(_suggested_conventions(session), seconds):
+        if convention.changes_rank and first.sign not in (Sign.RAISED, Sign.BAD_RESULT):
+            continue  # It accepted this rank, so another one would only hide its bug.
         yield _Redeclaration(convention.message, convention.declaration, declared, convention.kind)
         if also := _use_of_the_old_output(declared):
             message = f"{convention.message}, and {also.message}"

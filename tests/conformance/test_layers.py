@@ -22,7 +22,7 @@ MESSAGES = {
     "overflows_in_its_sigmoid": r"silu gives NaN or infinity on sums from \d+ to",
     "takes_erf_for_tanh_in_f16": "it applies gelu, where gelu_tanh is declared",
     "has_an_unknown_activation": "it applies a function to each right sum",
-    "drops_the_k_remainder_behind_gelu": r"the last K % \d+ terms are dropped",
+    "drops_the_k_remainder_behind_gelu": r"the last K % \d+ products along K are dropped",
     "leaves_the_output_padding_unwritten": "wrong values with output_padding",
     "puts_the_odd_zero_first": "padding before and after the image are swapped",
 }
@@ -99,7 +99,7 @@ def test_a_gradient_has_its_own_finding_rerun_and_script(tmp_path):
     pytest.importorskip("torch")
     finding = finding_of("drops_ragged_rows_from_the_weight_gradient")
     assert finding.dtype == "f32-grad_b"
-    assert re.fullmatch(r"the last M % \d+ terms are dropped", finding.message)
+    assert re.fullmatch(r"the last M % \d+ products along M are dropped", finding.message)
     assert "AssertionError" in run_script(finding.script, tmp_path).stderr
     assert "1 failed in" in run_command(finding.rerun).stdout
 

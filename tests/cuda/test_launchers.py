@@ -101,7 +101,7 @@ def test_without_the_compiler_the_command_is_given(monkeypatch):
 
 
 def test_a_launcher_links_for_a_gpu(monkeypatch, source):
-    monkeypatch.setattr(gpu, "why_absent", lambda: None)
+    monkeypatch.setattr(gpu, "why_no_gpu", lambda: None)
     monkeypatch.setattr(gpu, "capability", lambda: "90")
     path = source("__global__ void set(int* x) { *x = 1; }\nvoid run(int* x) { set<<<1, 1>>>(x); }")
     program = CudaProgram(path, path.parent, (), ["-arch=sm_90a"], "cuda")

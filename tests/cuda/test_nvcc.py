@@ -150,7 +150,7 @@ def test_paths_may_hold_any_character_of_the_shell(tmp_path, monkeypatch):
 def test_the_toolkit_behind_a_wrapper_script_is_found(wrap_nvcc, source, monkeypatch):
     wrap_nvcc('real "$@"')
     monkeypatch.delenv("LIBRARY_PATH", raising=False)
-    monkeypatch.setattr(gpu, "why_absent", lambda: None)
+    monkeypatch.setattr(gpu, "why_no_gpu", lambda: None)
     monkeypatch.setattr(gpu, "capability", lambda: "90")
     file = source(f"void gemm({PARAMETERS}) {{ cudaGetLastError(); }}")
     built = program.CudaProgram(file, file.parent, (), (), "cuda")

@@ -83,7 +83,7 @@ def test_a_test_of_refused_cases_alone_is_skipped():
 
 
 def test_a_failure_survives_a_fault_in_its_diagnosis(monkeypatch):
-    monkeypatch.setattr("pytest_gemm.diagnosis.investigate", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("pytest_gemm.diagnosis.diagnosers.investigate", lambda *arguments: 1 / 0)
     report = pytest_gemm.check(lambda a, b: a[:, :8] @ b[:8], shapes=["2x2x8", "2x2x9"], **PATIENT)
     (finding,) = report.findings
     assert finding.shape == [2, 2, 9]

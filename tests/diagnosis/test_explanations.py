@@ -14,8 +14,8 @@ from tests.faults.verdicts import first_finding
 pytestmark = pytest.mark.collection
 
 MESSAGES = {
-    "drops_the_k_remainder": r"edge: the last K % \d+ terms are dropped",
-    "overlaps_the_k_remainder": r"edge: terms 1–\d+ of 0–\d+ are counted twice",
+    "drops_the_k_remainder": r"edge: the last K % \d+ products along K are dropped",
+    "overlaps_the_k_remainder": r"edge: products 1–\d+ of 0–\d+ along K are counted twice",
     "skips_the_remainder_rows": r"edge: the last M % \d+ rows are never written",
     "skips_the_corner_tile": r"edge: the corner of the last M % \d+ rows and the last N % \d+ col",
     "takes_a_as_row_major": "layout: A is read as dense and row-major",

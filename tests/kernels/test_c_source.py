@@ -107,7 +107,7 @@ def test_vectors_namespaces_and_batches(name):
 
 def test_a_bug_behind_vectors_is_found_and_repeats(tmp_path):
     (finding,) = check(f"{CPP}:whole_tiles", **PATIENT).findings
-    assert finding.message == "the last K % 4 terms are dropped"
+    assert finding.message == "the last K % 4 products along K are dropped"
     assert "AssertionError" in run_script(finding.script, tmp_path).stderr
 
 

@@ -215,3 +215,19 @@ def test_a_write_to_the_other_triangle_is_named():
 def test_the_examples_of_the_manual(name):
     exec(examples("forms.md")[0], kernels := {})
     assert_passes(kernels[name], name, dtypes="f32")
+
+
+def test_a_buggy_gemm_that_is_correct_on_a_vector_is_not_called_a_gemv():
+    def matmul(a, b):
+        return a @ b if b.ndim == 1 else a[:, 1:] @ b[1:]
+
+    finding = report_on(matmul, dtypes="f32").findings[0]
+    assert "are dropped" in finding.message or "is dropped" in finding.message
+    assert "gemv" not in finding.declaration
+
+
+def test_a_gemv_with_the_names_of_a_gemm_is_offered_its_declaration():
+    def f(a, b):
+        return np.einsum("ij,j->i", a, b)
+
+    assert report_on(f, dtypes="f32").findings[0].declaration == "op=gemv"

@@ -210,7 +210,7 @@ def _conventions(declaration: Declaration) -> Iterator[Convention]:
         yield Convention({"batched": "only"}, message, Use.ADOPTED_IF_REFUSED)
     if declaration.op is None and not (declaration.batched or declaration.is_quantised):
         message = "it takes a matrix and a vector"
-        yield Convention({"op": "gemv"}, message, without="k")
+        yield Convention({"op": "gemv"}, message, changes_rank=True, without="k")
     yield from other_matrix_orders(declaration)
 
 
