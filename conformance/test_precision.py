@@ -67,7 +67,7 @@ def test_small_values_beside_large_ones(plan: Plan) -> Iterator[Case]:
 def test_output_is_rounded_as_declared(plan: Plan) -> Iterator[Case]:
     """Sums at and near a tie are rounded once to a narrower output, in the declared mode."""
     is_narrow = plan.dtypes.c.bits < plan.arithmetic.accumulate.bits
-    if _has_a_componentwise_bound(plan) and is_narrow and not plan.arithmetic.is_curved:
+    if _has_a_componentwise_bound(plan) and is_narrow and not plan.arithmetic.activation_rounds:
         for path in paths(plan):
             yield path.but(data="ties")
 

@@ -106,7 +106,7 @@ class Plan:
 
     @cached_property
     def shapes(self) -> ShapeSelection:
-        limits = self.operation.shapes.limits(self.roles, self.backend.pairs)
+        limits = self.operation.shapes.limits(self.roles, self.backend.takes_tuples)
         rejected_forms = self.variant.rejected_forms if self.variant else ()
         return ShapeSelection(self.operation, limits, self.settings, rejected_forms)
 

@@ -1,7 +1,7 @@
 """Turns a failing case into a finding, by running more cases on the kernel.
 
 Start at `diagnosers.py`, which lists the ways to diagnose a failure in the order they are tried.
-The last and most general way is in `investigation.py`. It has these stages:
+The last and most general way is in `investigation.py`. It has these phases:
 
     stability      Does the case fail on its own, every time?
     elimination    Which features of the case does the failure need? They decide its kind.
@@ -12,6 +12,6 @@ The last and most general way is in `investigation.py`. It has these stages:
     exemptions     Which declaration would cover it, if the limit is intended?
     write_up       The `Finding`, with a standalone `script` that repeats the failure.
 
-Every stage makes its experiments through an `Inquiry`. The result is a `Diagnosis` (`record.py`),
+Every phase makes its experiments through an `Inquiry`. The result is a `Diagnosis` (`record.py`),
 and `KnownCauses` (`known.py`) keeps those so that one bug is reported once.
 """

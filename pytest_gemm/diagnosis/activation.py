@@ -100,7 +100,7 @@ def _leaky_relus_that_fit(mismatch: Mismatch) -> list[str]:
 def _trial_cases(plan: Plan) -> Iterator[Case]:
     for shape in plan.shapes.of("mixed")[:1] + plan.shapes.of("round")[:1]:
         yield plan.cases.at(shape)
-        if plan.arithmetic.is_curved:
+        if plan.arithmetic.activation_rounds:
             yield plan.cases.at(shape, data=ACTIVATION_DATA)
 
 

@@ -25,7 +25,7 @@ from pytest_gemm.runner.outcome import Outcome
 from pytest_gemm.runner.scenarios.periodic import one_period
 from pytest_gemm.runner.session import Session
 
-_RECOGNITION_EFFORT = 0.05  # of a stage's usual effort
+_RECOGNITION_EFFORT = 0.05  # of a phase's usual effort
 
 
 class FailureHistory(NamedTuple):
@@ -114,7 +114,7 @@ def _classified_like_a_known_bug(inquiry: Inquiry, history: FailureHistory) -> D
     known = history.known
     if not known:
         return None
-    inquiry.begin_stage(until=0, weight=_RECOGNITION_EFFORT)
+    inquiry.begin_phase(until=0, weight=_RECOGNITION_EFFORT)
     classification = classify(inquiry)
     cause = classification.cause(inquiry)
     for old in known:

@@ -15,8 +15,8 @@ from pytest_gemm.runner.outcome import Outcome
 from pytest_gemm.runner.session import Session
 from pytest_gemm.runner.wording import rerun_as_asked
 
-# A stage may spend as many cost units as this number of failing calls takes, within two bounds.
-_CALLS_PER_STAGE = 1000
+# A phase may spend as many cost units as this number of failing calls takes, within two bounds.
+_CALLS_PER_PHASE = 1000
 _LEAST_EFFORT, _MOST_EFFORT = 9000, 80_000
 _LEAST_SECONDS = 10
 _HANGS_TO_WAIT_FOR = 4
@@ -46,14 +46,18 @@ class Inquiry:
         self.limit = session.limit(seconds, self._effort())
 
     def _effort(self) -> float:
-        """Return the cost units that a stage of weight 1 may spend."""
+        """Return the cost units that a phase of weight 1 may spend."""
         if self.sign is Sign.HUNG:
             return _LEAST_EFFORT / 2  # Each failure takes the whole timeout.
-        effort = _CALLS_PER_STAGE * self.plan.operation.counts.cost(self.case.shape)
+        effort = _CALLS_PER_PHASE * self.plan.operation.counts.cost(self.case.shape)
         return min(max(effort, _LEAST_EFFORT), _MOST_EFFORT)
 
-    def begin_stage(self, until: float, weight: float = 1) -> None:
-        """Start a stage, which ends at a share of the total time or when its effort is spent."""
+    def begin_phase(self, until: float, weight: float = 1) -> None:
+        """Start a phase of the diagnosis, which ends when its time or its effort is spent.
+
+        It may run `until` that share of the whole diagnosis's time has gone. `weight` multiplies
+        the usual effort of a phase, which is in cost units and so does not depend on the clock.
+        """
         self.limit.until(until, weight * self._effort())
 
     # The failure
@@ -117,7 +121,7 @@ class Inquiry:
         return self.plan.cases.admits(case) and not self.avoids(case)
 
     def may_try(self, case: Case) -> bool:
-        """Return whether the current stage has the time and the effort left for a case."""
+        """Return whether the current phase has the time and the effort left for a case."""
         return self.limit.allows(case.shape)
 
     def is_cheap(self, case: Case) -> bool:

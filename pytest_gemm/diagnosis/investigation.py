@@ -24,7 +24,7 @@ from pytest_gemm.ops.experiments import Explanation
 from pytest_gemm.runner.outcome import Outcome
 from pytest_gemm.runner.scenarios import SCENARIOS
 
-# The share of an inquiry's time that may have passed when each stage ends.
+# The share of an inquiry's time that may have passed when each phase ends.
 _SHRUNK, _SURVEYED, _EXPLAINED, _FINISHED = 0.4, 0.8, 0.9, 1.0
 # No limit on shapes or layouts can cover a bug of these kinds.
 _KINDS_WITHOUT_LIMITS = ("precision", "state", "special-values", "data", "quantisation")
@@ -74,7 +74,7 @@ def investigate(inquiry: Inquiry, known: KnownCauses, fails_everywhere: bool = F
     `fails_everywhere` says that every call so far was wrong. The survey is then brief, and the
     smallest case is not confirmed in a fresh process.
     """
-    inquiry.begin_stage(_SHRUNK, weight=0.5)
+    inquiry.begin_phase(_SHRUNK, weight=0.5)
     classification = classify(inquiry)
     if classification.shortfall and classification.shortfall.witness:
         inquiry.adopt(classification.shortfall.witness)
@@ -85,12 +85,12 @@ def investigate(inquiry: Inquiry, known: KnownCauses, fails_everywhere: bool = F
     if not (fails_everywhere or inquiry.sign is Sign.HUNG or stability.fails_afresh(inquiry)):
         inquiry.outcome, notes = unshrunk, ["smaller cases fail too, but not every time"]
 
-    inquiry.begin_stage(_SURVEYED)
+    inquiry.begin_phase(_SURVEYED)
     survey = None
     if classification.kind != "empty":
         survey = (conditions.brief_survey if fails_everywhere else conditions.survey)(inquiry)
 
-    inquiry.begin_stage(_EXPLAINED, weight=0.3)
+    inquiry.begin_phase(_EXPLAINED, weight=0.3)
     example = _larger_example(inquiry, survey) or unshrunk
     explanation = explain(
         classification.kind, Evidence(inquiry, example, survey, classification.shortfall)
@@ -122,7 +122,7 @@ def investigate(inquiry: Inquiry, known: KnownCauses, fails_everywhere: bool = F
 
 def survey_and_add_condition(inquiry: Inquiry, finding: Finding) -> None:
     """Add the condition on shapes to a finding that was explained without a survey."""
-    inquiry.begin_stage(_SURVEYED)
+    inquiry.begin_phase(_SURVEYED)
     _add_condition(inquiry, finding, conditions.survey(inquiry), is_brief=False)
 
 
@@ -181,7 +181,7 @@ def _with_advice(
     declaration, has_hung = explanation.declaration, inquiry.sign is Sign.HUNG
     if not (declaration or kind in _KINDS_WITHOUT_LIMITS or has_hung):
         declaration = propose_declaration(inquiry, survey)
-    inquiry.begin_stage(_FINISHED, weight=0.3)
+    inquiry.begin_phase(_FINISHED, weight=0.3)
     if declaration:
         declaration = confirm_declaration(inquiry, declaration, survey)
     notes = [*explanation.notes, *notes]
@@ -198,7 +198,7 @@ def _add_condition(
     A one-sided condition is sought only now, with the time that is left, because it is worth less
     than an explanation or a declaration.
     """
-    inquiry.begin_stage(_FINISHED, weight=2)
+    inquiry.begin_phase(_FINISHED, weight=2)
     if survey:
         if not is_brief:
             survey = conditions.with_one_sided_condition(inquiry, survey)

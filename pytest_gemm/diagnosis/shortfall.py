@@ -107,7 +107,7 @@ def _narrow_widths(inquiry: Inquiry) -> Shortfall | None:
         return None if arithmetic.normwise else _only_normwise(inquiry, base_case)
     if measured.accumulator_bits < required.accumulator_bits and not arithmetic.normwise:
         return _narrow_accumulator(inquiry, base_case, measured.accumulator_bits)
-    if arithmetic.is_curved and measured.operand_bits >= arithmetic.result_bits:
+    if arithmetic.activation_rounds and measured.operand_bits >= arithmetic.result_bits:
         return None  # The activation hides how many bits are kept.
     lacks_bits = measured.operand_bits < min(required.operand_bits, fewest_operand_bits(arithmetic))
     if lacks_bits or not measured.full_range:

@@ -34,18 +34,19 @@ class Instability(NamedTuple):
 def find_instability(inquiry: Inquiry, earlier: Sequence[Case]) -> Instability | None:
     """Return None if the case fails every time in a fresh process, and otherwise say why not.
 
-    It also returns None if the case always fails in another scenario, which is then adopted.
+    It also returns None if the case always fails in another scenario, or cannot usefully be
+    repeated. It sets `inquiry.outcome` to the simplest failure that it has seen in a fresh process.
     """
     case, scenario = inquiry.case, SCENARIOS[inquiry.case.scenario]
     if inquiry.sign is Sign.HUNG or scenario.options.threads > 1:
-        return None
+        return None  # Each hang takes the whole timeout, and a race of threads is chance anyway.
     alone = _run_in_a_fresh_process(inquiry, case)
     if not alone.failed:
         return _what_else_it_needs(inquiry, earlier)
     inquiry.outcome = alone
     if inquiry.sign.is_fatal or inquiry.sign is Sign.BITS_DIFFER:
-        return None
-    inquiry.begin_stage(until=0.2, weight=0.2)
+        return None  # Each crash costs a restart, and bits that differ already come from repeats.
+    inquiry.begin_phase(until=0.2, weight=0.2)
     if scenario.has_history:
         single_call = _run_in_a_fresh_process(inquiry, case.but(scenario=ONCE))
         if single_call.failed:
@@ -54,7 +55,10 @@ def find_instability(inquiry: Inquiry, earlier: Sequence[Case]) -> Instability |
 
 
 def fails_afresh(inquiry: Inquiry) -> bool:
-    """Return whether the case fails in a fresh process, as the rerun command and script need."""
+    """Return whether the case fails in a fresh process, and then again in that same process.
+
+    The rerun command and the script need this.
+    """
     outcome = _run_in_a_fresh_process(inquiry, inquiry.case)
     if inquiry.sign.is_fatal:  # A damaged heap can crash a later call than the one that did it.
         return outcome.sign is inquiry.sign
@@ -69,7 +73,7 @@ def _run_in_a_fresh_process(inquiry: Inquiry, case: Case) -> Outcome:
 
 def _what_else_it_needs(inquiry: Inquiry, earlier: Sequence[Case]) -> Instability | None:
     """Explain a failure whose case has just passed as the first call of a process."""
-    inquiry.begin_stage(until=0.3, weight=0.3)
+    inquiry.begin_phase(until=0.3, weight=0.3)
     failed = [False, *_repeat(inquiry, _REPEATS_AFTER_A_PASS)]
     if not _never_recovers(failed) and (intermittent := _intermittent(failed)):
         return intermittent
@@ -79,8 +83,9 @@ def _what_else_it_needs(inquiry: Inquiry, earlier: Sequence[Case]) -> Instabilit
         count = failed.index(True)
         message = f"after {count} correct {'call' if count == 1 else 'calls'}, every call is wrong"
         return Instability(Explanation(message), repeats=2 * count, is_deterministic=True)
-    inquiry.begin_stage(until=1)
-    if earlier and _fails_after(inquiry, earlier) and _fails_after(inquiry, earlier):
+    inquiry.begin_phase(until=1)
+    # One failure after the earlier calls could be chance, so two are needed.
+    if earlier and all(_fails_after(inquiry, earlier) for _ in range(2)):
         return _caused_by(inquiry, _narrowed(inquiry, earlier))
     note = "it is intermittent, or depends on calls that earlier tests made"
     return Instability(Explanation("it failed once, and not when repeated", notes=[note]))
@@ -88,13 +93,15 @@ def _what_else_it_needs(inquiry: Inquiry, earlier: Sequence[Case]) -> Instabilit
 
 def _never_recovers(failed: list[bool]) -> bool:
     """Return whether some passes were followed by many failures and nothing else."""
-    return failed == sorted(failed) and sum(failed) >= _REPEATS_AFTER_A_FAILURE
+    failures = sum(failed)
+    return failures >= _REPEATS_AFTER_A_FAILURE and all(failed[-failures:])
 
 
 def _adopt_a_short_history(inquiry: Inquiry) -> bool:
     """Adopt a scenario of a few calls in which the case fails twice, if there is one."""
     for scenario in _SCENARIOS_WITH_A_SHORT_HISTORY:
         outcome = _run_in_a_fresh_process(inquiry, inquiry.case.but(scenario=scenario))
+        # The call that failed may be one of the scenario's earlier calls, which has its own case.
         case = outcome.case.but(scenario=scenario)
         if outcome.failed and _run_in_a_fresh_process(inquiry, case).failed:
             inquiry.outcome = outcome._replace(case=case)
@@ -104,13 +111,15 @@ def _adopt_a_short_history(inquiry: Inquiry) -> bool:
 
 def _narrowed(inquiry: Inquiry, earlier: Sequence[Case]) -> Sequence[Case]:
     """Return the earlier calls that matter, by cutting ever smaller pieces from either end."""
-    cut = len(earlier) - 1
+    cut = len(earlier) - 1  # The first try keeps only the last call, or only the first.
     while cut and inquiry.may_try(inquiry.case):
         parts = (earlier[cut:], earlier[:-cut])
-        kept = next((part for part in parts if _fails_after(inquiry, part)), None)
-        earlier = kept or earlier
-        half = len(earlier) // 2
-        cut = half if kept or cut > half else cut // 2
+        if kept := next((part for part in parts if _fails_after(inquiry, part)), None):
+            earlier, cut = kept, len(kept) // 2
+        elif cut > len(earlier) // 2:
+            cut = len(earlier) // 2
+        else:
+            cut //= 2
     return earlier
 
 

@@ -37,7 +37,7 @@ class Backend(NamedTuple):
 
     arrays: str = "numpy"
     device: str = "cpu"
-    pairs: bool = True  # It takes stride and padding as (h, w), and not as single integers.
+    takes_tuples: bool = True  # It takes stride and padding as (h, w), and not as single integers.
     routes: tuple[Route, ...] = ()
     specialises: bool = False  # It compiles again for each class of sizes, as Triton does.
 

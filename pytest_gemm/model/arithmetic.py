@@ -24,7 +24,7 @@ class Arithmetic:
     dequantises: bool = False  # Its factors are quantised values that stand for real numbers.
 
     @property
-    def is_curved(self) -> bool:
+    def activation_rounds(self) -> bool:
         """Whether there is an activation that rounds, and so hides the last bits of the sums."""
         return self.activation not in (None, RELU)
 
@@ -32,12 +32,14 @@ class Arithmetic:
     def result_bits(self) -> int:
         """How many bits of a sum can be seen in the result."""
         bits = self.dtypes.c.bits
-        return max(min(bits - 4, self.accumulate.bits - 8), 2) if self.is_curved else bits
+        return max(min(bits - 4, self.accumulate.bits - 8), 2) if self.activation_rounds else bits
 
     @property
     def takes_its_activation(self) -> bool:
         """Whether the activation is defined for this dtype. Integers allow only ReLU."""
-        return not ((self.is_complex and self.activation) or (self.is_integer and self.is_curved))
+        return not (
+            (self.is_complex and self.activation) or (self.is_integer and self.activation_rounds)
+        )
 
     @cached_property
     def is_integer(self) -> bool:

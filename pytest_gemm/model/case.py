@@ -14,7 +14,7 @@ BIAS = "bias"
 # What the output holds before a call with beta = 0, or "absent" if it is not passed.
 OUTPUTS = ("absent", "poison", "finite", "zero")
 
-# Two scenarios that more than the runner must know by name. `runner/scenarios.py` has them all.
+# Two scenarios that more than the runner must know by name. `runner/scenarios/` has them all.
 ONCE, PERIODIC = "once", "periodic"
 
 

@@ -126,13 +126,19 @@ class Layouts(dict[str, Layout]):
         return Layouts, (dict(self),)  # String hashes differ between processes.
 
 
+class Extent(NamedTuple):
+    """The memory that a strided array covers, in elements."""
+
+    before: int  # below its first element, which only negative strides reach
+    span: int  # from its lowest address to its highest
+
+
 @lru_cache(maxsize=1024)
-def reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
-    """Return how many elements lie before an array's first one, and how many it spans in all."""
+def extent_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> Extent:
     if prod(shape) == 0:
-        return 0, 0
+        return Extent(0, 0)
     steps = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-    return -sum(step for step in steps if step < 0), sum(map(abs, steps)) + 1
+    return Extent(-sum(step for step in steps if step < 0), sum(map(abs, steps)) + 1)
 
 
 def corner(values: Array, sizes: tuple[int, ...]) -> Array:

@@ -13,13 +13,16 @@ from pytest_gemm.model.shapes import ArrayShape, Shape
 
 
 class OperandKind(IntEnum):
-    """What an operand is for, which decides when it is passed and where its values come from."""
+    """What an operand is for, which decides when it is passed and where its values come from.
+
+    An operation lists its operands in this order.
+    """
 
     FACTOR = auto()  # It is multiplied, as A and B are.
     OUTPUT = auto()
-    OPTIONAL = auto()  # It is in use only in the cases that list it as `given`, as a bias is.
+    OPTIONAL = auto()  # Only some cases use it, as with a bias. `Case.given` lists those in use.
     FIXED = auto()  # Every call has it, and the shape fixes its values, as with group sizes.
-    SCALE = auto()  # Every call has it, and it is drawn with the factors, as a zero point is.
+    SCALE = auto()  # A scale, zero point or offset. Every call has it, drawn with the factors.
 
 
 class Encoding(Protocol):
@@ -52,15 +55,15 @@ class Operand(NamedTuple):
     shape: Callable[[Shape], ArrayShape]
     dtype: Callable[[DTypes], DType]
     axes: tuple[str, ...] = ()  # the names of its last axes, where those are axes of the shape
-    is_strided: bool = True  # False keeps it dense and row-major in every case
-    is_vector: bool = False
+    is_strided: bool = True  # Tests vary its layout. If not, it is always dense and row-major.
+    is_vector: bool = False  # It has a stride, but no row-major or column-major order.
     has_plural_label: bool = False  # as "the scales of B" is
     stride_role: str = ""  # of the argument that has its leading dimension or its increment
-    may_broadcast: bool = True  # whether its data stays exact under a stride of 0
+    may_broadcast: bool = True  # Tests may give it a stride of 0, since its data then stays exact.
     encoding: Encoding | None = None  # of a factor
     # Of an output: the elements that the kernel computes. It must leave the others unchanged.
     mask: Callable[[Shape], Array] | None = None
-    # Of an optional operand: its random values, unless they are drawn as those of C are.
+    # Of an optional operand: draws its values. By default they are small non-zero integers.
     draw: Callable[[np.random.Generator, ArrayShape], Array] | None = None
     neutral: float = 0  # the value that has no effect, for a kernel that requires the operand
     fixed_values: Callable[[Shape], Array] | None = None  # of a fixed operand

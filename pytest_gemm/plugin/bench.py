@@ -31,6 +31,8 @@ _FILE, _FUNCTION = TEST.split("::")
 
 
 class BenchPlugin:
+    """Adds a speed item for each kernel, dtype and shape, and prints the table of results."""
+
     def __init__(self, config: pytest.Config, kernels: Kernels) -> None:
         self._config = config
         self._kernels = kernels
@@ -45,6 +47,10 @@ class BenchPlugin:
         baseline = self._baseline(budget / (effort.rounds + 1)) if summary else None
         self._bench = Bench(summary.reports if summary else {}, effort, budget, baseline)
 
+    @property
+    def _benchmark_session(self) -> Any:
+        return self._config.pluginmanager.get_plugin("pytest-benchmark")
+
     def items(self, parent: pytest.Collector, suites: Suites) -> Iterable[pytest.Item]:
         with usage_errors():
             return list(_speed_items(parent, suites, self._choice, self._run))
@@ -56,7 +62,7 @@ class BenchPlugin:
             return (yield)
         finally:
             wrong = self._bench.withdraw_wrong()
-            saved = self._config.pluginmanager.getplugin("pytest-benchmark").benchmarks
+            saved = self._benchmark_session.benchmarks
             saved[:] = [record for record in saved if not _is_withdrawn(record, wrong)]
 
     @pytest.hookimpl(trylast=True)
@@ -78,7 +84,7 @@ class BenchPlugin:
             terminalreporter.line(self._why_nothing_was_timed())
 
     def _run(self, task: TimingTask, sampler: Sampler) -> Timing:
-        self._kernels.open(task.suites.target)
+        self._kernels.open(task.suites.target)  # This stops the worker of any other kernel.
         with ending_the_run():
             return self._bench.run(task, sampler)
 
@@ -86,14 +92,16 @@ class BenchPlugin:
         text = self._config.getoption("gemm_bench_baseline") or "numpy"
         if text in ("none", "numpy"):
             return NumpyBaseline() if text == "numpy" else None
-        request = max(target.flag for target in self._kernels.targets), text
+        # The baseline is loaded as a convolution only if every kernel of the run is one.
+        flags = {target.flag for target in self._kernels.targets}
+        request = ("conv" if flags == {"conv"} else "gemm"), text
         targets = registry.resolve([request], {}, start_directory(self._config))
         if len(targets) > 1:
             raise UsageError(f"the baseline {text!r} matches {len(targets)} kernels; name one")
         return TargetBaseline(targets[0], self._kernels.settings, longest_call)
 
     def _why_nothing_was_timed(self) -> str:
-        if self._config.pluginmanager.getplugin("pytest-benchmark").disabled:
+        if self._benchmark_session.disabled:
             return "nothing was timed: pytest-benchmark is disabled, as it is under xdist"
         return "nothing was timed: no test_speed was selected, or each was skipped (see -rs)"
 
@@ -106,7 +114,7 @@ def _is_withdrawn(record: Any, wrong: list[str]) -> bool:
 
 
 class SpeedFile(pytest.Collector):
-    """The parent that gives speed items their node ids. The suite's node collects them."""
+    """A parent that only gives speed items their node ids. Another collector returns the items."""
 
     def collect(self) -> list[pytest.Item]:
         return []
@@ -123,6 +131,8 @@ class SpeedItem(pytest.Function):
 
 
 class _SpeedTest:
+    """The test function of one speed item. It lends `Bench` pytest-benchmark's sampling loop."""
+
     def __init__(self, task: TimingTask, run: TaskRunner) -> None:
         self._task = task
         self._run = run
@@ -165,7 +175,7 @@ def _speed_items(
         parent, name=_FILE, nodeid=f"{SUITE_PATH}/{_FILE}", path=parent.path / _FILE
     )
     for suite in suites:
-        if suite.forward:  # Gradients are not timed.
+        if suite.forward_suite:  # Gradients are not timed.
             continue
         shapes = choice.shapes_for(suite.plan)
         for place, (shape, at_any_cost) in enumerate(shapes.items()):
@@ -179,4 +189,5 @@ def _speed_items(
 
 
 def _skip(reason: str) -> BaseException:
+    """Return a skip that `-rs` reports at the item, and not at a line of this file."""
     return pytest.skip.Exception(reason, _use_item_location=True)

@@ -21,11 +21,11 @@ from pytest_gemm.model.call_options import CallOptions
 from pytest_gemm.model.case import BIAS, FIRST, OUTPUT, SECOND
 from pytest_gemm.model.declaration import NO_GRAD, TRAINING
 from pytest_gemm.model.dtypes import Array, dtype_of
-from pytest_gemm.model.layouts import reach
+from pytest_gemm.model.layouts import extent_of
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.model.symptom import Symptom
 from pytest_gemm.ops.problem import Problem
-from pytest_gemm.runner.periods import Whole
+from pytest_gemm.runner.periods import FullSize
 
 _PAGE = 4096
 _FINITE_BYTE = 0x3D  # Repeated, it is an ordinary number in every dtype.
@@ -42,8 +42,8 @@ class Placed(NamedTuple):
 
     values: Array
     strides: tuple[int, ...]  # in elements
-    owner: str = ""  # the role in whose memory it lies
-    placement: str = "inside"
+    owner: str = ""  # its own role, or that of the operand whose memory it shares
+    placement: str = "inside"  # in its buffer; see `start_in`
     gap: int = 0  # the byte that fills the memory between and around its elements
     alignment: int = 1  # in bytes
     overread: int = 0  # the bytes past its end that the kernel has declared that it may read
@@ -53,16 +53,17 @@ class Placed(NamedTuple):
     @property
     def span(self) -> int:
         """The number of bytes from its lowest address to its highest, with any gaps."""
-        return reach(self.values.shape, self.strides)[1] * self.values.itemsize
+        return extent_of(self.values.shape, self.strides).span * self.values.itemsize
 
     @property
-    def has_no_gaps(self) -> bool:
+    def is_dense(self) -> bool:
         return self.span == self.values.nbytes and min(self.strides) > 0
 
     def start_in(self, capacity: int, inset: int) -> int:
         """Return the offset of the operand's lowest byte in a buffer of `capacity` bytes.
 
-        `inset` is the offset for the placement "inside".
+        At the "start" or the "end" it touches a protected page. "inside", it begins `inset` bytes
+        in. At an "offset" it begins one step later, so that it has only the declared alignment.
         """
         alignment = max(self.alignment, self.values.itemsize)
         if self.placement == "end":
@@ -72,7 +73,7 @@ class Placed(NamedTuple):
     def view(self, start: int) -> View:
         """Return the operand's view of a buffer in which its lowest byte is at offset `start`."""
         values, size = self.values, self.values.itemsize
-        first = start + reach(values.shape, self.strides)[0] * size
+        first = start + extent_of(values.shape, self.strides).before * size
         return View(first, values.shape, tuple(step * size for step in self.strides), values.dtype)
 
     def argument_view(self, view: View) -> View:
@@ -82,11 +83,11 @@ class Placed(NamedTuple):
         """
         if not (self.stride_role and self.values.ndim == 1):
             return view
-        before, span = reach(self.values.shape, self.strides)
+        before, span = extent_of(self.values.shape, self.strides)
         size = self.values.itemsize
         return View(view.offset - before * size, (span,), (size,), view.dtype)
 
-    def without_gaps(self, returned: object) -> object:
+    def elements_of(self, returned: object) -> object:
         """Return a vector's elements, if `returned` is a copy of all the memory that it spans."""
         if not (self.stride_role and self.values.ndim == 1):
             return returned
@@ -95,7 +96,7 @@ class Placed(NamedTuple):
 
     def write(self, memory: Array, view: View) -> None:
         """Write the operand into a buffer of bytes, and fill the rest of it with the gap byte."""
-        if self.has_no_gaps:
+        if self.is_dense:
             memory[: view.offset] = memory[view.offset + self.span :] = self.gap
         else:
             memory.fill(self.gap)
@@ -110,7 +111,8 @@ class Placed(NamedTuple):
         boundary = max(self.alignment, _PAGE)
         size = (self.span + self.overread) // _PAGE * _PAGE + _PAGE
         block = np.empty(size + boundary, np.uint8)
-        memory, view = block[-block.ctypes.data % boundary :][:size], self.view(0)
+        to_the_boundary = -block.ctypes.data % boundary
+        memory, view = block[to_the_boundary : to_the_boundary + size], self.view(0)
         self.write(memory, view)
         return memory, view
 
@@ -125,7 +127,9 @@ class Call(NamedTuple):
     binding: Binding
     options: CallOptions = CallOptions()
     grad_mode: str | None = None
-    wholes: Mapping[str, Whole] = {}  # by role, if `operands` holds one period of huge operands
+    # A huge operand is a small array that is repeated along each axis. Then `operands` holds that
+    # array, the period, and this holds the size that the worker repeats it to.
+    full_sizes: Mapping[str, FullSize] = {}
 
     @property
     def requiring_grad(self) -> list[str]:
@@ -141,7 +145,8 @@ class Call(NamedTuple):
         arguments = {**self.others, **arrays}
         for role, operand in self.operands.items():
             if operand.stride_role:
-                sizes, strides = self.wholes.get(role, (operand.values.shape, operand.strides))
+                sizes, strides = self.full_sizes.get(role, (operand.values.shape, operand.strides))
+                # Only its strides are used. With items of one byte, they count elements.
                 never_read = as_strided(np.empty(1, np.uint8), sizes, strides)
                 arguments[operand.stride_role] = stride_argument(never_read)
         return arguments
@@ -166,7 +171,6 @@ def call_for(
     """Return the call for a problem. Any `strides` replace those of the case's layouts."""
     case, operation, declared = problem.case, plan.operation, plan.declaration
     shapes = operation.counts.array_shapes(case.shape)
-    # Without guard pages, an operand is better placed inside, where it has canaries on both sides.
     has_guards = plan.backend.device != "cuda" and not plan.settings.in_process
     operands = {}
     for role, layout in plan.layouts.passed(case).items():
@@ -178,23 +182,25 @@ def call_for(
         elif values is None:
             values = np.full(shapes[role], operand.neutral, dtype)
         values, placement = operand.packed(values), case.layouts[owner].placement
+        if not has_guards and placement != "offset":
+            placement = "inside"  # There it has canaries on both sides.
+        aligned_items = declared.alignment // values.itemsize
         operands[role] = Placed(
             values,
-            strides.get(role)
-            or layout.strides(values.shape, declared.alignment // values.itemsize),
-            owner,
-            placement if has_guards or placement == "offset" else "inside",
-            _gap_byte(role, values.dtype, case.gaps),
-            declared.alignment,
-            declared.overread,
-            operand.label,
-            operand.stride_role if operand.stride_role in plan.binding.roles else "",
+            strides=strides.get(role) or layout.strides(values.shape, aligned_items),
+            owner=owner,
+            placement=placement,
+            gap=_gap_byte(role, values.dtype, case.gaps),
+            alignment=declared.alignment,
+            overread=declared.overread,
+            label=operand.label,
+            stride_role=operand.stride_role if operand.stride_role in plan.binding.roles else "",
         )
     arithmetic = plan.arithmetic
     scalar_type: Any = complex if arithmetic.is_complex else float
     if arithmetic.is_integer:
         scalar_type = int
-    others = operation.interface.arguments(case.shape, plan.backend.pairs, case.route)
+    others = operation.interface.arguments(case.shape, plan.backend.takes_tuples, case.route)
     others |= {
         "alpha": scalar_type(case.alpha),
         "beta": scalar_type(case.beta),

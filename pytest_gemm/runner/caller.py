@@ -114,7 +114,7 @@ class Caller:
                 yield error
                 return
             seconds = time.monotonic() - compilations.seconds - started
-            yield answer._replace(seconds=None if call.wholes else seconds)
+            yield answer._replace(seconds=None if call.full_sizes else seconds)
 
     def _open(self, request: Open) -> Description | Exception | Symptom:
         sys.path[:] = request.path
@@ -133,7 +133,7 @@ class Caller:
 
     def _call(self, call: Call) -> Answer:
         """Make one call, and then check the floating-point modes and the canaries."""
-        if call.wholes:
+        if call.full_sizes:
             return self._periodic(call)
         operands, slots = call.operands, self._slots
         owners = [role for role, operand in operands.items() if operand.owner == role]
@@ -155,8 +155,8 @@ class Caller:
         """Make a call on huge operands. They have no canaries, which would need a second copy."""
         memories, views = {}, {}
         for role, operand in call.operands.items():
-            memories[role], views[role] = periods.laid_out(operand.values, call.wholes[role])
-        whole = call._replace(result_shape=call.wholes[OUTPUT].shape)
+            memories[role], views[role] = periods.laid_out(operand.values, call.full_sizes[role])
+        whole = call._replace(result_shape=call.full_sizes[OUTPUT].shape)
         answer = self._attempt(whole, memories, views)
         if answer.result is None:
             return answer
@@ -286,7 +286,7 @@ def _as_result(call: Call, returned: object) -> Array:
         is_a_gradient = isinstance(call.binding, GradientBinding)
         raise _Unusable("its backward returns None" if is_a_gradient else "it returns None")
     if output := call.operands.get(OUTPUT):
-        returned = output.without_gaps(returned)
+        returned = output.elements_of(returned)
     shape = getattr(returned, "shape", call.result_shape)
     if tuple(shape) != call.result_shape:
         raise _Unusable(f"it returns shape {tuple(shape)} instead of {call.result_shape}")

@@ -26,7 +26,7 @@ _TILE = 8  # A shape whose sizes are multiples of it may take a fast path.
 _SAFE_SHARE_OF_TIMEOUT = 1 / 3
 _SHORTEST_FOR_A_RATE = 0.01  # seconds
 _CALLS_FOR_A_RATE = 3
-_LEAST_STAGE = 0.05  # of a limit's time; a stage gets it even if earlier stages used up its share
+_LEAST_PHASE = 0.05  # of a limit's time; a phase gets it even if earlier phases used up its share
 _INITIAL_CAPACITY = 64  # shapes
 T = TypeVar("T")
 
@@ -110,7 +110,7 @@ class Clock:
 
 
 class Limit:
-    """Limits the seconds and the effort of one piece of work, which may have several stages."""
+    """Limits the seconds and the effort of one piece of work, which may have several phases."""
 
     def __init__(self, clock: Clock, seconds: float, effort: float = math.inf) -> None:
         self.cut = 0  # the number of cases that were left out for lack of time
@@ -120,8 +120,8 @@ class Limit:
         self.until(1, effort)
 
     def until(self, share: float, effort: float | None = None) -> None:
-        """Let the next stage run until this share of the time has gone, and for so much effort."""
-        least = time.monotonic() + _LEAST_STAGE * self._seconds
+        """Let the next phase run until this share of the time has gone, and for so much effort."""
+        least = time.monotonic() + _LEAST_PHASE * self._seconds
         self._deadline = max(self._started + share * self._seconds, least)
         if effort is not None:
             self._max_effort = self._clock.effort + effort
@@ -171,7 +171,7 @@ class SafetyLimit(Limit):
     """The limit of a run with no budget, which leaves a case out only if it cannot end in time."""
 
     def until(self, share: float, effort: float | None = None) -> None:
-        """Let the next stage have all of the time, since no stage may be cut short for another."""
+        """Let the next phase have all of the time, since no phase may be cut short for another."""
         super().until(1, effort)
 
     @property

@@ -6,23 +6,23 @@ import numpy as np
 
 from pytest_gemm.kernels.arrays.interface import View
 from pytest_gemm.model.dtypes import Array
-from pytest_gemm.model.layouts import corner, reach
+from pytest_gemm.model.layouts import corner, extent_of
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.numerics.rounding import widened
 
 _ALIGNMENT = 4096
 
 
-class Whole(NamedTuple):
+class FullSize(NamedTuple):
     """The sizes and strides of an operand of which a call holds one period."""
 
     shape: ArrayShape
     strides: tuple[int, ...]  # in elements
 
 
-def laid_out(period: Array, whole: Whole) -> tuple[Array, View]:
+def laid_out(period: Array, whole: FullSize) -> tuple[Array, View]:
     """Return a new buffer that holds a huge operand, filled by repeating a period, and its view."""
-    before, span = reach(*whole)
+    before, span = extent_of(*whole)
     size = period.itemsize
     block = np.empty(span * size + _ALIGNMENT, np.uint8)
     memory = block[-block.ctypes.data % _ALIGNMENT :][: span * size]

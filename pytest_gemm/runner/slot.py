@@ -18,7 +18,7 @@ import numpy as np
 from pytest_gemm.kernels.arrays.interface import View
 from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import refused
-from pytest_gemm.model.layouts import reach
+from pytest_gemm.model.layouts import extent_of
 from pytest_gemm.runner.call import Placed
 
 # All sizes are in bytes. Only touched pages take memory, so large sizes cost nothing.
@@ -73,7 +73,7 @@ class Slot:
     def _passes_quick_check(self, output: View | None) -> bool:
         """Check a contiguous operand without copying it. False means that a full check is due."""
         operand, memory, start = self._operand, self.memory, self.start
-        if not operand.has_no_gaps:
+        if not operand.is_dense:
             return False
         canaries = memory[:start].tobytes() + memory[start + operand.span :].tobytes()
         return canaries == bytes([operand.gap]) * len(canaries) and (
@@ -124,7 +124,7 @@ def _describe_write(view: View, changed: Array, label: str) -> str:
     if (changed & (owned > 0)).any():
         return f"it changes its input {label}"
     strides = tuple(stride // size for stride in view.strides)
-    before, span = reach(view.shape, strides)
+    before, span = extent_of(view.shape, strides)
     indices = (np.flatnonzero(changed) - view.offset) // size + before
     if indices[-1] >= span:
         return f"it writes past the end of {label}, as far as element +{indices[-1] - span + 1}"

@@ -279,15 +279,15 @@ def _in_whole_tiles(session: Session, refused: Sequence[Trial]) -> Iterator[Tria
 def _ways_to_call(plan: Plan, backends: Sequence[Backend]) -> Iterator[Plan]:
     """Yield a plan for each memory order, type of geometry argument and array library."""
     orders = ("row", "col") if "col" in plan.operation.interface.orders else ("row",)
-    # `pairs` says whether a stride or a padding is passed as a tuple, and not as one number.
+    # `takes_tuples` says whether a stride or a padding is passed as a tuple, and not as one number.
     if not plan.operation.shapes.axes.geometry:
         pair_choices = [True]
     elif plan.declaration.scalar_geometry is None:
         pair_choices = [True, False]
     else:
         pair_choices = [not plan.declaration.scalar_geometry]
-    for order, pairs, backend in product(orders, pair_choices, backends):
-        yield plan.but(backend=backend._replace(pairs=pairs), usual_order=order)
+    for order, takes_tuples, backend in product(orders, pair_choices, backends):
+        yield plan.but(backend=backend._replace(takes_tuples=takes_tuples), usual_order=order)
 
 
 def _in_its_own_arrays(session: Session, trial: Trial, backends: Sequence[Backend]) -> Trial:
@@ -298,7 +298,9 @@ def _in_its_own_arrays(session: Session, trial: Trial, backends: Sequence[Backen
     result_library = trial.outcome.result_library
     for backend in backends:
         if backend.arrays == result_library != trial.plan.backend.arrays:
-            plan = trial.plan.but(backend=backend._replace(pairs=trial.plan.backend.pairs))
+            plan = trial.plan.but(
+                backend=backend._replace(takes_tuples=trial.plan.backend.takes_tuples)
+            )
             again = _try(session, plan, trial.outcome.case)
             if again.outcome.passed:
                 return again

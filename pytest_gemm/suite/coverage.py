@@ -50,7 +50,7 @@ def unchecked_by(plan: Plan, described: Description) -> Iterator[tuple[str, str]
         yield "the GPU", "it refuses arrays there"
     if settings.in_process:
         yield "stray reads, crashes and hangs", "it ran in process"
-    if blind_spot := described.blind_spots.get(plan.backend._replace(pairs=True)):
+    if blind_spot := described.blind_spots.get(plan.backend._replace(takes_tuples=True)):
         yield "some stray accesses", blind_spot
     huge_sizes = map(plan.operation.counts.elements, plan.shapes.sweep("huge"))
     if not all(fits_in_memory(elements, plan.dtypes) for elements in huge_sizes):

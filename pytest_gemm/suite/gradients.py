@@ -80,7 +80,7 @@ def with_gradients(forward: Sequence[Suite], roles: Sequence[str]) -> Iterator[S
             continue
         for role in selected:
             gradient = Suite(Session(worker, plan.but(dtypes=dtypes).differentiating(role)))
-            gradient.forward = suite
+            gradient.forward_suite = suite
             yield gradient
 
 

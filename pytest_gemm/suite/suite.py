@@ -62,7 +62,7 @@ class Suite:
         self.reported: verdict.Reported = {}  # All the suites of one kernel share it.
         self.tests_by_dtype: dict[str, int] = {}
         self.short_passes: list[str] = []  # the names of all the kernel's short passes
-        self.forward: Suite | None = None  # the suite of the forward pass, if this is a gradient's
+        self.forward_suite: Suite | None = None  # if this suite checks a gradient
 
         self._session = session
         self._trial, self._is_settled = trial, False
@@ -82,7 +82,7 @@ class Suite:
         return self._session
 
     def _first_trial(self) -> trials.Trial:
-        backends = (self.plan.backend,) if self.forward else self.worker.description.backends
+        backends = (self.plan.backend,) if self.forward_suite else self.worker.description.backends
         return trials.on_usual_shapes(trials.settle, self._session, backends)
 
     def settle_on(self, trial: trials.Trial) -> None:
@@ -156,7 +156,9 @@ class Suite:
             is_from_another_test = requirement.name not in diagnosis.finding.tests
             if diagnosis.ends_the_run and diagnosis.is_reported and is_from_another_test:
                 return "the first call failed"
-        if self.forward and any(diagnosis.ends_the_run for diagnosis in self.forward.known):
+        if self.forward_suite and any(
+            diagnosis.ends_the_run for diagnosis in self.forward_suite.known
+        ):
             return "the first call of the forward pass failed"
         settings = self.plan.settings
         affordable_hangs = max(2 * settings.diagnosis_seconds // settings.timeout, 1)

@@ -46,7 +46,7 @@ def _plan_for(plan: Plan, described: Description, variant: Variant) -> Plan | No
         plan = plan.assigning(spell_keywords(keywords))
         plan = plan.but(binding=bind(described.parameters, plan.operation))
     if plan.declaration.scalar_geometry:
-        plan = plan.but(backend=plan.backend._replace(pairs=False))
+        plan = plan.but(backend=plan.backend._replace(takes_tuples=False))
     if plan.shapes.listed is not None:
         work = plan.operation.counts.multiply_adds
         smallest = sorted(plan.shapes.listed, key=work)[:_MAX_LISTED_SHAPES]
@@ -88,7 +88,7 @@ def _other_forms(plan: Plan, described: Description) -> Iterable[Variant]:
         described.keys,
         hints.words,
         hints.mentions_batches,
-        plan.backend.pairs,
+        plan.backend.takes_tuples,
     )
     return plan.operation.interface.variants(clues)
 

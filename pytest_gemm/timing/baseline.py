@@ -104,7 +104,7 @@ class TargetBaseline:
         usual = self._suites_in(None)
         if not usual:
             assert usual.obstacle
-            raise NoBaseline(verification.objection([usual.obstacle]) or usual.obstacle.reason)
+            raise NoBaseline(verification.why_not_timed([usual.obstacle]) or usual.obstacle.reason)
         offered, wanted = usual.worker.description.operation, job.plan.operation
         if offered.name != wanted.name:
             raise NoBaseline(f"{self._target.name} is not a {wanted.name} kernel")
@@ -121,7 +121,7 @@ class TargetBaseline:
             raise NoBaseline(f"{name} is emulated")
         self._results += verification.rest_of_the_suite(suite, self._results)
         in_this_dtype = [result for result in self._results if result.dtype == plan.dtypes.name]
-        if reason := verification.objection(in_this_dtype):
+        if reason := verification.why_not_timed(in_this_dtype):
             raise NoBaseline(reason)
         if not plan.shapes.accepts(job.shape):
             raise NoBaseline(f"{name} does not take {job.shape}")
@@ -129,4 +129,4 @@ class TargetBaseline:
             raise NoBaseline(f"{name} is too slow at {job.shape} for the budget")
         result = verification.check_at(suite, job.shape)
         if result.status != "passed":
-            raise NoBaseline(verification.objection([result]) or f"{name}: {result.reason}")
+            raise NoBaseline(verification.why_not_timed([result]) or f"{name}: {result.reason}")

@@ -42,8 +42,8 @@ class FoundWrong(Exception):
 class TimingTask:
     """One kernel, dtype and shape to be timed."""
 
-    suites: Suites
-    suite: Suite
+    suites: Suites  # all of the kernel's, since a bug in any dtype prevents timing
+    suite: Suite  # that of the dtype to be timed
     shape: Shape
     at_any_cost: bool  # The user asked for this very shape.
     shapes_left: int  # for this kernel and dtype, including this one
@@ -62,7 +62,7 @@ class Bench:
     def run(self, task: TimingTask, sampler: Sampler) -> Timing:
         """Verify and time one shape, and record it. Raises `NotTimed` or `FoundWrong`."""
         report = self.reports[task.suites.target.name]
-        self._require_the_suite(task.suites, report)
+        self._finish_the_suite(task.suites, report)
         started, spent = time.monotonic(), self._spent.get(task.suite, 0.0)
         try:
             job = self._verified_job(task, report, self.budget - spent)
@@ -71,9 +71,7 @@ class Bench:
                 raise NotTimed("an emulated kernel is counted, and never timed")
             if job.plan.backend.device == "cuda":
                 task.suites.close()  # Its worker would otherwise keep holding GPU memory.
-            paused = time.monotonic()
-            _roofline_of(job.plan)  # This is measured once, outside any kernel's budget.
-            started += time.monotonic() - paused
+            started += _seconds_to_prepare_the_roofline(job.plan)  # No kernel's budget pays for it.
             share = (self.budget - spent) / task.shapes_left
             timing = self._time(task, job, sampler, self._effort_within(share))
         except WrongWhenTimed as error:
@@ -93,15 +91,16 @@ class Bench:
         for report in wrong:
             report.timings.clear()
             report.counts.clear()
-            self.notes.append(f"no figure: {verification.objection(report.results)}")
+            self.notes.append(f"timings withdrawn: {verification.why_not_timed(report.results)}")
         return [report.name for report in wrong]
 
-    def _require_the_suite(self, suites: Suites, report: KernelReport) -> None:
+    def _finish_the_suite(self, suites: Suites, report: KernelReport) -> None:
+        """Run the tests that were deselected. Raises `NotTimed` or `FoundWrong` if any fails."""
         for suite in suites:
-            if reason := verification.objection(report.results):
+            if reason := verification.why_not_timed(report.results):
                 raise NotTimed(reason)
-            _record(report, verification.rest_of_the_suite(suite, report.results))
-        if reason := verification.objection(report.results):
+            _record_or_raise(report, verification.rest_of_the_suite(suite, report.results))
+        if reason := verification.why_not_timed(report.results):
             raise NotTimed(reason)
 
     def _verified_job(self, task: TimingTask, report: KernelReport, seconds: float) -> Job:
@@ -114,9 +113,9 @@ class Bench:
             self.notes.append("shapes too slow for --gemm-bench-budget were left out")
             raise NotTimed("too slow at this shape for --gemm-bench-budget")
         result = verification.check_at(suite, shape)
-        _record(report, [result])
+        _record_or_raise(report, [result])
         if result.status != "passed":
-            raise NotTimed(verification.objection([result]) or f"not verified: {result.reason}")
+            raise NotTimed(verification.why_not_timed([result]) or f"not verified: {result.reason}")
         return Job.of(suite.session, shape)
 
     def _effort_within(self, seconds: float) -> Effort:
@@ -145,7 +144,7 @@ class Bench:
         return None
 
 
-def _record(report: KernelReport, results: list[CheckResult]) -> None:
+def _record_or_raise(report: KernelReport, results: list[CheckResult]) -> None:
     report.results += results
     for result in results:
         if result.status == "failed":
@@ -198,6 +197,13 @@ def timing_of(
 
 def _roofline_of(plan: Plan) -> Roofline | None:
     return roofline(plan.backend, plan.dtypes, plan.arithmetic.multiply.bits)
+
+
+def _seconds_to_prepare_the_roofline(plan: Plan) -> float:
+    """Measure the machine's roofline, which is cached for the run, and return how long it took."""
+    started = time.monotonic()
+    _roofline_of(plan)
+    return time.monotonic() - started
 
 
 def _seconds_with_transfers(workload: Workload) -> float:

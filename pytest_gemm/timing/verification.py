@@ -43,7 +43,7 @@ def first_failure(results: Iterable[CheckResult]) -> CheckResult | None:
     return next((result for result in results if result.finding or result.status == "failed"), None)
 
 
-def objection(results: Iterable[CheckResult]) -> str | None:
+def why_not_timed(results: Iterable[CheckResult]) -> str | None:
     """Return why a kernel with these results may not be timed, or None if it may be."""
     failure = first_failure(results)
     if failure is None:

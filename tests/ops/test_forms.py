@@ -219,10 +219,10 @@ def test_the_examples_of_the_manual(name):
 
 def test_a_buggy_gemm_that_is_correct_on_a_vector_is_not_called_a_gemv():
     def matmul(a, b):
-        return a @ b if b.ndim == 1 else a[:, 1:] @ b[1:]
+        return a @ b if b.ndim == 1 else a[:, :3] @ b[:3]
 
     finding = report_on(matmul, dtypes="f32").findings[0]
-    assert "are dropped" in finding.message or "is dropped" in finding.message
+    assert "dropped" in finding.message
     assert "gemv" not in finding.declaration
 
 

@@ -96,7 +96,7 @@ def test_a_convolution_is_timed_against_im2col(bench):
 def test_a_kernel_that_is_correct_only_at_the_timed_shape_gets_no_figure(bench, options):
     run = bench(RAGGED, "--gemm-declare=max_shape=8,8,8", "--gemm-declare=layouts=row", *options)
     assert not run.timings and not run.saved
-    assert "no figure:" in run.output and "GFLOP/s" not in run.output
+    assert "timings withdrawn:" in run.output and "GFLOP/s" not in run.output
     assert run.result.ret == 1 or "xfail" in options[0]
 
 

@@ -20,7 +20,10 @@ from pytest_gemm.model.errors import UsageError
 
 
 class EmulatedKernel:
-    """A `__global__` function that nvcc has compiled to PTX, which runs under the sanitizer."""
+    """A `__global__` function that nvcc has compiled to PTX, which runs under the sanitizer.
+
+    It is a `LoadedKernel`, whose device memory is ordinary NumPy arrays.
+    """
 
     device, array_library = "emulated", "numpy"
 
@@ -41,18 +44,19 @@ class EmulatedKernel:
         return array.ctypes.data
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
-        return np.ndarray(shape, dtype, aligned_bytes(math.prod(shape) * np.dtype(dtype).itemsize))
+        zeroed = aligned_bytes(math.prod(shape) * np.dtype(dtype).itemsize)
+        return np.ndarray(shape, dtype, zeroed)
 
     def run(self, launch: Launch) -> None:
         inputs, outputs = [], []
-        for (name, type), array in launch.arrays:
-            if isinstance(type, Pointer) and type.to_const:
+        for (name, c_type), array in launch.arrays:
+            if isinstance(c_type, Pointer) and c_type.to_const:
                 inputs.append(Area.of_array(name, array, Space.INPUT))
             elif array.flags.writeable:
                 outputs.append(Area.of_array(name, array, Space.OUTPUT))
             else:
                 raise ValueError(f"{name} is read-only")
-        values = [np.frombuffer(data, np.uint8) for _, data in launch.arguments]
-        addresses = [value.ctypes.data for value in values]
-        # Outputs come first, so that memory which is both an input and an output may be written.
+        argument_bytes = [np.frombuffer(data, np.uint8) for _, data in launch.arguments]
+        addresses = [argument.ctypes.data for argument in argument_bytes]
+        # An address belongs to the first area that holds it. So an output may alias an input.
         self.sanitizer.run(self._code, launch.configuration, addresses, outputs + inputs)

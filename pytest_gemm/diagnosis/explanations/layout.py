@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from pytest_gemm.diagnosis.explanations.evidence import Evidence
 from pytest_gemm.model.dtypes import Array
-from pytest_gemm.model.layouts import Layout, reach
+from pytest_gemm.model.layouts import Layout, extent_of
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.ops.experiments import Explanation
 from pytest_gemm.ops.operands import Operand
@@ -92,7 +92,7 @@ def _misreadings(operand: Operand, layout: Layout, shape: ArrayShape) -> dict[st
 
 
 def _span(shape: ArrayShape, strides: Strides) -> int:
-    return reach(shape, strides)[1]
+    return extent_of(shape, strides).span
 
 
 def _read_with(values: Array, true: Strides, assumed: Strides) -> Array:

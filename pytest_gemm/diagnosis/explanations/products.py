@@ -111,7 +111,7 @@ def _surplus(inquiry: Inquiry, draw: Draw, element: tuple[int, ...], ones: slice
     arithmetic, count = inquiry.plan.arithmetic, int(weights.sum())
     expected, value = problem.expect(arithmetic.dtypes.c), widened(result)[element]
     surplus = value - expected.value[element]
-    if arithmetic.is_curved:
+    if arithmetic.activation_rounds:
         # The activation distorts the count, so compare with what each weight would give.
         tolerance = np.broadcast_to(expected.tolerance, result.shape)[element]
         candidates = np.array([_ONCE, _DROPPED, _DOUBLED])

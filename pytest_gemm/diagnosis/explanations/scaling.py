@@ -29,8 +29,7 @@ def other_order_of_stages(evidence: Evidence) -> Explanation | None:
     inquiry = evidence.inquiry
     _, example = _cases_on_integers(evidence)
     for stage in inquiry.plan.operation.epilogue:
-        is_in_use = any(operand.role in inquiry.case.given for operand in stage.operands)
-        if is_in_use and (other := stage.alternative):
+        if stage.is_used_by(inquiry.case) and (other := stage.alternative):
             command = inquiry.command_if_declared(other.declaration, example, "mixed")
             if command is not None:
                 return Explanation(other.message, other.declaration, command=command)

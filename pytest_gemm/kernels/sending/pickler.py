@@ -1,4 +1,11 @@
-"""Pickles the user's code by value, with the globals that it reads, and libraries by name."""
+"""Pickles the user's code by value, with the globals that it reads, and libraries by name.
+
+The result goes to the worker. cloudpickle alone would send a function of an importable module by
+name, and the worker would then miss every change made to that module since its import.
+
+Each reducer returns pickle's tuple: a callable, its arguments, and perhaps a state, two unused
+iterators, and a function that sets the state.
+"""
 
 import sys
 from importlib import import_module
@@ -20,6 +27,8 @@ from pytest_gemm.kernels.sending.modules import (
 )
 from pytest_gemm.kernels.sending.reach import Global, Reach, globals_through, settings_read_by
 
+_BUILDS_NOTHING: Reduction = tuple, ()
+_EMPTY_CELL = CellType()
 _COPIED = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 
 
@@ -32,13 +41,17 @@ class _RemainingGlobals:
 
 
 class KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Writes one callable, and records which of the user's modules the worker has to import."""
+
     def __init__(self, stream: IO[bytes]) -> None:
         super().__init__(stream)
         self.modules: dict[int, UserModule] = {}  # by `UserModule.key`
         self.open_globals: list[Global] = []  # those that are being pickled, the outermost first
         self._module_objects: list[ModuleType] = []  # Any function may be passed any of these.
         self._attributes: set[str] = set()  # every name in the code that was pickled
-        self._called: set[FunctionType] = set()  # Their settings have yet to be sent.
+        # A library's function may read a number that the user has changed, such as a block size.
+        # These functions have yet to be searched for such settings.
+        self._unsearched: set[FunctionType] = set()
         self._sent: set[tuple[int, str]] = set()
 
     def dump_with_globals(self, function: object) -> None:
@@ -56,20 +69,22 @@ class KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return _set_global, (home, name, value.value, _EndOfGlobal())
             case _EndOfGlobal():
                 self.open_globals.pop()
-                return tuple, ()
+                return _BUILDS_NOTHING
             case _RemainingGlobals():
-                remaining = self._remaining_globals()
-                return tuple, ([*remaining, _RemainingGlobals()] if remaining else [],)
+                # Pickling these may reach further globals, so the marker follows them again.
+                if remaining := self._remaining_globals():
+                    return tuple, ([*remaining, _RemainingGlobals()],)
+                return _BUILDS_NOTHING
             case ModuleType() if is_user_code(vars(value)):
                 self._module_objects.append(value)
                 return getattr, (self._module(vars(value), needs_import=True), "module")
             case ModuleType() if sys.modules.get(value.__name__) is value:
                 return import_module, (value.__name__,)
-            case CellType() if value != CellType():  # Closures that share a cell still share it.
+            case CellType() if value != _EMPTY_CELL:  # Closures that share a cell still share it.
                 contents = {"cell_contents": value.cell_contents}
                 return _new_cell, (), contents, None, None, handles.set_attributes
             case FunctionType():
-                self._called.add(value)
+                self._unsearched.add(value)
         return (
             _reduce_by_name(value)
             or handles.reduce_handle(value)
@@ -85,15 +100,16 @@ class KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.modules[id(namespace)].needs_import |= needs_import
         return self.modules[id(namespace)]
 
-    def _to_send(self, reached: list[Global]) -> list[Global]:
+    def _visit(self, reached: list[Global]) -> list[Global]:
+        """Queue the functions among these globals to be searched, and return those to be sent."""
         values = (variable.value for variable in reached)
-        self._called.update(value for value in values if type(value) is FunctionType)
+        self._unsearched.update(value for value in values if type(value) is FunctionType)
         return [variable for variable in reached if variable.must_be_sent]
 
     def _remaining_globals(self) -> list[Global]:
-        reached = self._to_send(list(globals_through(self._module_objects, self._attributes)))
-        while self._called:
-            reached += settings_read_by(self._called.pop())
+        reached = self._visit(list(globals_through(self._module_objects, self._attributes)))
+        while self._unsearched:
+            reached += settings_read_by(self._unsearched.pop())
         return [found for found in reached if (id(found.namespace), found.name) not in self._sent]
 
     def _reduce_user_function(self, value: Any) -> Reduction | None:
@@ -102,7 +118,7 @@ class KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return None
         *wrappers, function = layers
         code, name = function.__code__, function.__code__.co_qualname
-        home = self._module(function.__globals__, needs_import="<" not in name)
+        home = self._module(function.__globals__, needs_import=_is_top_level(name))
         is_global = definitions.look_up(function.__globals__, name) is value
         build: Reduction
         if not wrappers:
@@ -116,7 +132,7 @@ class KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._attributes |= reach.attributes
         attributes = {name: getattr(function, name) for name in _COPIED}
         attributes |= {"__annotations__": annotations_as_text(function), "__dict__": vars(function)}
-        state = [*reach.modules, *self._to_send(reach.globals)], attributes
+        state = [*reach.modules, *self._visit(reach.globals)], attributes
         return *build, state, None, None, definitions.restore_function
 
     def _reduce_with_cloudpickle(self, value: Any) -> Any:
@@ -124,7 +140,7 @@ class KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
         home = namespace_of(value.__module__) if isinstance(value, type | FunctionType) else {}
         if not (home and is_user_code(home)) or is_extension(home):
             return super().reducer_override(value)
-        self._module(home, needs_import="<" not in value.__qualname__)
+        self._module(home, needs_import=_is_top_level(value.__qualname__))
         module = sys.modules[value.__module__]
         if module.__name__ in cloudpickle.list_registry_pickle_by_value():
             return super().reducer_override(value)
@@ -135,6 +151,11 @@ class KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
             cloudpickle.unregister_pickle_by_value(module)
 
 
+def _is_top_level(qualified_name: str) -> bool:
+    """Return False for a lambda or a local definition, which no import of its module would give."""
+    return "<" not in qualified_name
+
+
 def _reduce_by_name(value: Any) -> Reduction | None:
     """Refer to a member of the user's extension module, or to a library's jitted function.
 
@@ -143,14 +164,18 @@ def _reduce_by_name(value: Any) -> Reduction | None:
     home = namespace_of(getattr(value, "__module__", None)) if callable(value) else {}
     if not home or home.get(name := str(getattr(value, "__name__", ""))) is not value:
         return None
-    is_jitted = not isinstance(value, type | FunctionType) and hasattr(value, "__wrapped__")
-    if is_extension(home) if is_user_code(home) else is_jitted:
-        return getattr, (sys.modules[value.__module__], name)
-    return None
+    if is_user_code(home):
+        goes_by_name = is_extension(home)
+    else:
+        goes_by_name = not isinstance(value, type | FunctionType) and hasattr(value, "__wrapped__")
+    return (getattr, (sys.modules[value.__module__], name)) if goes_by_name else None
 
 
 def _can_be_copied(wrapper: object) -> bool:
-    """Return true for the user's, numba's and JAX's wrappers, and false for Triton's or torch's."""
+    """Return whether a wrapper's class is the user's, or says how it is to be pickled.
+
+    numba's and JAX's wrappers say so. Triton's and torch's do not.
+    """
     kind, hooks = type(wrapper), ("__reduce__", "__getstate__")
     has_a_hook = any(getattr(kind, hook) is not getattr(object, hook) for hook in hooks)
     return has_a_hook or is_user_code(namespace_of(kind.__module__))

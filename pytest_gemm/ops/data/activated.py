@@ -16,7 +16,7 @@ from pytest_gemm.ops.data.draw import Draw, Terms
 
 # The usual variant of `whole_range`. Any other encodes a single sum, as `variant_for` does.
 MANY_SUMS = 0
-LARGEST_BENT_SUM = 4  # Beyond this, every usual activation is flat or straight.
+LARGEST_NONLINEAR_SUM = 4  # Beyond this, every usual activation is flat or straight.
 
 _SIGNIFICANDS = 16  # between one power of two and the next
 _LOWEST_EXPONENT, _HIGHEST_EXPONENT = -1100, 1000  # that a variant can encode
@@ -86,14 +86,14 @@ def made_visible(draw: Draw, drawn: Terms, is_integer: bool) -> tuple[Terms, tup
     if can_negate and sums[-1, -1] < 0 and draw.case.draw % 2 == 0:
         drawn = replace(drawn, anchor=-drawn.anchor)
     largest = np.abs(sums).max()
-    if not (arithmetic.is_curved and LARGEST_BENT_SUM < largest < np.inf):
+    if not (arithmetic.activation_rounds and LARGEST_NONLINEAR_SUM < largest < np.inf):
         return drawn, (1, 1)
 
     # Shift the anchor down first and then the partner, while elements and products stay normal.
     anchor_exponent = 0 if is_integer else _lowest_exponent(drawn.anchor)
     partner_exponent = 0 if is_integer else _lowest_exponent(drawn.partner)
     operand_low, product_low = arithmetic.operand_exponents[0], arithmetic.product_exponents[0]
-    shift = ceil(log2(largest / LARGEST_BENT_SUM))
+    shift = ceil(log2(largest / LARGEST_NONLINEAR_SUM))
     shift = min(shift, max(anchor_exponent + partner_exponent - product_low, 0))
     anchor_shift = min(shift, max(anchor_exponent - operand_low, 0))
     partner_shift = min(shift - anchor_shift, max(partner_exponent - operand_low, 0))

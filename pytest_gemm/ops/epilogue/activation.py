@@ -63,7 +63,9 @@ class Activate(Stage):
         unjudged = before.unjudged | before.non_finite | before.maybe_non_finite
         scale, tolerance, lookalike = before.scale, before.tolerance, None
 
-        if not arithmetic.is_curved:  # ReLU adds no error, and removes that of a negative sum.
+        if (
+            not arithmetic.activation_rounds
+        ):  # ReLU adds no error, and removes that of a negative sum.
             value = function.apply(before.value)
             if tolerance.any():
                 tolerance = np.where(before.value > -tolerance, tolerance, 0)
@@ -80,7 +82,7 @@ class Activate(Stage):
             if scale is not None and function.slope is None:
                 scale = np.maximum(scale, 1)
 
-        if arithmetic.is_curved and function.slope is None and not function.is_bounded:
+        if arithmetic.activation_rounds and function.slope is None and not function.is_bounded:
             unjudged = unjudged | ~(np.abs(value) + tolerance < dtype.largest)
         if case.data == ACTIVATION_DATA and function.lookalike and not arithmetic.normwise:
             sums = widened(before.value)
@@ -91,7 +93,7 @@ class Activate(Stage):
             unjudged=unjudged,
             scale=scale,
             modulus_bits=before.modulus_bits,
-            is_plain=before.is_plain and not arithmetic.is_curved,
+            is_plain=before.is_plain and not arithmetic.activation_rounds,
             before=before,
             function=function.apply,
             needs_visible_sum=not (

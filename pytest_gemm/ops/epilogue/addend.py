@@ -34,6 +34,9 @@ class Addend(Stage):
     def operands(self) -> Sequence[Operand]:
         return () if self.operand.role == OUTPUT else (self.operand,)
 
+    def is_used_by(self, case: Case) -> bool:
+        return self.coefficient(case) != 0
+
     def coefficient(self, case: Case) -> complex:
         """Return what the operand is multiplied by, which is 0 if the case does not use it."""
         return case.beta if self.operand.role == OUTPUT else int(self.operand.role in case.given)
@@ -43,8 +46,6 @@ class Addend(Stage):
         return self.broadcast(case.shape, arrays[self.operand.role])
 
     def apply(self, before: Expectation, problem: Problem, dtype: DType) -> Expectation:
-        if not self.coefficient(problem.case):
-            return before
         addend = widened(self.values(problem.case, problem.operands))
         if problem.arithmetic.is_integer:
             return before.mapped(lambda values: values + addend, before.tolerance)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import dropwhile
 
 import numpy as np
 
@@ -32,20 +31,23 @@ class SumParts:
         return sum(map(magnitude, self.addends), magnitude(self.product))
 
 
-def later_stages(problem: Problem) -> list[Stage]:
-    """Return the stages of the epilogue that come after the sum."""
-    return list(dropwhile(lambda stage: isinstance(stage, Addend), problem.operation.epilogue))
+def _stages_in_use(problem: Problem) -> list[Stage]:
+    return [stage for stage in problem.operation.epilogue if stage.is_used_by(problem.case)]
 
 
 def addends_in_use(problem: Problem) -> list[Addend]:
-    """Return the addends at the start of the epilogue that the problem's case uses."""
+    """Return the addends that come before any other stage, and so belong to the sum."""
     addends = []
-    for stage in problem.operation.epilogue:
+    for stage in _stages_in_use(problem):
         if not isinstance(stage, Addend):
             break
-        if stage.coefficient(problem.case):
-            addends.append(stage)
+        addends.append(stage)
     return addends
+
+
+def later_stages(problem: Problem) -> list[Stage]:
+    """Return the stages that come after the sum."""
+    return _stages_in_use(problem)[len(addends_in_use(problem)) :]
 
 
 def optional_addends(problem: Problem) -> list[Array]:

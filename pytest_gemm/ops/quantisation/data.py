@@ -4,6 +4,16 @@ Most of the data is small integers under scales that are powers of two. The sum 
 whether a kernel dequantises first, scales each block's sum, or subtracts the zero points last.
 Each public function draws one kind of data, or returns None if the dtypes cannot hold it.
 `generators.py` gives them their names.
+
+`a` and `b` are the two `QuantisedFactor`s, and `factor.py` defines their terms. In short:
+
+    dynamic   the blocks in which the kernel quantises A itself, if it does
+    depth     the length of a block along K
+    peak      the largest element of such a block, from which the kernel derives its scale
+    levels    the lookup table of a dtype such as NF4, whose stored values are indices
+
+`factor.encoded(integers, magnitudes, exponent)` returns the operands that stand for those integers
+times scales from 2^exponent upwards.
 """
 
 from math import ceil, log2, sqrt
@@ -16,7 +26,7 @@ from pytest_gemm.model.dtypes import F32_BITS, INNER_PRECISIONS, Array, DType
 from pytest_gemm.model.shapes import ceil_div
 from pytest_gemm.numerics.rounding import round_to
 from pytest_gemm.ops.data import exact
-from pytest_gemm.ops.data.activated import LARGEST_BENT_SUM
+from pytest_gemm.ops.data.activated import LARGEST_NONLINEAR_SUM
 from pytest_gemm.ops.data.draw import Draw, staggered_mask
 from pytest_gemm.ops.problem import Rule
 from pytest_gemm.ops.quantisation.encoding import blocks_by_role
@@ -32,16 +42,28 @@ ZERO_BLOCK_VARIANTS = range(3)
 _USUAL_EXPONENT = -3  # of the smallest scale
 _LARGE_CALL = 2**18  # multiply-adds. Then scales start at 1, so a checksum can judge the result.
 _DYNAMIC_SUM_LIMIT = 2**18  # A kernel that quantises A itself makes sums that are not quite exact.
-_BOOST = 2**8  # Scales that are divided by this are still normal in f16.
+# Multiplies the activations, to make their unscaled sums large. The scales are divided by it in
+# turn, and are then still normal in f16.
+_BOOST = 2**8
+_WIDEST_RESULT_BITS = 40  # Results that are wider than this hide no product of ours.
+_FEWEST_PRODUCTS = 4  # Even the narrowest output gets sums of this many.
+_INT32_SUM_LIMIT = 2**30
+_ROOM_FOR_PEAKS = 16  # The peaks of a dynamic factor take this multiple of the usual sum.
+_WIDEST_SPREAD = 20  # of the scales' exponents, on each side of the usual one
+# The exponents that `_single_products` uses up, below and above 2^0. Its scales start at 2^-3.
+_USED_BELOW, _USED_ABOVE = 4, 6
+_NORMAL_RANGE, _DEVIATIONS_IN_RANGE = 64, 3  # Normal values fill at most this range.
+_E4M3_SMALLEST_NORMAL = 2**-6
 _F16_MIN_EXPONENT = INNER_PRECISIONS["f16"].min_exponent
 _OUTLIER_EXPONENT = 13  # A few such values overflow a sum in f16.
 
+# The first of these under which a sum stays exact is used.
 _LARGEST_FIRST = [
-    Magnitudes(exact.LARGEST, 3),
+    Magnitudes(largest=exact.LARGEST, scale_exponents=3),
     MODERATE,
-    Magnitudes(2, 3),
-    *(Magnitudes(largest, 3, has_large_zero_points=False) for largest in (3, 2, 1)),
-    Magnitudes(1, 2, has_large_zero_points=False),
+    Magnitudes(largest=2, scale_exponents=3),
+    *(Magnitudes(largest, scale_exponents=3, has_large_zero_points=False) for largest in (3, 2, 1)),
+    MINIMAL._replace(has_large_zero_points=False),
 ]
 
 
@@ -59,28 +81,34 @@ def _largest_exact(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> tuple[
     sum_limit = exact.sum_limit(draw)
     if a.dynamic:
         sum_limit = min(sum_limit, _DYNAMIC_SUM_LIMIT)
-    largest_visible_sum = 2.0 ** min(draw.arithmetic.result_bits + 1, 40)
+    largest_visible_sum = 2.0 ** min(draw.arithmetic.result_bits + 1, _WIDEST_RESULT_BITS)
     for magnitudes in _LARGEST_FIRST:
+        # With more products than this, the output's rounding would hide a lost one.
         visible = largest_visible_sum / (a.typical_size(magnitudes) * b.typical_size(magnitudes))
         if not (a.is_positive and b.is_positive):
             visible **= 2  # A sum of random signs grows as the square root of its length.
         worst_of_a = a.worst_size(magnitudes)
-        if a.is_shifted and magnitudes == _LARGEST_FIRST[-1]:
-            # A zero in A is stored as its zero point, so thinning cannot reduce that share.
+        if a.has_zero_point and magnitudes == _LARGEST_FIRST[-1]:
+            # As a last resort, A is thinned. A cleared element is stored as the zero point, so
+            # thinning cannot shrink the zero points' part of a sum, and that part is left out.
             worst_of_a = a.largest(magnitudes) * a.scale_ratio(magnitudes)
-        products = int(min(max(visible, 4), sum_limit / (worst_of_a * b.worst_size(magnitudes))))
+        exactly_summed = sum_limit / (worst_of_a * b.worst_size(magnitudes))
+        products = int(min(max(visible, _FEWEST_PRODUCTS), exactly_summed))
         if products >= draw.case.shape["k"]:
             break
     return magnitudes, max(products, 1)
 
 
 def _thinned(a: QuantisedFactor, values: Array, max_products: int) -> Array:
-    """Clear all but `max_products` values of each row of A. The kernel's own blocks stay whole."""
+    """Clear all but `max_products` values of each row of A, in place, and return A.
+
+    Values are cleared in runs along K. A run is one value, or one of the kernel's own blocks.
+    """
     length, lines = a.shape["k"], a.lines(values)
     if length > max_products:
         run = a.dynamic.depth if a.dynamic and 0 < a.dynamic.depth < length else 1
-        distances = ceil_div(length, run) - 1 - np.arange(length) // run
-        lines *= staggered_mask(len(lines), distances, ceil_div(length, max_products))
+        runs_to_the_end = ceil_div(length, run) - 1 - np.arange(length) // run
+        lines *= staggered_mask(len(lines), runs_to_the_end, ceil_div(length, max_products))
     return values
 
 
@@ -94,10 +122,10 @@ def dense(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData:
         is_kept = a.block_pattern(a.dynamic, thirds) != case.variant % thirds
         of_a *= a.encoding.expanded(a.dynamic, case.shape, is_kept)
 
-    if arithmetic.is_curved:
+    if arithmetic.activation_rounds:  # Scale the sums down to where it is not linear.
         typical_product = a.typical_size(magnitudes) * b.typical_size(magnitudes)
         typical_sum = typical_product * sqrt(max(min(products, case.shape["k"]), 1))
-        shift = ceil(log2(2 * typical_sum / LARGEST_BENT_SUM))
+        shift = ceil(log2(2 * typical_sum / LARGEST_NONLINEAR_SUM))
         a_exponent, b_exponent = _lowering_exponents(draw, a, b, shift)
     else:
         is_large = draw.operation.counts.multiply_adds(case.shape) >= _LARGE_CALL
@@ -114,13 +142,16 @@ def _lowering_exponents(
 ) -> tuple[int, int]:
     """Return exponents for A and B that add up to `-shift`, as far as the values stay normal."""
 
-    def exponent(factor: QuantisedFactor, wanted: int) -> int:
+    def lowered(factor: QuantisedFactor, bits: int) -> int:
+        """Return the exponent `-bits`, or the lowest that is normal in the factor's scales."""
         dtype = factor.parameters.scale.dtype if factor.parameters.scale else factor.dtype
-        return max(-wanted, dtype.precision.min_exponent)
+        return max(-bits, dtype.precision.min_exponent)
 
     shift = min(max(shift, 0), -draw.arithmetic.operand_exponents[0] - 2)
-    b_exponent = exponent(b, min(ceil_div(shift, 2), shift)) if b.scale else 0
-    a_exponent = exponent(a, min(shift + b_exponent, shift)) if a.scale or a.is_wide_float else 0
+    # B takes half of the shift, and A takes what B could not.
+    b_exponent = lowered(b, min(ceil_div(shift, 2), shift)) if b.scale else 0
+    left_for_a = min(shift + b_exponent, shift)
+    a_exponent = lowered(a, left_for_a) if a.scale or a.is_wide_float else 0
     return a_exponent, b_exponent
 
 
@@ -132,13 +163,13 @@ def extremes(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedDat
     def widest(factor: QuantisedFactor) -> float:
         if not factor.holds_integers:
             return factor.worst_size(MINIMAL)
-        return (1 << factor.dtype.bits) * factor.scale_ratio(MINIMAL) * (1 + factor.is_shifted)
+        return (1 << factor.dtype.bits) * factor.scale_ratio(MINIMAL) * (1 + factor.has_zero_point)
 
     variant, of_a, largest_product = draw.case.variant, a.integers(MINIMAL), widest(a) * widest(b)
     if draw.arithmetic.is_integer:
-        sum_limit = 2**30
+        sum_limit = _INT32_SUM_LIMIT
     else:
-        sum_limit = exact.sum_limit(draw) // (16 if a.dynamic else 1)
+        sum_limit = exact.sum_limit(draw) // (_ROOM_FOR_PEAKS if a.dynamic else 1)
     if largest_product > sum_limit:
         return None
     a_exponent, b_exponent = (2 * _USUAL_EXPONENT if factor.scale else 0 for factor in (a, b))
@@ -156,15 +187,19 @@ def extremes(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedDat
         values = extreme_values(a, variant == exact.ALL_LOWEST)
         operands[a.role] = np.where(of_a != 0, values, operands[a.role])
     operands[b.role] = extreme_values(b, variant in (exact.ALL_LOWEST, exact.HIGHEST_TIMES_LOWEST))
-    units = 2.0**a_exponent, 2.0**b_exponent
+    drawn = QuantisedData(operands, Rule.EXACT, (2.0**a_exponent, 2.0**b_exponent))
     has_wide_sums = draw.arithmetic.accumulate.bits >= F32_BITS
     if variant == exact.ALL_HIGHEST and _is_weight_only(a, b) and has_wide_sums:
-        # The result stays the same, but a sum that is not yet scaled now overflows f16.
-        operands[FIRST] = operands[FIRST] * np.float32(_BOOST)
-        for role in {"b_scale", "b_offset"} & operands.keys():
-            operands[role] = operands[role] / _BOOST
-        units = _BOOST, units[1] / _BOOST
-    return QuantisedData(operands, Rule.EXACT, units)
+        return _overflowing_until_scaled(drawn)
+    return drawn
+
+
+def _overflowing_until_scaled(drawn: QuantisedData) -> QuantisedData:
+    """Return data with the same result, in which a sum that is not yet scaled overflows f16."""
+    operands = drawn.operands | {FIRST: drawn.operands[FIRST] * np.float32(_BOOST)}
+    for role in {"b_scale", "b_offset"} & operands.keys():
+        operands[role] = operands[role] / _BOOST
+    return QuantisedData(operands, drawn.rule, (_BOOST, drawn.units[1] / _BOOST))
 
 
 def _is_plain_float(a: QuantisedFactor) -> bool:
@@ -206,11 +241,11 @@ def every_value(
         return None
     if tested.role == FIRST:
         operands = _single_products(tested, other)
-        operands |= other.encoded(other.one_hot(), Magnitudes(1, 3), _USUAL_EXPONENT)
+        operands |= other.encoded(other.one_hot(), MODERATE._replace(largest=1), _USUAL_EXPONENT)
     else:
         operands = _single_products(other, tested)
     if tested.dynamic:
-        return QuantisedData(operands | {tested.role: tested.off_the_grid()}, Rule.SELECTED)
+        return QuantisedData(operands | {tested.role: tested.between_levels()}, Rule.SELECTED)
     operands[tested.role] = tested.every_value()
     if tested.parameters.zero and not tested.parameters.offset:
         role = tested.encoding.role_of("zero")
@@ -232,9 +267,11 @@ def scale_bits(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedD
     low, high = draw.arithmetic.operand_exponents
     if not output.is_integer:
         high = min(high, output.precision.max_exponent)
-    widest_spread = min(min(-low - 4, high - 6) // len(scale_dtypes), 20)
+    room = min(-low - _USED_BELOW, high - _USED_ABOVE)  # The factors' scales share it.
+    widest_spread = min(room // len(scale_dtypes), _WIDEST_SPREAD)
     for role, dtype in scale_dtypes.items():
-        shape, spread = operands[role].shape, min(widest_spread, -dtype.precision.min_exponent - 3)
+        shape = operands[role].shape
+        spread = min(widest_spread, _USUAL_EXPONENT - dtype.precision.min_exponent)
         multipliers = np.ldexp(1.0, draw.rng.integers(-spread, spread + 1, shape))
         if draw.case.variant == FULL_SIGNIFICANDS:
             multipliers = round_to(draw.rng.uniform(1, 2, shape), dtype.precision)
@@ -272,7 +309,7 @@ def outliers(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedDat
     if not (_is_plain_float(a) and b.scale and is_wide) or arithmetic.activation:
         return None
     b_exponent = max(b.scale.dtype.precision.min_exponent + 1, 1 - _OUTLIER_EXPONENT)
-    peak, magnitudes = a.peak or 1, Magnitudes(3, 2)
+    peak, magnitudes = a.peak or 1, MODERATE._replace(scale_exponents=2)
     operands = b.encoded(b.integers(magnitudes), magnitudes, b_exponent)
     operands[FIRST] = np.full(a.array_shape, np.ldexp(peak, _OUTLIER_EXPONENT - peak.bit_length()))
     return QuantisedData(operands, Rule.BOUNDED)
@@ -284,7 +321,8 @@ def faint(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData |
         return None
     magnitudes, products = _largest_exact(draw, a, b)
     of_a, of_b = _thinned(a, a.integers(magnitudes), products), b.integers(magnitudes)
-    a_exponent, b_exponent = _F16_MIN_EXPONENT + 1, 4
+    a_exponent = _F16_MIN_EXPONENT + 1
+    b_exponent = 4  # Large scales of B keep the products normal.
     operands = a.encoded(of_a, magnitudes, a_exponent) | b.encoded(of_b, magnitudes, b_exponent)
     return QuantisedData(operands, Rule.EXACT, (2.0**a_exponent, 2.0**b_exponent))
 
@@ -312,14 +350,16 @@ def normal(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData 
     for factor in (a, b):
         dtype = factor.dtype
         values: Array = draw.rng.standard_normal(factor.array_shape, np.float32)
-        deviation = min(dtype.largest, 64) / 3 if factor.scale and not dtype.levels else 1
+        deviation = 1.0
+        if factor.scale and not dtype.levels:
+            deviation = min(dtype.largest, _NORMAL_RANGE) / _DEVIATIONS_IN_RANGE
         exponent = -ceil(log2(max(deviation, 1)))
         operands |= factor.encoded(factor.integers(MINIMAL), MINIMAL, exponent)
         if dtype.is_integer:
-            deviation = max(deviation / 2 if factor.is_shifted else deviation, 2)
+            deviation = max(deviation / 2 if factor.has_zero_point else deviation, 2)
             values = np.rint(values * deviation + (dtype.least + dtype.largest + 1) / 2)
-        else:  # No value may be subnormal in e4m3.
-            values = np.where(abs(values) < 2**-6, 1, values) * deviation
+        else:  # A kernel may flush subnormal values, so there are none.
+            values = np.where(abs(values) < _E4M3_SMALLEST_NORMAL, 1, values) * deviation
         operands[factor.role] = values.clip(dtype.least, dtype.largest)
     for role, dtype in _scale_dtypes(draw).items():
         significands = round_to(draw.rng.uniform(1, 2, operands[role].shape), dtype.precision)

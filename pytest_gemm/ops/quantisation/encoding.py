@@ -206,7 +206,7 @@ class Quantisation:
             if dtype.numpy.itemsize == 2 and not dtype.is_integer
         )
         relative = _DEQUANTISING_ROUNDOFFS * max([arithmetic.multiply.roundoff, *roundoffs])
-        if parameters.is_shifted:
+        if parameters.has_zero_point:
             relative += 3 * shape["k"] * arithmetic.accumulate.roundoff
 
         parts = self.expanded_parts(shape, arrays, np.float64)

@@ -48,8 +48,8 @@ class QuantisedFactor:
         self.dynamic = self.encoding.declaration.quantises if role == FIRST else None
         self.scale = self.parameters.scale or self.dynamic
         self.peak = int(min(self.dynamic.dtype.largest, _LARGEST_PEAK)) if self.dynamic else 0
-        self.is_shifted = self.parameters.is_shifted
-        self.is_positive = self.dtype.is_unsigned and not (self.is_shifted or self.dtype.levels)
+        self.has_zero_point = self.parameters.has_zero_point
+        self.is_positive = self.dtype.is_unsigned and not (self.has_zero_point or self.dtype.levels)
         self.holds_integers = self.dtype.is_integer and not self.dtype.levels
         self.is_wide_float = not self.dtype.is_integer and self.dtype.numpy.itemsize > 1
 
@@ -64,7 +64,9 @@ class QuantisedFactor:
         dtype = self.dynamic.dtype if self.dynamic else self.dtype
         if dtype.levels:
             return 1  # The only integers in a lookup table are -1, 0 and 1.
-        in_dtype = dtype.largest // 2 if self.is_shifted and dtype.is_unsigned else dtype.largest
+        in_dtype = (
+            dtype.largest // 2 if self.has_zero_point and dtype.is_unsigned else dtype.largest
+        )
         in_multiplier = 2 ** (self.draw.arithmetic.multiply.bits - 1)
         return int(max(min(magnitudes.largest, in_dtype, in_multiplier), 1))
 
@@ -75,7 +77,7 @@ class QuantisedFactor:
     def worst_size(self, magnitudes: Magnitudes) -> float:
         """Bound the mean magnitude along K, even for a kernel that subtracts zero points last."""
         peaks = self.peak / self._dynamic_depth
-        shift = 2 * (abs(self._middle_zero_point(magnitudes)) + 1) if self.is_shifted else 0
+        shift = 2 * (abs(self._middle_zero_point(magnitudes)) + 1) if self.has_zero_point else 0
         return (self.largest(magnitudes) + 2 * peaks + shift) * self.scale_ratio(magnitudes)
 
     def typical_size(self, magnitudes: Magnitudes) -> float:
@@ -153,7 +155,7 @@ class QuantisedFactor:
         turn = (np.arange(random.size).reshape(shape) + self.shape["m"] + self.shape["n"]) % 3
         return np.select([turn == 0, turn == 1], [lowest, highest], random)
 
-    def off_the_grid(self) -> Array:
+    def between_levels(self) -> Array:
         """Return inputs that the kernel must round as it quantises them. The peaks stay exact."""
         values = self._with_peaks(self.integers(MODERATE))
         nudges = ROUNDING_NUDGE * self.draw.signs(self.array_shape) * (abs(values) < self.peak)

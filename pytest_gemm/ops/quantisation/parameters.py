@@ -20,7 +20,7 @@ class QuantisationParameters(NamedTuple):
     fixed_zero: int = 0
 
     @property
-    def is_shifted(self) -> bool:
+    def has_zero_point(self) -> bool:
         """Whether the quantised value 0 may stand for a value other than 0."""
         return bool(self.zero or self.offset or self.fixed_zero)
 

@@ -32,7 +32,7 @@ def read_scales(operation: Operation, prober: Prober) -> str:
         return "unknown"
     declaration, dtypes = operation.declaration, problem.arithmetic.dtypes
     is_hidden = declaration.quantises or declaration.out_scale
-    if is_hidden or problem.arithmetic.is_curved or dtypes.b.levels:
+    if is_hidden or problem.arithmetic.activation_rounds or dtypes.b.levels:
         return "unknown: what is done to A, to B or to the sums hides them"
     dot_product = partial(_dot_product, prober, problem)
     place = _where_applied(dot_product, scale.dtype.precision)

@@ -15,7 +15,7 @@ from pytest_gemm.ops.data.source import ProblemSource
 from pytest_gemm.ops.problem import Problem
 from pytest_gemm.runner.call import Answer, Call, call_for
 from pytest_gemm.runner.outcome import Outcome, Status, judge
-from pytest_gemm.runner.periods import Whole
+from pytest_gemm.runner.periods import FullSize
 from pytest_gemm.runner.scenarios.scenario import Scenario
 
 _PERIOD = 61  # a prime, so that an index which wraps around comes to other values
@@ -45,9 +45,11 @@ class Periodic(Scenario):
     def call(self, plan: Plan, problem: Problem, case: Case) -> Call:
         call, operation = call_for(plan, problem), plan.operation
         shapes = operation.counts.array_shapes(case.shape).items()
-        wholes = {role: Whole(sizes, case.layouts[role].strides(sizes)) for role, sizes in shapes}
-        sizes = operation.interface.arguments(case.shape, plan.backend.pairs, case.route)
-        return call._replace(others=call.others | sizes, wholes=wholes)
+        full_sizes = {
+            role: FullSize(sizes, case.layouts[role].strides(sizes)) for role, sizes in shapes
+        }
+        sizes = operation.interface.arguments(case.shape, plan.backend.takes_tuples, case.route)
+        return call._replace(others=call.others | sizes, full_sizes=full_sizes)
 
     def judge(
         self, plan: Plan, case: Case, problems: Sequence[Problem], answers: Sequence[Answer]
