@@ -20,6 +20,14 @@ def _scaled_and_padded(plan: Plan, case: Case) -> Case:
     return case.but(alpha=alpha, beta=beta).with_all(spacing="padded")
 
 
+def _with_strided_vectors(plan: Plan, case: Case) -> Iterator[Case]:
+    """Yield a case with each vector in each of its layouts, which sets the vector's increment."""
+    for role in plan.layouts.strided_roles:
+        if plan.operation.operands[role].is_vector:
+            for layout in plan.layouts.of(role):
+                yield _scaled_and_padded(plan, case).laid_out({role: layout})
+
+
 def _through_a_second_interface(plan: Plan) -> Iterator[Case]:
     """Yield a sample of the other tests' cases, to be repeated through a second interface."""
     for shape in plan.shapes.sweep("each-axis", "corners", "vectors", "blocks", "empty", "large"):
@@ -28,6 +36,8 @@ def _through_a_second_interface(plan: Plan) -> Iterator[Case]:
         for case in in_every_order(plan, plan.cases.at(shape)):
             yield case
             yield _scaled_and_padded(plan, case)
+        for case in plan.cases.in_each_order(shape):
+            yield from _with_strided_vectors(plan, case)
     for shape, role in product(plan.shapes.of("mixed"), FACTORS):
         yield plan.cases.at(shape, data=f"nan-{role}")
         yield plan.cases.at(shape).with_all(placement="start")
@@ -61,6 +71,7 @@ def test_conjugate_transposes(plan: Plan) -> Iterator[Case]:
             if all(case.layouts[role].order != order_c for role in route.conjugated):
                 yield case
                 yield _scaled_and_padded(plan, case)
+                yield from _with_strided_vectors(plan, case)
 
 
 @required

@@ -23,7 +23,7 @@ from pytest_gemm.model.settings import Target
 
 _HOW_TO_DECLARE = (
     "declare its parameters in order, as in --gemm-declare args=a,b,c,m,n,k;"
-    " the other roles are alpha, beta, lda, ldb and ldc"
+    " the other roles are alpha, beta, lda, ldb and ldc, and for a gemv x, y, incx and incy"
 )
 
 
@@ -51,6 +51,11 @@ def load_library(target: Target, place: str, name: str) -> Callable[..., None]:
         raise UsageError(f"`args` describes a single function; name it, as in {place}:FUNCTION")
     if symbols := find_symbols(library, routine):
         return blas_kernel(library, symbols, declaration)
+    if others := [other.name for other in ROUTINES.values() if find_symbols(library, other)]:
+        raise UsageError(
+            f"the library defines no {routine.name.upper()} routine; to check another,"
+            f" pass --gemm-declare {' or '.join(f'op={name}' for name in others)}"
+        )
     similar = ", ".join(library.symbols_containing()[:8])
     found = f" (it has {similar})" if similar else ""
     raise UsageError(

@@ -8,7 +8,7 @@ import ctypes
 import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -18,18 +18,23 @@ from pytest_gemm.kernels.native import blas_call
 from pytest_gemm.kernels.native.library import SharedLibrary
 from pytest_gemm.kernels.native.script import loading_text, script_prelude
 from pytest_gemm.kernels.provenance import Provenance, Route, attach
+from pytest_gemm.model.case import FACTORS, FIRST, OUTPUT, SECOND
 from pytest_gemm.model.declaration import Declaration, kernel
 from pytest_gemm.model.errors import Inexpressible, Unavailable, UsageError
+from pytest_gemm.ops.product.parts import transposed_factors
 
 
 class BlasRoutine(NamedTuple):
     name: str  # without the dtype's letter. It is also the `op` of the declaration.
     parameters: str  # as the Fortran interface orders them. CBLAS puts `layout` first.
-    # This takes the interface, the conjugation and then the kernel's own parameters.
+    # This takes the interface, the form of call and then the kernel's own parameters.
     arguments_for: Callable[..., dict[str, Any]]
-    conjugations: tuple[str, ...]  # the inputs that have a conjugate transpose, such as `a`
+    layouts: str | Mapping[str, str]  # as the declaration key of that name
+    conjugations: tuple[str, ...] = ()  # the inputs that have a conjugate transpose, such as `a`
+    cblas_forms: tuple[str, ...] = ()  # the forms of a CBLAS call that no layout selects
 
 
+_MATRIX_LAYOUTS, _VECTOR_LAYOUTS = "row,col,padded", "row,strided,reversed"
 ROUTINES = {
     routine.name: routine
     for routine in (
@@ -37,7 +42,22 @@ ROUTINES = {
             "gemm",
             "transa transb m n k alpha a lda b ldb beta c ldc",
             blas_call.gemm_arguments,
+            _MATRIX_LAYOUTS,
             conjugations=("a", "b", "both"),
+        ),
+        BlasRoutine(
+            "gemv",
+            "transa m n alpha a lda x incx beta y incy",
+            blas_call.gemv_arguments,
+            {FIRST: _MATRIX_LAYOUTS, SECOND: _VECTOR_LAYOUTS, OUTPUT: _VECTOR_LAYOUTS},
+            conjugations=("a",),
+            cblas_forms=("transpose-a",),
+        ),
+        BlasRoutine(
+            "syrk",
+            "uplo transa n k alpha a lda beta c ldc",
+            blas_call.syrk_arguments,
+            _MATRIX_LAYOUTS,
         ),
     )
 }
@@ -52,7 +72,7 @@ _SYMBOLS = {
 _SCRIPT = """\
 def kernel(*operands, blas_route=None):
     functions = {{key: library[name] for key, name in {names!r}.items()}}
-    call_blas(functions, {parameters!r}, {arguments_for}, operands, blas_route)
+    call_blas(functions, {parameters!r}, {arguments_for}, operands, blas_route, {transposed!r})
 """
 
 
@@ -93,12 +113,15 @@ def find_symbols(library: SharedLibrary, routine: BlasRoutine) -> list[BlasSymbo
 def blas_kernel(
     library: SharedLibrary, symbols: list[BlasSymbol], declaration: Declaration
 ) -> Callable[..., None]:
-    """Return a kernel that calls CBLAS if it can. Fortran and the conjugations are other routes."""
+    """Return a kernel that calls CBLAS if it can. Any other way to call is a route."""
     if sys.byteorder != "little" or sys.maxsize < 2**32:
         raise Unavailable("BLAS libraries are called only on 64-bit little-endian machines")
     routine, letters = symbols[0].routine, {symbol.letter for symbol in symbols}
     dtypes = [dtype for letter, dtype in _DTYPES.items() if letter in letters]
+    if declaration.op not in (None, routine.name):
+        raise UsageError(f"op: {symbols[0].name} is a {routine.name}, not a {declaration.op}")
     _check_declared_dtypes(declaration, dtypes)
+    transposed = [FACTORS.index(role) for role in transposed_factors(declaration.transposed)]
     names = {(symbol.interface, _DTYPES[symbol.letter]): symbol.name for symbol in symbols}
     functions = {key: library.handle[name] for key, name in names.items()}
     bits = _integer_bits(library, symbols[0])
@@ -108,13 +131,16 @@ def blas_kernel(
         if bits != 64 and max(sizes) >= 2**31:
             raise Inexpressible("a size does not fit the library's 32-bit integers")
         blas_call.call_blas(
-            functions, routine.parameters, routine.arguments_for, operands, blas_route
+            functions, routine.parameters, routine.arguments_for, operands, blas_route, transposed
         )
 
     vars(call)["__signature__"] = _kernel_signature(routine)
     width = f", with {bits}-bit integers" if bits else ""
     script = _SCRIPT.format(
-        names=names, parameters=routine.parameters, arguments_for=routine.arguments_for.__name__
+        names=names,
+        parameters=routine.parameters,
+        arguments_for=routine.arguments_for.__name__,
+        transposed=transposed,
     )
     loading = f"{loading_text(library)}\nInexpressible = ValueError"
     provenance = Provenance(
@@ -122,12 +148,12 @@ def blas_kernel(
         note=f"called through {', '.join(names.values())}{width}",
         routes=_other_routes(symbols),
     )
-    keys = {"layouts": "row,col,padded", "promises": "alpha_zero", "arrays": "numpy"}
+    keys = {"layouts": routine.layouts, "promises": "alpha_zero", "arrays": "numpy"}
     return attach(kernel(op=routine.name, dtypes=dtypes, **keys)(call), provenance)
 
 
 def _kernel_signature(routine: BlasRoutine) -> inspect.Signature:
-    _interface, _conjugation, *operands = signature_of(routine.arguments_for).parameters.values()
+    _interface, _form, *operands = signature_of(routine.arguments_for).parameters.values()
     route = inspect.Parameter("blas_route", inspect.Parameter.KEYWORD_ONLY, default=None)
     positional = (operand.replace(kind=operand.POSITIONAL_ONLY) for operand in operands)
     return inspect.Signature([*positional, route])
@@ -139,7 +165,9 @@ def _other_routes(symbols: list[BlasSymbol]) -> tuple[Route, ...]:
         Route(f"{interface}+conjugate-{inputs}", ("a", "b") if inputs == "both" else (inputs,))
         for interface, inputs in product(interfaces, symbols[0].routine.conjugations)
     )
-    return (*map(Route, interfaces[1:]), *conjugating)
+    cblas_forms = symbols[0].routine.cblas_forms if "cblas" in interfaces else ()
+    names = [*interfaces[1:], *(f"cblas+{form}" for form in cblas_forms)]
+    return (*map(Route, names), *conjugating)
 
 
 def _integer_bits(library: SharedLibrary, symbol: BlasSymbol) -> int | None:

@@ -9,31 +9,67 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pytest_gemm.kernels.native.c_call import Convention, call_c, scalar_convention
-from pytest_gemm.kernels.strides import storage
+from pytest_gemm.kernels.strides import storage, stride_argument
 from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import Inexpressible
 
 
 def gemm_arguments(
-    interface: str, conjugation: str, a: Array, b: Array, c: Array, alpha: complex, beta: complex
+    interface: str, form: str, a: Array, b: Array, c: Array, alpha: complex, beta: complex
 ) -> dict[str, Any]:
     """The call has the storage order of C, and an input in the other order is transposed."""
     layout, ldc = storage(c)
     m, n = c.shape
     arguments = {"layout": layout, "m": m, "n": n, "k": a.shape[1]}
     arguments |= {"alpha": alpha, "beta": beta, "c": c, "ldc": ldc}
-    arguments |= matrix_arguments("a", a, layout, conjugation)
-    arguments |= matrix_arguments("b", b, layout, conjugation)
+    arguments |= matrix_arguments("a", a, layout, form)
+    arguments |= matrix_arguments("b", b, layout, form)
     if interface == "fortran" and layout == "row":  # Read by columns, C is Cᵀ = Bᵀ·Aᵀ.
         for first, second in (("a", "b"), ("lda", "ldb"), ("transa", "transb"), ("m", "n")):
             arguments[first], arguments[second] = arguments[second], arguments[first]
     return arguments
 
 
-def matrix_arguments(name: str, matrix: Array, layout: str, conjugation: str) -> dict[str, Any]:
+def gemv_arguments(
+    interface: str, form: str, a: Array, x: Array, y: Array, alpha: complex, beta: complex
+) -> dict[str, Any]:
+    """CBLAS is called in the storage order of A, or in the other one if the form transposes A."""
+    if y.size and not x.size and beta != 1:
+        raise Inexpressible("a BLAS gemv does not scale y when x is empty")
+    layout = storage(a)[0]
+    if interface == "fortran":
+        layout = "col"
+    elif form:
+        layout = "col" if layout == "row" else "row"
+    arguments = matrix_arguments("a", a, layout, form)
+    m, n = a.shape if arguments["transa"] == "N" else a.T.shape  # These are the sizes as stored.
+    arguments |= {"layout": layout, "m": m, "n": n, "alpha": alpha, "beta": beta}
+    return arguments | vector_arguments("x", x) | vector_arguments("y", y)
+
+
+def syrk_arguments(
+    interface: str, form: str, a: Array, c: Array, alpha: complex, beta: complex, uplo: str
+) -> dict[str, Any]:
+    """The call has the storage order of C, and an A in the other order is transposed."""
+    layout, ldc = storage(c)
+    if interface == "fortran" and layout == "row":  # Read by columns, the triangles change places.
+        layout, uplo = "col", "U" if uplo == "L" else "L"
+    n, k = a.shape
+    arguments = {"layout": layout, "uplo": uplo, "n": n, "k": k}
+    arguments |= {"alpha": alpha, "beta": beta, "c": c, "ldc": ldc}
+    return arguments | matrix_arguments("a", a, layout, form)
+
+
+def vector_arguments(name: str, vector: Array) -> dict[str, Any]:
+    """Return a vector with its increment. BLAS takes the lowest address, whatever the sign."""
+    increment = stride_argument(vector)
+    return {name: vector if increment > 0 else vector[::-1], f"inc{name}": increment}
+
+
+def matrix_arguments(name: str, matrix: Array, layout: str, form: str) -> dict[str, Any]:
     """Return an input matrix with its leading dimension and its transposition flag."""
     own_layout, leading_dimension = storage(matrix, layout)
-    transposition = "C" if conjugation in (f"conjugate-{name}", "conjugate-both") else "T"
+    transposition = "C" if form in (f"conjugate-{name}", "conjugate-both") else "T"
     flag = "N" if own_layout == layout else transposition
     return {name: matrix, f"ld{name}": leading_dimension, f"trans{name}": flag}
 
@@ -44,19 +80,25 @@ def call_blas(
     arguments_for: Callable[..., dict[str, Any]],
     operands: Sequence[Any],
     route: str | None,
+    transposed: Sequence[int] = (),
 ) -> None:
-    """Call the function for the operands' dtype. A route is written as `fortran+conjugate-a`."""
+    """Call the function for the operands' dtype.
+
+    A route is an interface and perhaps a form of call, as in `fortran+conjugate-a`. `transposed`
+    has the positions of the operands that arrive with their axes exchanged.
+    """
+    operands = [value.T if place in transposed else value for place, value in enumerate(operands)]
     arrays = [operand for operand in operands if getattr(operand, "ndim", 0)]
     dtype = arrays[0].dtype
     if any(array.dtype != dtype for array in arrays):
         raise Inexpressible("BLAS takes all of its operands in the same dtype")
-    wanted, _, conjugation = (route or "").partition("+")
+    wanted, _, form = (route or "").partition("+")
     dtype_name = dtype.name
     interfaces = [name for name in (wanted, "cblas", "fortran") if (name, dtype_name) in functions]
     if not interfaces:
         raise Inexpressible(f"the library has no routine for {dtype_name}")
     interface = interfaces[0]
-    arguments = arguments_for(interface, conjugation, *operands)
+    arguments = arguments_for(interface, form, *operands)
     names = ["layout", *parameters.split()] if interface == "cblas" else parameters.split()
     passed = [blas_argument(interface, dtype, name, arguments[name]) for name in names]
     if interface == "fortran":  # The length of each character argument follows the others.
@@ -80,7 +122,7 @@ def blas_argument(interface: str, dtype: Any, name: str, value: Any) -> tuple[Co
     elif type(value) is str and interface == "cblas":
         value = {"row": 101, "col": 102, "N": 111, "T": 112, "C": 113, "U": 121, "L": 122}[value]
     elif type(value) is str:
-        convention, value = ("number", "c_char"), value.encode()
+        convention = ("character",)
     elif getattr(value, "ndim", 0):
         return ("pointer",), value
     is_by_reference = interface == "fortran" or convention[0] == "complex"

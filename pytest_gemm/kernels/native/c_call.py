@@ -4,6 +4,7 @@ Standalone scripts quote these functions, so they may use only `ctypes`, `functo
 For the same reason, the way to pass a parameter is a plain tuple, called its convention:
 
     ("number", "c_int")                 a number of that ctypes type
+    ("character",)                      a string of one letter, as a char
     ("bits", "float16")                 a 16-bit float that C stores in an integer
     ("complex", "c_float")              a complex number, by value
     ("like", 2)                         alpha or beta, in the type that suits the third argument
@@ -43,6 +44,8 @@ def c_value(convention: Convention, value: Any) -> Any:
     match convention:
         case "number", ctype:  # A per-tensor scale arrives as an array of one element.
             return getattr(ctypes, ctype)(value.item() if hasattr(value, "shape") else value)
+        case ("character",):
+            return ctypes.c_char(value.encode())
         case ("pointer",):
             return ctypes.c_void_p(address_of(value))
         case "reference", inner:

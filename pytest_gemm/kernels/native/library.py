@@ -61,7 +61,7 @@ class SharedLibrary:
         ctypes.CDLL(None).dladdr(self.handle[name], ctypes.byref(origin))
         return self.file.samefile(os.fsdecode(origin.file))
 
-    def symbols_containing(self, pattern: str = "gemm|matmul") -> list[str]:
+    def symbols_containing(self, pattern: str = "gemm|matmul|gemv|syrk") -> list[str]:
         """Return the library's own symbols that contain a regular expression, shortest first."""
         names = filter(self.defines, _words_in(self.file, pattern) if self.file else ())
         return sorted(names, key=lambda name: (len(name), name))

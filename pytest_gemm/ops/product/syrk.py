@@ -141,9 +141,9 @@ def _is_exact_everywhere(problem: Problem) -> bool:
     """Return whether the rows of A are integers whose products with each other sum exactly."""
     if problem.arithmetic.is_integer and problem.arithmetic.wraps:
         return True
-    a = np.nan_to_num(widened(problem.operands[FIRST]) / min(problem.units), posinf=0, neginf=0)
     k_axis = problem.operation.operands[FIRST].axes.index("k")
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):  # A complex infinity divides to NaN.
+        a = np.nan_to_num(widened(problem.operands[FIRST]) / min(problem.units), posinf=0, neginf=0)
         largest_sum = np.square(magnitude(a)).sum(axis=k_axis).max(initial=0)
     fits = largest_sum <= exact.room_in(problem.case, problem.arithmetic)
     is_unscaled = problem.units == (1, 1)
