@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_gemm.cuda.launcher import DeviceArray, Launcher, flattened
-from pytest_gemm.kernels.native.binder import MATRICES, SCALARS, CBinder
+from pytest_gemm.kernels.native.binder import SCALARS, CBinder
 from pytest_gemm.kernels.native.prototype import (
     CVariable,
     Number,
@@ -15,10 +15,12 @@ from pytest_gemm.kernels.native.prototype import (
     dereferenced,
 )
 from pytest_gemm.kernels.native.storage import assumed_storage
+from pytest_gemm.model.case import FACTORS, OUTPUT
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.errors import UsageError
 
-_ROLES = (*MATRICES, "m", "n", "k", *SCALARS, "lda", "ldb", "ldc")
+_MATRICES = (*FACTORS, OUTPUT)
+_ROLES = (*_MATRICES, "m", "n", "k", *SCALARS, "lda", "ldb", "ldc")
 
 
 class GemmHost:
@@ -30,11 +32,16 @@ class GemmHost:
     def __init__(self, prototype: Prototype, declaration: Declaration) -> None:
         variables = flattened(prototype)
         binder = CBinder(replace(prototype, parameters=variables), declaration, "gemm")
+        if binder.op != "gemm":
+            raise UsageError(
+                f"{prototype.name} is a {binder.op}, so cuda_kernel() needs `host`"
+                " code; or name it as FILE.cu:NAME, and declare its grid and block"
+            )
         roles = [argument.role for argument in binder.arguments]
         for (name, type), role in zip(variables, roles, strict=True):
             is_pointer = isinstance(type, Pointer)
             is_typed = isinstance(dereferenced(type), Number)
-            if role not in _ROLES or is_pointer != (role in MATRICES) or not is_typed:
+            if role not in _ROLES or is_pointer != (role in _MATRICES) or not is_typed:
                 raise UsageError(
                     f"cannot tell what to pass for {name!r} of {prototype.name}. Name the typed"
                     f" pointers a, b, c and the numbers {', '.join(_ROLES[3:])}, or list those"
@@ -42,7 +49,7 @@ class GemmHost:
                 )
         self.prototype = _named_for_roles(prototype, roles)
         self.implied_keys = {"op": "gemm", **binder.operand_keys()}
-        self._storage = {role: assumed_storage(binder, role) for role in MATRICES}
+        self._storage = {matrix.role: assumed_storage(binder, matrix) for matrix in binder.matrices}
         self._output_dtype: str = getattr(dereferenced(binder.types["c"]), "dtype", "")
         self.__signature__ = inspect.Signature(
             [

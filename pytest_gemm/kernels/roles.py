@@ -12,8 +12,17 @@ from pytest_gemm.ops.operation import Operation
 ADDENDS = ("input", "self")
 STREAM = "stream"
 # The prefixes and suffixes that C and CUDA code puts on an array's name, as in `d_a` or `a_ptr`.
-_DECORATION = re.compile(r"^(d|h|dev|g|p)_|^d(?=[A-Z]$)|_(ptr|data|buf|buffer|d|dev|)$")
+# Without an underscore, as in `matA`, a prefix needs a capital or a, b or c: `dy` is a gradient.
+_DECORATION = re.compile(
+    r"^(?i:d|h|dev|g|p|mat|vec|ptr)_|^(?i:d|dev|mat|vec|ptr)(?=[A-Zabc]$)"
+    r"|_(?i:ptr|data|buf|buffer|d|dev|)$"
+)
 SIZES = ("m", "n", "k")
+
+
+def undecorated(name: str) -> str:
+    """Return an array's name without a prefix or a suffix such as `d_` or `_ptr`."""
+    return _DECORATION.sub("", name)
 
 
 def role_named(name: str, operation: Operation) -> str | None:
@@ -77,7 +86,7 @@ def _role_of(parameter: Parameter, operation: Operation) -> str | None:
         return None if parameter.optional else STREAM
     role = role_named(parameter.name, operation)
     if not role and parameter.is_an_array and not parameter.optional:
-        role = role_named(_DECORATION.sub("", parameter.name), operation)
+        role = role_named(undecorated(parameter.name), operation)
     if role in operation.operands and parameter.is_a_number:
         return None
     if role in SIZES and parameter.is_an_array:

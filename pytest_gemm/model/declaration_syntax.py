@@ -35,7 +35,7 @@ _OPERANDS = {
     "x": "a",
     "weight": "b",
     "w": "b",
-    **{role: role for role in ("bias", *_QUANTISATION_ROLES)},
+    **{role: role for role in ("bias", "residual", *_QUANTISATION_ROLES)},
 }
 _TRANSPOSABLE = (*FACTORS, *_QUANTISATION_ROLES)
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

@@ -103,12 +103,12 @@ def recognise(
 
     `optional` lists the parameters that have a default.
     """
-    kernel_names = _names_of(parameters, optional, declaration, target)
+    kernel_names = _names_of(target.name, parameters, optional, declaration)
     names = set(kernel_names.parameters)
     if declaration.is_quantised:
         declaration = with_implied_keys(declaration, names)
-    if declaration.op or declaration.einsum or declaration.grouped or declaration.is_quantised:
-        name = declaration.op or GEMM
+    if declared := _declared_name(declaration):
+        name = declared
     elif convolution := convolution_named_by(names):
         name = convolution
     elif _is_a_product(names, target):
@@ -120,11 +120,23 @@ def recognise(
     return operation_for(name, declaration, likely_conventions(name, kernel_names, declaration))
 
 
+def product_op(function: str, parameters: Sequence[str], declaration: Declaration) -> str:
+    """Return the `op` of a function that is some matrix product, unless it declares another."""
+    names = _names_of(function, parameters, (), declaration)
+    return _declared_name(declaration) or product_named_by(names, declaration)
+
+
+def _declared_name(declaration: Declaration) -> str | None:
+    """Return the operation that a declaration names or implies, if it does either."""
+    implies_gemm = declaration.einsum or declaration.grouped or declaration.is_quantised
+    return declaration.op or (GEMM if implies_gemm else None)
+
+
 def _names_of(
-    parameters: Sequence[str], optional: Collection[str], declaration: Declaration, target: Target
+    function: str, parameters: Sequence[str], optional: Collection[str], declaration: Declaration
 ) -> KernelNames:
     """Return a kernel's names. The roles in a declared `args` replace those of its signature."""
-    function = re.split(r"[:/]", target.name)[-1].lower()
+    function = re.split(r"[:/]", function)[-1].lower()
     if declaration.args:
         entries = (entry.rpartition("=")[2] for entry in declaration.args)
         roles = (entry.lower() for entry in entries if not _CONSTANT.match(entry))

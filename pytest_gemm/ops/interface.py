@@ -79,6 +79,11 @@ class Interface(ABC):
     def arguments(self, shape: Shape, takes_tuples: bool, route: str = "") -> dict[str, Any]:
         """Return the arguments other than arrays, alpha and beta, by role."""
 
+    @property
+    def size_axes(self) -> Mapping[str, str]:
+        """The axis whose size each role such as `m` gets, where the operation is a product."""
+        return {}
+
     @abstractmethod
     def shape_of(self, a: Array, b: Array, **keywords: Any) -> Shape:
         """Return the shape of a call with a user's own arrays. Raises `ValueError`."""

@@ -38,6 +38,12 @@ def test_openblas_lets_nan_through_at_alpha_zero():
     assert failure.case.alpha == 0 and "got nan" in failure.symptom.summary
 
 
+def test_openblas_reads_past_the_end_of_x_in_a_complex_gemv():
+    confirm("openblas_gemv_overread.py", blas("openblas"), by="Segmentation fault")
+    failure = first_failure(blas("openblas") + ":cblas_cgemv", "test_vectors")
+    assert "SIGSEGV" in failure.symptom.summary
+
+
 def test_einsum_adds_f16_in_f16():
     confirm("einsum_f16.py", by="AssertionError: 2048")
 

@@ -1,7 +1,7 @@
 """Makes a kernel of a function in a CUDA file: a launcher, or a `__global__` function."""
 
 import ctypes
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,7 @@ from pytest_gemm.cuda.formulas import evaluate
 from pytest_gemm.cuda.launch import LaunchPlan
 from pytest_gemm.cuda.launchers import extension
 from pytest_gemm.cuda.launchers.program import CudaProgram, LoadedProgram
-from pytest_gemm.kernels.native.binder import MATRICES, CBinder, python_signature
+from pytest_gemm.kernels.native.binder import CBinder, python_signature
 from pytest_gemm.kernels.native.debug_info import prototype_of, prototypes_in
 from pytest_gemm.kernels.native.driver import CompileError
 from pytest_gemm.kernels.native.implied_keys import implied_keys
@@ -21,7 +21,6 @@ from pytest_gemm.kernels.native.prototype import Prototype, dereferenced
 from pytest_gemm.kernels.native.source import ENTRY, entry_for, list_functions, takes_arrays
 from pytest_gemm.kernels.native.source_text import SourceText
 from pytest_gemm.kernels.provenance import Provenance, attach
-from pytest_gemm.model.case import FIRST, OUTPUT
 from pytest_gemm.model.declaration import Declaration, kernel
 from pytest_gemm.model.errors import UsageError, unknown
 
@@ -65,7 +64,7 @@ def cuda_source(
             raise UsageError(f"{prototype.name} is a launcher, and chooses its own grid and block")
         function = binder.wrap(_guarded_call(loaded), configure)
         keys = implied_keys(binder) | {"arrays": "numpy" if device == "emulated" else "cupy"}
-        if declaration.alignment == 1 and not any(map(binder.has_row_stride, MATRICES)):
+        if declaration.alignment == 1 and not any(map(binder.takes_stride, binder.main_operands)):
             keys["alignment"] = _ALLOCATION_ALIGNMENT
             notes.append(
                 "it takes no leading dimension, so its operands are aligned as cudaMalloc's"
@@ -148,17 +147,20 @@ def _configurer(
     binder: CBinder, loaded: LoadedProgram, address: Any
 ) -> Callable[[Mapping[str, Any]], bool]:
     """Return a function that does the work of `<<<…>>>`, and returns False for an empty grid."""
-    if not binder.is_gemm or "batch" in binder.types:
+    if not binder.is_product or "batch" in binder.types:
         raise UsageError(
             "a __global__ function is launched for single matrix products only; name the function"
             " that launches it, or write `host` code for cuda_kernel()"
         )
-    plan = _declared_plan(binder.prototype.name, binder.declaration)
-    k_axis = 0 if FIRST in (binder.declaration.transposed or ()) else 1
+    size_axes, matrices = binder.operation.interface.size_axes, binder.matrices
+    plan = _declared_plan(binder.prototype.name, binder.declaration, size_axes)
 
     def configure(values: Mapping[str, Any]) -> bool:
-        (m, n), k = values[OUTPUT].shape, values[FIRST].shape[k_axis]
-        if configuration := plan.configuration([{"m": m, "n": n, "k": k}]):
+        lengths: dict[str, int] = {}
+        for matrix in reversed(matrices):  # A comes after B, whose K may be packed.
+            lengths.update(zip(matrix.axes[::-1], values[matrix.role].shape[::-1], strict=False))
+        sizes = {role: lengths[axis] for role, axis in size_axes.items()}
+        if configuration := plan.configuration([sizes]):
             numbers = (*configuration.grid, *configuration.block, configuration.shared_bytes)
             loaded.handle.launcher_configure(address, (ctypes.c_uint * 7)(*numbers))
         return configuration is not None
@@ -166,27 +168,29 @@ def _configurer(
     return configure
 
 
-def _declared_plan(name: str, declaration: Declaration) -> LaunchPlan:
+def _declared_plan(name: str, declaration: Declaration, size_names: Collection[str]) -> LaunchPlan:
     if not (declaration.grid and declaration.block):
         raise UsageError(
             f"{name} is a __global__ function: name the function that launches it, or declare its"
             " grid and block, as in --gemm-declare 'grid=ceil(n/32),ceil(m/32)'"
             " --gemm-declare block=32,32"
         )
-    shared = _formula("shared_bytes", declaration.shared_bytes or "0", max_parts=1)
-    grid = _formula("grid", declaration.grid, max_parts=3)
-    block = _formula("block", declaration.block, max_parts=3)
+    shared = _formula("shared_bytes", declaration.shared_bytes or "0", size_names, max_parts=1)
+    grid = _formula("grid", declaration.grid, size_names, max_parts=3)
+    block = _formula("block", declaration.block, size_names, max_parts=3)
     return LaunchPlan(grid, block, lambda sizes: shared(sizes)[0])
 
 
-def _formula(key: str, text: str, max_parts: int) -> Callable[[Mapping[str, int]], list[int]]:
+def _formula(
+    key: str, text: str, size_names: Collection[str], max_parts: int
+) -> Callable[[Mapping[str, int]], list[int]]:
     """Check the text of a declared key, and return a function that evaluates it."""
 
     def values(sizes: Mapping[str, int]) -> list[int]:
         return [int(value) for value in evaluate(text, sizes)]  # This truncates, as C does.
 
     try:
-        if len(values(dict.fromkeys("mnk", 4096))) > max_parts:
+        if len(values(dict.fromkeys(size_names, 4096))) > max_parts:
             raise ValueError(f"`{text}` has too many parts")
     except ValueError as error:
         raise UsageError(f"{key}: {error}") from None

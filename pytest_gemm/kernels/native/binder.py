@@ -24,17 +24,21 @@ from pytest_gemm.kernels.native.prototype import (
     ScalarLike,
     dereferenced,
 )
+from pytest_gemm.kernels.roles import undecorated
 from pytest_gemm.kernels.signatures import parameters_in
-from pytest_gemm.model.case import FACTORS, OUTPUT
+from pytest_gemm.model.case import BIAS, FIRST, OUTPUT, SECOND
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.dtypes import parse_dtype
 from pytest_gemm.model.errors import UsageError
-from pytest_gemm.ops import USUAL, operation_for
+from pytest_gemm.ops import USUAL, operation_for, product_op
+from pytest_gemm.ops.epilogue import RESIDUAL
+from pytest_gemm.ops.operands import Operand
 
-MATRICES = (*FACTORS, OUTPUT)
 SCALARS = ("alpha", "beta")
+UPLO = "uplo"  # the role of the letter that selects a triangle
 # A C function gets no strides for these arrays, so they are always contiguous.
-CONTIGUOUS_ARRAYS = ("bias", "a_scale", "b_scale", "a_zero", "b_zero", "b_offset")
+_CONTIGUOUS_ARRAYS = (BIAS, RESIDUAL, "a_scale", "b_scale", "a_zero", "b_zero", "b_offset")
+_NEVER_NUMBERS = (FIRST, SECOND, OUTPUT, BIAS, RESIDUAL)
 
 
 class CBinder:
@@ -52,7 +56,8 @@ class CBinder:
         fields = fields_of(parameters[0].type) if may_unpack else ()
         self._is_unpacked, self._variables = bool(fields), fields or parameters
 
-        self.operation = operation_for(declaration.op or USUAL[flag], declaration)
+        self.op = op_of(prototype.name, self._variables, declaration, flag)
+        self.operation = operation_for(self.op, declaration)
         signature = python_signature(self._variables)
         self.arguments = bind(parameters_in(signature), self.operation).arguments
         self.types = dict(_types_by_role(self.arguments, self._variables))
@@ -62,24 +67,40 @@ class CBinder:
             self.conventions = list(map(_for_role, self.arguments, parameters, self.conventions))
 
     @property
-    def is_gemm(self) -> bool:
+    def is_product(self) -> bool:
         return self.operation.shapes.flag == "gemm"
 
-    def has_row_stride(self, role: str) -> bool:
-        """Return whether the function can be told that a matrix's rows are padded."""
-        type = self.types[role]
+    @property
+    def main_operands(self) -> list[Operand]:
+        """The factors, followed by the output."""
+        operands = self.operation.operands
+        return [operands[role] for role in (*operands.factors, OUTPUT)]
+
+    @property
+    def matrices(self) -> list[Operand]:
+        """The factors and the output, without those that are vectors."""
+        return [operand for operand in self.main_operands if not operand.is_vector]
+
+    def takes_stride(self, operand: Operand) -> bool:
+        """Return whether the function is told a matrix's row stride, or a vector's increment."""
+        type = self.types[operand.role]
+        has_a_parameter = bool(operand.stride_role) and operand.stride_role in self.types
         carries_it = "stride" in matrix_fields(type) or isinstance(dereferenced(type), Pointer)
-        return (f"ld{role}" in self.types or carries_it) and not vectors.is_copied(type)
+        return (has_a_parameter or carries_it) and not vectors.is_copied(type)
 
     def operand_keys(self) -> dict[str, Any]:
         """Return the layouts and dtypes that the parameters imply, as declaration keys."""
-        layouts = {role: "row" for role in CONTIGUOUS_ARRAYS if role in self.types}
-        for role in MATRICES:
-            layouts[role] = "row,padded" if self.has_row_stride(role) else "row"
-        dtypes = [getattr(element_type(self.types[role]), "dtype", "") for role in MATRICES]
+        layouts = {role: "row" for role in _CONTIGUOUS_ARRAYS if role in self.types}
+        dtypes = []
+        for operand in self.main_operands:
+            # A C function cannot reject a negative increment, so it gets one only if declared.
+            with_gaps = "row,strided" if operand.is_vector else "row,padded"
+            layouts[operand.role] = with_gaps if self.takes_stride(operand) else "row"
+            dtypes.append(getattr(element_type(self.types[operand.role]), "dtype", ""))
         if not all(dtypes):
             return {"layouts": layouts}
-        a, b, c = (parse_dtype(dtype).name for dtype in dtypes)
+        *of_factors, c = (parse_dtype(dtype).name for dtype in dtypes)
+        a, b = of_factors[0], of_factors[-1]
         inputs = a if a == b else f"{a}x{b}"
         return {"layouts": layouts, "dtypes": inputs if a == b == c else f"{inputs}:{c}"}
 
@@ -106,6 +127,18 @@ class CBinder:
         return f"def kernel(*values):\n    call_c(function, {self.conventions!r}, {values})\n"
 
 
+def op_of(
+    function: str, variables: Sequence[CVariable], declaration: Declaration, flag: str
+) -> str:
+    """Return the value of the `op` key for a function, by its name and its parameters' names."""
+    if flag != "gemm":
+        return declaration.op or USUAL[flag]
+    # The arrays go first, since C often puts sizes under any names before the matrix.
+    arrays = [undecorated(name) for name, type in variables if element_type(type)]
+    others = [name for name, type in variables if not element_type(type)]
+    return product_op(function.partition("<")[0], [*arrays, *others], declaration)
+
+
 def python_signature(variables: Sequence[CVariable]) -> inspect.Signature:
     """Return a signature with the C names, and annotations that tell arrays from numbers."""
     parameters = []
@@ -128,8 +161,15 @@ def _annotation(name: str, type: CType) -> str:
 
 
 def _for_role(argument: Argument, parameter: CVariable, convention: Convention) -> Convention:
-    """Correct the convention of an alpha or beta that is taken by pointer, as in cuBLAS."""
+    """Correct the convention of an alpha or beta by pointer, as in cuBLAS, and of a letter."""
     name, type = parameter
+    if argument.role == UPLO:
+        if dereferenced(type).size != 1:
+            raise UsageError(
+                f"{name} is of type {type.spelling}, and cannot take 'L' or 'U'; give it a"
+                " constant in `args`, and declare `triangle`"
+            )
+        return ("reference", ("character",)) if isinstance(type, Pointer) else ("character",)
     if argument.role in SCALARS and isinstance(type, Pointer) and isinstance(type.target, Number):
         return "reference", convention_for(name, type.target)
     return convention
@@ -148,7 +188,7 @@ def _types_by_role(
             yield from _types_by_role(argument.parts, fields)
         elif argument.parts:
             raise UsageError(f"args: {name} is of type {type.spelling}, and cannot take a tuple")
-        elif argument.role in (*MATRICES, "bias") and not element_type(type):
+        elif argument.role in _NEVER_NUMBERS and not element_type(type):
             raise UsageError(f"args: {name} is of type {type.spelling}, and cannot take an array")
         else:
             yield argument.role, type

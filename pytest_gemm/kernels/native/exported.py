@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from pytest_gemm.kernels.binding import bind
-from pytest_gemm.kernels.native.binder import CONTIGUOUS_ARRAYS, MATRICES, SCALARS, CBinder
+from pytest_gemm.kernels.native.binder import SCALARS, UPLO, CBinder, op_of
 from pytest_gemm.kernels.native.crashes import print_source_line_on_crash
 from pytest_gemm.kernels.native.debug_info import prototype_of
 from pytest_gemm.kernels.native.implied_keys import array_library, implied_keys
@@ -54,7 +54,7 @@ def kernel_from_args(
     if declaration.arrays not in (None, "numpy", "cupy"):
         raise UsageError("arrays: a C function takes pointers; declare only its device")
     binder = CBinder(_assumed_prototype(name, declaration), declaration, "gemm")
-    storages = [assumed_storage(binder, role) for role in MATRICES]
+    storages = [assumed_storage(binder, matrix) for matrix in binder.matrices]
 
     def check_strides(values: Mapping[str, Any]) -> bool:
         try:
@@ -64,8 +64,8 @@ def kernel_from_args(
             raise Inexpressible(str(error)) from None
         return True
 
-    keys = {"op": "gemm", "arrays": array_library(binder), **binder.operand_keys()}
-    if re.search(r"(?<![a-z])dgemm", name.lower()):
+    keys = {"op": binder.op, "arrays": array_library(binder), **binder.operand_keys()}
+    if re.search(rf"(?<![a-z])d{binder.op}", name.lower()):
         keys["dtypes"] = "f64"
     function = kernel(**keys)(binder.wrap(library.handle[name], check_strides))
     return attach(function, Provenance(_prelude(library, name, binder), takes_pointers=True))
@@ -76,14 +76,17 @@ def _assumed_prototype(name: str, declaration: Declaration) -> Prototype:
 
     Integers are passed in 64 bits, of which a function that takes `int` reads the low half.
     """
-    arguments = bind(None, operation_for("gemm", declaration)).arguments
+    operation = operation_for(op_of(name, (), declaration, "gemm"), declaration)
+    arguments = bind(None, operation).arguments
     if any(argument.parts or isinstance(argument.constant, float) for argument in arguments):
         raise UsageError("args: a struct or a float constant needs its type; compile with -g")
     roles = [argument.role for argument in arguments]
 
     def type_for(role: str) -> CType:
-        if role in (*MATRICES, *CONTIGUOUS_ARRAYS):
+        if role in operation.operands:
             return Pointer("void *", 8)
+        if role == UPLO:
+            return Number("char", 1, "int8")
         if role in SCALARS and OUTPUT in roles:
             return ScalarLike("scalar", position=roles.index(OUTPUT))
         return Number("long", 8, "int64")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_gemm.kernels.native import vectors
-from pytest_gemm.kernels.native.binder import MATRICES, CBinder
+from pytest_gemm.kernels.native.binder import CBinder
 from pytest_gemm.kernels.native.conventions import matrix_fields
 from pytest_gemm.kernels.native.prototype import CArray, CType, Pointer, dereferenced
 from pytest_gemm.model.errors import UsageError
@@ -14,7 +14,7 @@ from pytest_gemm.ops.conv.sizes import directions_told, rank_told
 
 def implied_keys(binder: CBinder) -> dict[str, Any]:
     """Return the keys that the parameters imply. The user's own keys override them."""
-    shape_keys = _gemm_keys(binder) if binder.is_gemm else _convolution_keys(binder)
+    shape_keys = _product_keys(binder) if binder.is_product else _convolution_keys(binder)
     return {"arrays": array_library(binder)} | binder.operand_keys() | shape_keys
 
 
@@ -22,25 +22,28 @@ def array_library(binder: CBinder) -> str:
     return "cupy" if binder.declaration.device == "cuda" else "numpy"
 
 
-def _gemm_keys(binder: CBinder) -> dict[str, Any]:
+def _product_keys(binder: CBinder) -> dict[str, Any]:
     types, declaration = binder.types, binder.declaration
-    keys: dict[str, Any] = {"op": "gemm"}
+    keys: dict[str, Any] = {"op": binder.op}
     if "batch" in types:
         keys["batched"] = "only"
     if declaration.batched not in (None, False, keys.get("batched")):
         raise UsageError("batched: a C function can take only a single batch axis, with its count")
     if any(map(vectors.is_nested, types.values())):
         keys["min_shape"] = (1, 1, 1)  # An empty vector of rows does not give the row length.
-    passed, fixed = types.keys() & set("mnk"), dict(_fixed_sizes(binder))
+    size_axes, fixed = binder.operation.interface.size_axes, dict(_fixed_sizes(binder))
+    passed = {axis for role, axis in size_axes.items() if role in types}
     if fixed:
         keys |= {"min_shape": fixed, "max_shape": fixed}
-    if declaration.grid or any(_carries_its_shape(types[role]) for role in MATRICES):
+    if declaration.grid or any(
+        _carries_its_shape(types[matrix.role]) for matrix in binder.matrices
+    ):
         return keys
     if not (passed or fixed or declaration.shapes):
         raise UsageError(
             f"{binder.prototype} takes no size; declare its fixed shape, as in shapes=64x64x64"
         )
-    missing = [axis for axis in "mnk" if axis not in passed and axis not in fixed]
+    missing = sorted(set(size_axes.values()) - passed - fixed.keys())
     if missing and not declaration.shapes:  # A single size then serves for several axes.
         keys["equal"] = "+".join([min(passed or fixed), *missing])
     return keys
@@ -48,16 +51,16 @@ def _gemm_keys(binder: CBinder) -> dict[str, Any]:
 
 def _fixed_sizes(binder: CBinder) -> Iterator[tuple[str, int]]:
     """Yield each axis whose size is part of a type, as N is in `float b[][64]`."""
-    transposed = binder.declaration.transposed or ()
-    for role, (rows, columns) in zip(MATRICES, (("m", "k"), ("k", "n"), ("m", "n")), strict=True):
-        row = dereferenced(binder.types[role])
+    for matrix in binder.matrices:
+        row = dereferenced(binder.types[matrix.role])
         if isinstance(row, CArray) and row.length:
-            yield rows if role in transposed else columns, row.length
+            yield matrix.axes[-1], row.length
 
 
 def _convolution_keys(binder: CBinder) -> dict[str, Any]:
     prototype, declaration, roles = binder.prototype, binder.declaration, binder.types
-    if any(_is_two_dimensional(roles[role]) for role in MATRICES):  # It has a single channel.
+    if any(_is_two_dimensional(roles[array.role]) for array in binder.main_operands):
+        # It has a single channel.
         return {"op": "conv2d", "order": "HW", "filter_order": "HW"}
     has_image_sizes = directions_told("pixels", roles) or directions_told("outputs", roles)
     has_sizes = has_image_sizes and directions_told("taps", roles)

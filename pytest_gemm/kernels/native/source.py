@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gemm.kernels.native import vectors
-from pytest_gemm.kernels.native.binder import CBinder
+from pytest_gemm.kernels.native.binder import CBinder, op_of
 from pytest_gemm.kernels.native.compiler import CProgram
 from pytest_gemm.kernels.native.conventions import fields_of
 from pytest_gemm.kernels.native.crashes import print_source_line_on_crash
@@ -24,6 +24,7 @@ from pytest_gemm.kernels.native.source_text import SourceText
 from pytest_gemm.kernels.provenance import Provenance, attach
 from pytest_gemm.model.declaration import Declaration, kernel
 from pytest_gemm.model.errors import KernelFault, Unavailable, UsageError, unknown
+from pytest_gemm.ops import operation_for
 
 ENTRY = "kernel_under_test"  # the exported variable that holds the function's address
 _NAME = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>, *+-]*>)?")
@@ -110,12 +111,15 @@ def takes_arrays(prototype: Prototype) -> bool:
     """Return whether a function has enough pointers or vectors to be a kernel."""
     types = [parameter.type for parameter in prototype.parameters]
     types += [field.type for type in types for field in fields_of(type)]
-    return sum(isinstance(type, Pointer) for type in types) >= 3 or vectors.takes_vectors(prototype)
+    pointers = sum(isinstance(type, Pointer) for type in types)
+    op = op_of(prototype.name, prototype.parameters, Declaration(), "gemm")
+    factors = operation_for(op, Declaration()).operands.factors
+    return pointers > len(factors) or vectors.takes_vectors(prototype)
 
 
 def _guessed_args(binder: CBinder) -> str:
     """Describe the roles that a convolution's parameters got, since their names are ambiguous."""
-    if binder.is_gemm or binder.declaration.args:
+    if binder.is_product or binder.declaration.args:
         return ""
     synonyms = binder.operation.synonyms
     roles = (synonyms.get(argument.role, ["…"])[0] for argument in binder.arguments)

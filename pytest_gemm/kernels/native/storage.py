@@ -5,6 +5,7 @@ from typing import NamedTuple
 from pytest_gemm.kernels.native.binder import CBinder
 from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import UsageError
+from pytest_gemm.ops.operands import Operand
 
 
 class AssumedStorage(NamedTuple):
@@ -29,8 +30,9 @@ class AssumedStorage(NamedTuple):
         return int(leading)
 
 
-def assumed_storage(binder: CBinder, role: str) -> AssumedStorage:
+def assumed_storage(binder: CBinder, matrix: Operand) -> AssumedStorage:
     """Return the declared storage of a matrix, or raise `UsageError` if it is ambiguous."""
+    role, may_be_padded = matrix.role, binder.takes_stride(matrix)
     declared = binder.declaration.layouts_of(role)
     order = "col" if "col" in declared else "row"
     if others := declared - {order, "dense", "padded"}:
@@ -38,6 +40,6 @@ def assumed_storage(binder: CBinder, role: str) -> AssumedStorage:
             f"layouts: no argument can tell the kernel whether {role} is {order}"
             f" or {' or '.join(sorted(others))}"
         )
-    if "padded" in declared and not binder.has_row_stride(role):
+    if "padded" in declared and not may_be_padded:
         raise UsageError(f"layouts: {role} can be padded only with ld{role} among the parameters")
-    return AssumedStorage(role, order == "row", binder.has_row_stride(role))
+    return AssumedStorage(role, order == "row", may_be_padded)

@@ -1,9 +1,8 @@
 """The product of a matrix and a vector: y = alpha·A·x + beta·y, with x and y as 1-D arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from pytest_gemm.model.case import FIRST, OUTPUT, SECOND
 from pytest_gemm.model.declaration import Declaration
@@ -101,10 +100,11 @@ class GemvShapes(ProductShapes):
 
 @dataclass(frozen=True, kw_only=True)
 class GemvInterface(ProductInterface):
-    def arguments(self, shape: Shape, takes_tuples: bool, route: str = "") -> dict[str, Any]:
-        """Return the sizes. As in BLAS, `m` and `n` are those of A as it is passed."""
-        rows, columns = (shape[axis] for axis in self.shapes.subscripts.a)
-        return {"m": rows, "n": columns, "k": shape["k"]}
+    @property
+    def size_axes(self) -> Mapping[str, str]:
+        """As in BLAS, `m` and `n` are the sizes of A as it is passed."""
+        rows, columns = self.shapes.subscripts.a
+        return {"m": rows, "n": columns, "k": "k"}
 
 
 def _conventions(declaration: Declaration) -> Iterator[Convention]:

@@ -44,8 +44,12 @@ class ProductInterface(Interface):
     orders: tuple[str, ...] = ("row", "col")
     usual_arguments: tuple[str, ...] = FACTORS
 
+    @property
+    def size_axes(self) -> Mapping[str, str]:
+        return {axis: axis for axis in self.shapes.axes.names if len(axis) == 1}
+
     def arguments(self, shape: Shape, takes_tuples: bool, route: str = "") -> dict[str, Any]:
-        return dict(shape.sizes)
+        return {**shape.sizes, **{role: shape[axis] for role, axis in self.size_axes.items()}}
 
     def _sizes_of(self, a: tuple[int, ...], b: tuple[int, ...]) -> dict[str, int]:
         """Return the size of each axis, given the shapes of the two factors."""

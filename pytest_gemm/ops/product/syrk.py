@@ -4,7 +4,7 @@ A kernel may compute the whole of C or, as BLAS does, one triangle. It must then
 triangle of an output that it is given unchanged.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -204,10 +204,14 @@ class SyrkShapes(ProductShapes):
 
 @dataclass(frozen=True, kw_only=True)
 class SyrkInterface(ProductInterface):
+    @property
+    def size_axes(self) -> Mapping[str, str]:
+        return {"m": "n", "n": "n", "k": "k"}
+
     def arguments(self, shape: Shape, takes_tuples: bool, route: str = "") -> dict[str, Any]:
         is_upper = self.shapes.declaration.triangle == "upper"
         triangle = {"uplo": "U" if is_upper else "L", "lower": not is_upper, "upper": is_upper}
-        return {**shape.sizes, "m": shape["n"], **triangle}
+        return super().arguments(shape, takes_tuples) | triangle
 
     def shape_of(self, a: Array, b: Array, **keywords: Any) -> Shape:
         sizes = self._sizes_of(a.shape, a.shape)
