@@ -44,6 +44,12 @@ def test_openblas_reads_past_the_end_of_x_in_a_complex_gemv():
     assert "SIGSEGV" in failure.symptom.summary
 
 
+def test_atlas_keeps_nan_in_a_syrk_at_beta_zero():
+    confirm("atlas_syrk_beta_zero.py", blas("atlas"), by="AssertionError: [nan, nan]")
+    failure = first_failure(blas("atlas") + ":cblas_ssyrk", "test_alpha_and_beta")
+    assert failure.case.alpha == failure.case.beta == 0 and "got nan" in failure.symptom.summary
+
+
 def test_einsum_adds_f16_in_f16():
     confirm("einsum_f16.py", by="AssertionError: 2048")
 

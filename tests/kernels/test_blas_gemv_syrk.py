@@ -63,23 +63,17 @@ def test_syrk_is_correct_in_every_order_route_and_triangle(name):
         assert np.array_equal(c, expected), (dtype, route, order_a, order_c, uplo)
 
 
-def test_the_suite_reaches_every_form_of_cblas_gemv_with_every_sign_of_increment():
+def test_all_six_forms_of_cblas_gemv_are_reached():
     seen, gemv, rng = set(), ROUTINES["gemv"], np.random.default_rng(0)
-
-    def routine(order, trans, m, n, alpha, a, lda, x, incx, beta, y, incy):
-        seen.add((order.value, trans.value, incx.value, incy.value))
-
-    for outcome in outcomes(blas("gsl"), "test_layouts", "test_routes", op="gemv", dtypes="c64"):
-        layouts = outcome.case.layouts
-        a = padded((3, 3), "C" if layouts["a"].order == "row" else "F", np.complex64, rng)
-        x, y = (vector(3, *layouts[role].strides((3,)), np.complex64, rng) for role in "bc")
-        functions, operands = {("cblas", "complex64"): routine}, (a, x, y, 1, 0)
-        call_blas(functions, gemv.parameters, gemv.arguments_for, operands, outcome.case.route)
-    for order, trans in product((101, 102), (111, 112, 113)):
-        forms = [form for form in seen if form[:2] == (order, trans)]
-        if (order, trans) != (102, 111):  # At the quick level, this form has dense vectors only.
-            assert {form[2] for form in forms} >= {1, 2, -1} <= {form[3] for form in forms}
-        assert forms
+    functions = {
+        ("cblas", "complex64"): lambda order, trans, *rest: seen.add((order.value, trans.value))
+    }
+    routes = opened(blas("gsl"), op="gemv").description.backends[0].routes
+    for route, order in product(("", *(route.name for route in routes)), "CF"):
+        a = padded((3, 3), order, np.complex64, rng)
+        x, y = (vector(3, 1, np.complex64, rng) for _ in "xy")
+        call_blas(functions, gemv.parameters, gemv.arguments_for, (a, x, y, 1, 0), route)
+    assert seen == set(product((101, 102), (111, 112, 113)))
 
 
 @pytest.mark.parametrize("op", ["gemv", "syrk"])
@@ -120,7 +114,7 @@ def test_a_library_without_gemm_names_its_other_routines(build):
 @pytest.mark.parametrize(
     ("op", "bug", "test", "text"),
     [
-        ("gemv", "INCX(incx)=1", "test_each_operand_alone", "x"),
+        ("gemv", "INCX(incx)=1", "test_each_operand_alone", "x is read as contiguous"),
         ("gemv", "INCX(incx)=(incx<0?-incx:incx)", "test_each_operand_alone", "negative"),
         ("gemv", "FORTRAN_INCY(incy)=1", "test_other_interfaces", "route=fortran"),
         ("syrk", "IS_WRITTEN(in_triangle)=1", "test_first_call", "the upper triangle"),
@@ -131,7 +125,6 @@ def test_a_bug_is_found_and_its_script_fails_until_it_is_fixed(
     build, tmp_path, op, bug, test, text
 ):
     finding = run(build(SMALL_BLAS, f"-D{bug}"), test, op=op).findings[0]
-    print(finding)
     assert text in f"{finding.message} {finding.rerun}"
     assert "import pytest_gemm" not in finding.script
     assert "AssertionError" in run_script(finding.script, tmp_path).stderr

@@ -52,7 +52,6 @@ def test_a_gemv_is_checked_at_shapes_that_are_not_square():
 )
 def test_a_bug_is_found_and_its_script_fails(name, test, text, tmp_path):
     finding = run(f"{SOURCE}:{name}", test).findings[0]
-    print(finding)
     assert text in f"{finding.message} {finding.rerun.replace(name, '')}"
     assert "AssertionError" in run_script(finding.script, tmp_path).stderr
 
