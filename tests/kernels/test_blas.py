@@ -163,4 +163,4 @@ def test_a_format_with_no_routine_is_a_usage_error():
 def test_a_bare_name_is_searched_like_a_path():
     blas("gsl")
     with pytest.raises(UsageError, match="did you mean 'cblas_sgemm'"):
-        opened("libgslcblas.so.0:cblas_sgem")
+        opened("libgslcblas.so.0:cblas_sgmm")
