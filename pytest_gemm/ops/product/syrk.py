@@ -4,7 +4,7 @@ A kernel may compute the whole of C or, as BLAS does, one triangle. It must then
 triangle of an output that it is given unchanged.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -141,9 +141,9 @@ def _is_exact_everywhere(problem: Problem) -> bool:
     """Return whether the rows of A are integers whose products with each other sum exactly."""
     if problem.arithmetic.is_integer and problem.arithmetic.wraps:
         return True
-    a = np.nan_to_num(widened(problem.operands[FIRST]) / min(problem.units), posinf=0, neginf=0)
     k_axis = problem.operation.operands[FIRST].axes.index("k")
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):  # A complex infinity divides to NaN.
+        a = np.nan_to_num(widened(problem.operands[FIRST]) / min(problem.units), posinf=0, neginf=0)
         largest_sum = np.square(magnitude(a)).sum(axis=k_axis).max(initial=0)
     fits = largest_sum <= exact.room_in(problem.case, problem.arithmetic)
     is_unscaled = problem.units == (1, 1)
@@ -204,10 +204,14 @@ class SyrkShapes(ProductShapes):
 
 @dataclass(frozen=True, kw_only=True)
 class SyrkInterface(ProductInterface):
+    @property
+    def size_axes(self) -> Mapping[str, str]:
+        return {"m": "n", "n": "n", "k": "k"}
+
     def arguments(self, shape: Shape, takes_tuples: bool, route: str = "") -> dict[str, Any]:
         is_upper = self.shapes.declaration.triangle == "upper"
         triangle = {"uplo": "U" if is_upper else "L", "lower": not is_upper, "upper": is_upper}
-        return {**shape.sizes, "m": shape["n"], **triangle}
+        return super().arguments(shape, takes_tuples) | triangle
 
     def shape_of(self, a: Array, b: Array, **keywords: Any) -> Shape:
         sizes = self._sizes_of(a.shape, a.shape)
