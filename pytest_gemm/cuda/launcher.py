@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from pytest_gemm.cuda.launch import Configuration, LaunchPlan
 from pytest_gemm.kernels.native.c_call import c_value
-from pytest_gemm.kernels.native.conventions import convention_for
+from pytest_gemm.kernels.native.conversions import conversion_for
 from pytest_gemm.kernels.native.prototype import CVariable, Number, Pointer, Prototype, Struct
 from pytest_gemm.model.errors import UsageError
 
@@ -46,7 +46,7 @@ class Launcher:
     def __init__(self, prototype: Prototype, plan: LaunchPlan, kernel: LoadedKernel) -> None:
         self._prototype, self._plan, self.kernel = prototype, plan, kernel
         self._variables = flattened(prototype)
-        self._conventions = {name: convention_for(name, type) for name, type in self._variables}
+        self._conversions = {name: conversion_for(name, type) for name, type in self._variables}
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
         """Return a new array on the device, aligned as the memory from cudaMalloc is."""
@@ -72,9 +72,9 @@ class Launcher:
     def _pack(self, parameter: CVariable, values: dict[str, Any]) -> bytes:
         name, type = parameter
         if not isinstance(type, Struct):
-            return bytes(c_value(self._conventions[name], values[name]))
-        conventions = [self._conventions[field.name] for field in type.fields]
-        struct = c_value(("struct", conventions), [values[field.name] for field in type.fields])
+            return bytes(c_value(self._conversions[name], values[name]))
+        conversions = [self._conversions[field.name] for field in type.fields]
+        struct = c_value(("struct", conversions), [values[field.name] for field in type.fields])
         return bytes(struct).ljust(type.size, b"\0")  # `__align__` may add padding at the end.
 
     def _checked(self, variable: CVariable, value: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 
 from pytest_gemm.kernels.binding import Argument, bind
 from pytest_gemm.kernels.native import vectors
-from pytest_gemm.kernels.native.c_call import Convention, call_c
-from pytest_gemm.kernels.native.conventions import (
-    convention_for,
+from pytest_gemm.kernels.native.c_call import Conversion, call_c
+from pytest_gemm.kernels.native.conversions import (
+    conversion_for,
     element_type,
     fields_of,
     matrix_fields,
@@ -42,7 +42,7 @@ _NEVER_NUMBERS = (FIRST, SECOND, OUTPUT, BIAS, RESIDUAL)
 
 
 class CBinder:
-    """Holds the role and the passing convention of each parameter of a prototype.
+    """Holds the role and the conversion of each parameter of a prototype.
 
     Roles come from the declared `args`, or else from the parameters' names, by the same rules as
     for a Python function. If the only parameter is a struct, its fields are bound in its place.
@@ -51,7 +51,7 @@ class CBinder:
     def __init__(self, prototype: Prototype, declaration: Declaration, flag: str) -> None:
         self.prototype, self.declaration = prototype, declaration
         parameters = prototype.parameters
-        self.conventions = [convention_for(*parameter) for parameter in parameters]
+        self.conversions = [conversion_for(*parameter) for parameter in parameters]
         may_unpack = len(parameters) == 1 and not declaration.args
         fields = fields_of(parameters[0].type) if may_unpack else ()
         self._is_unpacked, self._variables = bool(fields), fields or parameters
@@ -64,7 +64,7 @@ class CBinder:
         if OUTPUT not in self.types or declaration.result == "returns":
             raise UsageError(f"{prototype} must write its result through a pointer: c in args")
         if not self._is_unpacked:
-            self.conventions = list(map(_for_role, self.arguments, parameters, self.conventions))
+            self.conversions = list(map(_for_role, self.arguments, parameters, self.conversions))
 
     @property
     def is_product(self) -> bool:
@@ -116,7 +116,7 @@ class CBinder:
 
         def call(*values: Any) -> None:
             if before is None or before(dict(_values_by_role(self.arguments, values))):
-                call_c(function, self.conventions, [values] if self._is_unpacked else values)
+                call_c(function, self.conversions, [values] if self._is_unpacked else values)
 
         vars(call)["__signature__"] = python_signature(self._variables)
         return call
@@ -124,7 +124,7 @@ class CBinder:
     def script(self) -> str:
         """Return Python text that does what `wrap` does, for a ctypes function named `function`."""
         values = "[values]" if self._is_unpacked else "values"
-        return f"def kernel(*values):\n    call_c(function, {self.conventions!r}, {values})\n"
+        return f"def kernel(*values):\n    call_c(function, {self.conversions!r}, {values})\n"
 
 
 def op_of(
@@ -160,8 +160,8 @@ def _annotation(name: str, type: CType) -> str:
     return "bool" if number.dtype == "bool" else "int" if number.is_integer else "float"
 
 
-def _for_role(argument: Argument, parameter: CVariable, convention: Convention) -> Convention:
-    """Correct the convention of an alpha or beta by pointer, as in cuBLAS, and of a letter."""
+def _for_role(argument: Argument, parameter: CVariable, conversion: Conversion) -> Conversion:
+    """Correct the conversion of an alpha or beta by pointer, as in cuBLAS, and of a letter."""
     name, type = parameter
     if argument.role == UPLO:
         if dereferenced(type).size != 1:
@@ -171,8 +171,8 @@ def _for_role(argument: Argument, parameter: CVariable, convention: Convention) 
             )
         return ("reference", ("character",)) if isinstance(type, Pointer) else ("character",)
     if argument.role in SCALARS and isinstance(type, Pointer) and isinstance(type.target, Number):
-        return "reference", convention_for(name, type.target)
-    return convention
+        return "reference", conversion_for(name, type.target)
+    return conversion
 
 
 def _types_by_role(

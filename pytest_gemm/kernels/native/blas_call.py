@@ -8,8 +8,8 @@ the low half, whether it is in a register, on the stack or behind a pointer.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pytest_gemm.kernels.native.c_call import Convention, call_c, scalar_convention
-from pytest_gemm.kernels.strides import storage, stride_argument
+from pytest_gemm.kernels.native.c_call import Conversion, call_c, scalar_conversion
+from pytest_gemm.kernels.strides import order_and_leading_dimension, stride_argument
 from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.errors import Inexpressible
 
@@ -18,7 +18,7 @@ def gemm_arguments(
     interface: str, form: str, a: Array, b: Array, c: Array, alpha: complex, beta: complex
 ) -> dict[str, Any]:
     """The call has the storage order of C, and an input in the other order is transposed."""
-    layout, ldc = storage(c)
+    layout, ldc = order_and_leading_dimension(c)
     m, n = c.shape
     arguments = {"layout": layout, "m": m, "n": n, "k": a.shape[1]}
     arguments |= {"alpha": alpha, "beta": beta, "c": c, "ldc": ldc}
@@ -36,7 +36,7 @@ def gemv_arguments(
     """CBLAS is called in the storage order of A, or in the other one if the form transposes A."""
     if y.size and not x.size and beta != 1:
         raise Inexpressible("a BLAS gemv does not scale y when x is empty")
-    layout = storage(a)[0]
+    layout = order_and_leading_dimension(a)[0]
     if interface == "fortran":
         layout = "col"
     elif form:
@@ -51,7 +51,7 @@ def syrk_arguments(
     interface: str, form: str, a: Array, c: Array, alpha: complex, beta: complex, uplo: str
 ) -> dict[str, Any]:
     """The call has the storage order of C, and an A in the other order is transposed."""
-    layout, ldc = storage(c)
+    layout, ldc = order_and_leading_dimension(c)
     if interface == "fortran" and layout == "row":  # Read by columns, the triangles change places.
         layout, uplo = "col", "U" if uplo == "L" else "L"
     n, k = a.shape
@@ -68,7 +68,7 @@ def vector_arguments(name: str, vector: Array) -> dict[str, Any]:
 
 def matrix_arguments(name: str, matrix: Array, layout: str, form: str) -> dict[str, Any]:
     """Return an input matrix with its leading dimension and its transposition flag."""
-    own_layout, leading_dimension = storage(matrix, layout)
+    own_layout, leading_dimension = order_and_leading_dimension(matrix, layout)
     transposition = "C" if form in (f"conjugate-{name}", "conjugate-both") else "T"
     flag = "N" if own_layout == layout else transposition
     return {name: matrix, f"ld{name}": leading_dimension, f"trans{name}": flag}
@@ -114,19 +114,19 @@ def call_blas(
     conjugate(conjugated)
 
 
-def blas_argument(interface: str, dtype: Any, name: str, value: Any) -> tuple[Convention, Any]:
-    """Return a parameter's passing convention, and its value as the interface spells it."""
-    convention: Convention = ("number", "c_int64")
+def blas_argument(interface: str, dtype: Any, name: str, value: Any) -> tuple[Conversion, Any]:
+    """Return a parameter's conversion, and its value as the interface spells it."""
+    conversion: Conversion = ("number", "c_int64")
     if name in ("alpha", "beta"):
-        convention = scalar_convention(dtype)
+        conversion = scalar_conversion(dtype)
     elif type(value) is str and interface == "cblas":
         value = {"row": 101, "col": 102, "N": 111, "T": 112, "C": 113, "U": 121, "L": 122}[value]
     elif type(value) is str:
-        convention = ("character",)
+        conversion = ("character",)
     elif getattr(value, "ndim", 0):
         return ("pointer",), value
-    is_by_reference = interface == "fortran" or convention[0] == "complex"
-    return ("reference", convention) if is_by_reference else convention, value
+    is_by_reference = interface == "fortran" or conversion[0] == "complex"
+    return ("reference", conversion) if is_by_reference else conversion, value
 
 
 def conjugate(matrices: list[Array]) -> None:

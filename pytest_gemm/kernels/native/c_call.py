@@ -1,18 +1,18 @@
 """Converts Python values to C arguments, and makes the call.
 
-Standalone scripts quote these functions, so they may use only `ctypes`, `functools` and each other.
-For the same reason, the way to pass a parameter is a plain tuple, called its convention:
+Standalone scripts quote these functions, and import only `ctypes` and `functools` for them. So the
+way to pass a parameter is a plain tuple and not a class. It is called the parameter's conversion:
 
     ("number", "c_int")                 a number of that ctypes type
     ("character",)                      a string of one letter, as a char
     ("bits", "float16")                 a 16-bit float that C stores in an integer
     ("complex", "c_float")              a complex number, by value
-    ("like", 2)                         alpha or beta, in the type that suits the third argument
+    ("like", 2)                         alpha or beta, as suits the dtype of the array at index 2
     ("pointer",)                        the address of an array
     ("rows",)                           an array that holds the address of each row
-    ("reference", convention)           the address of a value that is converted in that way
-    ("struct", conventions)             a struct, from a tuple of its fields' values
-    ("matrix", conventions, meanings)   a struct that holds a matrix's address and sizes
+    ("reference", conversion)           the address of a value that is converted in that way
+    ("struct", conversions)             a struct, from a tuple of its fields' values
+    ("matrix", conversions, meanings)   a struct with a row-major matrix's address and sizes
 """
 
 import ctypes
@@ -20,28 +20,29 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-Convention = tuple[Any, ...]
+Conversion = tuple[Any, ...]
 
 
-def call_c(function: Any, conventions: Sequence[Convention], values: Sequence[Any]) -> None:
+def call_c(function: Any, conversions: Sequence[Conversion], values: Sequence[Any]) -> None:
     arguments = []
-    for convention, value in zip(conventions, values, strict=True):
-        if convention[0] == "like":
-            convention = scalar_convention(values[convention[1]].dtype)
-        arguments.append(c_value(convention, value))
+    for conversion, value in zip(conversions, values, strict=True):
+        if conversion[0] == "like":
+            conversion = scalar_conversion(values[conversion[1]].dtype)
+        arguments.append(c_value(conversion, value))
     function(*arguments)
 
 
-def scalar_convention(dtype: Any) -> Convention:
+def scalar_conversion(dtype: Any) -> Conversion:
     """Return how alpha and beta are passed for an output of this dtype."""
     if dtype.kind in "iu":
         return "number", "c_int64"
-    is_double = dtype.char in "dD"
-    return "complex" if dtype.kind == "c" else "number", "c_double" if is_double else "c_float"
+    kind = "complex" if dtype.kind == "c" else "number"
+    ctype = "c_double" if dtype.name in ("float64", "complex128") else "c_float"
+    return kind, ctype
 
 
-def c_value(convention: Convention, value: Any) -> Any:
-    match convention:
+def c_value(conversion: Conversion, value: Any) -> Any:
+    match conversion:
         case "number", ctype:  # A per-tensor scale arrives as an array of one element.
             return getattr(ctypes, ctype)(value.item() if hasattr(value, "shape") else value)
         case ("character",):
@@ -59,18 +60,18 @@ def c_value(convention: Convention, value: Any) -> Any:
         case ("rows",):
             starts = [address_of(value) + row * value.strides[0] for row in range(len(value))]
             return ctypes.cast((ctypes.c_void_p * len(starts))(*starts), ctypes.c_void_p)
-        case "matrix", conventions, meanings:
+        case "matrix", conversions, meanings:
             known = {"data": value, "rows": value.shape[0], "columns": value.shape[-1]}
             known |= {"stride": value.strides[0] // value.itemsize, "size": value.size}
-            return c_value(("struct", conventions), [known.get(name, 0) for name in meanings])
-        case "struct", conventions:
-            fields = [c_value(*pair) for pair in zip(conventions, value, strict=True)]
+            return c_value(("struct", conversions), [known.get(name, 0) for name in meanings])
+        case "struct", conversions:
+            fields = [c_value(*pair) for pair in zip(conversions, value, strict=True)]
             return struct_type(*map(type, fields))(*fields)
-    raise ValueError(f"unknown passing convention {convention}")
+    raise ValueError(f"unknown conversion {conversion}")
 
 
 def address_of(value: Any) -> int:
-    """Return the address of a NumPy or CuPy array. None is a null pointer."""
+    """Return the address of a NumPy or CuPy array. An integer is an address, and None is null."""
     if not hasattr(value, "shape"):
         return int(value or 0)
     return int(value.ctypes.data if hasattr(value, "ctypes") else value.data.ptr)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_gemm.kernels.native import vectors
 from pytest_gemm.kernels.native.binder import CBinder
-from pytest_gemm.kernels.native.conventions import matrix_fields
+from pytest_gemm.kernels.native.conversions import matrix_fields
 from pytest_gemm.kernels.native.prototype import CArray, CType, Pointer, dereferenced
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.ops.conv.sizes import directions_told, rank_told

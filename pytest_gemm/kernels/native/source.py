@@ -12,7 +12,7 @@ from typing import Any
 from pytest_gemm.kernels.native import vectors
 from pytest_gemm.kernels.native.binder import CBinder, op_of
 from pytest_gemm.kernels.native.compiler import CProgram
-from pytest_gemm.kernels.native.conventions import fields_of
+from pytest_gemm.kernels.native.conversions import fields_of
 from pytest_gemm.kernels.native.crashes import print_source_line_on_crash
 from pytest_gemm.kernels.native.debug_info import prototype_of, prototypes_in
 from pytest_gemm.kernels.native.driver import C, CompileError

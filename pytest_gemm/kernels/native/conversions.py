@@ -1,8 +1,8 @@
-"""Chooses how to pass a value of each C type. `c_call.py` lists the conventions."""
+"""Chooses how to pass a value of each C type. `c_call.py` lists the conversions."""
 
 import re
 
-from pytest_gemm.kernels.native.c_call import Convention
+from pytest_gemm.kernels.native.c_call import Conversion
 from pytest_gemm.kernels.native.prototype import (
     CArray,
     CType,
@@ -26,7 +26,7 @@ _FIELD_NAMES = {
 }
 
 
-def convention_for(name: str, type: CType) -> Convention:
+def conversion_for(name: str, type: CType) -> Conversion:
     """Return how to pass a parameter, or raise `UsageError` if ctypes cannot make its type."""
     match type:
         case Number(dtype=dtype) if dtype.startswith("complex"):
@@ -38,12 +38,12 @@ def convention_for(name: str, type: CType) -> Convention:
         case ScalarLike():
             return "like", type.position
         case Struct(is_plain=True):
-            conventions = tuple(convention_for(*field) for field in type.fields)
+            conversions = tuple(conversion_for(*field) for field in type.fields)
             meanings = matrix_fields(type)
-            return ("matrix", conventions, meanings) if meanings else ("struct", conventions)
+            return ("matrix", conversions, meanings) if meanings else ("struct", conversions)
         case Pointer(target=target):
             if isinstance(target, Struct) or (type.is_reference and not isinstance(target, CArray)):
-                return "reference", convention_for(name, target)
+                return "reference", conversion_for(name, target)
             if not target.spelling.startswith("std::") or isinstance(target, Number):
                 return ("rows",) if isinstance(target, Pointer) else ("pointer",)
     raise UsageError(
