@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.variant import Varies
-from pytest_gemm.suite.acceptance import probes
+from pytest_gemm.suite.acceptance import first_cases
 from pytest_gemm.suite.requirement import all_requirements, required
 from pytest_gemm.suite.variants import LARGEST_WORK
 
@@ -32,7 +32,7 @@ def test_short_pass(plan: Plan) -> Iterator[Case]:
         plan = plan.quick
     is_batched = Varies.BATCH in variant.varies
     if not is_batched:
-        yield from probes(plan)
+        yield from first_cases(plan)
     for case in (*_quick_cases(plan, is_batched), *_larger_cases(plan, is_batched)):
         if plan.operation.shapes.batch_size(case.shape) <= LARGEST_BATCH:
             yield case

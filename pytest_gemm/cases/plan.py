@@ -126,7 +126,7 @@ class Plan:
     def cases(self) -> CaseBuilder:
         routes = (*self.operation.interface.routes, *(route.name for route in self.backend.routes))
         is_undeclared = self.variant and (
-            self.variant.may_refuse_any_case or self.operation.gradient
+            not self.variant.is_a_lone_flag or self.operation.gradient
         )
         return CaseBuilder(
             self.operation,

@@ -1,4 +1,10 @@
-"""Explains failures in which the sums are correct and the activation after them is not."""
+"""Explains failures in which the sums are correct and the activation after them is not.
+
+An explainer reruns the kernel, often under a plan with another declaration. It may make the inquiry
+adopt a simpler failing case, which the finding then shows. The catalogue `mixed` has ragged shapes,
+and `round` has tile-aligned ones. Operands are placed `inside` their buffers, away from protected
+pages, so that an overread cannot end these experiments.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -30,7 +36,7 @@ class _Curve(NamedTuple):
     wrong: Array
 
 
-def another_is_applied(inquiry: Inquiry) -> Explanation | None:
+def explain_other_activation(inquiry: Inquiry) -> Explanation | None:
     """Explain a kernel that applies another activation than declared, at every shape tried."""
     plan, mismatch = inquiry.plan, mismatch_in(inquiry.outcome)
     if mismatch is None or plan.arithmetic.is_complex or plan.operation.gradient:
@@ -39,7 +45,7 @@ def another_is_applied(inquiry: Inquiry) -> Explanation | None:
     for name in (*ACTIVATIONS, *_leaky_relus_that_fit(mismatch), None):
         declaration = f"activation={name}".lower()
         redeclared = plan.assigning(declaration)
-        if name == declared or not redeclared.arithmetic.takes_its_activation:
+        if name == declared or not redeclared.arithmetic.supports_its_activation:
             continue
         # At the user's own shapes every sum may happen to be positive, so others are tried.
         session = inquiry.session.under(redeclared.with_any_shape)
@@ -52,7 +58,7 @@ def another_is_applied(inquiry: Inquiry) -> Explanation | None:
     return None if declared else _unknown_activation(inquiry)
 
 
-def is_miscomputed(inquiry: Inquiry) -> Explanation | None:
+def explain_wrong_range(inquiry: Inquiry) -> Explanation | None:
     """Explain an activation that is wrong on a range of sums, and adopt a case with one of them."""
     mismatch, plan = mismatch_in(inquiry.outcome), inquiry.plan
     if not (mismatch and plan.arithmetic.activation) or plan.arithmetic.is_integer:
@@ -71,10 +77,14 @@ def is_miscomputed(inquiry: Inquiry) -> Explanation | None:
     return Explanation(message, notes=["the sums themselves are correct"])
 
 
-def has_a_wrong_slope(inquiry: Inquiry) -> Explanation | None:
-    """Explain a gradient that is wrong on whole tiles, and on a single product that is not lost."""
+def explain_wrong_slope(inquiry: Inquiry) -> Explanation | None:
+    """Blame the activation's derivative for a gradient that is wrong even where K is 1.
+
+    It must be wrong on whole tiles too, which rules out an edge.
+    """
     plan, operation = inquiry.plan, inquiry.plan.operation
-    # In the gradient of an activated product, the slope is the encoding of the upstream gradient.
+    # The upstream gradient is multiplied by that derivative before the product. The operation
+    # models this as an `Encoding`, which is the only one that a gradient can have.
     has_a_slope = operation.gradient and operation.operands.encoded
     if not (has_a_slope and mismatch_in(inquiry.outcome)):
         return None

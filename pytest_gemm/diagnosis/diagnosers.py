@@ -81,7 +81,7 @@ def _new_inquiry(session: Session, failure: Outcome, known: KnownCauses) -> Inqu
 
 def _undeclared_activation(inquiry: Inquiry, history: FailureHistory) -> Diagnosis | None:
     """Diagnose a kernel that applies another activation than the declared one."""
-    if history.known or not (explanation := activation.another_is_applied(inquiry)):
+    if history.known or not (explanation := activation.explain_other_activation(inquiry)):
         return None
     finding = write_up(inquiry, "activation", explanation, "activation:another")
     return Diagnosis(finding, "activation", ends_the_run=True)
@@ -89,7 +89,7 @@ def _undeclared_activation(inquiry: Inquiry, history: FailureHistory) -> Diagnos
 
 def _miscomputed_activation(inquiry: Inquiry, history: FailureHistory) -> Diagnosis | None:
     """Diagnose a kernel that gets the declared activation, or its derivative, wrong."""
-    explanation = activation.is_miscomputed(inquiry) or activation.has_a_wrong_slope(inquiry)
+    explanation = activation.explain_wrong_range(inquiry) or activation.explain_wrong_slope(inquiry)
     if not explanation:
         return None
     finding = write_up(inquiry, "activation", explanation, "activation:values")

@@ -32,12 +32,15 @@ class GradientBinding(Binding):
     passed_as: tuple[tuple[str, str], ...]  # each operand, and its role in the forward call
     upstream: str  # the role of the upstream gradient
     of: str  # the forward role of the operand that is differentiated
-    scalar: str | None  # the forward scalar that a case's alpha is passed as
+    # The forward scalar that multiplies this gradient. A case's alpha is passed as that one.
+    scalar: str | None
     differentiable: frozenset[str]  # the forward operands that require grad in training
     library: str
     is_declared: bool  # Without `gradients`, only a custom backward is judged.
-    is_in_sight: bool  # A custom backward was found in the kernel's code.
-    may_be_frozen: bool = False  # It is not yet known whether the backward has this gradient.
+    has_custom_backward: bool  # A custom backward was found in the kernel's code.
+    # This is set while the suite asks which gradients a backward offers. None then means that the
+    # operand is frozen. Afterwards it is a wrong result.
+    may_return_none: bool = False
 
     def _forward_values(
         self, values: Mapping[str, Any], constant: Callable[[float], Any] = float
@@ -73,13 +76,13 @@ class GradientBinding(Binding):
         is_in_output = self.forward.leaves_result_in(given.get(OUTPUT), returned)
         result = given[OUTPUT] if is_in_output else returned
         gradient = self._by_torch(result, given[self.of], upstream)
-        if gradient is None and self.may_be_frozen:
+        if gradient is None and self.may_return_none:
             raise NoBackward("its backward returns None for it")
         return gradient
 
     def _by_jax(self, forward: Callable[[Any], Any], operand: Any, upstream: Any) -> Any:
         jax = sys.modules["jax"]
-        if not (self.is_declared or self.is_in_sight):
+        if not (self.is_declared or self.has_custom_backward):
             with self._unless_forward_only():
                 program = str(jax.make_jaxpr(forward)(operand))
             if "custom_vjp_call" not in program:
@@ -103,7 +106,7 @@ class GradientBinding(Binding):
     def _is_custom(self, node: Any) -> bool:
         """Return whether a node of torch's graph runs a backward that the kernel's author wrote."""
         if node.name() == "CompiledFunctionBackward":  # torch.compile hides the nodes inside it
-            return self.is_in_sight
+            return self.has_custom_backward
         in_python = isinstance(node, sys.modules["torch"].autograd.function.BackwardCFunction)
         return in_python or bool(node.name().startswith("torch::autograd::CppNode"))
 
@@ -116,7 +119,7 @@ class GradientBinding(Binding):
             raise
         except Exception as error:
             is_a_refusal = isinstance(error, RuntimeError | TypeError | ValueError | AssertionError)
-            if self.is_declared or (self.is_in_sight and not is_a_refusal):
+            if self.is_declared or (self.has_custom_backward and not is_a_refusal):
                 raise
             raise NoBackward(f"{type(error).__name__}: {error}") from None
 
@@ -132,18 +135,21 @@ class GradientBinding(Binding):
 
 
 def bind_gradient(
-    forward: Binding, operation: Operation, library: str, is_in_sight: bool
+    forward: Binding, operation: Operation, library: str, has_custom_backward: bool
 ) -> GradientBinding:
     """Return the binding that computes a gradient by differentiating a forward call."""
     gradient, operands = operation.gradient, operation.operands
     assert gradient
-    varied = set(forward.roles) - {*gradient.forward.operands, "alpha", "beta"}
-    if gradient.scalar in forward.roles:
-        varied.add("alpha")
-    arguments = [Argument(role) for role in (*operands.required, *varied)]
-    for role in forward.roles.intersection(operands.optional):
-        arguments.append(Argument(role, optional=forward.guessed or role not in forward.required))
     scalar = gradient.scalar if gradient.scalar in forward.roles else None
+    # Sizes and a convolution's geometry are passed as they are in the forward call.
+    numbers = set(forward.roles) - {*gradient.forward.operands, "alpha", "beta"}
+    if scalar:
+        numbers.add("alpha")
+    arguments = [Argument(role) for role in (*operands.required, *numbers)]
+    has_no_signature = forward.guessed
+    for role in forward.roles.intersection(operands.optional):
+        arguments.append(Argument(role, optional=has_no_signature or role not in forward.required))
+    inputs = gradient.forward.derivatives.keys() - {OUTPUT}
     return GradientBinding(
         tuple(arguments),
         ResultConvention.RETURNS,
@@ -154,10 +160,11 @@ def bind_gradient(
         upstream=gradient.upstream,
         of=gradient.of,
         scalar=gradient.scalar,
-        differentiable=frozenset(gradient.forward.derivatives.keys() - {OUTPUT} | {gradient.of}),
+        differentiable=frozenset({*inputs, gradient.of}),
         library=library,
+        # The `gradients` key promises those of the inputs. That of C is checked only if offered.
         is_declared=bool(operation.declaration.gradients) and gradient.of != OUTPUT,
-        is_in_sight=is_in_sight,
+        has_custom_backward=has_custom_backward,
     )
 
 

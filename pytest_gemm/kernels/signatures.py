@@ -57,6 +57,7 @@ def implied_keys(function: Callable[..., Any], parameters: Sequence[Parameter]) 
     by_name = {parameter.name: parameter for parameter in parameters}
     if code := re.search(r"\ba : input rank-2 array\('([fdFD])'\)", _f2py_docstring(function)):
         keys["dtypes"] = _F2PY_DTYPES[code[1]]
+    # A sparse convolution takes a table of the input channels that each filter reads.
     if "connections" in by_name and not by_name["connections"].optional:
         keys["connections"] = "true"
     padding, packet = by_name.get("padding", Parameter("")), _torch_packet(function)
@@ -98,6 +99,8 @@ def _of_decorated_function(function: Callable[..., Any]) -> list[Parameter] | No
         return None
     inner = list(filter(inspect.isfunction, inspect.getclosurevars(function).nonlocals.values()))
     parameters = _of_python(inner[0]) if len(inner) == 1 else None
+    # With `**kwargs` the wrapper forwards any call. It may supply a third argument itself, so the
+    # inner signature is trusted only if that requires just the two factors.
     takes_keywords = function.__code__.co_flags & inspect.CO_VARKEYWORDS
     required = [parameter for parameter in parameters or () if not parameter.optional]
     return parameters if takes_keywords and len(required) == 2 else None
@@ -109,17 +112,21 @@ def parameters_in(signature: inspect.Signature) -> list[Parameter] | None:
     named = [
         Parameter(
             parameter.name,
-            parameter.default is not parameter.empty,
-            parameter.default if type(parameter.default) in _PLAIN_TYPES else ...,
-            "" if parameter.annotation is parameter.empty else str(parameter.annotation),
-            parameter.kind is not parameter.KEYWORD_ONLY,
-            parameter.kind is not parameter.POSITIONAL_ONLY,
+            optional=parameter.default is not parameter.empty,
+            default=_plain(parameter.default),
+            annotation="" if parameter.annotation is parameter.empty else str(parameter.annotation),
+            by_position=parameter.kind is not parameter.KEYWORD_ONLY,
+            by_keyword=parameter.kind is not parameter.POSITIONAL_ONLY,
         )
         for parameter in every
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     ]
     takes_any = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in every)
     return None if takes_any and sum(parameter.by_position for parameter in named) < 2 else named
+
+
+def _plain(default: object) -> object:
+    return default if type(default) in _PLAIN_TYPES else ...
 
 
 def _of_torch_operator(function: Any) -> list[Parameter] | None:
@@ -134,17 +141,17 @@ def _of_torch_operator(function: Any) -> list[Parameter] | None:
     parameters = [
         Parameter(
             "input" if parameter.name == "self" else parameter.name,
-            parameter.has_default_value(),
-            parameter.default_value if type(parameter.default_value) in _PLAIN_TYPES else ...,
-            str(parameter.type),
-            not parameter.kwarg_only,
-            parameter.name != "self",
+            optional=parameter.has_default_value(),
+            default=_plain(parameter.default_value),
+            annotation=str(parameter.type),
+            by_position=not parameter.kwarg_only,
+            by_keyword=parameter.name != "self",
         )
         for parameter in (schema or next(iter(schemas.values()))).arguments
     ]
     # A Python function accepts `out` only if its documentation shows it.
     if "out" in schemas and "out=None" in (function.__doc__ or ""):
-        parameters.append(Parameter("out", True, None, "Tensor", by_position=False))
+        parameters.append(Parameter("out", optional=True, annotation="Tensor", by_position=False))
     return parameters
 
 
@@ -170,6 +177,7 @@ def _of_autograd_function(function: Any) -> list[Parameter] | None:
     owner: Any = getattr(function, "__self__", None)
     if not (torch and torch.autograd.Function in getattr(owner, "__mro__", ())):
         return None
+    # A function that overrides `setup_context` gets `ctx` there, and not in `forward`.
     has_a_context = owner.setup_context is torch.autograd.Function.setup_context
     parameters = _of_python(owner.forward)
     if parameters and has_a_context:
@@ -186,7 +194,11 @@ def _of_f2py_routine(function: Any) -> list[Parameter] | None:
     if not (call := _F2PY_CALL.match(_f2py_docstring(function))):
         return None
     required, optional = (re.findall(r"\w+", names or "") for names in call.groups())
-    return [Parameter(name, name in optional, annotation="ndarray") for name in required + optional]
+    arrays = re.findall(r"^(\w+) : in\S* rank-\d+ array", function.__doc__, re.MULTILINE)
+    return [
+        Parameter(name, optional=name in optional, annotation="ndarray" if name in arrays else "")
+        for name in required + optional
+    ]
 
 
 def _of_docstring(function: Any) -> list[Parameter] | None:
@@ -207,11 +219,11 @@ def _of_docstring(function: Any) -> list[Parameter] | None:
     return [
         Parameter(
             parameter.arg,
-            default is not None,
-            default.value if isinstance(default, ast.Constant) else ...,
-            ast.unparse(parameter.annotation) if parameter.annotation else "",
-            parameter in positional,
-            parameter not in arguments.posonlyargs,
+            optional=default is not None,
+            default=default.value if isinstance(default, ast.Constant) else ...,
+            annotation=ast.unparse(parameter.annotation) if parameter.annotation else "",
+            by_position=parameter in positional,
+            by_keyword=parameter not in arguments.posonlyargs,
         )
         for parameter, default in zip(
             positional + arguments.kwonlyargs, defaults + arguments.kw_defaults, strict=True

@@ -35,7 +35,7 @@ class Arithmetic:
         return max(min(bits - 4, self.accumulate.bits - 8), 2) if self.activation_rounds else bits
 
     @property
-    def takes_its_activation(self) -> bool:
+    def supports_its_activation(self) -> bool:
         """Whether the activation is defined for this dtype. Integers allow only ReLU."""
         return not (
             (self.is_complex and self.activation) or (self.is_integer and self.activation_rounds)

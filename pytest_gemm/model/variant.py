@@ -37,12 +37,9 @@ class Variant:
         return "-".join(filter(None, (self.dtype, self.label)))
 
     @property
-    def may_refuse_any_case(self) -> bool:
-        """Whether any case may be refused.
-
-        A lone flag such as `trans_b` must work at every shape.
-        """
-        return self.varies is not Varies.FLAG or self.is_a_pair
+    def is_a_lone_flag(self) -> bool:
+        """Whether it is one flag such as `trans_b`, which must then work at every shape."""
+        return self.varies is Varies.FLAG and not self.is_a_pair
 
     def can_pair_with(self, other: "Variant") -> bool:
         """Return whether the two can change one call at once, and that is worth a pass."""

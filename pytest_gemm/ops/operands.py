@@ -63,9 +63,9 @@ class Operand(NamedTuple):
     encoding: Encoding | None = None  # of a factor
     # Of an output: the elements that the kernel computes. It must leave the others unchanged.
     mask: Callable[[Shape], Array] | None = None
-    # Of an optional operand: draws its values. By default they are small non-zero integers.
+    # Of an optional operand: draws its values in every case, in place of the case's generator.
     draw: Callable[[np.random.Generator, ArrayShape], Array] | None = None
-    neutral: float = 0  # the value that has no effect, for a kernel that requires the operand
+    neutral: float = 0  # of an optional operand: the value at which it has no effect
     fixed_values: Callable[[Shape], Array] | None = None  # of a fixed operand
 
     def packed(self, stored: Array) -> Array:

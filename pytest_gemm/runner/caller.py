@@ -212,7 +212,7 @@ class Caller:
             result, returned = views[OUTPUT].over(memories[call.operands[OUTPUT].owner]), None
         else:
             result = _as_result(call, returned)
-        if victim := self._held.overwritten_by(returned, memories.values()):
+        if victim := self._held.check_and_hold(returned, memories.values()):
             return Answer(symptom=Symptom(Sign.RESULT_OVERWRITTEN, f"it overwrites {victim}"))
         return Answer(result, result_library=owner)
 

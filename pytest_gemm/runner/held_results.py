@@ -16,7 +16,7 @@ _MAX_TOTAL_BYTES = 2**25
 
 class _Held(NamedTuple):
     returned: Any
-    view: Array  # a copy, if the result is on a device
+    on_host: Array  # the same memory, or a copy if the result is on a device
     contents: bytes
 
     def has_changed(self) -> bool:
@@ -27,15 +27,18 @@ class HeldResults:
     def __init__(self) -> None:
         self._held = deque[_Held]()  # the newest first
 
-    def overwritten_by(self, returned: Any, operands: Iterable[Array]) -> str | None:
+    def check_and_hold(self, returned: Any, operands: Iterable[Array]) -> str | None:
         """Describe the earlier result that a call overwrote, if any, and hold its result."""
-        result = arrays.to_numpy(returned) if arrays.owner_of(returned) else np.empty(0)
+        is_an_array = arrays.owner_of(returned) is not None
+        result = arrays.to_numpy(returned) if is_an_array else np.empty(0)
         suspects = (
             (age, held)
             for age, held in enumerate(self._held)
-            if age == 0 or np.may_share_memory(result, held.view)
+            if age == 0 or np.may_share_memory(result, held.on_host)
         )
         age = next((age for age, held in suspects if held.has_changed()), None)
+        # An overwrite is reported once. A call with no result has no address to compare, so a
+        # later call could be blamed for what this one changed.
         if age is not None or not result.size:
             self._held.clear()
         is_an_operand = any(np.may_share_memory(result, memory) for memory in operands)
@@ -43,7 +46,7 @@ class HeldResults:
             self._held.appendleft(_Held(returned, result, result.tobytes()))
         while (
             len(self._held) > _MAX_RESULTS
-            or sum(held.view.nbytes for held in self._held) > _MAX_TOTAL_BYTES
+            or sum(held.on_host.nbytes for held in self._held) > _MAX_TOTAL_BYTES
         ):
             self._held.pop()
         if age is None:

@@ -14,7 +14,7 @@ _ALIGNMENT = 4096
 
 
 class FullSize(NamedTuple):
-    """The sizes and strides of an operand of which a call holds one period."""
+    """The sizes and strides that an operand has in the worker. The call carries only a period."""
 
     shape: ArrayShape
     strides: tuple[int, ...]  # in elements
@@ -22,12 +22,12 @@ class FullSize(NamedTuple):
 
 def laid_out(period: Array, whole: FullSize) -> tuple[Array, View]:
     """Return a new buffer that holds a huge operand, filled by repeating a period, and its view."""
-    before, span = extent_of(*whole)
+    first_element, span = extent_of(*whole)
     size = period.itemsize
     block = np.empty(span * size + _ALIGNMENT, np.uint8)
     memory = block[-block.ctypes.data % _ALIGNMENT :][: span * size]
     strides = tuple(stride * size for stride in whole.strides)
-    view = View(before * size, whole.shape, strides, period.dtype)
+    view = View(first_element * size, whole.shape, strides, period.dtype)
     for part in _periods(view.over(memory), period.shape):
         part[...] = corner(period, part.shape)
     return memory, view
@@ -44,7 +44,10 @@ def first_and_most_different(result: Array, period_shape: ArrayShape) -> Array:
         same_part = corner(first, other.shape)  # The last period may be shorter.
         if (other == same_part).all():
             return 0
-        return float(np.nan_to_num(np.abs(widened(other) - widened(same_part)), nan=np.inf).max())
+        mine, firsts = widened(other), widened(same_part)
+        differs = (mine != firsts) & ~(np.isnan(mine) & np.isnan(firsts))
+        distances = np.abs(mine[differs] - firsts[differs])
+        return float(np.nan_to_num(distances, nan=np.inf).max(initial=0))
 
     most_different = max(others, key=distance, default=first)
     pair = np.stack([first, first])
@@ -53,7 +56,7 @@ def first_and_most_different(result: Array, period_shape: ArrayShape) -> Array:
 
 
 def _periods(values: Array, sizes: ArrayShape) -> list[Array]:
-    """Split an array into views of one period each, along the axis on which it repeats."""
+    """Split an array into views of one period each, along the only axis on which it repeats."""
     for axis, (whole, period) in enumerate(zip(values.shape, sizes, strict=True)):
         if whole != period:
             return np.split(values, range(period, whole, period), axis)

@@ -362,7 +362,7 @@ def _takes_its_output(session: Session, trial: Trial) -> bool:
 def _suiting_the_activation(session: Session, dtypes: Iterable[DTypes]) -> Iterator[DTypes]:
     """Yield the dtypes on which the declared activation is defined."""
     declaration = session.plan.declaration
-    return (dtype for dtype in dtypes if declaration.arithmetic(dtype).takes_its_activation)
+    return (dtype for dtype in dtypes if declaration.arithmetic(dtype).supports_its_activation)
 
 
 def _trial_in(dtypes: DTypes, session: Session, backends: Sequence[Backend]) -> Trial:

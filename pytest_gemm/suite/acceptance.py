@@ -36,8 +36,12 @@ class Acceptance:
     trial: Trial | None = None  # a call that the kernel accepted, if there is one
     rejected: dict[str, str] = field(default_factory=dict)  # the reason for each rejected input
 
+    @property
+    def is_accepted(self) -> bool:
+        return self.trial is not None
 
-def probes(plan: Plan) -> list[Case]:
+
+def first_cases(plan: Plan) -> list[Case]:
     """Return the first cases of a short pass: a tiny one, a square one and a tile-aligned one.
 
     A kernel that ignores a transpose flag returns a result only for square operands.
@@ -56,7 +60,7 @@ def find_acceptance(session: Session, meanings: Sequence[Plan]) -> Acceptance:
     "gelu". The first plan under which the kernel is correct is used, or else the first of all.
     """
     try:
-        return _by_probes(session, meanings)
+        return _by_first_cases(session, meanings)
     except MissingDependency as missing:  # It may be misspelt, which only the user can tell.
         variant = meanings[0].variant
         assert variant
@@ -66,7 +70,7 @@ def find_acceptance(session: Session, meanings: Sequence[Plan]) -> Acceptance:
         return Acceptance(rejected={_name_of(meanings[0]): str(limit)})
 
 
-def _by_probes(session: Session, meanings: Sequence[Plan]) -> Acceptance:
+def _by_first_cases(session: Session, meanings: Sequence[Plan]) -> Acceptance:
     plan = meanings[0]
     assert plan.variant
     if Varies.BATCH in plan.variant.varies:
@@ -74,7 +78,7 @@ def _by_probes(session: Session, meanings: Sequence[Plan]) -> Acceptance:
     if len(meanings) > 1:
         plan = next((other for other in meanings if _is_correct(session.under(other))), plan)
     outcomes = []
-    for case in probes(plan):
+    for case in first_cases(plan):
         outcomes.append(outcome := session.under(plan).run(case))
         if _is_accepted(session, plan, outcome):
             return Acceptance(Trial(plan, outcome))
@@ -108,7 +112,7 @@ def _is_accepted(session: Session, plan: Plan, outcome: Outcome) -> bool:
     is_deliberate = symptom.is_a_refusal and not symptom.is_unintended
     is_rejected = outcome.status is Status.REFUSED or is_deliberate or symptom.absent
     is_due_to_our_guess = variant.is_a_guess and symptom.sign is not Sign.RAISED
-    has_no_result = symptom.sign is Sign.BAD_RESULT and variant.may_refuse_any_case
+    has_no_result = symptom.sign is Sign.BAD_RESULT and not variant.is_a_lone_flag
     if not (is_rejected or is_due_to_our_guess or has_no_result):
         return True
     if symptom.sign not in REFUSALS:

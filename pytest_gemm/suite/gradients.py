@@ -10,7 +10,7 @@ from pytest_gemm.model.errors import Unsupported, UsageError, unknown
 from pytest_gemm.runner.outcome import Status
 from pytest_gemm.runner.scenarios import LONE_GRADIENT
 from pytest_gemm.runner.session import Session
-from pytest_gemm.suite.acceptance import probes
+from pytest_gemm.suite.acceptance import first_cases
 from pytest_gemm.suite.suite import Suite
 from pytest_gemm.suite.variants import REAL_DTYPES
 
@@ -94,8 +94,8 @@ def _why_no_gradient(session: Session, role: str) -> str:
     """Return why the kernel offers no gradient of its own for an operand, or "" if it does."""
     plan = session.plan.differentiating(role)
     assert isinstance(plan.binding, GradientBinding)
-    plan = plan.but(binding=replace(plan.binding, may_be_frozen=role != BIAS))
-    cases = probes(plan)
+    plan = plan.but(binding=replace(plan.binding, may_return_none=role != BIAS))
+    cases = first_cases(plan)
     if plan.has_a_backward:  # It may support only whole tiles, or only one gradient at a time.
         cases += [case.but(scenario=LONE_GRADIENT) for case in cases]
     else:

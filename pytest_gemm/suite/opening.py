@@ -138,7 +138,7 @@ class Suites(list[Suite]):
                 sys.path.append(self.target.directory)
             activation_named(name)
         for dtypes in chosen:
-            if not plan.declaration.arithmetic(dtypes).takes_its_activation:
+            if not plan.declaration.arithmetic(dtypes).supports_its_activation:
                 raise UsageError(f"activation: {name} is not defined on {dtypes}")
 
     def _with_a_remedy(self, error: Unbound) -> UsageError:

@@ -11,6 +11,7 @@ from pytest_gemm.cases.plan import Plan
 from pytest_gemm.diagnosis.record import Diagnosis
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.results import CheckResult, Finding
+from pytest_gemm.model.shapes import Shape
 from pytest_gemm.model.symptom import Sign
 from pytest_gemm.model.variant import Variant, Varies
 from pytest_gemm.report.text import declare_options
@@ -18,7 +19,7 @@ from pytest_gemm.runner.clock import Limit
 from pytest_gemm.runner.outcome import Outcome
 from pytest_gemm.runner.session import Session
 from pytest_gemm.suite import low_precision
-from pytest_gemm.suite.acceptance import Acceptance, find_acceptance, probes
+from pytest_gemm.suite.acceptance import Acceptance, find_acceptance, first_cases
 from pytest_gemm.suite.gradients import is_differentiable
 from pytest_gemm.suite.requirement import Requirement
 from pytest_gemm.suite.search import SearchFilter
@@ -40,7 +41,7 @@ class ShortPass(Suite):
         super().__init__(Session(full.worker, plan))
         self.variant = variant
         self._full, self._parts = full, parts
-        self._is_settled = True  # `_acceptance` makes the first calls, if the pass runs at all.
+        self._knows_its_convention = True  # It takes over that of the full suite.
         self._low_precision = ""  # the first such failure, in words
 
     # The steps in which it differs from a full suite
@@ -51,7 +52,7 @@ class ShortPass(Suite):
         result.is_short_pass = True
         if not self._why_it_is_not_tried():
             result.unchecked |= self._acceptance.rejected
-            if self._acceptance.trial:
+            if self._acceptance.is_accepted:
                 result.tried = [name for name, _ in self.variant.keywords]
         if self._low_precision and not (result.finding or self.variant.is_a_pair):
             result.notes.append(
@@ -64,7 +65,7 @@ class ShortPass(Suite):
         """Return why the variant is not tried, or that the kernel rejects it."""
         if reason := self._why_it_is_not_tried():
             return reason
-        if not self._acceptance.trial:
+        if not self._acceptance.is_accepted:
             inputs, reason = next(iter(self._acceptance.rejected.items()))
             return f"the kernel does not accept {inputs} ({reason})"
         return None
@@ -91,7 +92,7 @@ class ShortPass(Suite):
         if self._full.has_failed:
             return f"the {self._full.plan.name} tests have failed"
         for part in self._parts:
-            if part.has_failed or not part._acceptance.trial:
+            if part.has_failed or not part._acceptance.is_accepted:
                 return f"{part.plan.name} is rejected or wrong"
         return None
 
@@ -104,7 +105,10 @@ class ShortPass(Suite):
         return acceptance
 
     def _possible_plans(self) -> list[Plan]:
-        """Return a plan for each meaning that the variant may have. Its parts have one each."""
+        """Return a plan for each meaning that the variant may have, such as the forms of "gelu".
+
+        A pair or a gradient keeps the meanings that its parts were found to have.
+        """
         settled = [trial.plan for part in self._parts if (trial := part._acceptance.trial)]
         if gradient := self.plan.operation.gradient:
             return [settled[0].differentiating(gradient.of)]
@@ -142,25 +146,28 @@ class ShortPass(Suite):
         """Say why the variant was tried, and offer the declaration that turns it off."""
         variant = self.variant
         finding.declaration, finding.command = variant.opt_out, ""
-        ignored = self._flag_is_ignored_on_probes()
-        if ignored and ignored[-1]:  # The last probe is square.
-            where = "" if all(ignored) else " for square operands"
-            finding.message = f"{variant.name} makes no difference to the result{where}"
+        ignored = self._flag_is_ignored_by_shape()
+        no_difference = f"{variant.name} makes no difference to the result"
+        if ignored and all(ignored.values()):
+            finding.message = no_difference
+        elif any(map(ignored.get, self.plan.shapes.sweep("square")[:1])):
+            finding.message = f"{no_difference} for square operands"
         finding.notes.append(
             f"{variant.name} was tried because the kernel does not reject it. If it is not"
             f" supported, raise ValueError for it, or add {declare_options(variant.opt_out)}"
         )
 
-    def _flag_is_ignored_on_probes(self) -> list[bool]:
-        """Return, for each probe with a wrong result, whether that is the same without the flag."""
-        if self.variant.may_refuse_any_case or self.plan.operation.gradient:
-            return []
+    def _flag_is_ignored_by_shape(self) -> dict[Shape, bool]:
+        """Return, for each first case that is wrong, whether it is the same without the flag."""
+        if not self.variant.is_a_lone_flag or self.plan.operation.gradient:
+            return {}
         unflagged = self.session.under(self.plan.but(binding=self._full.plan.binding))
-        ignored = []
-        for flagged in map(self.session.run, probes(self.plan)):
+        ignored = {}
+        for flagged in map(self.session.run, first_cases(self.plan)):
             if flagged.sign is Sign.WRONG_VALUE and flagged.problem and flagged.result is not None:
                 result = unflagged.call(flagged.problem).result
-                ignored.append(result is not None and result.tobytes() == flagged.result.tobytes())
+                is_same = result is not None and result.tobytes() == flagged.result.tobytes()
+                ignored[flagged.case.shape] = is_same
         return ignored
 
 

@@ -65,7 +65,7 @@ class Suite:
         self.forward_suite: Suite | None = None  # if this suite checks a gradient
 
         self._session = session
-        self._trial, self._is_settled = trial, False
+        self._trial, self._knows_its_convention = trial, False
         self._selected = self.requirements
         self._fingerprint: Fingerprint | None = None
         self._hung_tests = 0
@@ -77,7 +77,7 @@ class Suite:
     @property
     def session(self) -> Session:
         """The session in the kernel's calling convention, which the first use finds by trial."""
-        if not self._is_settled:
+        if not self._knows_its_convention:
             self.settle_on(self._trial or self._first_trial())
         return self._session
 
@@ -87,7 +87,7 @@ class Suite:
 
     def settle_on(self, trial: trials.Trial) -> None:
         """Call the kernel from now on as it was called in a trial."""
-        self._trial, self._is_settled = trial, True
+        self._trial, self._knows_its_convention = trial, True
         self._session = self._session.under(trial.plan)
 
     def change_plan(self, plan: Plan) -> None:

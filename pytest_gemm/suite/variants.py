@@ -54,7 +54,7 @@ def _plan_for(plan: Plan, described: Description, variant: Variant) -> Plan | No
         if not texts:
             return None
         plan = plan.but(settings=replace(plan.settings, shapes={plan.operation.shapes.flag: texts}))
-    return plan if plan.first_case and plan.arithmetic.takes_its_activation else None
+    return plan if plan.first_case and plan.arithmetic.supports_its_activation else None
 
 
 def _other_dtypes(plan: Plan, described: Description) -> Iterator[Variant]:

@@ -14,6 +14,7 @@ from pytest_gemm.ops.epilogue.stage import Stage
 from pytest_gemm.ops.operands import Operand, OperandKind
 
 F32 = parse_dtypes("f32")
+NO_CEILING = 2.0**100
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,15 @@ class Ceiling(Stage):
         return before.mapped(lambda values: np.minimum(values, ceiling), before.tolerance)
 
 
-def problem_with(*given):
+def problem_with(*given, data="integers"):
     """Return a problem of a GEMM that has a ceiling between its bias and its residual."""
     gemm = operation_for("gemm", Declaration())
-    ceiling = gemm.operands[OUTPUT]._replace(role="ceiling", kind=OperandKind.OPTIONAL)
+    ceiling = gemm.operands[OUTPUT]._replace(
+        role="ceiling", kind=OperandKind.OPTIONAL, neutral=NO_CEILING
+    )
     *first, residual = gemm.epilogue
     operation = replace(gemm, epilogue=(*first, Ceiling(ceiling), residual))
-    case = Case(gemm.shapes.parse("5x7x9"), given=frozenset(given))
+    case = Case(gemm.shapes.parse("5x7x9"), given=frozenset(given), data=data)
     return ProblemSource(operation, Declaration().arithmetic(F32), 0).of(case)
 
 
@@ -58,3 +61,9 @@ def test_a_case_that_skips_a_stage_is_still_judged_exactly(given):
     expected = problem.expect(F32.c)
     assert not expected.wrong(correct).any()
     assert expected.wrong(np.nextafter(correct, np.float32(np.inf)))[correct != 0].all()
+
+
+def test_a_probe_of_the_product_gives_a_stage_its_neutral_value():
+    arrays = problem_with("bias", "ceiling", data="products").operands
+    assert (arrays["bias"] == 0).all()
+    assert (arrays["ceiling"] == NO_CEILING).all()

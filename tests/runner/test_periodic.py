@@ -1,6 +1,9 @@
 """The periodic scenario for huge operands, here at sizes that fit in any machine."""
 
+import numpy as np
 import pytest
+
+from pytest_gemm.runner.periods import first_and_most_different
 
 KERNELS = """
 import numpy as np
@@ -33,3 +36,8 @@ def test_running_out_of_memory_is_not_a_bug(project):
         "--gemm-impl=huge:hungry", "--gemm-shape=1000x7x5", "--gemm-case=mode=periodic"
     )
     ran.assert_outcomes(skipped=1)
+
+
+def test_a_nan_in_every_period_does_not_hide_the_wrong_period():
+    result = np.array([1, np.nan, 1, np.nan, 99, np.nan])
+    assert first_and_most_different(result, (2,))[1, 0] == 99

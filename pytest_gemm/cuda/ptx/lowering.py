@@ -27,7 +27,7 @@ from pytest_gemm.cuda.ptx.syntax import (
     split,
 )
 
-Lines = tuple[tuple[int, int], ...]
+Lines = tuple[tuple[int, int], ...]  # a file number and a line, and then those of each caller
 _MAX_OPERATIONS = 2**21
 _PRINTF, _ASSERT_FAIL = "vprintf", "__assertfail"
 
@@ -36,7 +36,7 @@ _PRINTF, _ASSERT_FAIL = "vprintf", "__assertfail"
 class LoweredKernel:
     code: bytes
     register_bytes: int
-    constants: list[Constant]  # in the order of their rows
+    constants: list[Constant]  # Each is loaded into a register of its own, in this order.
     parameters: list[tuple[int, int]]  # the offset and the size of each
     variables: list[PtxVariable]  # the shared and global ones that it names
     local_sizes: list[int]
@@ -67,13 +67,14 @@ class _Lowering:
         self._free_slots: list[int] = []
         self._sites: dict[Lines, int] = {(): 0}
         self._not_emulated: dict[str, int] = {}
-        self._callers: list[str] = []
+        self._call_stack: list[str] = []  # the names of the functions that are being inlined
         self._may_wait = False
 
     def program(self, kernel: Function) -> LoweredKernel:
         scope, parameters, end = Scope(self._globals), [], 0
         for parameter in kernel.parameters:
             start = -(-end // parameter.alignment) * parameter.alignment
+            # The machine has no parameter space. It reads them from a buffer in global memory.
             scope.names[parameter.name] = Location("global", start, PARAMETERS)
             parameters.append((start, parameter.size))
             end = start + parameter.size
@@ -99,9 +100,9 @@ class _Lowering:
 
     def _function(self, function: Function, scope: Scope, callers: Lines) -> None:
         scope.names[RETURN] = end = Label()
-        self._callers.append(function.name)
+        self._call_stack.append(function.name)
         self._block(self._module.body(function), scope, callers)
-        self._callers.pop()
+        self._call_stack.pop()
         self._assembly.listing.append(end)
 
     def _block(self, block: Block, outer: Scope, callers: Lines) -> None:
@@ -117,7 +118,7 @@ class _Lowering:
                 self._assembly.listing.append(labels[statement])
             elif statement.space == "reg":
                 scope.declare_registers(statement)
-            elif statement.space == "shared":
+            elif statement.space == "shared":  # nvcc gives these names that are unique in a module.
                 self._variables[statement.name] = statement
                 scope.names[statement.name] = _location_of(statement)
             else:
@@ -147,6 +148,7 @@ class _Lowering:
                 self._call(step, instruction, scope, lines)
             elif step.name in RULES:
                 RULES[step.name](step)
+            # A rule removes each modifier that it implements, so any that is left is unsupported.
             if step.modifiers or not (step.name in RULES or step.name == "call"):
                 raise NotEmulated
             self._may_wait |= step.may_wait
@@ -162,14 +164,15 @@ class _Lowering:
 
     def _call(self, step: Step, instruction: Instruction, scope: Scope, lines: Lines) -> None:
         step.take("uni")
+        # The syntax is `call (results), name, (arguments)`, and either list may be left out.
         operands = step.operands if step.operands[0].startswith("(") else ["()", *step.operands]
         results, name, arguments = [*operands, "()"][:3]
         if name == _ASSERT_FAIL:
             step.emit("trap")
         if name in (_PRINTF, _ASSERT_FAIL):
             return
-        if name not in self._module.functions or name in self._callers:
-            raise NotEmulated("recursion" if name in self._callers else f"a call of {name}")
+        if name not in self._module.functions or name in self._call_stack:
+            raise NotEmulated("recursion" if name in self._call_stack else f"a call of {name}")
         function, inner, skipped = self._module.functions[name], Scope(self._globals), Label()
         given = split(results[1:-1]) + split(arguments[1:-1])
         for parameter, text in zip(function.results + function.parameters, given, strict=True):

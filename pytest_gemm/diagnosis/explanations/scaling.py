@@ -7,6 +7,7 @@ from pytest_gemm.diagnosis.explanations.evidence import Evidence
 from pytest_gemm.diagnosis.explanations.places import wrong_outputs
 from pytest_gemm.model.case import OUTPUT, Case
 from pytest_gemm.numerics.rounding import widened
+from pytest_gemm.ops.epilogue.addend import Addend
 from pytest_gemm.ops.experiments import Explanation, Mismatch
 from pytest_gemm.ops.oracle.sums import optional_addends
 from pytest_gemm.runner.wording import name_of_alpha
@@ -80,8 +81,13 @@ def _cases_on_integers(evidence: Evidence) -> list[Case]:
 
 def _fate_of_addends(mismatches: Sequence[Mismatch], alpha_name: str) -> str:
     """Return what was done with the optional operands in all of these wrong results."""
+    if all(seen.fits_scalars(given=frozenset()) for seen in mismatches):
+        return "left out"
+    problem = mismatches[0].problem
+    addends = (stage for stage in problem.operation.epilogue if isinstance(stage, Addend))
+    if not problem.case.given <= {addend.operand.role for addend in addends}:
+        return "misapplied"
     for fate, fits in (
-        ("left out", lambda seen: seen.fits_scalars(given=frozenset())),
         ("subtracted", lambda seen: _addends_are_scaled_by(seen, -1)),
         (f"scaled by {alpha_name}", lambda seen: _addends_are_scaled_by(seen, seen.case.alpha)),
         ("scaled by beta", lambda seen: _addends_are_scaled_by(seen, seen.case.beta)),
@@ -107,6 +113,8 @@ def _addends_are_scaled_by(mismatch: Mismatch, scale: complex) -> bool:
 
 def _addends_are_added_last(mismatch: Mismatch) -> bool:
     problem, expectation = mismatch.problem, mismatch.expectation
+    if not problem.arithmetic.activation:
+        return False
     addends = sum(optional_addends(problem))
     guess = expectation.finished(expectation.sums - addends) + addends
     roundoff = problem.arithmetic.dtypes.c.precision.roundoff

@@ -1,4 +1,9 @@
-"""The convolutions of well-known networks. docs/workloads.md gives the source of each."""
+"""The convolutions of well-known networks. docs/workloads.md gives the source of each.
+
+They are written as benchdnn's descriptors. `ic3ih224oc64kh7sh2ph3` has 3 input channels, an image
+of 224×224, 64 output channels, a 7×7 filter, a stride of 2 and a padding of 3. `g` gives the
+groups, and `dh` the dilation minus 1.
+"""
 
 from collections.abc import Iterator
 from functools import cache
@@ -7,6 +12,9 @@ from pytest_gemm.model.settings import Level
 from pytest_gemm.ops.conv.axes import PLANE
 from pytest_gemm.ops.conv.descriptor import parse_descriptor
 from pytest_gemm.ops.conv.shape import ConvShape
+
+_BATCH = 19  # a prime above the usual block of 16 images
+_BATCHED_LAYERS_PER_LEVEL = 3
 
 
 def _resnet_50() -> Iterator[str]:
@@ -21,6 +29,7 @@ def _resnet_50() -> Iterator[str]:
 
 
 def _mobilenet_v2() -> Iterator[str]:
+    """Yield the first and last layers, and the first block of each stage."""
     yield "ic3ih224oc32kh3sh2ph1 g32ic32ih112oc32kh3ph1 ic32ih112oc16kh1 ic320ih7oc1280kh1"
     before, side = 16, 112
     for after, stride in ((24, 2), (32, 2), (64, 2), (96, 1), (160, 2), (320, 1)):
@@ -56,7 +65,7 @@ def layers_in(name: str) -> list[ConvShape]:
 
 @cache
 def sample(level: Level) -> list[ConvShape]:
-    """Return the networks' layers and shapes near them. The most expensive get fewer channels."""
+    """Return the networks' layers and shapes near them. The dilated ones get fewer channels."""
     if level == Level.QUICK:
         return []
     layers = [layer for name in NETWORKS for layer in layers_in(name)]
@@ -65,19 +74,24 @@ def sample(level: Level) -> list[ConvShape]:
             layer.resized(c=32, k=16) if layer["dilation_h"] > 1 else layer for layer in layers
         ]
     neighbours = [shape for layer in layers for shape in _neighbours(layer)]
-    batches = [layer.resized(n=19) for layer in layers_in("resnet-50")[2 : 3 * level + 1]]
+    # A higher level batches more layers. The stem and the layer after it are left out.
+    batched = layers_in("resnet-50")[2 : _BATCHED_LAYERS_PER_LEVEL * level + 1]
+    batches = [layer.resized(n=_BATCH) for layer in batched]
     return list(dict.fromkeys([*layers, *neighbours, *batches]))
 
 
 def _neighbours(layer: ConvShape) -> Iterator[ConvShape]:
     """Yield smaller copies of a layer, each with one change that a special path may overlook."""
     c, k = (min(size, 128) for size in (layer.c, layer.k))
-    side = layer.directions[0].window + 11 + layer.directions[0].window % 2 * 2
-    small = layer.resized(c=c, k=k, groups=min(layer.groups, c), h=side, w=side)
-    yield small.resized(n=2, h=side + 1, w=side + 3)
+    window, padding = layer.directions[0].window, layer["top"]
+    pixels = window + (13 if window % 2 else 11)  # This leaves about a dozen outputs in a row.
+    small = layer.resized(c=c, k=k, groups=min(layer.groups, c), h=pixels, w=pixels)
+    yield small.resized(n=2, h=pixels + 1, w=pixels + 3)
     yield small.resized(stride_h=layer["stride_h"] + 1, stride_w=layer["stride_w"] + 1)
-    yield small.resized(**dict.fromkeys(PLANE.sides, 0 if layer["top"] else 1))
-    if layer["top"] and layer["dilation_h"] == 1:
-        yield small.resized(
-            dilation_h=2, dilation_w=2, **dict.fromkeys(PLANE.sides, 2 * layer["top"])
-        )
+    yield _padded(small, 0 if padding else 1)
+    if padding and layer["dilation_h"] == 1:
+        yield _padded(small, 2 * padding).resized(dilation_h=2, dilation_w=2)
+
+
+def _padded(layer: ConvShape, padding: int) -> ConvShape:
+    return layer.resized(**dict.fromkeys(PLANE.sides, padding))

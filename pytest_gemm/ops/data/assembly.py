@@ -57,6 +57,8 @@ def complete_operands(
             values = draw_addend(shape)
         else:
             values = draw.integers(shape, _LARGEST_ADDEND, operand.dtype(dtypes))
+        if operand.neutral:  # A probe draws zeros where it wants the operand to have no effect.
+            return np.where(values == 0, operand.neutral, values)
         return values if unit == 1 else values * unit
 
     for role in operation.operands.optional:

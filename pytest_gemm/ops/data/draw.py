@@ -31,7 +31,7 @@ class Terms:
     anchor: Array  # (lanes, shared, inner)
     partner: Array  # (shared, rest)
     rule: Rule = Rule.EXACT
-    # Draws C, the bias and any other addend. By default they hold small integers.
+    # Draws C, the bias and any other optional operand. By default they hold small integers.
     addend: Callable[[ArrayShape], Array] | None = None
     planted: tuple[str, float] | None = None  # a role, and a NaN or infinity to put in that operand
 

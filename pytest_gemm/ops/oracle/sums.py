@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pytest_gemm.model.case import OUTPUT
 from pytest_gemm.model.dtypes import Array
 from pytest_gemm.numerics.products import checked_product, exact_product, small_integer_product
 from pytest_gemm.numerics.rounding import magnitude, widened
@@ -52,7 +53,7 @@ def later_stages(problem: Problem) -> list[Stage]:
 
 def optional_addends(problem: Problem) -> list[Array]:
     """Return the bias and any other optional addend of the sum, shaped to broadcast against it."""
-    addends = (addend for addend in addends_in_use(problem) if addend.operands)
+    addends = (addend for addend in addends_in_use(problem) if addend.operand.role != OUTPUT)
     return [widened(addend.values(problem.case, problem.operands)) for addend in addends]
 
 
@@ -70,7 +71,10 @@ def parts_of(problem: Problem) -> SumParts:
 
 
 def integer_product(problem: Problem) -> Array:
-    """Return the contraction of a problem that `has_small_integers`, in f32."""
+    """Return the contraction of a problem that `has_small_integers`, in f32.
+
+    Each factor holds integers times a power of two, its unit. Only the integers are multiplied.
+    """
     if problem.unit == 1:
         return problem.contract(*problem.factors, small_integer_product)
     a, b = (

@@ -32,25 +32,28 @@ from pytest_gemm.ops.problem import Rule
 from pytest_gemm.ops.quantisation.encoding import blocks_by_role
 from pytest_gemm.ops.quantisation.factor import MINIMAL, MODERATE, Magnitudes, QuantisedFactor
 
-# The variants of "scale-bits".
-SCALE_BITS_VARIANTS = FULL_SIGNIFICANDS, FAR_APART_SCALES = range(2)
-# The variants of "subnormal-scales".
-SUBNORMAL_SCALES_VARIANTS = SCALES_OF_B, SCALES_OF_A = range(2)
+# `Case.variant` picks among these forms of "scale-bits" and of "subnormal-scales".
+FULL_SIGNIFICANDS, FAR_APART_SCALES = 0, 1
+SCALE_BITS_VARIANTS = FULL_SIGNIFICANDS, FAR_APART_SCALES
+SCALES_OF_B, SCALES_OF_A = 0, 1
+SUBNORMAL_SCALES_VARIANTS = SCALES_OF_B, SCALES_OF_A
 # Each variant of "zero-blocks" clears another third of the blocks of A.
 ZERO_BLOCK_VARIANTS = range(3)
 
 _USUAL_EXPONENT = -3  # of the smallest scale
 _LARGE_CALL = 2**18  # multiply-adds. Then scales start at 1, so a checksum can judge the result.
 _DYNAMIC_SUM_LIMIT = 2**18  # A kernel that quantises A itself makes sums that are not quite exact.
-# Multiplies the activations, to make their unscaled sums large. The scales are divided by it in
-# turn, and are then still normal in f16.
+# Multiplies A, to make the unscaled sums large. The scales are divided by it in turn, and are then
+# still normal in f16.
 _BOOST = 2**8
 _WIDEST_RESULT_BITS = 40  # Results that are wider than this hide no product of ours.
 _FEWEST_PRODUCTS = 4  # Even the narrowest output gets sums of this many.
 _INT32_SUM_LIMIT = 2**30
 _ROOM_FOR_PEAKS = 16  # The peaks of a dynamic factor take this multiple of the usual sum.
+_MARGIN_ABOVE_SUBNORMALS = 2  # in binades
 _WIDEST_SPREAD = 20  # of the scales' exponents, on each side of the usual one
-# The exponents that `_single_products` uses up, below and above 2^0. Its scales start at 2^-3.
+# `scale_bits` leaves this many binades free at each end of the range, for the integers and the
+# usual scales that its multipliers are applied to.
 _USED_BELOW, _USED_ABOVE = 4, 6
 _NORMAL_RANGE, _DEVIATIONS_IN_RANGE = 64, 3  # Normal values fill at most this range.
 _E4M3_SMALLEST_NORMAL = 2**-6
@@ -89,8 +92,9 @@ def _largest_exact(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> tuple[
             visible **= 2  # A sum of random signs grows as the square root of its length.
         worst_of_a = a.worst_size(magnitudes)
         if a.has_zero_point and magnitudes == _LARGEST_FIRST[-1]:
-            # As a last resort, A is thinned. A cleared element is stored as the zero point, so
-            # thinning cannot shrink the zero points' part of a sum, and that part is left out.
+            # As a last resort, A is thinned. A kernel may sum the stored values and subtract the
+            # zero points last. A cleared element is stored as its zero point, so thinning cannot
+            # shrink that sum. Only the dequantised values are therefore limited here.
             worst_of_a = a.largest(magnitudes) * a.scale_ratio(magnitudes)
         exactly_summed = sum_limit / (worst_of_a * b.worst_size(magnitudes))
         products = int(min(max(visible, _FEWEST_PRODUCTS), exactly_summed))
@@ -104,7 +108,7 @@ def _thinned(a: QuantisedFactor, values: Array, max_products: int) -> Array:
 
     Values are cleared in runs along K. A run is one value, or one of the kernel's own blocks.
     """
-    length, lines = a.shape["k"], a.lines(values)
+    length, lines = a.shape["k"], a.lines(values)  # `lines` is a view of `values`.
     if length > max_products:
         run = a.dynamic.depth if a.dynamic and 0 < a.dynamic.depth < length else 1
         runs_to_the_end = ceil_div(length, run) - 1 - np.arange(length) // run
@@ -147,11 +151,11 @@ def _lowering_exponents(
         dtype = factor.parameters.scale.dtype if factor.parameters.scale else factor.dtype
         return max(-bits, dtype.precision.min_exponent)
 
-    shift = min(max(shift, 0), -draw.arithmetic.operand_exponents[0] - 2)
+    lowest_exponent = draw.arithmetic.operand_exponents[0] + _MARGIN_ABOVE_SUBNORMALS
+    shift = max(min(shift, -lowest_exponent), 0)
     # B takes half of the shift, and A takes what B could not.
-    b_exponent = lowered(b, min(ceil_div(shift, 2), shift)) if b.scale else 0
-    left_for_a = min(shift + b_exponent, shift)
-    a_exponent = lowered(a, left_for_a) if a.scale or a.is_wide_float else 0
+    b_exponent = lowered(b, ceil_div(shift, 2)) if b.scale else 0
+    a_exponent = lowered(a, shift + b_exponent) if a.scale or a.is_wide_float else 0
     return a_exponent, b_exponent
 
 
@@ -219,6 +223,7 @@ def signed_scales(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> Quantis
         return None
     drawn, signs = dense(draw, a, b), np.array([-1, 1, -1, 0, 1], np.float32)
     scales = drawn.operands["b_scale"]
+    # Each further draw of the same case moves the pattern of signs on by one.
     index = np.arange(scales.size).reshape(scales.shape) + draw.case.draw
     drawn.operands["b_scale"] = scales * signs.take(index % len(signs))
     return drawn
@@ -281,7 +286,7 @@ def scale_bits(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedD
 
 
 def subnormal_scales(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData | None:
-    """Draw scales that are subnormal in their own dtype, or in that of f16 activations."""
+    """Draw scales that are subnormal in their own dtype, or in the f16 of the multiplication."""
     tested = b if draw.case.variant == SCALES_OF_B else a
     blocks, role = tested.parameters.scale, tested.encoding.role_of("scale")
     if not blocks or tested.parameters.offset:
@@ -302,7 +307,7 @@ def subnormal_scales(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> Quan
 
 
 def outliers(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData | None:
-    """Draw activations of one sign, so large that a few of them overflow a sum in f16."""
+    """Draw an A of one sign, so large that a few of its elements overflow a sum in f16."""
     arithmetic = draw.arithmetic
     has_the_range = arithmetic.operand_exponents[1] > _OUTLIER_EXPONENT
     is_wide = has_the_range and arithmetic.accumulate.bits >= F32_BITS
@@ -315,8 +320,8 @@ def outliers(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedDat
     return QuantisedData(operands, Rule.BOUNDED)
 
 
-def faint(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData | None:
-    """Draw activations so small that the kernel's scale for them is barely normal in f16."""
+def tiny_dynamic_scales(draw: Draw, a: QuantisedFactor, b: QuantisedFactor) -> QuantisedData | None:
+    """Draw an A so small that the kernel's scale for it is barely normal in f16."""
     if not (a.dynamic and b.scale) or draw.arithmetic.activation:
         return None
     magnitudes, products = _largest_exact(draw, a, b)

@@ -54,7 +54,7 @@ def generators_for(operation: Operation) -> dict[str, Generator]:
         add("scale-signs", data.signed_scales, "scales that are negative or zero")
         add("subnormal-scales", data.subnormal_scales, "subnormal scales")
         add("outliers", data.outliers, "large activations of one sign")
-        add("faint", data.faint, "small activations")
+        add("faint", data.tiny_dynamic_scales, "small activations")
     if operation.declaration.quantises:
         override("zero-blocks", data.dense)
     return generators
