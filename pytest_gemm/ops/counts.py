@@ -23,6 +23,7 @@ class Counts:
         self.multiply_adds = remembered(contraction.multiply_adds)
         self.sum_length = remembered(self._sum_length)
         self.elements = remembered(self._elements)
+        self.cost = remembered(self._cost)
 
     def _sum_length(self, shape: Shape) -> int:
         """Return the most products that one output is the sum of."""
@@ -39,7 +40,7 @@ class Counts:
     def is_empty(self, shape: Shape) -> bool:
         return self.multiply_adds(shape) == 0
 
-    def cost(self, shape: Shape) -> float:
+    def _cost(self, shape: Shape) -> float:
         """Return the cost of checking a call of a fast kernel, where a tiny call costs 1."""
         of_arithmetic = self.multiply_adds(shape) / _MULTIPLY_ADDS_PER_UNIT
         return 1 + self.elements(shape) / _ELEMENTS_PER_UNIT + of_arithmetic

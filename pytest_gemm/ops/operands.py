@@ -65,7 +65,7 @@ class Operand(NamedTuple):
     mask: Callable[[Shape], Array] | None = None
     # Of an optional operand: draws its values in every case, in place of the case's generator.
     draw: Callable[[np.random.Generator, ArrayShape], Array] | None = None
-    neutral: float = 0  # of an optional operand: the value at which it has no effect
+    neutral: float = 0  # the value at which a bias, a scale or their like has no effect
     fixed_values: Callable[[Shape], Array] | None = None  # of a fixed operand
 
     def packed(self, stored: Array) -> Array:

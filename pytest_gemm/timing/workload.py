@@ -39,8 +39,10 @@ class Job:
         problems, plan = [], session.plan
         # On a GPU, making and zeroing an output would be a good part of the time.
         output = plan.cases.outputs[-1 if plan.backend.device == "cuda" else 0]
+        # A bias or a residual that the kernel requires gets real values, and counts as traffic.
+        given = frozenset(plan.layouts.optional_roles).intersection(plan.binding.required)
         for draw in range(_INPUT_SETS):
-            case = plan.cases.at(shape, draw=draw, output=output)
+            case = plan.cases.at(shape, draw=draw, output=output, given=given)
             problem = session.problems.of(case.but(data="normal")) or session.problems.of(case)
             assert problem, "a shape is timed only after it has passed on integers"
             problems.append(problem)

@@ -16,7 +16,7 @@ from math import isqrt, prod
 import numpy as np
 
 from pytest_gemm.model.dtypes import F32_INTEGER_LIMIT, Array
-from pytest_gemm.model.shapes import ArrayShape
+from pytest_gemm.model.shapes import ArrayShape, ceil_div
 from pytest_gemm.ops.data import exact
 from pytest_gemm.ops.data.draw import Draw, Terms
 
@@ -44,9 +44,11 @@ def wide(draw: Draw) -> Terms:
 
 def _small_integers(draw: Draw, shape: ArrayShape, largest: int) -> Array:
     """Fill an array by repeating a short random sequence, which is far cheaper than a long one."""
-    values = draw.integers((min(prod(shape), _PERIOD),), largest, draw.arithmetic.dtypes.a)
+    size = prod(shape)
+    values = draw.integers((min(size, _PERIOD),), largest, draw.arithmetic.dtypes.a)
     real_dtype = np.float32 if exact.sum_limit(draw) < F32_INTEGER_LIMIT else np.float64
-    return np.resize(values.astype(np.promote_types(values.dtype, real_dtype)), shape)
+    period = values.astype(np.promote_types(values.dtype, real_dtype))
+    return np.tile(period, ceil_div(size, _PERIOD))[:size].reshape(shape)
 
 
 def _plant_pairs(draw: Draw, anchor: Array, partner: Array) -> None:

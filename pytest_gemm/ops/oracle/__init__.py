@@ -131,7 +131,7 @@ def _sum_with_non_finite(problem: Problem, dtype: DType) -> Expectation:
     cleaned = {}
     for role, values in problem.operands.items():
         neutral = np.array(operation.operands[role].neutral).astype(values.dtype)
-        cleaned[role] = np.where(marked[role], neutral, values)
+        cleaned[role] = np.where(marked[role], neutral, values) if marked[role].any() else values
     expectation = _finite_sum(replace(problem, operands=cleaned), dtype)
 
     a, b = problem.factors
