@@ -26,7 +26,7 @@ from pytest_gemm.kernels.autodiff import GradientBinding
 from pytest_gemm.kernels.compiling import compilations
 from pytest_gemm.kernels.kernel import Description, Kernel
 from pytest_gemm.model.case import FIRST, OUTPUT
-from pytest_gemm.model.dtypes import Array, DType, dtype_of
+from pytest_gemm.model.dtypes import Array, DType, dtype_of, numpy_dtype
 from pytest_gemm.model.errors import (
     Inexpressible,
     KernelFault,
@@ -63,6 +63,12 @@ class Open(NamedTuple):
     path: list[str]
 
 
+class LoadDType(NamedTuple):
+    """A request to import the module that defines a dtype. It has no answer."""
+
+    type_name: str
+
+
 class Batch(NamedTuple):
     """A request to make some calls. Each call gets an `Answer`.
 
@@ -72,6 +78,9 @@ class Batch(NamedTuple):
     calls: Sequence[Call]
     seconds: float = math.inf
     min_calls: int = 1  # These are made even if the time has run out.
+
+
+Request = Open | LoadDType | Batch
 
 
 class _Unusable(Exception):
@@ -96,10 +105,13 @@ class Caller:
         self._held = HeldResults()
         self._passed: dict[object, Any] = {}  # the array objects of the last call
 
-    def answers(self, request: Open | Batch) -> Iterator[object]:
+    def answers(self, request: Request) -> Iterator[object]:
         """Yield the answers to a request. A call's time does not include any compilation."""
         if isinstance(request, Open):
             yield self._open(request)
+            return
+        if isinstance(request, LoadDType):
+            numpy_dtype(request.type_name)
             return
         deadline = time.monotonic() + request.seconds
         for index, call in enumerate(request.calls):

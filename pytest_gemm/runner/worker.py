@@ -9,11 +9,12 @@ from typing import Any
 from pytest_gemm.kernels.compiling import Compiling
 from pytest_gemm.kernels.kernel import Description
 from pytest_gemm.model.case import FIRST
+from pytest_gemm.model.dtypes import DType
 from pytest_gemm.model.errors import UsageError
 from pytest_gemm.model.settings import Settings, Target
 from pytest_gemm.model.symptom import KILL, Symptom
 from pytest_gemm.runner.call import Answer, Call
-from pytest_gemm.runner.caller import Batch, Caller, Open, quietly
+from pytest_gemm.runner.caller import Batch, Caller, LoadDType, Open, Request, quietly
 from pytest_gemm.runner.process import Process
 
 FIRST_CALL_FACTOR = 10  # An import or a first call may compile, so its timeout is longer.
@@ -34,7 +35,7 @@ class _InProcess:
     def __init__(self) -> None:
         self._caller = Caller(protected=False)
 
-    def send(self, request: Open | Batch) -> None:
+    def send(self, request: Request) -> None:
         self._answers = self._caller.answers(request)
 
     def receive(self, timeout: float) -> Any:
@@ -83,6 +84,11 @@ class Worker:
             yield
         finally:
             self._first_call_timeout = longer
+
+    def load(self, dtype: DType) -> None:
+        """Have an idle process import a dtype's module, which is slow, while this one does too."""
+        if self._process and not self._waiting:
+            self._process.send(LoadDType(dtype.type_name))
 
     def send(self, batch: Batch) -> None:
         """Queue a batch and return at once. The process runs its calls one at a time."""

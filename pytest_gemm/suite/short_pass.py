@@ -99,6 +99,7 @@ class ShortPass(Suite):
     @cached_property
     def _acceptance(self) -> Acceptance:
         """The outcome of the first calls, which use the full suite's calling convention."""
+        self.worker.load(self.plan.dtypes.a)
         acceptance = find_acceptance(self.session, self._possible_plans())
         if acceptance.trial:
             self.settle_on(acceptance.trial)
