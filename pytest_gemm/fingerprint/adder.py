@@ -12,8 +12,8 @@ from pytest_gemm.model.case import Case
 from pytest_gemm.model.dtypes import Array
 from pytest_gemm.numerics.rounding import widened
 from pytest_gemm.ops.contraction import Factoring
-from pytest_gemm.ops.data.assembly import from_terms
-from pytest_gemm.ops.data.draw import Draw, Terms
+from pytest_gemm.ops.data.assembly import from_factors
+from pytest_gemm.ops.data.draw import Draw, DrawnFactors
 from pytest_gemm.runner.clock import Limit
 from pytest_gemm.runner.session import Session
 
@@ -111,8 +111,8 @@ class Adder:
         anchor, partner = np.zeros(draw.anchor_shape), np.ones(draw.partner_shape)
         anchor[lanes, : self.length, 0] = anchors
         partner[: self.length] = partner_values[:, None]
-        terms = Terms(anchor, partner, addend=np.zeros)
-        answer = self._session.call(from_terms(draw, terms))
+        factors = DrawnFactors(anchor, partner, addend=np.zeros)
+        answer = self._session.call(from_factors(draw, factors))
         if answer.symptom or answer.result is None:
             raise Unobservable
         sums = widened(draw.factoring.by_lane(answer.result)[lanes, 0]).real

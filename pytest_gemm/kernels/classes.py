@@ -8,6 +8,8 @@ from operator import attrgetter
 from typing import Any
 
 from pytest_gemm.kernels import module_call
+from pytest_gemm.kernels.module_keys import keys_of
+from pytest_gemm.kernels.module_sizes import size_parameters
 from pytest_gemm.kernels.modules import Layer
 from pytest_gemm.kernels.provenance import Provenance, attach, quoted
 from pytest_gemm.kernels.roles import role_named
@@ -46,7 +48,8 @@ def _of_a_layer(target: Callable[..., Any], cls: Any, layer: Layer) -> Callable[
     constructor_flags = _flags_among(layer.unsized)
     flags = constructor_flags + _flags_among(layer.forward_options, constructor_flags)
     flag_names = [flag.name for flag in constructor_flags]
-    arguments = layer.size_parameters, layer.names, layer.is_transposed, layer.may_train, flag_names
+    sizes = size_parameters(layer)
+    arguments = sizes, layer.names, layer.is_transposed, layer.may_train, flag_names
     function = module_call.with_weights(layer.make, *arguments)
     _describe(function, layer.signature, flags, cls.forward, cls.__init__)
 
@@ -57,7 +60,7 @@ def _of_a_layer(target: Callable[..., Any], cls: Any, layer: Layer) -> Callable[
         wrapping="\n".join(["import threading", *quoted(module_call), wrapping]),
         unvaried=_names_left([*layer.unsized, *layer.forward_options], flags),
     )
-    keys = layer.keys | dict(declared_keys(target))
+    keys = keys_of(layer, sizes) | dict(declared_keys(target))
     return attach(kernel(**keys)(function), provenance)
 
 

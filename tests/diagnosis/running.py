@@ -31,7 +31,7 @@ def run_command(command, folder=ROOT):
     assert command.startswith("pytest ")
     line = f"{shlex.quote(sys.executable)} -m {command} {shlex.join(_PLUGIN_ALONE)}"
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "100"}
-    environment["PYTHONDONTWRITEBYTECODE"] = "1"  # a kernel is mended within the same second
+    environment["PYTHONDONTWRITEBYTECODE"] = "1"  # a kernel is fixed within the same second
     return subprocess.run(
         line, shell=True, cwd=folder, env=environment, capture_output=True, text=True, timeout=600
     )

@@ -24,7 +24,9 @@ def test_later_tests_name_the_first_that_met_the_cause(name):
     report = pytest_gemm.check(entries()[name].target(), **PATIENT)
     (first,) = _results(report, "failed")
     assert [finding.kind for finding in report.findings] == [entries()[name].kind]
-    assert {one.reason for one in _results(report, "known")} == {f"same cause as {first.test}"}
+    assert {result.reason for result in _results(report, "known")} == {
+        f"same cause as {first.test}"
+    }
 
 
 def test_a_known_cause_hides_no_other():
@@ -69,7 +71,7 @@ def test_xfail_is_strict(level, test, status, said):
     settings = Settings(level, budget=10_000, in_process=True, dtypes=(parse_dtypes("f32"),))
     with closing(Suites(target, settings)) as suites:
         (suite,) = suites
-        (requirement,) = (one for one in suite.requirements if test in one.name)
+        (requirement,) = (candidate for candidate in suite.requirements if test in candidate.name)
         result = suite.run(requirement)
     assert result.status == status
     assert (result.finding.message if result.finding else "").startswith(said)
@@ -77,7 +79,7 @@ def test_xfail_is_strict(level, test, status, said):
 
 def test_a_test_of_refused_cases_alone_is_skipped():
     report = pytest_gemm.check(entries()["refuses_other_layouts"].target(), **PATIENT)
-    (skipped,) = (one for one in _results(report, "skipped") if "test_empty" in one.test)
+    (skipped,) = (result for result in _results(report, "skipped") if "test_empty" in result.test)
     assert report.passed
     assert skipped.reason.startswith("the kernel refused every case")
 

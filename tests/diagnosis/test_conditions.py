@@ -118,4 +118,6 @@ def test_a_kernel_that_is_right_only_once_is_not_intermittent():
     report = pytest_gemm.check(
         "tests.faults.collection:seed_0.is_right_only_the_first_time", level="quick", shapes="3x4x5"
     )
-    assert [one.message for one in report.findings] == ["a second call with the same data is wrong"]
+    assert [found.message for found in report.findings] == [
+        "a second call with the same data is wrong"
+    ]

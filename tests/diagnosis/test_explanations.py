@@ -97,7 +97,7 @@ def test_shrinking_stays_inside_the_declaration():
 
 def test_listed_shapes_are_the_only_ones_tried():
     report = pytest_gemm.check(lambda a, b: a[:, :8] @ b[:8], shapes=["2x2x8", "2x2x9"], **PATIENT)
-    assert [(one.shape, one.declaration, one.notes) for one in report.findings] == [
+    assert [(found.shape, found.declaration, found.notes) for found in report.findings] == [
         ([2, 2, 9], "", [])
     ]
 
@@ -119,7 +119,9 @@ def _only_in_f64(a, b):
 )
 def test_a_wrong_adapter_stops_the_run(kernel, message, declaration):
     report = pytest_gemm.check(kernel, **PATIENT)
-    assert [(one.message, one.declaration) for one in report.findings] == [(message, declaration)]
+    assert [(found.message, found.declaration) for found in report.findings] == [
+        (message, declaration)
+    ]
     assert {result.status for result in report.results[1:]} == {"skipped"}
 
 

@@ -1,4 +1,4 @@
-"""Printed commands and scripts fail, and pass once the kernel is mended."""
+"""Printed commands and scripts fail, and pass once the kernel is fixed."""
 
 import importlib.util
 import json
@@ -56,7 +56,7 @@ def _mend(path):
     ],
     ids=["strides in an oddly named file", "a protected page in a method"],
 )
-def test_both_fail_until_it_is_mended(tmp_path, file, target, source, kind):
+def test_both_fail_until_it_is_fixed(tmp_path, file, target, source, kind):
     (tmp_path / file).write_text(source)
     options = PATIENT | {"in_process": False, "shapes": ["5x3x4", "2x2x2"], "dtypes": "f32"}
     (finding,) = pytest_gemm.check(target, **options).findings

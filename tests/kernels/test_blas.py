@@ -140,8 +140,8 @@ def test_a_script_for_a_library_stands_alone_and_fails(build, tmp_path):
     failing = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert failing.returncode == 1, failing.stderr
     build(SMALL_BLAS)
-    mended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert mended.returncode == 0, mended.stderr
+    fixed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert fixed.returncode == 0, fixed.stderr
 
 
 def test_routines_of_a_dependency_are_not_taken_for_its_own(build):

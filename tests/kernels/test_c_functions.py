@@ -75,7 +75,7 @@ def test_scalars_have_the_type_of_the_output(build, c_type, dtype, alpha):
 
 def test_a_name_with_dgemm_means_f64(build):
     kernel = opened(build(plain().replace("matmul", "square_dgemm")) + ":square_dgemm", args=ARGS)
-    assert [str(one) for one in kernel.description.operation.declaration.dtypes] == ["f64"]
+    assert [str(dtypes) for dtypes in kernel.description.operation.declaration.dtypes] == ["f64"]
 
 
 def test_a_path_stays_text_in_a_script(build):

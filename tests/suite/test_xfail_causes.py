@@ -52,10 +52,10 @@ def test_it_excuses_one_fault_and_no_other(name):
     alone, with_another = PAIRS[name]
     (finding,) = check(alone, **QUICK).findings
     assert f"cause           {finding.cause}" in str(check(alone, **QUICK))
-    excused = check(alone, xfail={finding.cause: "known"}, **QUICK)
-    assert excused.passed and not excused.partial, excused
+    xfailed = check(alone, xfail={finding.cause: "known"}, **QUICK)
+    assert xfailed.passed and not xfailed.partial, xfailed
     other = check(with_another, xfail={finding.cause: "known"}, **QUICK)
-    assert other.findings and finding.cause not in [one.cause for one in other.findings]
+    assert other.findings and finding.cause not in [found.cause for found in other.findings]
 
 
 def test_among_listed_shapes_it_excuses_only_its_own():
@@ -67,7 +67,7 @@ def test_among_listed_shapes_it_excuses_only_its_own():
 
 def test_a_cause_that_no_case_meets_is_stale():
     options = QUICK | {"level": "standard", "max_shape": "9,9,9", "layouts": "row"}
-    (finding,) = check(np.dot, xfail={"edge:1x1x9": "mended"}, **options).findings
+    (finding,) = check(np.dot, xfail={"edge:1x1x9": "fixed"}, **options).findings
     assert "stale" in finding.message
     assert check(k_tail, xfail={"edge:1x1x9": "known"}, **options).passed
 

@@ -15,8 +15,8 @@ from pytest_gemm.diagnosis.rules import shown
 from pytest_gemm.model.case import FACTORS, Case
 from pytest_gemm.model.dtypes import Array
 from pytest_gemm.numerics.rounding import widened
-from pytest_gemm.ops.data.assembly import from_terms
-from pytest_gemm.ops.data.draw import Draw, Terms
+from pytest_gemm.ops.data.assembly import from_factors
+from pytest_gemm.ops.data.draw import Draw, DrawnFactors
 from pytest_gemm.ops.experiments import Explanation
 
 _MOST_CALLS = 120
@@ -104,7 +104,7 @@ def _surplus(inquiry: Inquiry, draw: Draw, element: tuple[int, ...], ones: slice
     """Return by how much one output overcounts a range of ones, or NaN if that cannot be seen."""
     weights = np.zeros(draw.factoring.length, np.int8)
     weights[ones] = 1
-    problem = from_terms(draw, Terms(*_anchor_and_partner(draw, weights), addend=np.zeros))
+    problem = from_factors(draw, DrawnFactors(*_anchor_and_partner(draw, weights), addend=np.zeros))
     result = inquiry.session.call(problem).result
     if result is None:
         return np.nan

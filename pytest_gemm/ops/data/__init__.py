@@ -20,8 +20,8 @@ from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import FACTORS, OUTPUT, Case
 from pytest_gemm.model.dtypes import F32_INTEGER_LIMIT
 from pytest_gemm.ops.data import activated, exact, probes, real, special, structured
-from pytest_gemm.ops.data.assembly import from_terms
-from pytest_gemm.ops.data.draw import Draw, Terms
+from pytest_gemm.ops.data.assembly import from_factors
+from pytest_gemm.ops.data.draw import Draw, DrawnFactors
 from pytest_gemm.ops.data.structured import STRUCTURED as STRUCTURED
 from pytest_gemm.ops.data.wide import wide
 from pytest_gemm.ops.epilogue.activation import ACTIVATION_DATA
@@ -32,7 +32,7 @@ SPECIAL_VALUES = "special-values"
 
 
 def _generator(
-    draw_factors: Callable[[Draw], Terms | None],
+    draw_factors: Callable[[Draw], DrawnFactors | None],
     description: str,
     role: str = "",
     *,
@@ -60,7 +60,7 @@ def _generator(
         draw = Draw(operation, case, arithmetic, factoring, rng)
         if (factors := draw_factors(draw)) is None:
             return None
-        problem = from_terms(draw, factors, keeps_magnitudes)
+        problem = from_factors(draw, factors, keeps_magnitudes)
         if is_integer and not (arithmetic.is_integer or operation.operands.encoded):
             largest_sum = arithmetic.exact_sum_limit
             if largest:

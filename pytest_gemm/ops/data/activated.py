@@ -12,7 +12,7 @@ import numpy as np
 from pytest_gemm.model.case import FIRST
 from pytest_gemm.model.dtypes import Array
 from pytest_gemm.numerics.rounding import widened
-from pytest_gemm.ops.data.draw import Draw, Terms
+from pytest_gemm.ops.data.draw import Draw, DrawnFactors
 
 # The usual variant of `whole_range`. Any other encodes a single sum, as `variant_for` does.
 MANY_SUMS = 0
@@ -25,12 +25,12 @@ _USUAL_RANGES = ((-2, 2), (-2, 2), (2, 7), (7, 17), (-12, -2))
 _SAMPLED = 6  # `made_visible` looks at this many lanes, and this many outputs of each.
 
 
-def whole_range(draw: Draw) -> Terms:
+def whole_range(draw: Draw) -> DrawnFactors:
     """Draw one short product for each output, so that the sums cover the activation's range."""
     is_usual = draw.case.variant == MANY_SUMS
     anchor_values, partner_exponents = _many_sums(draw) if is_usual else _single_sum(draw)
     partner = np.broadcast_to(2.0**partner_exponents, draw.partner_shape)
-    return Terms(draw.one_per_lane(anchor_values), partner, addend=np.zeros)
+    return DrawnFactors(draw.one_per_lane(anchor_values), partner, addend=np.zeros)
 
 
 def _many_sums(draw: Draw) -> tuple[Array, Array]:
@@ -71,7 +71,9 @@ def variant_for(total: float) -> int:
     return 1 + 2 * magnitude_index + (total < 0)
 
 
-def made_visible(draw: Draw, drawn: Terms, is_integer: bool) -> tuple[Terms, tuple[float, float]]:
+def made_visible(
+    draw: Draw, drawn: DrawnFactors, is_integer: bool
+) -> tuple[DrawnFactors, tuple[float, float]]:
     """Return the factors scaled down to where the activation bends, and the scales of A and of B.
 
     On even draws the last sum is also made positive. It may be the only one, and ReLU would hide

@@ -8,7 +8,7 @@ from pytest_gemm.model.case import OUTPUT, Case
 from pytest_gemm.model.dtypes import Array, DType
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.ops.data import activated, special
-from pytest_gemm.ops.data.draw import Draw, Terms
+from pytest_gemm.ops.data.draw import Draw, DrawnFactors
 from pytest_gemm.ops.operands import Operand
 from pytest_gemm.ops.operation import Operation
 from pytest_gemm.ops.problem import Problem, Rule
@@ -17,7 +17,7 @@ _LARGEST_ADDEND = 2
 _FINITE_VALUE, _INTEGER_POISON = 5, 0x55  # for an output whose old values must be ignored
 
 
-def from_terms(draw: Draw, factors: Terms, keeps_magnitudes: bool = False) -> Problem:
+def from_factors(draw: Draw, factors: DrawnFactors, keeps_magnitudes: bool = False) -> Problem:
     """Return the problem whose factors are an anchor and a partner.
 
     Unless it `keeps_magnitudes`, the data is scaled so that an activation lets the sums show.

@@ -25,7 +25,7 @@ _SHARE_IN_THE_TAIL, _TAIL_LENGTH = 0.25, 3
 
 
 @dataclass
-class Terms:
+class DrawnFactors:
     """The two factors that a generator has drawn, and how their product is to be judged."""
 
     anchor: Array  # (lanes, shared, inner)

@@ -18,7 +18,7 @@ from pytest_gemm.model.arithmetic import Arithmetic
 from pytest_gemm.model.case import Case
 from pytest_gemm.model.dtypes import Array, DType
 from pytest_gemm.model.shapes import ArrayShape, ceil_div
-from pytest_gemm.ops.data.draw import Draw, Terms
+from pytest_gemm.ops.data.draw import Draw, DrawnFactors
 
 # The variants of "scaled".
 SCALINGS = SCALED_BY_OUTPUT, SCALED_ALONG_K = range(2)
@@ -59,7 +59,7 @@ def largest_visible(draw: Draw) -> int:
     return isqrt(isqrt(visible_length(draw) // max(draw.factoring.length, 1)))
 
 
-def integers(draw: Draw) -> Terms:
+def integers(draw: Draw) -> DrawnFactors:
     """Draw non-zero integers, as large as the two limits allow. Most cases use this data."""
     arithmetic, length = draw.arithmetic, max(draw.factoring.length, 1)
     limit = sum_limit(draw)
@@ -73,7 +73,7 @@ def integers(draw: Draw) -> Terms:
         anchor = draw.thinned(anchor, min(limit, visible_length(draw)))
     elif length > visible_length(draw) and not arithmetic.is_integer:
         keep_sums_small(draw, anchor, partner)
-    return Terms(anchor, partner)
+    return DrawnFactors(anchor, partner)
 
 
 def keep_sums_small(draw: Draw, anchor: Array, partner: Array) -> None:
@@ -82,18 +82,18 @@ def keep_sums_small(draw: Draw, anchor: Array, partner: Array) -> None:
     draw.cancel_in_pairs(anchor, partner, draw.rng.permutation(draw.factoring.shared)[uncancelled:])
 
 
-def signs(draw: Draw) -> Terms:
+def signs(draw: Draw) -> DrawnFactors:
     """Draw only ±1, which even a kernel with one scale for a whole matrix keeps exact."""
     anchor = draw.thinned(draw.signs(draw.anchor_shape), sum_limit(draw))
-    return Terms(anchor, draw.signs(draw.partner_shape), addend=np.zeros)
+    return DrawnFactors(anchor, draw.signs(draw.partner_shape), addend=np.zeros)
 
 
-def ones(draw: Draw) -> Terms:
+def ones(draw: Draw) -> DrawnFactors:
     anchor = draw.thinned(np.ones(draw.anchor_shape, np.int8), sum_limit(draw))
-    return Terms(anchor, np.ones(draw.partner_shape, np.int8), addend=np.ones)
+    return DrawnFactors(anchor, np.ones(draw.partner_shape, np.int8), addend=np.ones)
 
 
-def halves(draw: Draw) -> Terms | None:
+def halves(draw: Draw) -> DrawnFactors | None:
     """Draw sums that climb for half of their length, and then cancel down to 0 or 1."""
     lanes, length = draw.factoring.lanes, draw.factoring.length
     if draw.factor_dtypes[0].is_unsigned or length > sum_limit(draw):
@@ -103,10 +103,10 @@ def halves(draw: Draw) -> Terms | None:
     climb = draw.rng.integers(1, max(largest, 1) + 1, (lanes, length // 2), np.int8)
     descent = -draw.rng.permuted(climb, axis=1)
     anchor = np.hstack([climb, np.ones((lanes, length % 2), np.int8), descent])
-    return Terms(anchor.reshape(draw.anchor_shape), np.ones(draw.partner_shape, np.int8))
+    return DrawnFactors(anchor.reshape(draw.anchor_shape), np.ones(draw.partner_shape, np.int8))
 
 
-def scaled(draw: Draw) -> Terms:
+def scaled(draw: Draw) -> DrawnFactors:
     """Draw integers times powers of two that are far apart, in a way that keeps the sums exact.
 
     Either each output has its own scale, or one factor is multiplied at each position along K by
@@ -132,7 +132,7 @@ def scale_exponents(draw: Draw) -> tuple[int, int]:
     return max(operand_low, ceil_div(product_low, 2)), max(highest, 0)
 
 
-def extremes(draw: Draw) -> Terms:
+def extremes(draw: Draw) -> DrawnFactors:
     """Draw values of an integer dtype from all of its range, or from the ends of that range."""
     arithmetic, case = draw.arithmetic, draw.case
     largest_sum = 2 ** (case.bits or arithmetic.accumulate.bits - 1) - 1  # One bit is the sign.
@@ -154,6 +154,8 @@ def extremes(draw: Draw) -> Terms:
     is_partner_lowest = case.variant in (ALL_LOWEST, HIGHEST_TIMES_LOWEST)
     partner = draw_factor(draw.partner_shape, partner_dtype, is_partner_lowest)
     if may_wrap:
-        return Terms(anchor, partner)
+        return DrawnFactors(anchor, partner)
     largest_product = max(int(np.abs(anchor).max()) * int(np.abs(partner).max()), 1)
-    return Terms(draw.thinned(anchor, largest_sum // largest_product), partner, addend=np.zeros)
+    return DrawnFactors(
+        draw.thinned(anchor, largest_sum // largest_product), partner, addend=np.zeros
+    )

@@ -8,7 +8,7 @@ import numpy as np
 from pytest_gemm.model.activations import activation_named
 from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.shapes import ArrayShape, ceil_div
-from pytest_gemm.ops.data.draw import Draw, Terms
+from pytest_gemm.ops.data.draw import Draw, DrawnFactors
 from pytest_gemm.ops.data.exact import visible_length
 from pytest_gemm.ops.problem import Rule
 
@@ -21,7 +21,7 @@ _NEAR_EXPONENT = 3
 _HEADROOM_BITS = 4  # between the largest product and overflow
 
 
-def selector(draw: Draw, role: str) -> Terms:
+def selector(draw: Draw, role: str) -> DrawnFactors:
     """Draw full significands in one factor, and powers of two that select them in the other.
 
     Most outputs have a single product, so they show how many bits of that factor the kernel keeps.
@@ -37,25 +37,25 @@ def selector(draw: Draw, role: str) -> Terms:
         selected = draw.one_per_lane(np.ones(factoring.lanes))
         anchor = selected * _signed_powers(draw, (factoring.lanes, 1, 1))
         partner = _full_significands(draw, draw.partner_shape, bits, dtype.is_unsigned)
-    return Terms(anchor, partner, Rule.SELECTED, addend=np.zeros)
+    return DrawnFactors(anchor, partner, Rule.SELECTED, addend=np.zeros)
 
 
-def products(draw: Draw) -> Terms:
+def products(draw: Draw) -> DrawnFactors:
     """Draw a single product for most outputs, with full significands in both factors."""
     anchor_bits, partner_bits = map(draw.arithmetic.multiplied_bits, draw.factor_dtypes)
     partner = draw.one_per_output(_full_significands(draw, (draw.factoring.rest,), partner_bits))
     anchor = _full_significands(draw, draw.anchor_shape, anchor_bits)
-    return Terms(anchor, partner, Rule.SPARSE, addend=np.zeros)
+    return DrawnFactors(anchor, partner, Rule.SPARSE, addend=np.zeros)
 
 
-def addend_selector(draw: Draw) -> Terms:
+def addend_selector(draw: Draw) -> DrawnFactors:
     """Draw full significands in C or the bias, to be added to a product that is zero."""
     arithmetic = draw.arithmetic
     dtypes = (addend.dtype(arithmetic.dtypes) for addend in draw.addends)
     narrowest = min(dtypes, key=attrgetter("bits"))
     sign_bits = 1 if narrowest.is_unsigned and not arithmetic.wraps else 0  # of the accumulator
     bits = draw.case.bits or min(narrowest.bits, arithmetic.accumulate.bits - sign_bits)
-    return Terms(
+    return DrawnFactors(
         np.zeros(draw.anchor_shape),
         np.ones(draw.partner_shape),
         Rule.SELECTED,
@@ -114,7 +114,7 @@ def _signed_powers(draw: Draw, shape: ArrayShape) -> Array:
     return np.asarray(powers * phases)
 
 
-def cancelling(draw: Draw, control: bool = False) -> Terms | None:
+def cancelling(draw: Draw, control: bool = False) -> DrawnFactors | None:
     """Draw sums in which two large products cancel, among small ones of ±1 unit.
 
     The large products are 2^(bits - 1) units. An accumulator with `bits` bits holds every partial
@@ -151,7 +151,7 @@ def cancelling(draw: Draw, control: bool = False) -> Terms | None:
     partner_exponents = unit_exponent - anchor_exponent + np.where(is_lifted, lift, 0)[:, None]
     is_imaginary = arithmetic.is_complex and draw.case.variant % 2 == IN_IMAGINARY_PART
     addend_size = 2.0**unit_exponent if bits > 2 and unit_exponent >= operand_low else 0.0
-    return Terms(
+    return DrawnFactors(
         anchor * 2.0**anchor_exponent * (1j if is_imaginary else 1),
         np.ones(draw.partner_shape) * 2.0**partner_exponents,
         addend=lambda shape: draw.signs(shape) * addend_size,
@@ -191,7 +191,7 @@ def _alpha_bits(draw: Draw) -> int:
     return ceil(log2(max(abs(draw.case.alpha), 1)))
 
 
-def ties(draw: Draw) -> Terms | None:
+def ties(draw: Draw) -> DrawnFactors | None:
     """Draw exact sums on and beside the midpoints between neighbouring values of the output dtype.
 
     Each sum has up to four products: a value that the output holds, half of that value's ulp, a
@@ -216,4 +216,6 @@ def ties(draw: Draw) -> Terms | None:
     for index, part in enumerate(parts):
         anchor[np.arange(lanes), (start + index * (length // len(parts))) % length] = part
     anchor *= draw.signs((lanes, 1)) * 2.0 ** min(high - output.bits - spare_bits, 0)
-    return Terms(anchor.reshape(draw.anchor_shape), np.ones(draw.partner_shape), addend=np.zeros)
+    return DrawnFactors(
+        anchor.reshape(draw.anchor_shape), np.ones(draw.partner_shape), addend=np.zeros
+    )

@@ -7,26 +7,26 @@ import numpy as np
 from pytest_gemm.model.dtypes import DTYPES, Array
 from pytest_gemm.model.shapes import ArrayShape
 from pytest_gemm.numerics.rounding import round_to
-from pytest_gemm.ops.data.draw import Draw, Terms
+from pytest_gemm.ops.data.draw import Draw, DrawnFactors
 from pytest_gemm.ops.problem import Rule
 
 _NOISE_EXPONENT = 10  # The exponents of "noise" are within this distance of 0.
 
 
-def normal(draw: Draw) -> Terms:
+def normal(draw: Draw) -> DrawnFactors:
     return _sampled(draw, draw.rng.standard_normal)
 
 
-def positive(draw: Draw) -> Terms:
+def positive(draw: Draw) -> DrawnFactors:
     return _sampled(draw, draw.rng.random)
 
 
-def constant(draw: Draw) -> Terms:
+def constant(draw: Draw) -> DrawnFactors:
     """Draw one value everywhere, so that rounding errors share a sign and grow as K, not as √K."""
     return _sampled(draw, lambda shape: np.full(shape, 0.1))
 
 
-def widely_scaled(draw: Draw) -> Terms:
+def widely_scaled(draw: Draw) -> DrawnFactors:
     """Draw normal data whose rows and columns are scaled by powers of two that are far apart."""
     drawn = normal(draw)
     if draw.arithmetic.normwise:
@@ -34,10 +34,10 @@ def widely_scaled(draw: Draw) -> Terms:
     spread = min(-draw.arithmetic.product_exponents[0], draw.arithmetic.operand_exponents[1]) // 4
     by_lane, by_column = draw.output_scales(-spread, spread)
     anchor, partner = _representable(draw, drawn.anchor * by_lane), drawn.partner * by_column
-    return Terms(anchor, _representable(draw, partner), Rule.BOUNDED, drawn.addend)
+    return DrawnFactors(anchor, _representable(draw, partner), Rule.BOUNDED, drawn.addend)
 
 
-def ill_conditioned(draw: Draw) -> Terms:
+def ill_conditioned(draw: Draw) -> DrawnFactors:
     """Draw normal data in which the second half of each sum nearly cancels the first."""
     drawn = normal(draw)
     half = draw.factoring.shared // 2
@@ -48,7 +48,7 @@ def ill_conditioned(draw: Draw) -> Terms:
     return drawn
 
 
-def noise(draw: Draw) -> Terms:
+def noise(draw: Draw) -> DrawnFactors:
     """Draw products of many sizes that cancel exactly, so that a result is only rounding error.
 
     A change in the order of summation then shows even through a narrow output dtype.
@@ -71,10 +71,10 @@ def noise(draw: Draw) -> Terms:
     positions = draw.rng.permutation(shared)
     draw.cancel_in_pairs(anchor, partner, positions)
     anchor[:, positions[shared // 2 * 2 :]] = 0
-    return Terms(anchor, partner, Rule.BOUNDED, np.zeros)
+    return DrawnFactors(anchor, partner, Rule.BOUNDED, np.zeros)
 
 
-def _sampled(draw: Draw, sample: Callable[[ArrayShape], Array]) -> Terms:
+def _sampled(draw: Draw, sample: Callable[[ArrayShape], Array]) -> DrawnFactors:
     """Draw every operand from one distribution, scaled down if a long sum could overflow."""
     arithmetic = draw.arithmetic
     max_exponent = min(
@@ -85,7 +85,7 @@ def _sampled(draw: Draw, sample: Callable[[ArrayShape], Array]) -> Terms:
     def values(shape: ArrayShape) -> Array:
         return _representable(draw, draw.real_or_complex(lambda: sample(shape)) * scale)
 
-    return Terms(values(draw.anchor_shape), values(draw.partner_shape), Rule.BOUNDED, values)
+    return DrawnFactors(values(draw.anchor_shape), values(draw.partner_shape), Rule.BOUNDED, values)
 
 
 def _representable(draw: Draw, values: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pytest_gemm.model.case import FIRST, SECOND
 from pytest_gemm.model.shapes import ArrayShape
-from pytest_gemm.ops.data.draw import Draw, Terms
+from pytest_gemm.ops.data.draw import Draw, DrawnFactors
 from pytest_gemm.ops.data.exact import integers, ones
 
 # The variants of "nan-a", "inf-b" and the like say which elements get that value.
@@ -22,7 +22,7 @@ _OVERFLOWING_PRODUCTS = 4  # Each is the output dtype's largest power of two.
 _HIGHEST_EXPONENT = 100  # of the value that multiplies a subnormal input
 
 
-def non_finite(draw: Draw, role: str, value: float) -> Terms | None:
+def non_finite(draw: Draw, role: str, value: float) -> DrawnFactors | None:
     """Draw integers, and ask for a NaN or an infinity of either sign in one operand."""
     dtypes = draw.arithmetic.dtypes
     if np.isinf(value) and not (getattr(dtypes, role).has_infinity and dtypes.c.has_infinity):
@@ -47,7 +47,7 @@ def planted_index(
     return tuple(index)
 
 
-def zero_times_nan(draw: Draw) -> Terms:
+def zero_times_nan(draw: Draw) -> DrawnFactors:
     """Draw one factor with a NaN, and make the other factor all zeros."""
     role = FIRST if draw.case.variant % 2 == NAN_IN_A else SECOND
     drawn = replace(ones(draw), planted=(role, np.nan))
@@ -56,7 +56,7 @@ def zero_times_nan(draw: Draw) -> Terms:
     return replace(drawn, anchor=drawn.anchor * 0)
 
 
-def overflow(draw: Draw) -> Terms | None:
+def overflow(draw: Draw) -> DrawnFactors | None:
     """Draw finite products whose sum overflows the output in every second lane, and is ±1 else."""
     arithmetic, lanes = draw.arithmetic, draw.factoring.lanes
     output_exponent = arithmetic.dtypes.c.precision.max_exponent
@@ -69,10 +69,10 @@ def overflow(draw: Draw) -> Terms | None:
     signs = draw.signs((len(overflowing), 1))
     overflowing[:] = 0
     overflowing[:, -_OVERFLOWING_PRODUCTS:] = signs * 2.0**anchor_exponent
-    return Terms(anchor, np.full(draw.partner_shape, 2.0**partner_exponent), addend=np.zeros)
+    return DrawnFactors(anchor, np.full(draw.partner_shape, 2.0**partner_exponent), addend=np.zeros)
 
 
-def subnormal_inputs(draw: Draw) -> Terms:
+def subnormal_inputs(draw: Draw) -> DrawnFactors:
     """Draw one product for each output, of a subnormal value and a large one. It is normal."""
     precision = draw.arithmetic.stored
     subnormal = 2.0 ** (precision.min_exponent - 1)
@@ -82,7 +82,7 @@ def subnormal_inputs(draw: Draw) -> Terms:
     return _single_products(draw, large, subnormal)
 
 
-def subnormal_outputs(draw: Draw) -> Terms | None:
+def subnormal_outputs(draw: Draw) -> DrawnFactors | None:
     """Draw one product for each output, of two normal values. It is subnormal in the output."""
     exponent = draw.arithmetic.dtypes.c.precision.min_exponent - 1
     if exponent // 2 < draw.arithmetic.multiply.min_exponent:
@@ -90,6 +90,6 @@ def subnormal_outputs(draw: Draw) -> Terms | None:
     return _single_products(draw, 2.0 ** (exponent // 2), 2.0 ** (exponent - exponent // 2))
 
 
-def _single_products(draw: Draw, anchor_value: float, partner_value: float) -> Terms:
+def _single_products(draw: Draw, anchor_value: float, partner_value: float) -> DrawnFactors:
     anchor = draw.one_per_lane(draw.signs((draw.factoring.lanes,)) * anchor_value)
-    return Terms(anchor, np.full(draw.partner_shape, partner_value), addend=np.zeros)
+    return DrawnFactors(anchor, np.full(draw.partner_shape, partner_value), addend=np.zeros)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from pytest_gemm.model.dtypes import Array
-from pytest_gemm.ops.data.draw import Draw, Terms
+from pytest_gemm.ops.data.draw import Draw, DrawnFactors
 from pytest_gemm.ops.data.exact import INTEGER_BITS, integers, scale_exponents, sum_limit
 
 Entry = TypeVar("Entry")
@@ -48,7 +48,7 @@ _SHARE_OF_FULL_BLOCKS = 0.25
 _SHARE_OF_CHANGED_ROWS = 0.2
 
 
-def sparse(draw: Draw) -> Terms:
+def sparse(draw: Draw) -> DrawnFactors:
     """Draw a factor in which most rows have a few values, some have none, and one is dense."""
 
     def thin_out(rows: Array) -> Array:
@@ -60,7 +60,7 @@ def sparse(draw: Draw) -> Terms:
     return _patterned(draw, thin_out)
 
 
-def zero_blocks(draw: Draw) -> Terms:
+def zero_blocks(draw: Draw) -> DrawnFactors:
     """Draw a factor in which most aligned blocks are all zero, or zero except for one element."""
 
     def clear_blocks(rows: Array) -> Array:
@@ -75,7 +75,7 @@ def zero_blocks(draw: Draw) -> Terms:
     return _patterned(draw, clear_blocks)
 
 
-def repeated_rows(draw: Draw) -> Terms | None:
+def repeated_rows(draw: Draw) -> DrawnFactors | None:
     """Draw a factor whose rows are copies of a few rows. Some copies differ in one element."""
 
     def repeat(rows: Array) -> Array:
@@ -91,7 +91,7 @@ def repeated_rows(draw: Draw) -> Terms | None:
     return _patterned(draw, repeat) if draw.factoring.length <= sum_limit(draw) else None
 
 
-def triangular(draw: Draw) -> Terms:
+def triangular(draw: Draw) -> DrawnFactors:
     """Draw a factor that is triangular or diagonal, with or without ones on its diagonal."""
 
     def cut(rows: Array) -> Array:
@@ -108,7 +108,7 @@ def _entry(draw: Draw, table: Sequence[Entry]) -> Entry:
     return table[draw.case.variant // 2 % len(table)]
 
 
-def _patterned(draw: Draw, apply_pattern: Callable[[Array], Array]) -> Terms:
+def _patterned(draw: Draw, apply_pattern: Callable[[Array], Array]) -> DrawnFactors:
     """Draw integers, and apply a pattern to one factor as a matrix whose rows run along the sum."""
     drawn = integers(draw)
     if draw.case.variant % 2:
@@ -117,7 +117,7 @@ def _patterned(draw: Draw, apply_pattern: Callable[[Array], Array]) -> Terms:
     return replace(drawn, anchor=apply_pattern(rows).reshape(draw.anchor_shape))
 
 
-def far_from_one(draw: Draw) -> Terms:
+def far_from_one(draw: Draw) -> DrawnFactors:
     """Draw integers, and scale each factor as a whole to be tiny or huge."""
     arithmetic, drawn = draw.arithmetic, integers(draw)
     low, high = arithmetic.operand_exponents
@@ -131,4 +131,6 @@ def far_from_one(draw: Draw) -> Terms:
         BOTH_TINY: (both_tiny, both_tiny),
         BOTH_HUGE: (both_huge, both_huge),
     }[draw.case.variant % len(_MAGNITUDES)]
-    return Terms(drawn.anchor * 2.0**of_anchor, drawn.partner * 2.0**of_partner, addend=np.zeros)
+    return DrawnFactors(
+        drawn.anchor * 2.0**of_anchor, drawn.partner * 2.0**of_partner, addend=np.zeros
+    )

@@ -18,7 +18,7 @@ import numpy as np
 from pytest_gemm.model.dtypes import F32_INTEGER_LIMIT, Array
 from pytest_gemm.model.shapes import ArrayShape, ceil_div
 from pytest_gemm.ops.data import exact
-from pytest_gemm.ops.data.draw import Draw, Terms
+from pytest_gemm.ops.data.draw import Draw, DrawnFactors
 
 _PAIRS = 3
 _SHORTEST_SUM = 4 * _PAIRS  # At least half of the positions keep their small integers.
@@ -26,7 +26,7 @@ _LARGEST_SMALL = 3
 _PERIOD = 100_003  # It is prime, so no stride or wrapped index comes back to the same values.
 
 
-def wide(draw: Draw) -> Terms:
+def wide(draw: Draw) -> DrawnFactors:
     arithmetic, length = draw.arithmetic, draw.factoring.length
     largest_exact = isqrt(exact.sum_limit(draw) // (4 * length))  # The pairs get the rest.
     if arithmetic.is_integer or arithmetic.normwise or not largest_exact:
@@ -39,7 +39,7 @@ def wide(draw: Draw) -> Terms:
         exact.keep_sums_small(draw, anchor, partner)
     if draw.factoring.shared >= _SHORTEST_SUM:
         _plant_pairs(draw, anchor, partner)
-    return Terms(anchor, partner)
+    return DrawnFactors(anchor, partner)
 
 
 def _small_integers(draw: Draw, shape: ArrayShape, largest: int) -> Array:
