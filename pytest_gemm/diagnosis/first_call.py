@@ -30,7 +30,7 @@ from pytest_gemm.runner.clock import for_seconds
 from pytest_gemm.runner.outcome import Outcome
 from pytest_gemm.runner.retrials import Remedy, remedy_among
 from pytest_gemm.runner.session import Session
-from pytest_gemm.runner.trials import settle
+from pytest_gemm.runner.trials import settle, takes_this_rank
 from pytest_gemm.runner.wording import rerun_as_asked
 
 _LEAST_SECONDS = 20  # for trying other conventions
@@ -256,7 +256,7 @@ def _redeclarations(session: Session, first: Outcome) -> Iterator[_Redeclaration
     plan = session.plan
     seconds = max(plan.settings.diagnosis_seconds, _LEAST_SECONDS)
     for convention, declared in for_seconds(_suggested_conventions(session), seconds):
-        if convention.changes_rank and first.sign not in (Sign.RAISED, Sign.BAD_RESULT):
+        if convention.changes_rank and (first.sign is not Sign.RAISED or takes_this_rank(session)):
             continue  # It accepted this rank, so another one would only hide its bug.
         yield _Redeclaration(convention.message, convention.declaration, declared, convention.kind)
         if also := _use_of_the_old_output(declared):

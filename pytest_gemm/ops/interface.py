@@ -31,7 +31,7 @@ class Convention(NamedTuple):
     kind: str = "interface"  # of the finding that suggests it
     hints: Collection[str] = ()  # names of the second factor that adopt it without a refusal
     changes_types: bool = False  # of an argument, where others change only the arrays' shapes
-    changes_rank: bool = False  # of an operand; that explains a misshapen result, not wrong values
+    changes_rank: bool = False  # of an operand, which is tried only if the usual rank never works
     without: str = ""  # a parameter that the kernel must lack
     refinements: tuple["Convention", ...] = ()  # to add, if the kernel takes these operands
 

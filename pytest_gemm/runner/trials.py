@@ -173,6 +173,8 @@ def discover(session: Session, backends: Sequence[Backend]) -> Trial:
         declared = plan.assigning(convention.declaration)
         if not declared.first_case:
             continue
+        if convention.changes_rank and takes_this_rank(session.under(usual.plan)):
+            continue
         other = replace(settle(session.under(declared), backends), convention=convention)
         if other.outcome.passed:
             # Square tiles fit either convention, so there only a name can say which was meant.
@@ -182,6 +184,21 @@ def discover(session: Session, backends: Sequence[Backend]) -> Trial:
         if may_be_reported and _is_more_informative(other, best):
             best = other
     return best
+
+
+def takes_this_rank(session: Session) -> bool:
+    """Return whether square operands get a full result, and not a vector that was broadcast.
+
+    A matrix product that exchanges or transposes its operands rejects most shapes, and is correct
+    on vectors. Checking it as a gemv would leave its real use untested.
+    """
+    cases = map(session.plan.cases.at, session.plan.shapes.sweep("square")[:1])
+    results = (session.run(case).result for case in cases)
+    return any(
+        result is not None
+        and all((result != result.take([0], axis)).any() for axis in range(result.ndim))
+        for result in results
+    )
 
 
 def _unless_it_hides_a_bug(session: Session, adopted: Trial, usual: Trial) -> Trial:

@@ -231,3 +231,18 @@ def test_a_gemv_with_the_names_of_a_gemm_is_offered_its_declaration():
         return np.einsum("ij,j->i", a, b)
 
     assert report_on(f, dtypes="f32").findings[0].declaration == "op=gemv"
+
+
+def test_a_buggy_layer_with_its_weight_first_does_not_pass_as_a_gemv():
+    def layer(weight, x):
+        result = x @ weight.T
+        return result if x.ndim == 1 else result + 1
+
+    assert not check(layer, level="quick").passed
+
+
+def test_a_gemv_whose_output_broadcasts_is_still_found():
+    def kernel(a, x, out):
+        out[:] = (a * x).sum(axis=1)
+
+    assert check(kernel, level="quick", dtypes="f32").passed
