@@ -26,7 +26,7 @@ def device(monkeypatch, source):
         compile_for_gpu(source("__global__ void empty() {}"), "empty", "sm_80")
     except Unavailable as reason:
         pytest.skip(str(reason))
-    fake_cupy = str(HERE / "fake_cupy") if gpu.why_no_gpu() else None
+    fake_cupy = str(HERE.parent / "fake_cupy") if gpu.why_no_gpu() else None
     path = (fake_cupy, os.environ.get("PYTHONPATH"), str(HERE.parents[1]))
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, path)))
 

@@ -1,4 +1,4 @@
-"""The handling of device memory, against a mock of CuPy. No GPU is involved."""
+"""The handling of device memory, against a fake CuPy. No GPU is involved."""
 
 from pathlib import Path
 
@@ -13,13 +13,15 @@ pytestmark = pytest.mark.libraries
 
 
 @pytest.fixture(autouse=True)
-def mock_cupy(monkeypatch):
+def fake_cupy(monkeypatch):
     """Only the worker imports it."""
-    monkeypatch.syspath_prepend(Path(__file__).with_name("mock"))
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "fake_cupy")
 
 
 def test_the_device_is_found_and_waited_for():
-    report = run("device_kernels:correct", "test_interface", "test_layouts", "test_empty")
+    report = run(
+        "tests.kernels.device_kernels:correct", "test_interface", "test_layouts", "test_empty"
+    )
     assert report.passed, report
     assert report.cases["refused"] == 0
     assert "called with cupy arrays on cuda" in report.notes
@@ -28,19 +30,22 @@ def test_the_device_is_found_and_waited_for():
 
 def test_canaries_go_to_the_device_and_come_back():
     failure = first_failure(
-        "device_kernels:writes_past_the_end", "test_first_call", device="cuda", arrays="cupy"
+        "tests.kernels.device_kernels:writes_past_the_end",
+        "test_first_call",
+        device="cuda",
+        arrays="cupy",
     )
     assert failure.sign is Sign.STRAY_ACCESS
     assert "past the end of C" in failure.symptom.summary
 
 
 def test_a_stray_read_on_the_device_meets_nan():
-    failure = first_failure("device_kernels:reads_past_the_end", "test_first_call")
+    failure = first_failure("tests.kernels.device_kernels:reads_past_the_end", "test_first_call")
     assert np.isnan(failure.result).all()
 
 
 def test_a_device_error_is_no_refusal_and_the_next_call_has_a_new_worker():
-    with suites_for("device_kernels:faults_on_columns") as suites:
+    with suites_for("tests.kernels.device_kernels:faults_on_columns") as suites:
         session = suites[0].session
         case = session.plan.first_case
         failure = session.run(case.with_one("a", order="col"))

@@ -1,4 +1,4 @@
-"""Kernels for the mock device. Each only queues its work."""
+"""Kernels for the fake CuPy. Each only queues its work."""
 
 import cupy
 import numpy as np

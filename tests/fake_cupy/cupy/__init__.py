@@ -147,6 +147,7 @@ gpu.compile_for_gpu = _compile
 cuda = SimpleNamespace(
     Device=lambda: SimpleNamespace(compute_capability="89", id=0),
     Event=_Event,
+    MemoryPointer=MemoryPointer,
     get_elapsed_time=lambda start, end: 1000 * (end.seconds - start.seconds),
     runtime=SimpleNamespace(
         getDeviceCount=lambda: 1,
