@@ -21,7 +21,7 @@ MESSAGES = {
     "activates_before_the_bias": "the bias is added after the activation",
     "overflows_in_its_sigmoid": r"silu gives NaN or infinity on sums from \d+ to",
     "takes_erf_for_tanh_in_f16": "it applies gelu, where gelu_tanh is declared",
-    "has_an_unknown_activation": "it applies a function to each right sum",
+    "has_an_unknown_activation": "it applies a function to each correct sum",
     "drops_the_k_remainder_behind_gelu": r"the last K % \d+ products along K are dropped",
     "leaves_the_output_padding_unwritten": "wrong values with output_padding",
     "puts_the_odd_zero_first": "padding before and after the image are swapped",

@@ -13,11 +13,14 @@ pytestmark = pytest.mark.libraries
 SCRIPTS = ROOT / "examples" / "defects"
 
 
+def run_script(script, *arguments):
+    command = [sys.executable, SCRIPTS / script, *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
 def confirm(script, *arguments, by):
     """Skip the test unless the script fails, and check that its stderr contains `by`."""
-    ran = subprocess.run(
-        [sys.executable, SCRIPTS / script, *arguments], capture_output=True, text=True
-    )
+    ran = run_script(script, *arguments)
     if ran.returncode == 0:
         pytest.skip(f"{script} shows no defect with this version and processor")
     assert by in ran.stderr, ran.stderr

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conformance.test_library_defects import confirm
+from tests.conformance.test_library_defects import confirm, run_script
 from tests.installed import needs
 from tests.running import ROOT, first_failure, outcomes
 
@@ -22,7 +22,7 @@ def example(name):
         pytest.param(name, marks=needs(*NEEDS[name.partition(":")[0]]))
         for name in (
             *("torch:scaled_mm", "torch:int4pack_mm", "torch:grouped_mm", "jax:scaled_dot"),
-            *("mlx:quantized_matmul", "onnxruntime:matmul_nbits", "onnxruntime:qlinear_matmul"),
+            *("mlx:quantized_matmul", "onnxruntime:matmul_nbits"),
         )
     ],
 )
@@ -61,7 +61,15 @@ def test_ragged_dot_lets_nan_into_other_groups():
 @needs("onnxruntime", "onnx")
 def test_matmul_integer_leaves_an_empty_sum_unwritten():
     confirm("onnxruntime_empty_sum.py", by="AssertionError")
-    assert first_failure(example("onnxruntime:matmul_integer")).case.shape["k"] == 0
+    assert first_failure(example("onnxruntime:matmul_integer"), "empty").case.shape["k"] == 0
+
+
+@needs("onnxruntime", "onnx")
+def test_qlinear_matmul_fails_just_where_pairs_of_products_saturate():
+    saturates = run_script("onnxruntime_saturates.py").returncode != 0
+    seen = list(outcomes(example("onnxruntime:qlinear_matmul"), "code", "scale", "group"))
+    assert any(outcome.failed for outcome in seen) == saturates
+    assert sum(outcome.passed for outcome in seen) >= 5
 
 
 @needs("triton", "torch")

@@ -20,7 +20,7 @@ MESSAGES = {
     "skips_the_corner_tile": r"edge: the corner of the last M % \d+ rows and the last N % \d+ col",
     "takes_a_as_row_major": "layout: A is read as dense and row-major",
     "ignores_the_leading_dimension": "layout: A is read as dense and row-major",
-    "assumes_an_aligned_operand": "layout: it assumes a round address for B",
+    "assumes_an_aligned_operand": "layout: it assumes an aligned address for B",
     "multiplies_c_by_a_zero_beta": "scaling: C is read although beta is 0",
     "shortcut_for_unit_beta_drops_alpha": "scaling: alpha is ignored",
     "accumulates_into_the_output": "scaling: it accumulates into C",
@@ -114,7 +114,7 @@ def _only_in_f64(a, b):
             "this is A·Bᵀ, not A·B",
             "transposed=b",
         ),
-        (_only_in_f64, "it is right in f64", "dtypes=f64"),
+        (_only_in_f64, "it is correct in f64", "dtypes=f64"),
     ],
 )
 def test_a_wrong_adapter_stops_the_run(kernel, message, declaration):
