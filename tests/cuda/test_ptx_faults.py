@@ -128,6 +128,14 @@ def test_atomics_come_in_both_orders():
     assert firsts == [0, 127]
 
 
+def test_a_loop_on_a_volatile_local_is_not_a_wait_for_another_block():
+    body = """.local .align 4 .b8 own[4]; st.volatile.local.u32 [own], 1; mov.u32 %r1, 0;
+        W: ld.volatile.local.u32 %r0, [own]; add.u32 %r1, %r1, %r0;
+        setp.lt.u32 %p0, %r1, 200000; @%p0 bra W;
+        mov.u32 %r2, %ctaid.x; setp.eq.u32 %p1, %r2, 0; @%p1 st.global.u32 [%own], %r1;"""
+    assert run(body, np.zeros(1, "u4"), 1, blocks=2)[0] == 200000
+
+
 @pytest.mark.parametrize(
     ("body", "named"),
     [

@@ -12,6 +12,7 @@ inline unsigned polls;
 inline bool is_last_block;
 
 inline void poll(const Lanes& lanes) {
+  if (is_local(lanes.first())) return;  // No other thread can write it, so it is not a flag.
   EACH_LANE_OF(lane, lanes.mask) clock.acquire_flag(now.warp->index, lanes.addresses[lane]);
   if (std::exchange(now.warp->polled, lanes.first()) != lanes.first()) {
     polls = 0;
