@@ -51,6 +51,7 @@ class Symptom(NamedTuple):
     lines: tuple[int, ...] = ()  # of the author's code at which it raised, the outermost first
     blame: Blame = Blame.REFUSAL  # of the exception, if there was one
     is_unintended: bool = False  # no `raise` of the kernel's own threw the exception
+    shape: tuple[int, ...] | None = None  # of an array that was returned and is not usable
 
     @property
     def is_a_refusal(self) -> bool:

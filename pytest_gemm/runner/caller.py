@@ -86,6 +86,10 @@ Request = Open | LoadDType | Batch
 class _Unusable(Exception):
     """The kernel returned something that is not an array of the expected shape."""
 
+    def __init__(self, message: str, shape: tuple[int, ...] | None = None) -> None:
+        super().__init__(message)
+        self.shape = shape  # if it is an array
+
 
 @contextmanager
 def quietly() -> Iterator[None]:
@@ -186,7 +190,7 @@ class Caller:
         except Unsupported:
             raise
         except _Unusable as reason:
-            return Answer(symptom=Symptom(Sign.BAD_RESULT, str(reason)))
+            return Answer(symptom=Symptom(Sign.BAD_RESULT, str(reason), shape=reason.shape))
         except KernelFault as fault:
             sign = Sign.RACE if fault.kind == "state" else Sign.STRAY_ACCESS
             return Answer(symptom=Symptom(sign, fault.message))
@@ -299,9 +303,9 @@ def _as_result(call: Call, returned: object) -> Array:
         raise _Unusable("its backward returns None" if is_a_gradient else "it returns None")
     if output := call.operands.get(OUTPUT):
         returned = output.elements_of(returned)
-    shape = getattr(returned, "shape", call.result_shape)
-    if tuple(shape) != call.result_shape:
-        raise _Unusable(f"it returns shape {tuple(shape)} instead of {call.result_shape}")
+    shape = tuple(getattr(returned, "shape", call.result_shape))
+    if shape != call.result_shape:
+        raise _Unusable(f"it returns shape {shape} instead of {call.result_shape}", shape)
     kind = type(returned).__name__
     if not (isinstance(returned, list | tuple | memoryview) or hasattr(returned, "__array__")):
         raise _Unusable(f"it returns a {kind}, not an array")
@@ -314,7 +318,8 @@ def _as_result(call: Call, returned: object) -> Array:
     if result.dtype in (np.longdouble, np.clongdouble):
         result = result.astype(np.complex128 if result.dtype.kind == "c" else np.float64)
     if dtype_of(result.dtype) is None or result.shape != call.result_shape:
-        raise _Unusable(f"it returns a {kind} of shape {result.shape} and type {result.dtype}")
+        message = f"it returns a {kind} of shape {result.shape} and type {result.dtype}"
+        raise _Unusable(message, result.shape)
     return result
 
 

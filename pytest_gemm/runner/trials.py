@@ -21,8 +21,8 @@ from typing import NamedTuple
 from pytest_gemm.cases.plan import Plan
 from pytest_gemm.kernels.code_reading import Hints
 from pytest_gemm.kernels.kernel import Backend
-from pytest_gemm.model.case import SECOND, Case
-from pytest_gemm.model.dtypes import ALL_DTYPES, DTypes, dtype_of
+from pytest_gemm.model.case import OUTPUT, SECOND, Case
+from pytest_gemm.model.dtypes import ALL_DTYPES, Array, DTypes, dtype_of
 from pytest_gemm.model.errors import Unavailable
 from pytest_gemm.model.symptom import REFUSALS, Blame, Sign
 from pytest_gemm.ops.interface import Convention, Use
@@ -91,6 +91,13 @@ class Trial:
     @property
     def refuses_the_dtype(self) -> bool:
         return bool(self.outcome.symptom and self.outcome.symptom.may_refuse_the_dtype)
+
+    @property
+    def refuses_the_shapes(self) -> bool:
+        """Whether operands of the wrong shape explain the exception, as they do an IndexError."""
+        symptom = self.outcome.symptom
+        is_an_index_error = symptom is not None and symptom.ended_by == IndexError.__name__
+        return self.refuses_the_dtype or is_an_index_error
 
     @property
     def ends_the_search(self) -> bool:
@@ -173,9 +180,11 @@ def discover(session: Session, backends: Sequence[Backend]) -> Trial:
         declared = plan.assigning(convention.declaration)
         if not declared.first_case:
             continue
-        if convention.changes_rank and takes_this_rank(session.under(usual.plan)):
-            continue
         other = replace(settle(session.under(declared), backends), convention=convention)
+        backend = (other if other.outcome.passed else usual).plan.backend
+        in_usual_rank = session.under(usual.plan.but(backend=backend))
+        if convention.changes_rank and takes_this_rank(in_usual_rank):
+            continue
         if other.outcome.passed:
             # Square tiles fit either convention, so there only a name can say which was meant.
             is_meant = was_rejected or other.is_tiny or is_hinted
@@ -187,18 +196,30 @@ def discover(session: Session, backends: Sequence[Backend]) -> Trial:
 
 
 def takes_this_rank(session: Session) -> bool:
-    """Return whether square operands get a full result, and not a vector that was broadcast.
+    """Return whether the kernel has code, correct or not, for square operands of the plan's rank.
 
     A matrix product that exchanges or transposes its operands rejects most shapes, and is correct
-    on vectors. Checking it as a gemv would leave its real use untested.
+    on vectors. Checking it as a gemv would leave its real use untested. A true gemv rejects a
+    square x too, or computes a vector, which it returns or broadcasts into the output.
     """
-    cases = map(session.plan.cases.at, session.plan.shapes.sweep("square")[:1])
-    results = (session.run(case).result for case in cases)
-    return any(
-        result is not None
-        and all((result != result.take([0], axis)).any() for axis in range(result.ndim))
-        for result in results
-    )
+    squares = session.plan.shapes.sweep("square")
+    if not squares:
+        return False
+    trial = _try(session, session.plan, session.plan.cases.at(squares[0]))
+    symptom, result = trial.outcome.symptom, trial.outcome.result
+    if result is not None:
+        return trial.outcome.case.output == "absent" or not _is_a_broadcast_vector(result)
+    if symptom and symptom.shape is not None:
+        expected = session.plan.operation.contraction.array_shape(OUTPUT, squares[0])
+        # A single row or column is a vector too.
+        return len(symptom.shape) == len(expected) and 1 not in symptom.shape
+    return bool(symptom) and not trial.refuses_the_shapes
+
+
+def _is_a_broadcast_vector(result: Array) -> bool:
+    """Return whether a result varies along only one of several axes. A constant result does not."""
+    varies = [(result != result.take([0], axis)).any() for axis in range(result.ndim)]
+    return result.ndim > 1 and sum(varies) == 1
 
 
 def _unless_it_hides_a_bug(session: Session, adopted: Trial, usual: Trial) -> Trial:
@@ -213,8 +234,8 @@ def _unless_it_hides_a_bug(session: Session, adopted: Trial, usual: Trial) -> Tr
     symptom = usual.outcome.symptom
     if not (symptom and adopted.convention):
         return adopted
-    is_explained = symptom.ended_by == IndexError.__name__ or adopted.convention.changes_types
-    if usual.shows_a_bug or (usual.refused and not (usual.refuses_the_dtype or is_explained)):
+    is_explained = usual.refuses_the_shapes or adopted.convention.changes_types
+    if usual.shows_a_bug or (usual.refused and not is_explained):
         return usual
     return replace(adopted, usual_failure=symptom.reason if usual.outcome.result is None else "")
 

@@ -11,6 +11,8 @@ from tests.running import first_failure, run, suites_for
 
 pytestmark = pytest.mark.libraries
 
+KERNELS = "tests.kernels.device_kernels"
+
 
 @pytest.fixture(autouse=True)
 def fake_cupy(monkeypatch):
@@ -19,9 +21,7 @@ def fake_cupy(monkeypatch):
 
 
 def test_the_device_is_found_and_waited_for():
-    report = run(
-        "tests.kernels.device_kernels:correct", "test_interface", "test_layouts", "test_empty"
-    )
+    report = run(f"{KERNELS}:correct", "test_interface", "test_layouts", "test_empty")
     assert report.passed, report
     assert report.cases["refused"] == 0
     assert "called with cupy arrays on cuda" in report.notes
@@ -30,7 +30,7 @@ def test_the_device_is_found_and_waited_for():
 
 def test_canaries_go_to_the_device_and_come_back():
     failure = first_failure(
-        "tests.kernels.device_kernels:writes_past_the_end",
+        f"{KERNELS}:writes_past_the_end",
         "test_first_call",
         device="cuda",
         arrays="cupy",
@@ -40,12 +40,12 @@ def test_canaries_go_to_the_device_and_come_back():
 
 
 def test_a_stray_read_on_the_device_meets_nan():
-    failure = first_failure("tests.kernels.device_kernels:reads_past_the_end", "test_first_call")
+    failure = first_failure(f"{KERNELS}:reads_past_the_end", "test_first_call")
     assert np.isnan(failure.result).all()
 
 
 def test_a_device_error_is_no_refusal_and_the_next_call_has_a_new_worker():
-    with suites_for("tests.kernels.device_kernels:faults_on_columns") as suites:
+    with suites_for(f"{KERNELS}:faults_on_columns") as suites:
         session = suites[0].session
         case = session.plan.first_case
         failure = session.run(case.with_one("a", order="col"))

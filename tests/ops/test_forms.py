@@ -166,8 +166,11 @@ def test_a_gemv_that_is_wrong_on_vectors_does_not_pass_as_a_gemm():
     assert not report_on(gemv).passed
 
 
-def test_a_gemv_of_any_name_is_found_by_its_parameters_and_a_trial():
-    assert "(op=gemv)" in assert_passes(lambda A, x: (A * x).sum(axis=1), "kernel", dtypes="f32")
+@pytest.mark.parametrize(
+    "kernel", [lambda A, x: (A * x).sum(axis=1), lambda A, x: (A * x[None, :]).sum(axis=1)]
+)
+def test_a_gemv_of_any_name_is_found_by_its_parameters_and_a_trial(kernel):
+    assert "(op=gemv)" in assert_passes(kernel, "kernel", dtypes="f32")
 
 
 def lower_triangle_into(A, out):
@@ -233,12 +236,37 @@ def test_a_gemv_with_the_names_of_a_gemm_is_offered_its_declaration():
     assert report_on(f, dtypes="f32").findings[0].declaration == "op=gemv"
 
 
-def test_a_buggy_layer_with_its_weight_first_does_not_pass_as_a_gemv():
+@pytest.mark.parametrize(
+    "bug",
+    [
+        pytest.param(lambda result: result + 1, id="wrong values"),
+        pytest.param(np.zeros_like, id="zeros"),
+        pytest.param(lambda result: result[[0] * len(result)], id="the first row in every row"),
+        pytest.param(lambda result: result[:-1], id="a lost row"),
+        pytest.param(lambda result: None, id="no result"),
+        pytest.param(lambda result: result.contiguous(), id="a missing attribute"),
+    ],
+)
+def test_a_buggy_layer_with_its_weight_first_does_not_pass_as_a_gemv(bug):
     def layer(weight, x):
-        result = x @ weight.T
-        return result if x.ndim == 1 else result + 1
+        result = np.dot(x, weight.T)
+        return result if x.ndim == 1 else bug(result)
 
-    assert not check(layer, level="quick").passed
+    assert not report_on(layer, dtypes="f32").passed
+
+
+def test_a_layer_that_writes_zeros_for_a_matrix_does_not_pass_as_a_gemv():
+    def layer(weight, x, out):
+        out[...] = (x @ weight.T) * (x.ndim == 1)
+
+    assert not report_on(layer, dtypes="f32").passed
+
+
+def test_a_gemv_that_returns_zeros_for_a_square_matrix_does_not_pass_as_a_gemm():
+    def gemv(A, x):
+        return A @ x if x.ndim == 2 else np.zeros_like(x @ A)
+
+    assert not report_on(gemv, dtypes="f32").passed
 
 
 def test_a_gemv_whose_output_broadcasts_is_still_found():
