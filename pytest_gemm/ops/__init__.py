@@ -43,11 +43,11 @@ _CONSTANT = re.compile(r"""[-+.\d'"]|(True|False|None)$""")  # an entry of `args
 
 
 def operation_for(
-    default_name: str, declaration: Declaration, likely: tuple[Convention, ...] = ()
+    default_name: str, declaration: Declaration, names: KernelNames | None = None
 ) -> Operation:
     """Return the operation that a declaration names, or else the one with this name.
 
-    `likely` holds further conventions, which the names of one particular kernel suggest.
+    The `names` of one particular kernel may suggest further conventions.
     """
     name = declaration.op or default_name
     if name not in BUILDERS:
@@ -60,11 +60,12 @@ def operation_for(
             raise UsageError(
                 f"transposed names {min(undeclared)}, which is not declared as an array"
             )
+    likely = likely_conventions(names, name, declaration) if names else ()
     conventions = partial(_conventions, operation.interface.conventions, likely, declaration)
     return replace(
         operation,
         interface=replace(operation.interface, conventions=conventions),
-        rebuild=partial(operation_for, name, likely=likely),
+        rebuild=partial(operation_for, name, names=names),
     )
 
 
@@ -117,7 +118,7 @@ def recognise(
         name = USUAL["conv"]
     if name == SYRK and declaration.triangle is None and names.intersection(TRIANGLE_ROLES):
         declaration = replace(declaration, triangle="lower")
-    return operation_for(name, declaration, likely_conventions(name, kernel_names, declaration))
+    return operation_for(name, declaration, kernel_names)
 
 
 def product_op(function: str, parameters: Sequence[str], declaration: Declaration) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_gemm.model.case import FACTORS, OUTPUT
+from pytest_gemm.model.case import FACTORS, OUTPUT, SECOND
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.model.dtypes import Array
 from pytest_gemm.model.settings import Level
@@ -208,10 +208,16 @@ def _conventions(declaration: Declaration) -> Iterator[Convention]:
     if declaration.batched is None:
         message = "it takes exactly one batch axis"
         yield Convention({"batched": "only"}, message, Use.ADOPTED_IF_REFUSED)
-    if declaration.op is None and not (declaration.batched or declaration.is_quantised):
+    if declaration.op is None and allows_a_gemv(declaration):
         message = "it takes a matrix and a vector"
         yield Convention({"op": "gemv"}, message, changes_rank=True, without="k")
     yield from other_matrix_orders(declaration)
+
+
+def allows_a_gemv(declaration: Declaration) -> bool:
+    """Return False if a key has been declared that only a product of two matrices can have."""
+    is_special = declaration.einsum or declaration.grouped or declaration.is_quantised
+    return not (is_special or declaration.batched or SECOND in (declaration.transposed or ()))
 
 
 def transposed_weight(declaration: Declaration) -> Iterator[Convention]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pytest_gemm.model.case import OUTPUT, SECOND
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.ops.interface import WEIGHTS, Convention, Use
-from pytest_gemm.ops.product.gemm import GEMM
+from pytest_gemm.ops.product.gemm import GEMM, allows_a_gemv
 from pytest_gemm.ops.product.gemv import GEMV, VECTOR_NAMES
 from pytest_gemm.ops.product.parts import MATRIX_NAMES
 from pytest_gemm.ops.product.syrk import SYRK, TRIANGLE_ROLES, triangle_conventions
@@ -96,7 +96,7 @@ def _may_be_a_gemv(names: KernelNames) -> bool:
 
 
 def likely_conventions(
-    operation_name: str, names: KernelNames, declaration: Declaration
+    names: KernelNames, operation_name: str, declaration: Declaration
 ) -> tuple[Convention, ...]:
     """Return the conventions that a kernel's names make so likely that a trial may adopt them."""
     if operation_name == GEMV:
@@ -105,7 +105,6 @@ def likely_conventions(
         # BLAS defines an update of C as one triangle. Any other kernel may have failed to mirror.
         updates_c = "beta" in names.parameters and names.parameters & {*MATRIX_NAMES[OUTPUT]}
         return triangle_conventions(Use.ADOPTED_IF_WRONG) if updates_c else ()
-    is_special = declaration.einsum or declaration.grouped or declaration.is_quantised
-    if operation_name != GEMM or is_special or declaration.batched or not _may_be_a_gemv(names):
+    if not (operation_name == GEMM and allows_a_gemv(declaration) and _may_be_a_gemv(names)):
         return ()
     return (_TAKES_A_VECTOR,) if names.has_a_vector or _SAYS_GEMV.search(names.function) else ()
