@@ -38,6 +38,7 @@ def test_a_kernel_that_is_wrong_everywhere_fails_in_fewer_calls_than_a_pass_take
     assert len((project.path / "calls").read_text()) < 500
 
 
+@pytest.mark.collection
 def test_a_kernel_is_held_only_to_the_users_timeout(project):
     project.pytester.makepyfile(compiles=COMPILES)
     options = ("--gemm-impl=compiles:matmul", "-k", "first_call or every_small_size")

@@ -30,6 +30,7 @@ def product_by(name, **keys):
     return c, a @ b
 
 
+@pytest.mark.collection
 @pytest.mark.parametrize(
     ("name", "keys"),
     [
@@ -109,6 +110,7 @@ def test_a_launcher_links_for_a_gpu(monkeypatch, source):
     assert b"sm_90a" in library.read_bytes() and program.load(library).handle.launcher_refusal()
 
 
+@pytest.mark.libraries
 def test_a_launcher_of_tensors_in_a_file(source):
     pytest.importorskip("torch")
     path = source((KERNELS / "extension.py").read_text().split('"""')[3])
@@ -116,6 +118,7 @@ def test_a_launcher_of_tensors_in_a_file(source):
     assert report.passed and report.cases["refused"]
 
 
+@pytest.mark.libraries
 def test_load_inline():
     pytest.importorskip("torch")
     assert pytest_gemm.check(f"{KERNELS}/extension.py:ModelNew", **BRIEFLY).passed
@@ -133,6 +136,7 @@ def test_triton_and_its_gradients():
     assert {result.dtype for result in full_tests} == {"bf16", "bf16-grad_a", "bf16-grad_b"}
 
 
+@pytest.mark.libraries
 def test_the_configuration_that_fails_is_named_and_its_script_fails(tmp_path):
     pytest.importorskip("triton")
     (finding,) = pytest_gemm.check(f"{KERNELS}/tuned.py:fixed_step", **IN_TRITON).findings
@@ -141,6 +145,7 @@ def test_the_configuration_that_fails_is_named_and_its_script_fails(tmp_path):
     assert done.stderr.splitlines()[-1].startswith("AssertionError")
 
 
+@pytest.mark.libraries
 def test_a_kernel_that_tuning_runs_twice_needs_its_reset():
     pytest.importorskip("triton")
     assert not pytest_gemm.check(f"{KERNELS}/tuned.py:never_reset", **IN_TRITON).passed

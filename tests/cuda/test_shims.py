@@ -86,6 +86,7 @@ def test_a_cpu_kernel_that_cannot_reach_the_launcher_stays_on_the_cpu(checked):
     ).passed
 
 
+@pytest.mark.libraries
 def test_torch_compile_and_custom_operators_are_emulated(checked):
     text = """
         import torch._dynamo
@@ -205,6 +206,7 @@ def test_what_a_gpu_would_raise_too_is_a_finding(checked, line, error):
     assert f"raises {error}" in report.findings[0].message
 
 
+@pytest.mark.libraries
 def test_a_limit_of_the_aten_mock_is_not_a_refusal(checked):
     """In C++ `addmm` takes beta and alpha by position, and in Python it does not."""
     text = """

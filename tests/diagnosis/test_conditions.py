@@ -34,6 +34,7 @@ def test_it_is_the_true_one(text):
     assert set(finding.condition.partition(" (")[0].split(" and ")) == set(text.split(" and "))
 
 
+@pytest.mark.collection
 def test_where_no_rule_fits_there_are_examples_and_no_claim():
     def by_chance(*sizes):
         return max(sizes) > 4 and zlib.crc32(repr(sizes).encode()) % 3 == 0
@@ -44,6 +45,7 @@ def test_where_no_rule_fits_there_are_examples_and_no_claim():
         assert {by_chance(*map(int, shape.split("x"))) for shape in shapes} == {fails}
 
 
+@pytest.mark.collection
 def test_where_only_one_side_has_a_rule_that_side_is_claimed():
     def by_chance_on_one_path(m, n, k):
         return m < 17 and k > 64 and zlib.crc32(repr((m, n, k)).encode()) % 3 > 0
@@ -54,6 +56,7 @@ def test_where_only_one_side_has_a_rule_that_side_is_claimed():
     assert {by_chance_on_one_path(*map(int, x.split("x"))) for x in finding.fails_at} == {True}
 
 
+@pytest.mark.collection
 def test_a_second_region_is_not_left_out_of_half_a_condition():
     def in_two_regions(m, n, k):
         by_chance = m < 17 and k > 64 and zlib.crc32(repr((m, n, k)).encode()) % 3 > 0
@@ -83,6 +86,7 @@ def test_two_axes_of_one_fixed_size_are_not_called_equal():
     assert finding.condition.startswith(("M == 1 and N == 1 and K > 8 (", "K > 8 and M·N == 1 ("))
 
 
+@pytest.mark.collection
 @pytest.mark.parametrize(
     ("name", "condition"),
     [

@@ -70,6 +70,7 @@ def test_both_fail_until_it_is_fixed(tmp_path, file, target, source, kind):
     assert run_script(finding.script, tmp_path).returncode == 0
 
 
+@pytest.mark.libraries
 @pytest.mark.parametrize(
     ("library", "product", "dtype"),
     [

@@ -111,6 +111,7 @@ def test_a_bug_behind_vectors_is_found_and_repeats(tmp_path):
     assert "AssertionError" in run_script(finding.script, tmp_path).stderr
 
 
+@pytest.mark.libraries
 @pytest.mark.parametrize(
     ("name", "declared"),
     [

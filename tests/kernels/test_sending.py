@@ -261,6 +261,7 @@ DECORATED = {
 }
 
 
+@pytest.mark.libraries
 @pytest.mark.parametrize("library", DECORATED)
 def test_a_function_that_a_library_decorated_sees_a_changed_global(folder, library):
     """It runs in a script, since JAX warns of every later fork in the process that uses it."""

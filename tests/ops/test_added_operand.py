@@ -30,6 +30,7 @@ def test_a_correct_kernel_passes(name, keys):
     assert not report.untried
 
 
+@pytest.mark.collection
 @pytest.mark.parametrize(
     ("name", "kind", "words"),
     [
@@ -50,6 +51,7 @@ def test_a_bug_is_found_and_its_script_repeats_it(name, kind, words, tmp_path):
     assert "AssertionError" in ran.stderr or ran.returncode < 0
 
 
+@pytest.mark.collection
 @pytest.mark.parametrize(
     ("name", "declared", "offered"),
     [("before_relu", "last", "before_activation"), ("after_relu", "before_activation", "last")],
@@ -59,6 +61,7 @@ def test_the_other_place_of_the_residual_fails_and_is_offered(name, declared, of
     assert report.findings[0].declaration == f"residual={offered}"
 
 
+@pytest.mark.collection
 @pytest.mark.parametrize(
     "keys",
     [

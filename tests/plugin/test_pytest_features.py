@@ -93,6 +93,7 @@ def test_a_rerun_command_still_asks_for_the_layout_that_was_refused(project):
     assert project.kernels["mine:dense_only"]["findings"][0]["case"] == finding["case"]
 
 
+@pytest.mark.collection
 def test_the_thorough_level_searches_at_random(project):
     options = ("--gemm-level=thorough", "--gemm-budget=10000", "-k", "random_search", "-x")
     project.pytester.makepyfile(
