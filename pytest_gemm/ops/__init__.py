@@ -13,7 +13,7 @@ from pytest_gemm.ops.conv.axes import PLANE
 from pytest_gemm.ops.conv.builder import CONVOLUTIONS, convolution_named_by
 from pytest_gemm.ops.interface import Convention
 from pytest_gemm.ops.operation import Operation
-from pytest_gemm.ops.product.gemm import GEMM, gemm
+from pytest_gemm.ops.product.gemm import GEMM, gemm, implies_gemm
 from pytest_gemm.ops.product.gemv import GEMV, gemv
 from pytest_gemm.ops.product.grouped import grouped
 from pytest_gemm.ops.product.recognition import KernelNames, likely_conventions, product_named_by
@@ -129,8 +129,7 @@ def product_op(function: str, parameters: Sequence[str], declaration: Declaratio
 
 def _declared_name(declaration: Declaration) -> str | None:
     """Return the operation that a declaration names or implies, if it does either."""
-    implies_gemm = declaration.einsum or declaration.grouped or declaration.is_quantised
-    return declaration.op or (GEMM if implies_gemm else None)
+    return declaration.op or (GEMM if implies_gemm(declaration) else None)
 
 
 def _names_of(

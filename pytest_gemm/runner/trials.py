@@ -181,10 +181,11 @@ def discover(session: Session, backends: Sequence[Backend]) -> Trial:
         if not declared.first_case:
             continue
         other = replace(settle(session.under(declared), backends), convention=convention)
-        backend = (other if other.outcome.passed else usual).plan.backend
-        in_usual_rank = session.under(usual.plan.but(backend=backend))
-        if convention.changes_rank and takes_this_rank(in_usual_rank):
-            continue
+        if convention.changes_rank:
+            # A correct call shows which array library the kernel takes.
+            backend = (other if other.outcome.passed else usual).plan.backend
+            if takes_this_rank(session.under(usual.plan.but(backend=backend))):
+                continue
         if other.outcome.passed:
             # Square tiles fit either convention, so there only a name can say which was meant.
             is_meant = was_rejected or other.is_tiny or is_hinted

@@ -208,16 +208,21 @@ def _conventions(declaration: Declaration) -> Iterator[Convention]:
     if declaration.batched is None:
         message = "it takes exactly one batch axis"
         yield Convention({"batched": "only"}, message, Use.ADOPTED_IF_REFUSED)
-    if declaration.op is None and allows_a_gemv(declaration):
+    if declaration.op is None and not needs_two_matrices(declaration):
         message = "it takes a matrix and a vector"
         yield Convention({"op": "gemv"}, message, changes_rank=True, without="k")
     yield from other_matrix_orders(declaration)
 
 
-def allows_a_gemv(declaration: Declaration) -> bool:
-    """Return False if a key has been declared that only a product of two matrices can have."""
-    is_special = declaration.einsum or declaration.grouped or declaration.is_quantised
-    return not (is_special or declaration.batched or SECOND in (declaration.transposed or ()))
+def implies_gemm(declaration: Declaration) -> bool:
+    """Return whether a key has been declared that no other value of `op` allows."""
+    return bool(declaration.einsum or declaration.grouped or declaration.is_quantised)
+
+
+def needs_two_matrices(declaration: Declaration) -> bool:
+    """Return whether a key has been declared that rules out a gemv and a syrk."""
+    is_b_transposed = SECOND in (declaration.transposed or ())
+    return implies_gemm(declaration) or bool(declaration.batched) or is_b_transposed
 
 
 def transposed_weight(declaration: Declaration) -> Iterator[Convention]:

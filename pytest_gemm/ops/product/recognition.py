@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pytest_gemm.model.case import OUTPUT, SECOND
 from pytest_gemm.model.declaration import Declaration
 from pytest_gemm.ops.interface import WEIGHTS, Convention, Use
-from pytest_gemm.ops.product.gemm import GEMM, allows_a_gemv
+from pytest_gemm.ops.product.gemm import GEMM, needs_two_matrices
 from pytest_gemm.ops.product.gemv import GEMV, VECTOR_NAMES
 from pytest_gemm.ops.product.parts import MATRIX_NAMES
 from pytest_gemm.ops.product.syrk import SYRK, TRIANGLE_ROLES, triangle_conventions
@@ -66,7 +66,7 @@ class KernelNames(NamedTuple):
 
 def product_named_by(names: KernelNames, declaration: Declaration) -> str:
     """Return `gemm`, `gemv` or `syrk`."""
-    if declaration.batched or SECOND in (declaration.transposed or ()):
+    if needs_two_matrices(declaration):
         return GEMM
     if _is_a_syrk(names, declaration):
         return SYRK
@@ -105,6 +105,6 @@ def likely_conventions(
         # BLAS defines an update of C as one triangle. Any other kernel may have failed to mirror.
         updates_c = "beta" in names.parameters and names.parameters & {*MATRIX_NAMES[OUTPUT]}
         return triangle_conventions(Use.ADOPTED_IF_WRONG) if updates_c else ()
-    if not (operation_name == GEMM and allows_a_gemv(declaration) and _may_be_a_gemv(names)):
+    if operation_name != GEMM or needs_two_matrices(declaration) or not _may_be_a_gemv(names):
         return ()
     return (_TAKES_A_VECTOR,) if names.has_a_vector or _SAYS_GEMV.search(names.function) else ()
