@@ -26,6 +26,7 @@ class Configuration(NamedTuple):
     grid: Dim3
     block: Dim3
     shared_bytes: int
+    cluster: Dim3 | None = None  # in blocks, if the launch names a size
 
 
 @dataclass(frozen=True)

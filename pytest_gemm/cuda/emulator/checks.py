@@ -87,7 +87,7 @@ class Sanitizer:
 
         `arguments` holds the address of each parameter's value.
         """
-        grid, block, shared_bytes = configuration
+        grid, block, shared_bytes, cluster = configuration
         check_launch(kernel, configuration, self.model)
         dynamic = Area("dynamic shared memory", Space.SHARED, kernel.dynamic_shared, shared_bytes)
         areas = [*kernel.static_shared, dynamic, *memory, *kernel.variables, kernel.parameters]
@@ -104,6 +104,7 @@ class Sanitizer:
         record = LaunchRecord(
             grid=grid,
             block=block,
+            cluster=cluster or kernel.required_cluster or (1, 1, 1),
             regions=(Region * len(regions))(*regions),
             region_count=len(regions),
             tensor_cores=tensor_cores(self.model.capability),

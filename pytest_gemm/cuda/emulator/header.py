@@ -46,11 +46,14 @@ def _enum(name: str, members: Iterable[str], type: str = "int32_t") -> str:
 
 
 def _struct(record: Any) -> str:
-    members = " ".join(
-        f"{_FIELD_ENUMS[name].__name__ if type is ctypes.c_uint8 else _spelling(type)} {name};"
-        for name, type in record._fields_
-    )
+    members = " ".join(f"{_member(name, type)};" for name, type in record._fields_)
     return f"struct {_spelling(record)} {{ {members} }};"
+
+
+def _member(name: str, type: Any) -> str:
+    if issubclass(type, ctypes.Array):
+        return f"{_member(name, type._type_)}[{type._length_}]"
+    return f"{_FIELD_ENUMS[name].__name__ if type is ctypes.c_uint8 else _spelling(type)} {name}"
 
 
 def _spelling(type: Any) -> str:

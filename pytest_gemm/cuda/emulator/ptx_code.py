@@ -96,6 +96,7 @@ class PtxKernel:
         self.module, self.name = module, name
         self._program = program
         self.max_threads, self.required_threads = program.max_threads, program.required_threads
+        self.required_cluster = program.required_cluster
         self.may_wait, self.not_emulated = program.may_wait, program.not_emulated
         self.parameter_sizes = [size for _, size in program.parameters]
         self._parameters = aligned_bytes(max(map(sum, program.parameters), default=0))

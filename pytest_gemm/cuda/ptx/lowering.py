@@ -46,6 +46,7 @@ class LoweredKernel:
     not_emulated: list[str]
     max_threads: int | None
     required_threads: int | None
+    required_cluster: tuple[int, int, int] | None
     may_wait: bool  # It may wait for another block.
 
 
@@ -101,6 +102,7 @@ class _Lowering:
             list(self._not_emulated),
             kernel.threads("maxntid"),
             kernel.threads("reqntid"),
+            kernel.sizes("reqnctapercluster"),
             self._may_wait,
         )
 

@@ -86,10 +86,16 @@ class Function(NamedTuple):
     directives: str
     start: int  # of its body in the module's text
 
+    def sizes(self, directive: str) -> tuple[int, int, int] | None:
+        """Return the sizes after a directive such as `.maxntid`, or None if there is none."""
+        if not (found := re.search(rf"\.{directive}\s+([\d,\s]+)", self.directives)):
+            return None
+        x, y, z = [*map(int, re.findall(r"\d+", found[1])), 1, 1][:3]
+        return x, y, z
+
     def threads(self, directive: str) -> int | None:
-        """Return the product of the sizes after `.maxntid` or `.reqntid`."""
-        found = re.search(rf"\.{directive}\s+([\d,\s]+)", self.directives)
-        return math.prod(map(int, re.findall(r"\d+", found[1]))) if found else None
+        sizes = self.sizes(directive)
+        return math.prod(sizes) if sizes else None
 
 
 class Module:
