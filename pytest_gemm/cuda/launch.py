@@ -36,6 +36,7 @@ class LaunchPlan:
     grid: Extent | Callable[..., Extent]
     block: Extent | Callable[..., Extent]
     shared_bytes: int | Callable[..., int]
+    cluster: Extent | Callable[..., Extent | None] | None = None
 
     def configuration(self, sizes: Sequence[Any] = ()) -> Configuration | None:
         """Return None for an empty grid, and raise ValueError for a launch that CUDA rejects."""
@@ -48,7 +49,9 @@ class LaunchPlan:
         shared_bytes = operator.index(_evaluate(self.shared_bytes, sizes))
         if not 0 <= shared_bytes <= MAX_SHARED:
             raise ValueError(f"shared_bytes is {shared_bytes}; a block has 0 to {MAX_SHARED}")
-        return Configuration(grid, block, shared_bytes)
+        extent = _evaluate(self.cluster, sizes)
+        cluster = None if extent is None else _dim3("cluster", extent, MAX_GRID)
+        return Configuration(grid, block, shared_bytes, cluster)
 
 
 def _evaluate(field: Any, sizes: Sequence[Any]) -> Any:
