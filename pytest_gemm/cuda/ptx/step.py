@@ -33,7 +33,7 @@ class NotEmulated(Exception):
 @cache
 def _parts(opcode: str) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
     name, *rest = opcode.split(".")
-    types = tuple(word for word in rest if bits_of(word) or word in ("e4m3", "e5m2"))
+    types = tuple(word for word in rest if bits_of(word))
     return name, types, tuple(word for word in rest if word not in types)
 
 

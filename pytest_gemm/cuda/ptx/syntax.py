@@ -46,7 +46,9 @@ _DECLARATION = re.compile(
 )
 _DECLARATOR = re.compile(rf"\s*({_NAME})\s*(?:<\s*(\d+)\s*>|((?:\[\s*\d*\s*\]\s*)*))\s*")
 _OPERAND = re.compile(r"(?:\{[^{}]*\}|\[[^\[\]]*\]|\([^()]*\)|[^,])+")
-_TYPE = re.compile(r"pred|(?:[bsuf]|bf|tf)(\d+)(x2)?|e\dm\dx2")
+_TYPE = re.compile(
+    r"(?:(?:[bsuf]|bf|tf)(?P<bits>\d+)|(?P<minifloat>u?e\dm\d))(?:x(?P<count>[24]))?"
+)
 
 
 class MalformedPtx(UsageError):
@@ -194,8 +196,10 @@ def bits_of(type: str) -> int:
     """Return the width of a PTX type, or 0 for a word that is not a type."""
     found = _TYPE.fullmatch(type)
     if not found:
-        return 0
-    return int(found[1]) * (2 if found[2] else 1) if found[1] else 1 if type == "pred" else 16
+        return 1 if type == "pred" else 0
+    # In a register, a float of 6 bits is padded to a byte.
+    element_bits = int(found["bits"] or (4 if found["minifloat"] == "e2m1" else 8))
+    return element_bits * int(found["count"] or 1)
 
 
 def literal(text: str, type: str) -> int:

@@ -13,12 +13,22 @@ from pytest_gemm.cuda.ptx.rules import (
     cooperation,
     matrices,
     memory,
+    warp_primitives,
 )
 from pytest_gemm.cuda.ptx.step import Step
 
 RULES: dict[str, Callable[[Step], None]] = {
     name: rule
-    for module in (arithmetic, bits, comparisons, conversions, cooperation, matrices, memory)
+    for module in (
+        arithmetic,
+        bits,
+        comparisons,
+        conversions,
+        cooperation,
+        matrices,
+        memory,
+        warp_primitives,
+    )
     for names, rule in module.RULES.items()
     for name in names.split()
 }

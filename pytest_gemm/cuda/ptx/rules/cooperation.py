@@ -1,12 +1,9 @@
-"""Lowers branches, barriers and warp-level primitives."""
+"""Lowers branches and barriers."""
 
-from pytest_gemm.cuda.ptx.assembly import Register
-from pytest_gemm.cuda.ptx.rules.kinds import by_sign
 from pytest_gemm.cuda.ptx.rules.memory import SCOPES, space_of
 from pytest_gemm.cuda.ptx.step import NotEmulated, Step
 
 RETURN = "return label"  # where the function that is being lowered ends
-_SHUFFLES = ("up", "down", "bfly", "idx")
 
 
 def _branch(step: Step) -> None:
@@ -65,67 +62,9 @@ def _memory_barrier(step: Step) -> None:
         step.put(is_over)
 
 
-def _require_sync(step: Step) -> None:
-    if not step.take("sync"):
-        raise NotEmulated
-
-
-def _shuffle(step: Step) -> None:
-    _require_sync(step)
-    results, sources = [step.temporary(), step.temporary()], step.sources(*["u32"] * 4)
-    step.emit(f"shfl.{step.take(*_SHUFFLES)}", *results, *sources, sets=results)
-    for target, result in zip(step.operands[0].split("|"), results, strict=False):
-        step.put(result, target.strip())
-
-
-def _vote(step: Step) -> None:
-    _require_sync(step)
-    vote, members = step.sources("pred", "u32")
-
-    def none_true(vote: Register) -> Register:
-        return step.op("eq.u32", step.op("ballot", vote, members), 0)
-
-    kind = step.take("ballot", "all", "any", "uni")
-    if kind == "ballot":
-        step.put(step.op("ballot", vote, members))
-    elif kind == "any":
-        step.put(step.op("not.u32", none_true(vote)))
-    else:
-        all_true = none_true(step.op("not.u32", vote))
-        step.put(all_true if kind == "all" else step.op("or.u32", all_true, none_true(vote)))
-
-
-def _reduce(step: Step) -> None:
-    _require_sync(step)
-    name = step.take("add", "min", "max", "and", "or", "xor")
-    if step.type == "f32":
-        raise NotEmulated
-    step.put(step.op(f"redux.{name}.{by_sign(step.type)}", *step.sources("u32", "u32")))
-
-
-def _match(step: Step) -> None:
-    _require_sync(step)
-    step.take("any")
-    if not step.modifiers:
-        value, members = step.sources(step.type, "u32")
-        words = [value, step.op("shr.u64", value, 32)] if value.is_wide else []
-        words = [step.op("cut.u32", word, wide=False) for word in words] or [value]
-        alike = [step.op("match", word, members) for word in words]
-        step.put(step.op("and.u32", alike[0], alike[-1]))
-
-
-def _active_lanes(step: Step) -> None:
-    step.put(step.op("activemask", wide=False))
-
-
 RULES = {
     "bra ret": _branch,
     "exit trap brkpt nanosleep": _without_operands,
     "bar barrier": _barrier,
     "mbarrier": _memory_barrier,
-    "shfl": _shuffle,
-    "vote": _vote,
-    "redux": _reduce,
-    "match": _match,
-    "activemask": _active_lanes,
 }

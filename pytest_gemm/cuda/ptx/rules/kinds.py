@@ -8,6 +8,7 @@ from pytest_gemm.cuda.ptx.syntax import bits_of
 
 HALVES = ("f16", "bf16", "f16x2", "bf16x2")
 FLOATS = ("f32", "f64", *HALVES)
+CANONICAL_NAN = 0x7FFFFFFF  # of f32
 
 
 def signless(type: str) -> str:
@@ -17,6 +18,12 @@ def signless(type: str) -> str:
 
 def by_sign(type: str) -> str:
     return f"{'s' if type.startswith('s') else 'u'}{bits_of(type)}"
+
+
+def put_each(step: Step, *results: Register) -> None:
+    """Store the results in a first operand of the form `d|p`, where `|p` may be left out."""
+    for target, result in zip(step.operands[0].split("|"), results, strict=False):
+        step.put(result, target.strip())
 
 
 def widened(step: Step, type: str, sources: Sequence[Register]) -> list[list[Register]]:
