@@ -16,6 +16,8 @@ Dim3 = tuple[int, int, int]
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
+MAX_PORTABLE_CLUSTER = 8  # in blocks; a kernel has to opt in to more
+MAX_CLUSTER = 16
 MAX_STATIC_SHARED = 48 * 1024
 MAX_SHARED = max(model.shared_per_block for model in models.MODELS.values())
 

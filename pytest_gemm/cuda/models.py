@@ -35,6 +35,11 @@ class GpuModel:
         return f"sm_{self.capability}"
 
     @property
+    def has_hopper_features(self) -> bool:
+        """Whether it has clusters and TMA, as every GPU from sm_90 on does."""
+        return self.capability >= 90
+
+    @property
     def reserved_shared_per_block(self) -> int:
         """The shared memory that the driver takes for itself in each block."""
         return _KIB if self.capability >= 80 else 0

@@ -228,12 +228,12 @@ def test_a_kernel_that_the_emulator_cannot_run_is_neither_passed_nor_failed(pyte
         void with_a_fallback({PARAMETERS}) {{ multiply<<<1, 1>>>(m, n, k, a, b, c); }}
         void with_tma({PARAMETERS}) {{
           void* encode = nullptr;
-          cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encode, 12000, 0);
+          cudaGetDriverEntryPointByVersion("cuTensorMapEncodeIm2col", &encode, 12000, 0);
           ((void (*)())encode)();
         }}""",
     )
     options = "--gemm-declare=flags=-arch=sm_100a", "--gemm-device=emulated", "-k", "first_call"
-    for name, missing in (("with_a_fallback", "tcgen05"), ("with_tma", "cudaGetDriverEntryPoint")):
+    for name, missing in (("with_a_fallback", "tcgen05"), ("with_tma", "EncodeIm2col")):
         result = pytester.runpytest_subprocess(f"--gemm-impl={file}:{name}", *options)
         assert result.ret == 4 and missing in result.stderr.str()
 

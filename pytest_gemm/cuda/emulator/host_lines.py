@@ -1,6 +1,7 @@
 """Finds the line of the user's host code, in C++ or in Python, that is calling the emulator."""
 
 import ctypes
+import functools
 import re
 import subprocess
 import sys
@@ -18,7 +19,9 @@ _LIBRARY_PACKAGES = {
     *sys.stdlib_module_names,
 }
 # nvcc reaches its toolkit's headers from its own folder, `bin`.
-_LIBRARY_FILE = re.compile(r"/(bin/\.\.|nvidia/cu\w+|pytest_gemm|include/c\+\+|usr/include)/")
+_LIBRARY_FILE = re.compile(
+    r"/(bin/\.\.|nvidia/cu\w+|pytest_gemm|include/(c\+\+|cute|cutlass)|usr/include)/"
+)
 _LOCATION = re.compile(r".+:[1-9]\d*")
 _backtrace = getattr(ctypes.CDLL(None), "backtrace", None)
 
@@ -66,10 +69,15 @@ class HostLine:
             inside = (address for address in self._return_addresses if address in addresses)
             if offsets := [hex(address - 1 - addresses.start) for address in inside]:
                 with suppress(OSError):
-                    command = ["addr2line", "--functions", "--inlines", "-e", file, *offsets]
-                    output = subprocess.run(command, capture_output=True, check=False).stdout
-                    lines = output.decode(errors="replace").splitlines()
-                    yield from zip(lines[::2], lines[1::2], strict=False)
+                    yield from _frames_at(file, *offsets)
+
+
+@functools.cache
+def _frames_at(file: str, *offsets: str) -> list[tuple[str, str]]:
+    command = ["addr2line", "--functions", "--inlines", "-e", file, *offsets]
+    output = subprocess.run(command, capture_output=True, check=False).stdout
+    lines = output.decode(errors="replace").splitlines()
+    return list(zip(lines[::2], lines[1::2], strict=False))
 
 
 def _python_line() -> str | None:

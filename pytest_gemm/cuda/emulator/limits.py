@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from weakref import WeakKeyDictionary
 
 from pytest_gemm.cuda.emulator.ptx_code import PtxKernel, PtxModule
-from pytest_gemm.cuda.launch import MAX_THREADS, Configuration
+from pytest_gemm.cuda.launch import MAX_CLUSTER, MAX_THREADS, Configuration, Dim3
 from pytest_gemm.cuda.models import NEWER_MODELS, GpuModel
 from pytest_gemm.cuda.ptxas import Resources
 from pytest_gemm.model.errors import GpuMove, NeedsAnotherGpu
@@ -55,8 +55,37 @@ def check_shared_memory(size: int, model: GpuModel) -> None:
     raise OutOfResources(problem)
 
 
+def lack_of_hopper(action: str, model: GpuModel) -> str | None:
+    """Return why a GPU refuses an `action` that needs clusters or TMA, or None if it has them.
+
+    For a provisional model this raises `NeedsAnotherGpu` instead.
+    """
+    if model.has_hopper_features:
+        return None
+    hopper = NEWER_MODELS[0].name
+    if model.is_provisional:
+        raise NeedsAnotherGpu(GpuMove(hopper, action))
+    return f"{action}, which needs {hopper} or later, and the GPU is {model.name}"
+
+
+def cluster_problem(kernel: PtxKernel, cluster: Dim3 | None, model: GpuModel) -> str | None:
+    """Return why a kernel cannot have the clusters that a launch names, or else its own."""
+    required = kernel.required_cluster
+    if cluster and required and cluster != required:
+        return f"the launch has clusters of {cluster} blocks, and the kernel requires {required}"
+    cluster = cluster or required or (1, 1, 1)
+    if not 1 <= math.prod(cluster) <= MAX_CLUSTER:
+        return f"a cluster has 1 to {MAX_CLUSTER} blocks, and {cluster} does not"
+    return lack_of_hopper("it launches clusters", model) if math.prod(cluster) > 1 else None
+
+
 def check_launch(kernel: PtxKernel, configuration: Configuration, model: GpuModel) -> None:
     """Raise ValueError for a launch that the GPU would refuse."""
+    if problem := cluster_problem(kernel, configuration.cluster, model):
+        raise ValueError(problem)
+    grid, cluster = configuration.grid, configuration.cluster or kernel.required_cluster
+    if cluster and any(blocks % size for blocks, size in zip(grid, cluster, strict=True)):
+        raise ValueError(f"the grid {grid} is not a multiple of the cluster size {cluster}")
     threads = math.prod(configuration.block)
     if kernel.max_threads and threads > kernel.max_threads:
         raise ValueError(

@@ -28,6 +28,7 @@ _ATTRIBUTES = (
     (97, "MaxSharedMemoryPerBlockOptin", "sharedMemPerBlockOptin"),
     (106, "MaxBlocksPerMultiprocessor", "maxBlocksPerMultiProcessor"),
     (111, "ReservedSharedMemoryPerBlock", "reservedSharedMemPerBlock"),
+    (120, "ClusterLaunch", "clusterLaunch"),
 )
 FIELDS_BY_ATTRIBUTE = {value: field for value, _, field in _ATTRIBUTES}
 
@@ -66,6 +67,7 @@ def device_properties(model: GpuModel) -> dict[str, int]:
         "canMapHostMemory": 1,
         "concurrentKernels": 1,
         "cooperativeLaunch": 1,
+        "clusterLaunch": int(model.has_hopper_features),
         "managedMemory": 1,
         "unifiedAddressing": 1,
     }

@@ -108,7 +108,7 @@ def encode_tiled(
             return refused(f"{name} is {value}, and its enum has the values 0 to {count - 1}")
     dtype, pattern = DataType(data_type), _SWIZZLES[swizzle]
     for reason in (
-        *_rank_problems(len(sizes), interleave),
+        *rank_problems(len(sizes), interleave),
         *_tensor_problems(dtype, address, sizes, strides, interleave),
         *_box_problems(dtype, box, steps, interleave, pattern),
         *_mode_problems(dtype, interleave, pattern, oob_fill),
@@ -159,7 +159,8 @@ def _alignment(dtype: DataType, interleave: int) -> int:
     return 32 if interleave == _INTERLEAVE_32B or dtype in _PADDED else 16
 
 
-def _rank_problems(rank: int, interleave: int) -> Iterator[str]:
+def rank_problems(rank: int, interleave: int = 0) -> Iterator[str]:
+    """Yield what is wrong with a count of axes, which must be known before arrays are read."""
     if not 1 <= rank <= MAX_RANK:
         yield f"tensorRank is {rank}, and it must be 1 to {MAX_RANK}"
     if interleave and rank < 3:

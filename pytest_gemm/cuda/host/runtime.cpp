@@ -52,13 +52,44 @@ Symbol* symbol_at(const void* address) {
   return found == symbols().end() ? nullptr : &found->second;
 }
 
+// The attributes of a launch that matter here. The others only tune it, or let it start earlier.
+struct Attributes {
+  bool is_cooperative = false;
+  dim3 cluster = {0, 0, 0};
+  int portable_cluster_mode = 0;
+};
+
+Attributes attributes_of(const cudaLaunchConfig_t* how) {
+  constexpr int portable_cluster_mode = 17;  // Older toolkits have no name for it.
+  Attributes found;
+  for (const cudaLaunchAttribute* attribute = how->attrs; attribute < how->attrs + how->numAttrs; ++attribute) {
+    const cudaLaunchAttributeValue& value = attribute->val;
+    if (attribute->id == cudaLaunchAttributeCooperative) found.is_cooperative = value.cooperative;
+    if (attribute->id == cudaLaunchAttributeClusterDimension)
+      found.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
+    if (attribute->id == portable_cluster_mode) std::memcpy(&found.portable_cluster_mode, &value, sizeof(int));
+  }
+  return found;
+}
+
 cudaError_t launch(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared,
-                   cudaStream_t stream, bool is_cooperative) {
+                   cudaStream_t stream, Attributes attributes = {}) {
   const Symbol* symbol = symbol_at(kernel);
   if (!symbol) return fail_with(cudaErrorInvalidDeviceFunction);
-  if (!grid.x || !grid.y || !grid.z) return fail_with(cudaErrorInvalidConfiguration);
-  return status_of(ask("launch", symbol->ptx, symbol->name, arguments, stream,
-                       is_cooperative, shared, grid.x, grid.y, grid.z, block.x, block.y, block.z));
+  const dim3 cluster = attributes.cluster;
+  return status_of(ask("launch", symbol->ptx, symbol->name, arguments, stream, attributes.is_cooperative,
+                       attributes.portable_cluster_mode, shared, grid.x, grid.y, grid.z, block.x, block.y, block.z,
+                       cluster.x, cluster.y, cluster.z));
+}
+
+// Asks for a count that depends on a launch's clusters. The answer is negative if they are invalid.
+cudaError_t cluster_occupancy(const char* what, int* count, const void* kernel, const cudaLaunchConfig_t* how) {
+  const Symbol* symbol = symbol_at(kernel);
+  if (!symbol) return fail_with(cudaErrorInvalidDeviceFunction);
+  const dim3 block = how->blockDim, cluster = attributes_of(how).cluster;
+  const int found = ask(what, symbol->ptx, symbol->name, block.x * block.y * block.z, how->dynamicSmemBytes,
+                        cluster.x, cluster.y, cluster.z);
+  return found < 0 ? fail_with(cudaErrorInvalidClusterSize) : succeed_with(count, found);
 }
 
 // Finds `size` bytes of a variable, and passes their address to `copy`.
@@ -105,7 +136,7 @@ cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared, 
 
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
                              size_t shared, cudaStream_t stream) {
-  return launch(kernel, grid, block, arguments, shared, stream, false);
+  return launch(kernel, grid, block, arguments, shared, stream);
 }
 
 cudaError_t __cudaGetKernel(const void** handle, const void* kernel) { return succeed_with(handle, kernel); }
@@ -117,24 +148,28 @@ cudaError_t __cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void**
 
 cudaError_t cudaLaunchCooperativeKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
                                         size_t shared, cudaStream_t stream) {
-  return launch(kernel, grid, block, arguments, shared, stream, true);
+  return launch(kernel, grid, block, arguments, shared, stream, {true});
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* how, const void* kernel, void** arguments) {
-  bool is_cooperative = false;
-  for (const cudaLaunchAttribute* attribute = how->attrs; attribute < how->attrs + how->numAttrs; ++attribute) {
-    if (attribute->id == cudaLaunchAttributeClusterDimension) report_not_emulated("clusters of blocks");
-    if (attribute->id == cudaLaunchAttributeCooperative) is_cooperative = attribute->val.cooperative;
-  }
-  return launch(kernel, how->gridDim, how->blockDim, arguments, how->dynamicSmemBytes, how->stream, is_cooperative);
+  return launch(kernel, how->gridDim, how->blockDim, arguments, how->dynamicSmemBytes, how->stream, attributes_of(how));
 }
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
   const Symbol* symbol = symbol_at(kernel);
   if (!symbol) return fail_with(cudaErrorInvalidDeviceFunction);
-  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaSuccess;
-  if (value < 0) return fail_with(cudaErrorInvalidValue);
-  return status_of(ask("opt_in", symbol->ptx, symbol->name, value));
+  switch (attribute) {
+    case cudaFuncAttributeMaxDynamicSharedMemorySize:
+      return status_of(value < 0 ? cudaErrorInvalidValue : ask("opt_in", symbol->ptx, symbol->name, value));
+    case cudaFuncAttributeNonPortableClusterSizeAllowed:
+      return tell("allow_large_clusters", symbol->ptx, symbol->name, value != 0);
+    case cudaFuncAttributeRequiredClusterWidth:
+    case cudaFuncAttributeRequiredClusterHeight:
+    case cudaFuncAttributeRequiredClusterDepth:
+      if (value < 0) return fail_with(cudaErrorInvalidValue);
+      return tell("require_cluster", symbol->ptx, symbol->name, attribute - cudaFuncAttributeRequiredClusterWidth, value);
+    default: return cudaSuccess;
+  }
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
@@ -146,6 +181,10 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* ke
   attributes->numRegs = ask("registers", symbol->ptx, symbol->name);
   attributes->sharedSizeBytes = ask("static_shared", symbol->ptx, symbol->name);
   attributes->maxDynamicSharedSizeBytes = ask("dynamic_shared_limit", symbol->ptx, symbol->name);
+  attributes->nonPortableClusterSizeAllowed = ask("allows_large_clusters", symbol->ptx, symbol->name);
+  attributes->requiredClusterWidth = ask("required_cluster", symbol->ptx, symbol->name, 0);
+  attributes->requiredClusterHeight = ask("required_cluster", symbol->ptx, symbol->name, 1);
+  attributes->requiredClusterDepth = ask("required_cluster", symbol->ptx, symbol->name, 2);
   return succeed_with(&attributes->maxThreadsPerBlock, ask("max_threads", symbol->ptx, symbol->name));
 }
 
@@ -158,6 +197,13 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const voi
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* kernel, int threads,
                                                                    size_t shared, unsigned) {
   return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, kernel, threads, shared);
+}
+
+cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, const void* kernel, const cudaLaunchConfig_t* how) {
+  return cluster_occupancy("active_clusters", clusters, kernel, how);
+}
+cudaError_t cudaOccupancyMaxPotentialClusterSize(int* size, const void* kernel, const cudaLaunchConfig_t* how) {
+  return cluster_occupancy("largest_cluster", size, kernel, how);
 }
 
 cudaError_t cudaMalloc(void** address, size_t size) { return succeed_with(address, ask("allocate", size, "DEVICE")); }
@@ -232,7 +278,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* device, int) {
   FIELD(regsPerMultiprocessor) FIELD(sharedMemPerBlock) FIELD(sharedMemPerBlockOptin)
   FIELD(sharedMemPerMultiprocessor) FIELD(reservedSharedMemPerBlock) FIELD(totalConstMem)
   FIELD(totalGlobalMem) FIELD(l2CacheSize) FIELD(canMapHostMemory) FIELD(concurrentKernels)
-  FIELD(cooperativeLaunch) FIELD(managedMemory) FIELD(unifiedAddressing)
+  FIELD(cooperativeLaunch) FIELD(managedMemory) FIELD(unifiedAddressing) FIELD(clusterLaunch)
 #undef FIELD
   return tell("device_name", device->name);
 }
@@ -250,6 +296,7 @@ const char* cudaGetErrorString(cudaError_t error) {
     case cudaErrorInvalidConfiguration: return "invalid configuration argument";
     case cudaErrorInvalidDeviceFunction: return "invalid device function";
     case cudaErrorInvalidSymbol: return "invalid device symbol";
+    case cudaErrorInvalidClusterSize: return "invalid cluster size";
     case cudaErrorCooperativeLaunchTooLarge: return "too many blocks in cooperative launch";
     default: return "invalid argument";
   }

@@ -24,6 +24,7 @@ from pytest_gemm.kernels.native.driver import (
     reported_as,
     run,
 )
+from pytest_gemm.kernels.native.library import file_loaded_as
 from pytest_gemm.kernels.native.prototype import Prototype
 from pytest_gemm.model.errors import Unavailable
 
@@ -34,6 +35,7 @@ LINK_FLAGS = (
     "-Wl,--gc-sections,--no-undefined",
     *(f"-Wl,--wrap={name}" for name in _WRAPPED),
 )
+_EMULATED_LINK_FLAGS = ("-Wl,--wrap=dlopen,--wrap=dlsym,--wrap=dlclose", "-ldl")
 _UNDEFINED_NVIDIA_SYMBOL = re.compile(r"undefined reference to .((?:__)?(?:cu|nv)\w+)'")
 _EMBEDDED_PTX = re.compile(rb"\.version \d+\.\d+\s+\.target sm_[^\0]*")
 _NVIDIA_LIBRARY = re.compile(
@@ -94,9 +96,10 @@ class CudaProgram:
         libraries = [*libraries, *run_time_search_paths(libraries, self._directory)]
         if self._is_emulated:
             libraries = [flag for flag in libraries if not _NVIDIA_LIBRARY.fullmatch(flag)]
+            libraries += _EMULATED_LINK_FLAGS
         else:
             folders = [f"-L{folder}" for folder in self._nvcc.library_folders()]
-            libraries += [*folders, "-lcudart_static", "-ldl", "-lrt"]
+            libraries = [*_with_the_driver(libraries), *folders, "-lcudart_static", "-ldl", "-lrt"]
         command = [*self._compiler, *LINK_FLAGS, *map(str, objects), *libraries, "-fopenmp"]
 
         def build(library: Path) -> None:
@@ -122,6 +125,21 @@ class CudaProgram:
         return LoadedProgram(handle, runtime)
 
 
+def _with_the_driver(libraries: list[str]) -> list[str]:
+    """Link to the driver's library by its path, if any function of it is used.
+
+    `-lcuda` needs a link or a stub named libcuda.so, which containers and PyPI's toolkit may lack.
+    """
+    try:
+        driver = file_loaded_as(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        driver = None
+    if not driver:
+        return libraries
+    others = [flag for flag in libraries if flag != "-lcuda"]
+    return [*others, "-Wl,--push-state,--as-needed", str(driver), "-Wl,--pop-state"]
+
+
 def _stubs_for(functions: set[str]) -> str:
     """Return C source for NVIDIA functions that the emulator lacks. They fail when called."""
     stubs = (f'int {name}() {{ return launcher_abandon("{name}"); }}' for name in sorted(functions))
@@ -137,8 +155,8 @@ class LoadedProgram:
     def call(self, function: Callable[..., Any], *values: Any) -> None:
         """Call a function that is wrapped by `pytest_gemm::guard`, and raise what went wrong."""
         function(*values)
-        refusal = self.handle.launcher_refusal()
+        refusal = self.handle.launcher_refusal().decode(errors="replace")
         if self._runtime:
-            self._runtime.raise_any_fault()
+            refusal = self._runtime.end_call(refusal)
         if refusal:
-            raise RuntimeError(refusal.decode(errors="replace"))
+            raise RuntimeError(refusal)

@@ -17,12 +17,17 @@ from pytest_gemm.cuda.emulator.properties import (
     device_properties,
 )
 from pytest_gemm.cuda.emulator.ptx_code import PtxModule, ptx_module
-from pytest_gemm.cuda.launch import LaunchPlan
+from pytest_gemm.cuda.launch import Dim3, LaunchPlan
+from pytest_gemm.cuda.launchers.driver import DriverShim
 from pytest_gemm.cuda.launchers.host_accesses import HostAccesses
 from pytest_gemm.cuda.models import MULTIPROCESSORS
 from pytest_gemm.model.errors import Unsupported
 
 _Request = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
+_DEVICE_WORK = (b"launch", b"copy", b"fill")
+_INVALID_CLUSTER = -1
+# Whether each `cudaLaunchAttributePortableClusterMode` but the default allows large clusters.
+_ALLOWS_LARGE_CLUSTERS = {1: False, 2: True}
 
 
 class _Error(IntEnum):
@@ -30,6 +35,7 @@ class _Error(IntEnum):
 
     SUCCESS = 0
     INVALID_VALUE = 1
+    INVALID_CONFIGURATION = 9
     COOPERATIVE_LAUNCH_TOO_LARGE = 720
 
 
@@ -43,10 +49,13 @@ class RuntimeShim:
         """`capability` is that for which the library was compiled."""
         self._fault: BaseException | None = None
         self._host_accesses = HostAccesses()
+        self._driver = DriverShim()
         self._knows_the_multiprocessors = False
         self._handlers: dict[bytes, Callable[..., Any]] = {
             **_HANDLERS,
+            **self._driver.handlers,
             b"launch": self._launch,
+            b"active_clusters": self._active_clusters,
             b"property": lambda name: self._property(_text(name)),
             b"attribute": self._attribute,
             b"compiled_for": lambda: capability,
@@ -62,14 +71,19 @@ class RuntimeShim:
         """Disable requests, because static destructors run after Python has shut down."""
         self._library.runtime_open(None, None)
 
-    def raise_any_fault(self) -> None:
+    def end_call(self, refusal: str) -> str:
+        """Raise any fault, or else return the launcher's `refusal` with what the driver adds."""
         shim = self._by_handle[self._library._handle]
+        cause = shim._driver.take_refusal(has_failed=bool(refusal))
         fault, shim._fault = shim._fault, None
         fault_on_an_operand = shim._host_accesses.take_fault()
         if fault := fault or fault_on_an_operand:
             raise fault
+        return "; then ".join(filter(None, (cause, refusal)))
 
     def _serve(self, what: bytes, arguments: Any) -> int:
+        if what in _DEVICE_WORK:
+            self._driver.note_device_work()
         try:
             return int(self._handlers[what](*arguments[1 : 1 + arguments[0]]) or 0)
         except BaseException as fault:  # An exception cannot propagate through C++.
@@ -85,6 +99,11 @@ class RuntimeShim:
             raise Unsupported(f"the emulator cannot run device attribute {attribute}")
         return self._property(FIELDS_BY_ATTRIBUTE[attribute])
 
+    def _active_clusters(self, ptx: int, name: int, threads: int, shared: int, *sizes: int) -> int:
+        self._knows_the_multiprocessors = True
+        count = _function(ptx, name).active_clusters(threads, shared, _cluster(*sizes))
+        return _INVALID_CLUSTER if count is None else count
+
     def _launch(
         self,
         ptx: int,
@@ -92,15 +111,20 @@ class RuntimeShim:
         arguments: int,
         stream: int,
         is_cooperative: int,
+        portable_cluster_mode: int,
         shared_bytes: int,
-        *extents: int,  # of the grid, and then of the block
+        *extents: int,  # of the grid, the block and the cluster
     ) -> _Error:
+        if 0 in extents[:3]:
+            return _Error.INVALID_CONFIGURATION
         if self._fault:
             return _Error.SUCCESS
         function = _function(ptx, name)
-        configuration = LaunchPlan(extents[:3], extents[3:], shared_bytes).configuration()
+        plan = LaunchPlan(extents[:3], extents[3:6], shared_bytes, _cluster(*extents[6:]))
+        configuration = plan.configuration()
         assert configuration
-        function.check_launch(configuration)
+        may_be_large = _ALLOWS_LARGE_CLUSTERS.get(portable_cluster_mode)
+        configuration = function.checked(configuration, may_be_large)
         # A launcher that has never asked for the count may have a grid for the real card.
         multiprocessors = MULTIPROCESSORS if self._knows_the_multiprocessors else None
         if is_cooperative and not function.is_resident(configuration, multiprocessors):
@@ -109,6 +133,10 @@ class RuntimeShim:
         addresses = (ctypes.c_uint64 * len(kernel.parameter_sizes)).from_address(arguments)
         gpu.launch(kernel, configuration, list(addresses), stream, bool(is_cooperative))
         return _Error.SUCCESS
+
+
+def _cluster(x: int, y: int, z: int) -> Dim3 | None:
+    return (x, y, z) if x or y or z else None
 
 
 def _status(is_valid: bool) -> _Error:
@@ -146,6 +174,20 @@ def _opt_in(ptx: int, name: int, shared_bytes: int) -> _Error:
     return _Error.SUCCESS
 
 
+def _allow_large_clusters(ptx: int, name: int, is_allowed: int) -> None:
+    _function(ptx, name).allows_large_clusters = bool(is_allowed)
+
+
+def _require_cluster(ptx: int, name: int, axis: int, size: int) -> None:
+    _function(ptx, name).required_cluster[axis] = size
+
+
+def _largest_cluster(ptx: int, name: int, threads: int, shared_bytes: int, *ignored: int) -> int:
+    if limits.lack_of_hopper("it asks for the size of a cluster", gpu.sanitizer.model):
+        return _INVALID_CLUSTER
+    return _function(ptx, name).largest_cluster(threads, shared_bytes)
+
+
 def _copy_device_name(address: int) -> None:
     name = device_name(gpu.sanitizer.model).encode()
     ctypes.memmove(address, name, len(name))
@@ -167,6 +209,11 @@ _HANDLERS: dict[bytes, Callable[..., Any]] = {
     b"static_shared": lambda ptx, name: _function(ptx, name).static_shared_bytes,
     b"max_threads": lambda ptx, name: _function(ptx, name).max_threads,
     b"registers": lambda ptx, name: _function(ptx, name).registers,
+    b"allow_large_clusters": _allow_large_clusters,
+    b"allows_large_clusters": lambda ptx, name: _function(ptx, name).allows_large_clusters,
+    b"require_cluster": _require_cluster,
+    b"required_cluster": lambda ptx, name, axis: _function(ptx, name).required_cluster[axis],
+    b"largest_cluster": _largest_cluster,
     b"variable": lambda ptx, name: _variable(ptx, name).ctypes.data,
     b"variable_size": lambda ptx, name: _variable(ptx, name).size,
     # Memory

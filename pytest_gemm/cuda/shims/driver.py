@@ -107,7 +107,7 @@ def launch(
     """Run a kernel. An argument that is narrower than its parameter is padded with zeros."""
     if not (configuration := plan.configuration()):
         raise ValueError(f"CUDA does not launch the empty grid {plan.grid}")
-    function.check_launch(configuration)
+    configuration = function.checked(configuration)
     if len(arguments) < len(sizes := function.kernel.parameter_sizes):
         raise KernelFault(
             "memory",
