@@ -1,12 +1,15 @@
 """Each instruction agrees with its definition in NVIDIA's PTX manual, written here in Python."""
 
+import itertools
+import operator
 from fractions import Fraction
 
-import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.cuda.ptx import run
+from pytest_gemm.cuda.emulator.ptx_code import PtxModule
+from tests.cuda.ptx import MODULE, run
+from tests.cuda.ptx_words import NARROW, as_words, assert_same_floats, on_words
 
 M32 = 2**32 - 1
 EDGES = [0, 1, 2, 7, 31, 32, 33, 255, 0x8000, 0xFFFF, 2**31 - 1, 2**31, M32 - 1, M32]
@@ -18,16 +21,6 @@ def signed(value, bits=32):
 
 def octets(value, sign=False):
     return [signed(byte, 8) if sign else byte for byte in value.to_bytes(4, "little")]
-
-
-def on_words(line, words):
-    """Run a line of PTX that sets %r0 from %r1, %r2 and %r3, once for each row of words."""
-    rows = np.zeros((len(words), 4), np.uint32)
-    rows[:, 1 : 1 + np.shape(words)[1]] = words
-    body = f"ld.global.v4.u32 {{%r0, %r1, %r2, %r3}}, [%own]; {line}; st.global.u32 [%own], %r0;"
-    return np.concatenate(
-        [run(body, rows[at : at + 1024].copy())[:, 0] for at in range(0, len(rows), 1024)]
-    )
 
 
 def field(a, start, length, sign):
@@ -45,7 +38,79 @@ def permuted(a, b, c):
     return int.from_bytes(result, "little")
 
 
+# For each selector, these are the source bytes of the result, highest first, as in the manual.
+PERMUTATION_MODES = {
+    "f4e": "3210 4321 5432 6543",
+    "b4e": "5670 6701 7012 0123",
+    "rc8": "0000 1111 2222 3333",
+    "ecl": "3210 3211 3222 3333",
+    "ecr": "0000 1110 2210 3210",
+    "rc16": "1010 3232 1010 3232",
+}
+
+
+def in_mode(choices):
+    return lambda a, b, c: permuted(a, b, int(choices.split()[c & 3], 16))
+
+
+def on_halves(function, sign):
+    def half(word, shift):
+        return signed(word >> shift, 16) if sign else word >> shift & 0xFFFF
+
+    return lambda a, b, c: sum(
+        function(half(a, shift), half(b, shift)) % 2**16 << shift for shift in (0, 16)
+    )
+
+
+def nth_set_bit(mask, base, offset):
+    places = range(base, 32) if offset > 0 else range(base, -1, -1) if offset else [base]
+    found = [place for place in places if mask >> place & 1][max(abs(offset) - 1, 0) :]
+    return found[0] if found else -1
+
+
+def saturated(word, least, most):
+    return max(min(signed(word), most), least)
+
+
 INTEGER_INSTRUCTIONS = {
+    **{
+        f"prmt.b32.{mode} %r0, %r1, %r2, %r3": in_mode(choices)
+        for mode, choices in PERMUTATION_MODES.items()
+    },
+    "add.s16x2 %r0, %r1, %r2": on_halves(operator.add, sign=True),
+    "min.u16x2 %r0, %r1, %r2": on_halves(min, sign=False),
+    "max.s16x2 %r0, %r1, %r2": on_halves(max, sign=True),
+    "min.relu.s16x2 %r0, %r1, %r2": on_halves(lambda a, b: max(min(a, b), 0), sign=True),
+    "max.relu.s32 %r0, %r1, %r2": lambda a, b, c: max(signed(a), signed(b), 0),
+    "mul24.hi.s32 %r0, %r1, %r2": lambda a, b, c: signed(a, 24) * signed(b, 24) >> 16,
+    "mad24.hi.u32 %r0, %r1, %r2, %r3": lambda a, b, c: (a % 2**24 * (b % 2**24) >> 16) + c,
+    "sad.s32 %r0, %r1, %r2, %r3": lambda a, b, c: abs(signed(a) - signed(b)) + c,
+    "sad.u32 %r0, %r1, %r2, %r3": lambda a, b, c: abs(a - b) + c,
+    "bmsk.clamp.b32 %r0, %r1, %r2": lambda a, b, c: 2 ** min(b, 32) - 1 << min(a, 32),
+    "bmsk.wrap.b32 %r0, %r1, %r2": lambda a, b, c: 2 ** (b % 32) - 1 << a % 32,
+    "szext.clamp.s32 %r0, %r1, %r2": lambda a, b, c: b and signed(a, min(b, 32)),
+    "szext.wrap.u32 %r0, %r1, %r2": lambda a, b, c: a % 2 ** (b % 32),
+    "and.b32 %r2, %r2, 31; fns.b32 %r0, %r1, %r2, %r3": lambda a, b, c: nth_set_bit(
+        a, b & 31, signed(c)
+    ),
+    "and.b32 %r2, %r2, 31; bfe.s32 %r3, %r3, 0, 4; fns.b32 %r0, %r1, %r2, %r3": (
+        lambda a, b, c: nth_set_bit(a, b & 31, signed(c, 4))
+    ),
+    "cnot.b32 %r0, %r1": lambda a, b, c: int(not a),
+    "slct.b32.s32 %r0, %r1, %r2, %r3": lambda a, b, c: a if signed(c) >= 0 else b,
+    "setp.lt.u32 %p0, %r1, %r2; lop3.or.b32 %r1|%p0, %r1, %r2, %r3, 0x80, %p0;"
+    " selp.b32 %r0, %r1, 9, %p0": lambda a, b, c: a & b & c if a & b & c or a < b else 9,
+    "setp.lt.u32 %p0, %r1, %r2; lop3.and.b32 _|%p1, %r1, %r2, %r3, 0x80, !%p0;"
+    " selp.b32 %r0, 1, 0, %p1": lambda a, b, c: int(a & b & c != 0 and a >= b),
+    "cvt.pack.sat.s4.s32.b32 %r0, %r1, %r2, %r3": lambda a, b, c: (
+        c << 8 | saturated(a, -8, 7) % 16 << 4 | saturated(b, -8, 7) % 16
+    ),
+    "cvt.pack.sat.u16.s32 %r0, %r1, %r2": lambda a, b, c: (
+        saturated(a, 0, 0xFFFF) << 16 | saturated(b, 0, 0xFFFF)
+    ),
+    "{ .reg .b8 b<4>; mov.b32 {b0, b1, b2, b3}, %r1; mov.b32 %r0, {b3, b2, b1, b0}; }": (
+        lambda a, b, c: int.from_bytes(bytes(octets(a)))
+    ),
     "mad.lo.s32 %r0, %r1, %r2, %r3": lambda a, b, c: a * b + c,
     "mad.hi.s32 %r0, %r1, %r2, %r3": lambda a, b, c: (signed(a) * signed(b) >> 32) + c,
     "mul.hi.u32 %r0, %r1, %r2": lambda a, b, c: a * b >> 32,
@@ -97,41 +162,142 @@ def test_integers(line):
     ]
 
 
-def floats(count):
-    """Return floats of every magnitude that a narrow dtype has, with ties among them."""
-    rng = np.random.default_rng(1)
-    values = rng.integers(-(2**13), 2**13, count) * 2.0 ** rng.integers(-40, 6, count)
-    return np.append(values, [0, -0.0, np.inf, -np.inf, 65520, 1e38]).astype(np.float32)
+SPECIAL_FLOATS = np.float32([0, -0.0, 1, -1, 2.5, -3, 2**-130, np.inf, -np.inf, np.nan])
+TRIPLES = np.array(list(itertools.product(SPECIAL_FLOATS, repeat=3)))
 
 
-NARROW = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
-FP8 = {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
+def extremum(opcode, values):
+    modifiers, values = opcode.split("."), [float(value) for value in values]
+    numbers = [abs(x) if "abs" in modifiers else x for x in values if not np.isnan(x)]
+    if not numbers or ("NaN" in modifiers and len(numbers) < len(values)):
+        return np.nan
+    result = (min if "min" in modifiers else max)(numbers, key=lambda x: (x, np.copysign(1, x)))
+    return result * np.prod(np.copysign(1, values)) if "xorsign" in modifiers else result
 
 
-@pytest.mark.parametrize("name", [*NARROW, *FP8])
-def test_narrowing_rounds_to_nearest_and_the_first_source_goes_high(name):
-    dtype, values = (NARROW | FP8)[name], floats(3000)
-    limit = float(ml_dtypes.finfo(dtype).max) if name in FP8 else np.inf
-    rounding = "rn.satfinite" if name in FP8 else "rn"
-    line = f"cvt.{rounding}.{name}x2.f32 %r0, %r1, 0f00000000"
-    got = on_words(line, values.view("u4")[:, None]) >> 8 * np.dtype(dtype).itemsize
-    with np.errstate(over="ignore"):
-        expected = values.clip(-limit, limit).astype(dtype)
-    np.testing.assert_array_equal(got, expected.view(f"u{expected.itemsize}"))
+@pytest.mark.parametrize("opcode", ["min", "max", "min.NaN", "max.abs", "max.NaN.abs"])
+def test_the_extremum_of_three_floats(opcode):
+    got = on_words(f"{opcode}.f32 %r0, %r1, %r2, %r3", TRIPLES.view("u4")).view("f4")
+    assert_same_floats(got, np.array([extremum(opcode, row) for row in TRIPLES]))
 
 
-@pytest.mark.parametrize("name", [*NARROW, *FP8])
-def test_widening_is_exact_for_every_bit_pattern(name):
-    dtype = np.dtype((NARROW | FP8)[name])
-    codes = np.arange(256**dtype.itemsize, step=7 if name in NARROW else 1)
-    first = f"cvt.rn.f16x2.{name}x2 %r1, %r1; cvt.f32.f16" if name in FP8 else f"cvt.f32.{name}"
-    got = on_words(f"{first} %r0, %r1", codes[:, None]).view("f4")
-    np.testing.assert_array_equal(got, codes.astype(f"u{dtype.itemsize}").view(dtype).astype("f4"))
+@pytest.mark.parametrize("type", ["f32", "f16x2", "bf16x2"])
+@pytest.mark.parametrize("opcode", ["min.xorsign.abs", "max.NaN.xorsign.abs"])
+def test_an_extremum_of_magnitudes_takes_the_product_of_the_signs(opcode, type):
+    dtype = NARROW.get(type.removesuffix("x2"), "f4")
+    a, b = TRIPLES[:100, 1:].T.astype(dtype)
+    got = on_words(f"{opcode}.{type} %r0, %r1, %r2", as_words(a, b)).view(dtype)
+    assert_same_floats(got, np.array([extremum(opcode, pair) for pair in zip(a, b, strict=True)]))
+
+
+def rounded_to_f32(exact, direction):
+    nearest = exact.astype("f4")
+    if direction == "rn":
+        return nearest
+    target = {"rz": 0, "rm": -np.inf, "rp": np.inf}[direction]
+    is_beyond = {"rz": abs(nearest) > abs(exact), "rm": nearest > exact, "rp": nearest < exact}
+    return np.where(is_beyond[direction], np.nextafter(nearest, np.float32(target)), nearest)
+
+
+# The sources are few enough bits apart that f64 holds each of these results exactly.
+OPERATIONS = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "fma": lambda a, b, c: a * b + c,
+}
+
+
+@pytest.mark.parametrize("direction", ["rn", "rz", "rm", "rp"])
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_a_pair_of_f32_is_two_separate_operations(name, direction):
+    rng, count = np.random.default_rng(2), 3 if name == "fma" else 2
+    rows = (rng.uniform(1, 4, (256, 4, 2)) * rng.choice([-1, 1], (256, 4, 2))).astype("f4")
+    exact = OPERATIONS[name](*rows.astype("f8").transpose(1, 0, 2)[1 : 1 + count])
+    body = f"""ld.global.v2.b64 {{%d0, %d1}}, [%own]; ld.global.v2.b64 {{%d2, %d3}}, [%own+16];
+        {name}.{direction}.f32x2 %d1, {", ".join(["%d1", "%d2", "%d3"][:count])};
+        st.global.b64 [%own], %d1;"""
+    assert_same_floats(run(body, rows)[:, 0], rounded_to_f32(exact, direction))
+
+
+@pytest.mark.parametrize("direction", ["rn", "rz", "rm", "rp"])
+@pytest.mark.parametrize("half", NARROW)
+@pytest.mark.parametrize("name", ["add", "sub", "fma"])
+def test_mixed_precision_widens_every_source_but_the_last(name, half, direction):
+    a, b, c = np.random.default_rng(3).uniform(-4, 4, (3, 256))
+    a, b, c = a.astype(NARROW[half]), b.astype(NARROW[half]), c.astype("f4")
+    halves, names = ([a, b], "%h0, %h1") if name == "fma" else ([a], "%h0")
+    line = f"mov.b32 {{%h0, %h1}}, %r1; {name}.{direction}.f32.{half} %r0, {names}, %r2"
+    got = on_words(line, as_words(np.column_stack([a, b]), c)).view("f4")
+    exact = OPERATIONS[name](*(values.astype("f8") for values in (*halves, c)))
+    assert_same_floats(got, rounded_to_f32(exact, direction))
+
+
+@pytest.mark.parametrize("type", ["f32", "f64"])
+def test_the_classes_of_floats(type):
+    limits = np.finfo(f"float{type[1:]}")
+    least = limits.smallest_normal
+    sizes = [
+        0,
+        limits.smallest_subnormal,
+        np.nextafter(least, 0),
+        least,
+        limits.max,
+        np.inf,
+        np.nan,
+    ]
+    values = np.outer([1, -1], sizes).ravel().astype(limits.dtype)
+    is_subnormal = (values != 0) & (abs(values) < least)
+    classes = {
+        "finite": np.isfinite(values),
+        "infinite": np.isinf(values),
+        "number": ~np.isnan(values),
+        "notanumber": np.isnan(values),
+        "normal": np.isfinite(values) & ~is_subnormal,
+        "subnormal": is_subnormal,
+    }
+    source, words = "%r1" if type == "f32" else "%d0", values[:, None].view("u4")
+    for name, expected in classes.items():
+        line = (
+            f"mov.b64 %d0, {{%r1, %r2}}; testp.{name}.{type} %p0, {source}; selp.u32 %r0, 1, 0, %p0"
+        )
+        np.testing.assert_array_equal(on_words(line, words), expected, name)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cvt.rs.f16x2.f32 %r0, %r1, %r2, %r3",
+        "cvt.rs.satfinite.e2m1x4.f32 %h0, {%r0, %r1, %r2, %r3}, %r4",
+        "cvt.rn.satfinite.s2f6x2.f32 %h0, %r1, %r2",
+        "fma.rn.oob.f16 %h0, %h1, %h2, %h3",
+    ],
+)
+def test_a_form_that_is_not_emulated_is_not_taken_for_malformed(line):
+    kernel = PtxModule(MODULE.format(body=f"{line};", step=4)).kernel("probe")
+    assert list(kernel.not_emulated) == [f"the instruction {line.split()[0]}"]
 
 
 @pytest.mark.parametrize(
     ("line", "sources", "result"),
     [
+        (
+            "mov.b64 %d0, {%r1, %r1}; mov.b64 %d1, {%r2, %r2}; mul.ftz.f32x2 %d0, %d0, %d1;"
+            " mov.b64 {%r0, %r1}, %d0; or.b32 %r0, %r0, %r1",
+            [2**-126, 0.5],
+            0,
+        ),
+        ("cvt.rn.f16.f32 %h0, %r1; add.sat.f32.f16 %r0, %h0, %r2", [0.75, 0.5], 1),
+        ("max.ftz.f32 %r0, %r1, %r2, %r3", [-1, -2, 2**-130], 0),
+        ("slct.f32.f32 %r0, %r1, %r2, %r3", [1, 2, np.nan], 2),
+        ("slct.ftz.f32.f32 %r0, %r1, %r2, %r3", [1, 2, -(2**-130)], 1),
+        ("cvt.rzi.s32.f32 %r0, %r1", [np.nan], 0),
+        ("cvt.rzi.u64.f32 %d0, %r1; cvt.rn.f32.u64 %r0, %d0", [np.nan], 2**63),
+        (
+            "cvt.f64.f32 %d0, %r1; cvt.rzi.s32.f64 %r0, %d0; cvt.rn.f32.s32 %r0, %r0",
+            [np.nan],
+            -(2**31),
+        ),
         ("add.rn.f32 %r0, %r1, %r2", [1, 2**-24], 1),
         ("add.rp.f32 %r0, %r1, %r2", [1, 2**-30], 1 + 2**-23),
         ("add.rz.f32 %r0, %r1, %r2", [1, -(2**-30)], 1 - 2**-24),
@@ -197,6 +363,20 @@ LANES = np.arange(32)
         ("setp.lt.u32 %p0, %t, 5; vote.sync.all.pred %p0, %p0, -1; selp.u32 %r0, 1, 0, %p0", 0),
         ("redux.sync.add.u32 %r0, %t, -1", 496),
         ("shr.u32 %r0, %t, 4; match.any.sync.b32 %r0, %r0, -1", 0xFFFF << LANES // 16 * 16),
+        ("shr.u32 %r0, %t, 5; match.all.sync.b32 %r0, %r0, -1", M32),
+        ("match.all.sync.b32 %r0|%p0, %t, -1; @%p0 mov.u32 %r0, 1", 0),
+        ("elect.sync _|%p0, -1; selp.u32 %r0, 1, 0, %p0", LANES == 0),
+        (
+            "and.b32 %r1, %t, 24; shl.b32 %r1, 255, %r1; elect.sync %r0|%p0, %r1;"
+            " @%p0 mov.u32 %r0, 99",
+            np.where(LANES % 8, LANES & 24, 99),
+        ),
+        ("setp.lt.u32 %p0, %t, 3; @%p0 exit; elect.sync %r0|%p0, -1", np.where(LANES < 3, 0, 3)),
+        (
+            "setp.lt.u32 %p0, %t, 7; @%p0 bra L; elect.sync %r0|%p1, -1; bra M;"
+            " L: elect.sync %r0|%p1, -1; M: selp.u32 %r0, 1, 0, %p1",
+            LANES == 0,
+        ),
         ("setp.lt.u32 %p0, %t, 5; bar.red.popc.u32 %r0, 0, %p0", 5),
         ("mov.u32 %r0, %lanemask_le", 2 ** (LANES + 1) - 1),
         (
@@ -207,3 +387,13 @@ LANES = np.arange(32)
 )
 def test_warp_level_primitives(line, expected):
     np.testing.assert_array_equal(on_words(line, np.zeros((32, 1))), np.broadcast_to(expected, 32))
+
+
+@pytest.mark.parametrize("modifiers", ["", ".abs", ".NaN", ".abs.NaN"])
+@pytest.mark.parametrize("name", ["min", "max"])
+def test_the_extremum_of_floats_across_lanes(name, modifiers):
+    pairs = TRIPLES[:100, 1:]  # Each pair of lanes has a mask of its own.
+    line = f"""and.b32 %r2, %t, 30; shl.b32 %r2, 3, %r2;
+        redux.sync.{name}{modifiers}.f32 %r0, %r1, %r2"""
+    expected = np.repeat([extremum(name + modifiers, pair) for pair in pairs], 2)
+    assert_same_floats(on_words(line, as_words(pairs.ravel())).view("f4"), expected)

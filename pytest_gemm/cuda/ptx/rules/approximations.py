@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_gemm.cuda.ptx.assembly import Register
+from pytest_gemm.cuda.ptx.rules.kinds import element_type, in_f64
 from pytest_gemm.cuda.ptx.step import Step
 
 _F64_BITS = 53
@@ -46,8 +47,8 @@ _IN_F64 = ("rcp", "sqrt", "rsqrt")  # Their bounds leave no room for a first rou
 
 def approximated(step: Step, source: Register) -> Register:
     """Apply the step's function to an f32 or f64 value, with the error of the step's type."""
-    accuracy = _ACCURACIES[f"{step.name}.{step.type.removesuffix('x2')}"]
-    wide_source = source if source.is_wide else step.op("widen.f32", source, wide=True)
+    accuracy = _ACCURACIES[f"{step.name}.{element_type(step.type)}"]
+    wide_source = in_f64(step, source)
     if step.name in _IN_F64:
         accurate = step.op(f"{step.name}.f64", wide_source)
     else:

@@ -1,6 +1,9 @@
 """Lowers moves, logic, shifts and bit-field instructions."""
 
-from pytest_gemm.cuda.ptx.rules.kinds import by_sign, signless
+from collections.abc import Callable
+
+from pytest_gemm.cuda.ptx.assembly import Register
+from pytest_gemm.cuda.ptx.rules.kinds import by_sign, element_of, packed, put_each, signless
 from pytest_gemm.cuda.ptx.step import NotEmulated, Step
 from pytest_gemm.cuda.ptx.syntax import bits_of
 
@@ -12,8 +15,15 @@ _SOURCES = {
     "selp": "T T pred",
     "bfe": "T u32 u32",
     "bfi": "T T u32 u32",
-    "lop3": "T T T u32",
-    "prmt": "T T u32",
+}
+# Each mode of prmt gives the source of a byte of the result, from its place and a 2-bit selector.
+_PERMUTATIONS: dict[str, Callable[[int, int], int]] = {
+    "f4e": lambda place, selector: selector + place,
+    "b4e": lambda place, selector: (selector - place) % 8,
+    "rc8": lambda place, selector: selector,
+    "ecl": max,
+    "ecr": min,
+    "rc16": lambda place, selector: selector % 2 * 2 + place % 2,
 }
 
 
@@ -26,35 +36,69 @@ def _direct(step: Step) -> None:
 
 def _move(step: Step) -> None:
     targets, sources = map(step.elements, step.operands)
-    bits, type = bits_of(step.type), signless(step.type)
+    bits = bits_of(step.type)
     if bits > 64 or step.take("v2", "v4"):
         raise NotEmulated
     part_bits = bits // max(len(targets), len(sources))
     if len(targets) > 1:
-        packed = step.source(step.operands[1], step.type)
+        whole = step.source(step.operands[1], step.type)
         for index, target in reversed(list(enumerate(targets))):
-            part = step.op(f"shr.{type}", packed, index * part_bits) if index else packed
-            step.put(step.op("cut.u32", part, wide=False) if packed.is_wide else part, target)
+            step.put(element_of(step, whole, index, part_bits), target)
     elif len(sources) == 1:
         step.put(step.source(sources[0], step.type))
     else:
         parts = [step.source(source, f"b{part_bits}") for source in sources]
-        while len(parts) > 1:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [
-                step.op("bfi.u32", high, low, 8, 8)
-                if part_bits == 8
-                else step.op(f"join.u{2 * part_bits}", low, high, wide=part_bits == 32)
-                for low, high in pairs
-            ]
-            part_bits *= 2
-        step.put(parts[0])
+        step.put(packed(step, parts, part_bits))
+
+
+def _logical_not(step: Step) -> None:
+    (value,) = step.sources(step.type)
+    zero = step.constant(0, value.is_wide)
+    step.put(step.op(f"eq.{by_sign(step.type)}", value, zero, wide=False))
+
+
+def _truth_table(step: Step) -> None:
+    if not (logic := step.take("and", "or")):
+        step.put(step.op("lop3.u32", *step.sources(*["u32"] * 4)))
+        return
+    *sources, other = step.sources(*["u32"] * 4, "pred")
+    result = step.op("lop3.u32", *sources)
+    put_each(step, result, step.op(f"{logic}.u32", step.op("ne.u32", result, 0), other))
+
+
+def _permute(step: Step) -> None:
+    low, high, choices = step.sources("u32", "u32", "u32")
+    if source_of := _PERMUTATIONS.get(step.take(*_PERMUTATIONS)):
+        # The table holds the four choices of the default mode that each selector stands for.
+        table = sum(
+            source_of(place, selector) << 16 * selector + 4 * place
+            for selector in range(4)
+            for place in range(4)
+        )
+        start = step.op("shl.u32", step.op("and.u32", choices, 3), 4)
+        choices = step.op("shr.u64", step.constant(table, True), start)
+        choices = step.op("cut.u32", choices, wide=False)
+    step.put(step.op("prmt.u32", low, high, choices))
+
+
+def _bit_counts(step: Step, *counts: Register) -> list[Register]:
+    """Clamp numbers of bits to 32, or wrap them, as the instruction's mode says."""
+    name, limit = ("min.u32", 32) if step.take("clamp", "wrap") == "clamp" else ("and.u32", 31)
+    return [step.op(name, count, limit) for count in counts]
+
+
+def _bit_mask(step: Step) -> None:
+    step.put(step.op("bfi.u32", -1, 0, *_bit_counts(step, *step.sources("u32", "u32"))))
+
+
+def _extend(step: Step) -> None:
+    value, length = step.sources("u32", "u32")
+    step.put(step.op(f"bfe.{step.type}", value, 0, *_bit_counts(step, length)))
 
 
 def _funnel_shift(step: Step) -> None:
     low, high, by = step.sources("u32", "u32", "u32")
-    is_clamped = step.take("clamp", "wrap") == "clamp"
-    by = step.op("min.u32", by, 32) if is_clamped else step.op("and.u32", by, 31)
+    (by,) = _bit_counts(step, by)
     if step.take("l", "r") == "l":
         by = step.op("sub.u32", 32, by)
     shifted = step.op("shr.u64", step.op("join.u64", low, high, wide=True), by)
@@ -71,4 +115,36 @@ def _highest_bit(step: Step) -> None:
     step.put(step.op("selp.u32", found, -1, step.op("le.u32", zeros, top)))
 
 
-RULES = {" ".join(_SOURCES): _direct, "mov": _move, "shf": _funnel_shift, "bfind": _highest_bit}
+def _nth_set_bit(step: Step) -> None:
+    """Find the bit by bisection. A search downward is a search upward in the reversed mask."""
+    mask, base, offset = step.sources("u32", "u32", "s32")
+    is_downward = step.op("lt.s32", offset, 0)
+    mirror = step.op("selp.u32", 31, 0, is_downward)  # An xor with 31 reverses a position.
+    mask = step.op("selp.u32", step.op("brev.u32", mask), mask, is_downward)
+    length = step.op("selp.u32", 32, 1, step.op("ne.u32", offset, 0))  # 0 tests only the base.
+    searched = step.op("bfi.u32", -1, 0, step.op("xor.u32", base, mirror), length)
+    candidates = step.op("and.u32", mask, searched)
+    rank = step.op("max.u32", step.op("abs.s32", offset), 1)
+
+    def are_too_few_below(end: Register | int) -> Register:
+        return step.op("lt.u32", step.op("popc.u32", step.op("bfe.u32", candidates, 0, end)), rank)
+
+    position = step.constant(0)
+    for stride in (16, 8, 4, 2, 1):
+        further = step.op("add.u32", position, stride)
+        position = step.op("selp.u32", further, position, are_too_few_below(further))
+    step.put(step.op("selp.u32", -1, step.op("xor.u32", position, mirror), are_too_few_below(32)))
+
+
+RULES = {
+    " ".join(_SOURCES): _direct,
+    "mov": _move,
+    "cnot": _logical_not,
+    "lop3": _truth_table,
+    "prmt": _permute,
+    "bmsk": _bit_mask,
+    "szext": _extend,
+    "shf": _funnel_shift,
+    "bfind": _highest_bit,
+    "fns": _nth_set_bit,
+}

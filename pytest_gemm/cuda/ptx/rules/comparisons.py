@@ -1,7 +1,16 @@
 """Lowers comparisons."""
 
 from pytest_gemm.cuda.ptx.assembly import Register
-from pytest_gemm.cuda.ptx.rules.kinds import FLOATS, HALVES, by_sign, flushed, joined, widened
+from pytest_gemm.cuda.ptx.rules.kinds import (
+    FLOATS,
+    HALVES,
+    by_sign,
+    element_type,
+    flushed,
+    packed,
+    signless,
+    unpacked,
+)
 from pytest_gemm.cuda.ptx.step import Step
 from pytest_gemm.cuda.ptx.syntax import bits_of
 
@@ -29,9 +38,15 @@ def _compare(step: Step, type: str) -> list[Register]:
         sources = [flushed(step, type, source) for source in sources]
     if name.startswith("<"):
         sources.reverse()
-    parts = widened(step, type, sources) if type in HALVES else [sources]
+    elements = [unpacked(step, type, source) for source in sources]
+    if type in HALVES:
+        widen = f"widen.{element_type(type)}"
+        elements = [[step.op(widen, half) for half in halves] for halves in elements]
     type = "f32" if type in HALVES else type if type in FLOATS else by_sign(type)
-    predicates = [step.op(f"{name.lstrip('<')}.{type}", *part, wide=False) for part in parts]
+    predicates = [
+        step.op(f"{name.lstrip('<')}.{type}", a, b, wide=False)
+        for a, b in zip(*elements, strict=True)
+    ]
     return (
         [step.op("not.u32", predicate) for predicate in predicates]
         if relation in _NEGATIONS
@@ -56,21 +71,46 @@ def _set_predicate(step: Step) -> None:
 
 def _set_number(step: Step) -> None:
     result, type = step.types
-    true_bits = _ONES.get(result.removesuffix("x2"), -1)
+    true_bits = _ONES.get(element_type(result), -1)
     predicates = _combined(step, _compare(step, type))
-    step.put(
-        joined(step, [step.op("selp.u32", true_bits, 0, predicate) for predicate in predicates])
-    )
+    numbers = [step.op("selp.u32", true_bits, 0, predicate) for predicate in predicates]
+    step.put(packed(step, numbers, bits_of(element_type(type))))
+
+
+def _select_by_sign(step: Step) -> None:
+    type, sign_type = step.types
+    a, b, sign = step.sources(type, type, sign_type)
+    if step.take("ftz"):
+        sign = flushed(step, sign_type, sign)
+    step.put(step.op(f"selp.{signless(type)}", a, b, step.op(f"le.{sign_type}", 0, sign)))
 
 
 def _test_property(step: Step) -> None:
-    type, is_wide = step.type, bits_of(step.type) == 64
-    size = step.op(f"abs.{type}", *step.sources(type))
-    infinity = step.constant(0x7FF << 52 if is_wide else 0xFF << 23, is_wide)
-    relations = {"finite": "lt", "infinite": "eq", "number": "le", "notanumber": "le"}
-    wanted = step.take(*relations)
-    predicate = step.op(f"{relations[wanted or 'number']}.{type}", size, infinity, wide=False)
-    step.put(step.op("not.u32", predicate) if wanted == "notanumber" else predicate)
+    type, is_wide = signless(step.type), bits_of(step.type) == 64
+    magnitude = step.op(f"abs.{step.type}", *step.sources(step.type))
+    least_normal, infinity = (1 << 52, 0x7FF << 52) if is_wide else (1 << 23, 0xFF << 23)
+    # Each property holds from the first encoding of a magnitude up to, but not at, the second.
+    ranges = {
+        "finite": (0, infinity),
+        "infinite": (infinity, infinity + 1),
+        "number": (0, infinity + 1),
+        "notanumber": (infinity + 1, infinity + least_normal),
+        "normal": (least_normal, infinity),
+        "subnormal": (1, least_normal),
+    }
+    wanted = step.take(*ranges)
+    start, end = ranges[wanted]
+    offset = step.op(f"sub.{type}", magnitude, step.constant(start, is_wide))
+    holds = step.op(f"lt.{type}", offset, step.constant(end - start, is_wide), wide=False)
+    if wanted == "normal":  # The manual counts zero as normal.
+        is_zero = step.op(f"eq.{type}", magnitude, step.constant(0, is_wide), wide=False)
+        holds = step.op("or.u32", holds, is_zero)
+    step.put(holds)
 
 
-RULES = {"setp": _set_predicate, "set": _set_number, "testp": _test_property}
+RULES = {
+    "setp": _set_predicate,
+    "set": _set_number,
+    "slct": _select_by_sign,
+    "testp": _test_property,
+}

@@ -3,19 +3,25 @@
 from pytest_gemm.cuda.ptx.addresses import LOCAL_BASE, LOCAL_SLOTS, SHARED_BASE, SHARED_SLOTS, SLOT
 from pytest_gemm.cuda.ptx.assembly import Register
 from pytest_gemm.cuda.ptx.rules.arithmetic import clamped
-from pytest_gemm.cuda.ptx.rules.kinds import by_sign, flushed, joined
+from pytest_gemm.cuda.ptx.rules.kinds import (
+    by_sign,
+    element_count,
+    element_type,
+    flushed,
+    for_each,
+    in_f64,
+    limits_of,
+    packed,
+    signless,
+    unpacked,
+)
 from pytest_gemm.cuda.ptx.rules.memory import space_of
+from pytest_gemm.cuda.ptx.rules.narrow_floats import narrowed, widened
 from pytest_gemm.cuda.ptx.step import DIRECTIONS, NotEmulated, Step
 from pytest_gemm.cuda.ptx.syntax import bits_of
 
-# Each dtype has its exponent bits, its fraction bits, and the encoding of its largest number.
-_NARROW = {
-    "f16": (5, 10, 0x7BFF),
-    "bf16": (8, 7, 0x7F7F),
-    "tf32": (8, 10, 0x3FBFF),
-    "e4m3": (4, 3, 0x7E),
-    "e5m2": (5, 2, 0x7B),
-}
+_TO_INTEGER = tuple(f"{direction}i" for direction in DIRECTIONS)
+_MODIFIERS = {*DIRECTIONS, *_TO_INTEGER, "rna", "ftz", "sat", "satfinite", "relu"}
 
 
 def _is_integer(type: str) -> bool:
@@ -26,25 +32,22 @@ def _convert(step: Step) -> None:
     if step.take("pack"):
         _pack(step)
         return
+    if not _MODIFIERS.issuperset(step.modifiers):
+        raise NotEmulated  # Other forms, such as stochastic rounding, have other operands.
     to_type, from_type = step.types
     if _is_integer(to_type) and _is_integer(from_type):
         step.put(_between_integers(step, to_type, from_type), type=to_type)
         return
     # Of two sources, the first goes to the upper half.
-    values = [step.source(text, from_type) for text in reversed(step.operands[1:])]
-    if from_type.endswith("x2"):
-        values.append(step.op("shr.u32", values[0], bits_of(from_type) // 2))
-    if len(values) != (2 if to_type.endswith("x2") else 1):
+    sources = [step.source(text, from_type) for text in reversed(step.operands[1:])]
+    values = [value for source in sources for value in unpacked(step, from_type, source)]
+    if len(values) != element_count(to_type):
         raise ValueError("it has the wrong number of operands")
-    modifiers, results = step.modifiers, []
-    for value in values:
-        step.modifiers = list(modifiers)
-        results.append(
-            _convert_scalar(step, value, to_type.removesuffix("x2"), from_type.removesuffix("x2"))
-        )
-    if to_type.startswith("e"):
-        results = [step.op("bfi.u32", results[1], results[0], 8, 24)]
-    step.put(joined(step, results), type=to_type)
+    to_element, from_element = element_type(to_type), element_type(from_type)
+    results = for_each(
+        step, lambda value: _convert_scalar(step, value, to_element, from_element), values
+    )
+    step.put(packed(step, results, bits_of(to_element)), type=to_type)
 
 
 def _between_integers(step: Step, to_type: str, from_type: str) -> Register:
@@ -64,17 +67,16 @@ def _convert_scalar(step: Step, value: Register, to_type: str, from_type: str) -
         with step.rounding(direction):
             value = step.op(f"from.{from_type[0]}64.{through}", value, wide=through == "f64")
     elif from_type not in ("f32", "f64"):
-        value = step.op(f"widen.{from_type}", value)
+        value = widened(step, value, from_type)
     elif flushes and from_type == "f32":
         value = flushed(step, from_type, value)
 
     from_type = "f64" if value.is_wide else "f32"
-    if to_integer := step.take(*(f"{mode}i" for mode in DIRECTIONS)):
+    if to_integer := step.take(*_TO_INTEGER):
         with step.rounding(to_integer[:2]):
             value = step.op(f"round.{from_type}", value)
     if _is_integer(to_type):
-        step.take("sat")  # A conversion to an integer always saturates.
-        return step.op(f"to_integer.{to_type}", _in_f64(step, value), wide=bits_of(to_type) == 64)
+        return _to_integer(step, value, to_type)
     if limit := step.take("sat", "relu"):
         value = step.op(f"{limit}.{from_type}", value)
     with step.rounding(direction):
@@ -82,34 +84,35 @@ def _convert_scalar(step: Step, value: Register, to_type: str, from_type: str) -
     return flushed(step, to_type, value) if flushes and to_type == "f32" else value
 
 
-def _in_f64(step: Step, value: Register) -> Register:
-    return value if value.is_wide else step.op("widen.f32", value, wide=True)
+def _to_integer(step: Step, value: Register, type: str) -> Register:
+    step.take("sat")  # A conversion to an integer always saturates.
+    bits, wide_value = bits_of(type), in_f64(step, value)
+    result = step.op(f"to_integer.{type}", wide_value, wide=bits == 64)
+    if not (value.is_wide or result.is_wide):
+        return result
+    # If either type has 64 bits, NaN gives an integer with only its top bit set, instead of zero.
+    top_bit = step.constant(limits_of(type)[0] or 1 << bits - 1, result.is_wide)
+    is_number = step.op("num.f64", wide_value, wide_value, wide=False)
+    return step.op(f"selp.{signless(type)}", result, top_bit, is_number)
 
 
 def _rounded(step: Step, value: Register, to_type: str, direction: str) -> Register:
     if to_type == "f64":
-        return _in_f64(step, value)
+        return in_f64(step, value)
     if to_type == "f32":
         return step.op("narrow.f32", value, wide=False) if value.is_wide else value
-    if to_type not in _NARROW:
-        raise NotEmulated
-    if to_type == "tf32" and not value.is_wide and step.take("rna"):
-        return step.op("narrow.tf32", value)
-    saturates = bool(step.take("satfinite"))
-    if to_type in ("f16", "bf16") and direction in ("", "rn") and not (saturates or value.is_wide):
-        return step.op(f"narrow.{to_type}", value)
-    code = step.op("encode", _in_f64(step, value), *_NARROW[to_type], saturates, wide=False)
-    return step.op("shl.u32", code, 13) if to_type == "tf32" else code
+    return narrowed(step, value, to_type, direction)
 
 
 def _pack(step: Step) -> None:
     to_type, bits = step.types[0], bits_of(step.types[0])
-    if not step.take("sat") or bits < 8:
+    if not step.take("sat"):
         raise NotEmulated
     high, low, *rest = step.sources(*["s32"] * (2 if bits == 16 else 3))
     result = step.op("shl.u32", rest[0], 2 * bits) if rest else step.constant(0)
+    least, most = limits_of(to_type)
     for place, value in enumerate((low, high)):
-        field = clamped(step, step.op("extend.s32", value, wide=True), "s64", to_type)
+        field = step.op("min.s32", step.op("max.s32", value, least), most)
         result = step.op("bfi.u32", field, result, place * bits, bits)
     step.put(result)
 
