@@ -7,9 +7,9 @@ from types import FunctionType
 from typing import Any
 
 if sys.version_info >= (3, 14):
-    from annotationlib import DType
+    from annotationlib import Format
 
-    _UNEVALUATED = {"annotation_format": DType.STRING}
+    _UNEVALUATED = {"annotation_format": Format.STRING}
 else:
     _UNEVALUATED: dict[str, Any] = {}
 
