@@ -4,7 +4,7 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
-from pytest_gemm.cuda.launcher import DeviceArray, Launcher, flattened
+from pytest_gemm.cuda.launcher import DeviceArray, Launcher, flattened, is_tensor_map
 from pytest_gemm.kernels.native.binder import SCALARS, CBinder
 from pytest_gemm.kernels.native.prototype import (
     CVariable,
@@ -31,6 +31,11 @@ class GemmHost:
 
     def __init__(self, prototype: Prototype, declaration: Declaration) -> None:
         variables = flattened(prototype)
+        if any(is_tensor_map(variable.type) for variable in variables):
+            raise UsageError(
+                f"{prototype.name} takes a CUtensorMap, so cuda_kernel() needs `host` code that"
+                " calls launch.tensor_map"
+            )
         binder = CBinder(replace(prototype, parameters=variables), declaration, "gemm")
         if binder.op != "gemm":
             raise UsageError(

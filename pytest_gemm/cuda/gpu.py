@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from pytest_gemm.cuda import driver_api
+from pytest_gemm.cuda.architectures import for_a_gpu
 from pytest_gemm.cuda.launcher import DeviceArray, Launch
+from pytest_gemm.cuda.nvcc_flags import NvccFlags
 from pytest_gemm.cuda.nvrtc import INSTALL_HINT, compile_for_gpu, prototype_for_gpu
+from pytest_gemm.cuda.tiling import Tiling
 from pytest_gemm.kernels.native.cache import store
 from pytest_gemm.kernels.native.prototype import CVariable, Struct
-from pytest_gemm.model.errors import Unavailable
+from pytest_gemm.model.errors import Unavailable, Unsupported
 
 
 def why_no_gpu() -> str | None:
@@ -38,6 +42,15 @@ def capability() -> str:
     return str(cupy.cuda.Device().compute_capability)
 
 
+def why_not_this_gpu(flags: Sequence[str], directory: Path) -> str | None:
+    """Return why the current GPU can run none of the architectures that `flags` name, if so."""
+    try:
+        for_a_gpu(NvccFlags(flags, directory).architectures, int(capability()))
+    except Unsupported as reason:
+        return str(reason)
+    return None
+
+
 def is_cupy_array(value: object) -> bool:
     """Recognise a CuPy array without importing CuPy."""
     return any(base.__module__.partition(".")[0] == "cupy" for base in type(value).__mro__)
@@ -49,7 +62,7 @@ class GpuKernel:
     device, array_library = "cuda", "cupy"
 
     def __init__(self, path: Path, name: str, flags: Sequence[str] = ()) -> None:
-        if reason := why_no_gpu():
+        if reason := why_no_gpu() or why_not_this_gpu(flags, path.parent):
             raise Unavailable(reason)
         import cupy
 
@@ -62,6 +75,7 @@ class GpuKernel:
             image = store(compiled.ptx.encode(), ".ptx")
         self.prototype = prototype_for_gpu(path, name, architecture, flags)
         self._cupy, self._shared_bytes = cupy, 0
+        self.multiprocessors: int = cupy.cuda.Device().attributes["MultiProcessorCount"]
         self._module = cupy.RawModule(path=str(image))
         self._function = self._module.get_function(compiled.symbol)
 
@@ -73,13 +87,21 @@ class GpuKernel:
     def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
         return self._cupy.zeros(shape, dtype)
 
+    def encode(self, tiling: Tiling) -> bytes:
+        return driver_api.encode_tensor_map(tiling)
+
     def run(self, launch: Launch) -> None:
         """Queue the launch on the current stream, as CuPy's own functions do."""
-        grid, block, shared_bytes = launch.configuration
+        grid, block, shared_bytes, cluster = launch.configuration
         if shared_bytes > self._shared_bytes:  # A kernel has to opt in to more than 48 KiB.
             self._function.max_dynamic_shared_size_bytes = self._shared_bytes = shared_bytes
-        arguments = tuple(_for_cupy(*argument) for argument in launch.arguments)
-        self._function(grid, block, arguments, shared_mem=shared_bytes)
+        if cluster:
+            function, stream = self._function.kernel.ptr, self._cupy.cuda.get_current_stream().ptr
+            values = [data for _, data in launch.arguments]
+            driver_api.launch_in_clusters(function, launch.configuration, values, stream)
+        else:
+            arguments = tuple(_for_cupy(*argument) for argument in launch.arguments)
+            self._function(grid, block, arguments, shared_mem=shared_bytes)
 
 
 def _for_cupy(parameter: CVariable, data: bytes) -> Any:

@@ -32,16 +32,17 @@ def cuda_kernel(
     grid: Extent | Callable[..., Extent],
     block: Extent | Callable[..., Extent],
     shared_bytes: int | Callable[..., int] = 0,
+    cluster: Extent | Callable[..., Extent] | None = None,
     host: Host | None = None,
     **declaration: Any,
 ) -> "CudaKernel":
     """The kernel `name` in the CUDA source at `path`, as a callable that the suite can check.
 
-    `grid`, `block` and `shared_bytes` are constants or functions of (m, n, k). The C parameters
-    are bound by name, as a GEMM's. For any other kernel, `host(launch, ...)` is its host code.
-    The remaining keywords are the declaration.
+    `grid`, `block`, `shared_bytes` and `cluster` are constants or functions of (m, n, k). The C
+    parameters are bound by name, as a GEMM's. For any other kernel, and for one that takes tensor
+    maps, `host(launch, ...)` is its host code. The remaining keywords are the declaration.
     """
-    plan = LaunchPlan(grid, block, shared_bytes)
+    plan = LaunchPlan(grid, block, shared_bytes, cluster)
     return CudaKernel(Path(path).absolute(), name, plan, host, declaration)
 
 

@@ -1,6 +1,6 @@
 """The `launch` object that the host code of a `cuda_kernel` receives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -8,12 +8,29 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pytest_gemm.cuda.launch import Configuration, LaunchPlan
+from pytest_gemm.cuda.tiling import TENSOR_MAP_BYTES, Tiling
 from pytest_gemm.kernels.native.c_call import c_value
 from pytest_gemm.kernels.native.conversions import conversion_for
-from pytest_gemm.kernels.native.prototype import CVariable, Number, Pointer, Prototype, Struct
+from pytest_gemm.kernels.native.prototype import (
+    CType,
+    CVariable,
+    Number,
+    Pointer,
+    Prototype,
+    Struct,
+)
 from pytest_gemm.model.errors import UsageError
 
 DeviceArray = Any  # a NumPy array under emulation, and a CuPy array on a GPU
+
+
+@dataclass(frozen=True)
+class MappedArray:
+    """The value of a `CUtensorMap` parameter, with the array to which it gives access."""
+
+    encoded: bytes
+    array: DeviceArray
+    is_writable: bool
 
 
 @dataclass(frozen=True)
@@ -22,7 +39,7 @@ class Launch:
     arguments: list[
         tuple[CVariable, bytes]
     ]  # each parameter, with its value as the kernel reads it
-    arrays: list[tuple[CVariable, DeviceArray]]  # each pointer that is not null, with its array
+    arrays: list[tuple[CVariable, DeviceArray]]  # each array, with the pointer that reaches it
 
 
 class LoadedKernel(Protocol):
@@ -31,26 +48,50 @@ class LoadedKernel(Protocol):
     device: str
     array_library: str
     prototype: Prototype
+    multiprocessors: int
 
     def address(self, array: DeviceArray) -> int:
         """Return where an array starts, or raise ValueError if it is not on this device."""
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray: ...
 
+    def encode(self, tiling: Tiling) -> bytes:
+        """Return a `CUtensorMap`, or raise ValueError with the reason why it is refused."""
+
     def run(self, launch: Launch) -> None: ...
 
 
 class Launcher:
-    """Offers `launch(sizes, **arguments)` and `launch.zeros(shape, dtype)` to host code."""
+    """Lets host code launch its kernel, and make arrays and tensor maps on the kernel's device."""
 
     def __init__(self, prototype: Prototype, plan: LaunchPlan, kernel: LoadedKernel) -> None:
         self._prototype, self._plan, self.kernel = prototype, plan, kernel
         self._variables = flattened(prototype)
-        self._conversions = {name: conversion_for(name, type) for name, type in self._variables}
+        self._conversions = {
+            name: conversion_for(name, type)
+            for name, type in self._variables
+            if not is_tensor_map(type)
+        }
+
+    @property
+    def multiprocessors(self) -> int:
+        """The number of the device's multiprocessors, which sizes a persistent kernel's grid."""
+        return self.kernel.multiprocessors
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
         """Return a new array on the device, aligned as the memory from cudaMalloc is."""
         return self.kernel.zeros(shape, dtype)
+
+    def tensor_map(
+        self, array: DeviceArray, box: Sequence[int], *, swizzle: int = 0, writable: bool = False
+    ) -> MappedArray:
+        """Return the value for a `CUtensorMap` parameter, by which TMA copies boxes of `array`.
+
+        `box` has a size for each axis, in the array's order. `swizzle` is 0, 32, 64 or 128 bytes.
+        The array is an input unless it is `writable`. A map that CUDA refuses raises ValueError.
+        """
+        tiling = Tiling.of_array(array, self.kernel.address(array), box, swizzle)
+        return MappedArray(self.kernel.encode(tiling), array, writable)
 
     def __call__(self, sizes: Sequence[int], /, **arguments: Any) -> None:
         """Launch the kernel as planned for `sizes`. Arguments that it does not take are ignored."""
@@ -64,13 +105,21 @@ class Launcher:
             return
         parameters = self._prototype.parameters
         packed = [(parameter, self._pack(parameter, values)) for parameter in parameters]
-        pointers = (variable for variable in self._variables if isinstance(variable.type, Pointer))
-        arrays = [(pointer, values[pointer.name]) for pointer in pointers]
-        arrays = [(pointer, array) for pointer, array in arrays if array is not None]
-        self.kernel.run(Launch(configuration, packed, arrays))
+        self.kernel.run(Launch(configuration, packed, list(self._arrays(values))))
+
+    def _arrays(self, values: dict[str, Any]) -> Iterator[tuple[CVariable, DeviceArray]]:
+        for name, type in self._variables:
+            value = values[name]
+            if is_tensor_map(type):
+                pointer = Pointer("void *", to_const=not value.is_writable)
+                yield CVariable(name, pointer), value.array
+            elif isinstance(type, Pointer) and value is not None:
+                yield CVariable(name, type), value
 
     def _pack(self, parameter: CVariable, values: dict[str, Any]) -> bytes:
         name, type = parameter
+        if is_tensor_map(type):
+            return bytes(values[name].encoded)
         if not isinstance(type, Struct):
             return bytes(c_value(self._conversions[name], values[name]))
         conversions = [self._conversions[field.name] for field in type.fields]
@@ -79,6 +128,10 @@ class Launcher:
 
     def _checked(self, variable: CVariable, value: Any) -> Any:
         name, type = variable
+        if is_tensor_map(type) and not isinstance(value, MappedArray):
+            raise ValueError(f"{name} is a CUtensorMap, so pass it launch.tensor_map(array, box)")
+        if isinstance(value, MappedArray) and not is_tensor_map(type):
+            raise ValueError(f"{name} was given a tensor map, and its type is {type.spelling}")
         if isinstance(type, Pointer) and value is not None:
             address = self.kernel.address(value)
             if isinstance(type.target, Number) and value.dtype != type.target.dtype:
@@ -93,18 +146,32 @@ class Launcher:
         return value
 
 
+def is_tensor_map(type: CType) -> bool:
+    """Recognise a `CUtensorMap` by its contents, since libraries give it other names."""
+    fields = type.fields if isinstance(type, Struct) else ()
+    return [(field.name, field.type.size) for field in fields] == [("opaque", TENSOR_MAP_BYTES)]
+
+
 def flattened(prototype: Prototype) -> tuple[CVariable, ...]:
     """Return the parameters with each struct replaced by its fields, if a launch can pass them."""
     variables: list[CVariable] = []
     for parameter in prototype.parameters:
         type = parameter.type
-        variables += type.fields if isinstance(type, Struct) and type.is_plain else [parameter]
-    for name, type in variables:
-        is_untyped = isinstance(type, Pointer) and type.target.spelling == "void"
-        target = type.target if isinstance(type, Pointer) and not type.is_reference else type
-        if not (is_untyped or isinstance(target, Number)):
-            raise UsageError(
-                f"cannot pass the parameter `{name}`, of type {type.spelling}: it has to be a"
-                " number, a pointer to numbers, or a plain struct of those"
-            )
+        if is_tensor_map(type):
+            variables.append(parameter)
+        else:
+            parts = type.fields if isinstance(type, Struct) and type.is_plain else [parameter]
+            variables += map(_passable, parts)
     return tuple(variables)
+
+
+def _passable(variable: CVariable) -> CVariable:
+    name, type = variable
+    is_untyped = isinstance(type, Pointer) and type.target.spelling == "void"
+    target = type.target if isinstance(type, Pointer) and not type.is_reference else type
+    if not (is_untyped or isinstance(target, Number)):
+        raise UsageError(
+            f"cannot pass the parameter `{name}`, of type {type.spelling}: it has to be a number,"
+            " a pointer to numbers, or a plain struct of those; or a CUtensorMap by itself"
+        )
+    return variable

@@ -18,8 +18,8 @@ from pytest_gemm.model.errors import Unavailable, UsageError
 
 INSTALL_HINT = "install pytest-gemm[cuda12] or pytest-gemm[cuda13]"
 
-# NVRTC has no standard library. Kernels often include these headers of it, for the integer types.
-_HEADERS = (b"stdint.h", b"cstdint", b"stddef.h", b"cstddef")
+# NVRTC has no standard library. Kernels and <cuda.h> include these headers, for the integer types.
+_HEADERS = (b"stdint.h", b"cstdint", b"stddef.h", b"cstddef", b"stdlib.h")
 _INTEGER_TYPES = b"""
 #ifndef PYTEST_GEMM_INTEGER_TYPES
 #define PYTEST_GEMM_INTEGER_TYPES
@@ -80,7 +80,8 @@ def _compile(
         call(get, program, buffer)
         return bytes(buffer)
 
-    options = ["--std=c++17"]
+    # <cuda.h>, which defines CUtensorMap, also declares host functions, and NVRTC allows none.
+    options = ["--std=c++17", "--device-as-default-execution-space"]
     if is_for_debugging:  # A virtual architecture stops the compilation at the PTX.
         options += [f"--gpu-architecture={target.virtual}", "--device-debug"]
     else:

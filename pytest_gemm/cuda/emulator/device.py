@@ -16,8 +16,9 @@ from pytest_gemm.cuda.emulator.ptx_code import ptx_module
 from pytest_gemm.cuda.emulator.records import Space
 from pytest_gemm.cuda.launch import MAX_STATIC_SHARED
 from pytest_gemm.cuda.launcher import DeviceArray, Launch
-from pytest_gemm.cuda.models import MODELS, GpuModel
+from pytest_gemm.cuda.models import MODELS, MULTIPROCESSORS, GpuModel
 from pytest_gemm.cuda.nvcc import Nvcc
+from pytest_gemm.cuda.tiling import Tiling
 from pytest_gemm.kernels.native.prototype import Pointer
 from pytest_gemm.kernels.shim_boundary import record
 from pytest_gemm.model.declaration import Declaration
@@ -31,6 +32,7 @@ class EmulatedKernel:
     """
 
     device, array_library = "emulated", "numpy"
+    multiprocessors = MULTIPROCESSORS
 
     def __init__(self, path: Path, name: str, declaration: Declaration, is_a_target: bool) -> None:
         """`is_a_target` means that the suite checks this kernel, and not a function around it."""
@@ -69,6 +71,9 @@ class EmulatedKernel:
     def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
         zeroed = aligned_bytes(math.prod(shape) * np.dtype(dtype).itemsize)
         return np.ndarray(shape, dtype, zeroed)
+
+    def encode(self, tiling: Tiling) -> bytes:
+        return bytes(tiling.emulated())
 
     def run(self, launch: Launch) -> None:
         with self._moving_if_needed():

@@ -6,8 +6,10 @@ an error is raised late and never clears.
 
 Tests have three extras. `queue` is another stream, to which they append functions. A message that
 is appended to `errors` becomes a CUDA error. `array.on_device` is a NumPy view of an array.
+The GPU is an sm_89, unless the environment variable FAKE_CAPABILITY says otherwise.
 """
 
+import os
 import weakref
 from collections import defaultdict
 from functools import partial
@@ -22,10 +24,14 @@ from pytest_gemm.cuda.emulator.checks import Sanitizer
 from pytest_gemm.cuda.emulator.ptx_code import ptx_module
 from pytest_gemm.cuda.emulator.records import Space
 from pytest_gemm.cuda.launch import Configuration
+from pytest_gemm.cuda.models import MODELS
 from pytest_gemm.model.errors import KernelFault
+
+from . import driver
 
 queue, errors = [], []
 
+_CAPABILITY = os.environ.get("FAKE_CAPABILITY", "89")
 _default_stream = []
 _current_streams = [SimpleNamespace(ptr=0, is_non_blocking=False)]
 _memory = aligned_bytes(2**28)
@@ -70,6 +76,9 @@ class ndarray:
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
+    def fill(self, value):
+        _default_stream.append(partial(self.on_device.fill, value))
+
     def get(self):
         """Wait for the default stream, but not for `queue`, and return a copy on the host."""
         _run(_default_stream)
@@ -105,10 +114,26 @@ def _synchronise():
 def _launch(kernel, configuration, values):
     _state.seconds += 0.001
     everything = [Area.of_array("memory", _memory[: _state.used_bytes], Space.VARIABLE)]
+    sanitizer = Sanitizer()
+    sanitizer.model = MODELS[f"sm_{_CAPABILITY}"]
     try:
-        Sanitizer().run(kernel, configuration, [value.ctypes.data for value in values], everything)
+        sanitizer.run(kernel, configuration, [value.ctypes.data for value in values], everything)
     except KernelFault:
         errors.append("an illegal memory access was encountered")
+
+
+class _RawKernel:
+    def __init__(self, code):
+        self.code, self.kernel = code, SimpleNamespace(ptr=len(driver.functions))
+        driver.functions.append(self)
+
+    def __call__(self, grid, block, arguments, shared_mem=0):
+        sizes = (tuple([*extent, 1, 1][:3]) for extent in (grid, block))
+        self.enqueue(Configuration(*sizes, shared_mem), arguments)
+
+    def enqueue(self, configuration, arguments):
+        values = [np.array(argument) for argument in arguments]
+        _default_stream.append(partial(_launch, self.code, configuration, values))
 
 
 class RawModule:
@@ -117,14 +142,7 @@ class RawModule:
         self._module = ptx_module(_ptx_by_cubin.get(image) or image.decode())
 
     def get_function(self, name):
-        def launch(grid, block, arguments, shared_mem=0):
-            sizes = (tuple([*extent, 1, 1][:3]) for extent in (grid, block))
-            configuration = Configuration(*sizes, shared_mem)
-            values = [np.array(argument) for argument in arguments]
-            kernel = self._module.kernel(name)
-            _default_stream.append(partial(_launch, kernel, configuration, values))
-
-        return launch
+        return _RawKernel(self._module.kernel(name))
 
 
 def _compile(*arguments):
@@ -160,7 +178,9 @@ class _Event:
 
 gpu.compile_for_gpu = _compile
 cuda = SimpleNamespace(
-    Device=lambda: SimpleNamespace(compute_capability="89", id=0),
+    Device=lambda: SimpleNamespace(
+        compute_capability=_CAPABILITY, id=0, attributes={"MultiProcessorCount": 4}
+    ),
     Event=_Event,
     MemoryPointer=MemoryPointer,
     Stream=_Stream,
