@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gemm import cuda_kernel
-from reference_kernels.gpu.tiles import block_per_tile
+from reference_kernels.gpu.tiles import block_per_tile, leading_dimension
 
 TILE = 128
 BLOCKS_WANTED = 128  # about one for each multiprocessor
@@ -26,18 +26,10 @@ def _host(launch: Any, a: Any, b: Any, c: Any = None, alpha: float = 1, beta: fl
     partial = launch.zeros((tiles, splits, TILE, TILE), "float32") if splits > 1 else None
     tickets = launch.zeros((tiles,), "int32") if splits > 1 else None
     matrices = {"a": a, "b": b, "c": c}
-    leading = {f"ld{name}": _leading(matrix) for name, matrix in matrices.items()}
+    leading = {f"ld{name}": leading_dimension(matrix) for name, matrix in matrices.items()}
     numbers = {"m": m, "n": n, "k": k, "alpha": alpha, "beta": beta}
     launch((m, n, k), **numbers, **matrices, **leading, partial=partial, tickets=tickets)
     return c
-
-
-def _leading(matrix: Any) -> int:
-    (rows, columns), (pitch, step) = matrix.shape, matrix.strides
-    leading = pitch // matrix.itemsize if rows > 1 and columns else columns
-    if leading < columns or (rows and columns > 1 and step != matrix.itemsize):
-        raise ValueError(f"a matrix with strides {matrix.strides} is not row-major")
-    return int(leading)
 
 
 matmul = cuda_kernel(

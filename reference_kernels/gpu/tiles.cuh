@@ -6,9 +6,13 @@ struct Position {
 };
 
 // Blocks are numbered along the rows of tiles.
+__device__ inline Position tile_origin(Position size, int n, int block = blockIdx.x) {
+  const int tiles_per_row = (n + size.col - 1) / size.col;
+  return {block / tiles_per_row * size.row, block % tiles_per_row * size.col};
+}
+
 __device__ inline Position tile_origin(int side, int n, int block = blockIdx.x) {
-  const int tiles_per_row = (n + side - 1) / side;
-  return {block / tiles_per_row * side, block % tiles_per_row * side};
+  return tile_origin({side, side}, n, block);
 }
 
 // A row-major matrix whose rows are `ld` elements apart.

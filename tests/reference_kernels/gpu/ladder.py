@@ -19,3 +19,19 @@ def operands(name, m, n, k, padding=0, offset=0):
         integers((rows, columns + padding), stored_as, offset)[:, :columns]
         for rows, columns, stored_as in [(m, k, dtype), (k, n, dtype), (m, n, np.float32)]
     ]
+
+
+# The kernels for Hopper and Blackwell give C = A·B in the dtype of their inputs.
+WITH_TMA = ["tma", "warp_specialized", "persistent", "tcgen05"]
+ASYNCHRONOUS = {
+    name: import_module(f"reference_kernels.gpu.{name}") for name in ["wgmma", *WITH_TMA]
+}
+VARIANTS = {"matmul": ml_dtypes.bfloat16, "matmul_f16": np.float16}
+
+
+def aligned_operands(m, n, k, dtype=ml_dtypes.bfloat16):
+    """Return A, B and C of integers, with each row padded to the next multiple of 16 bytes."""
+    return [
+        integers((rows, columns // 8 * 8 + 8), dtype)[:, :columns]
+        for rows, columns in [(m, k), (k, n), (m, n)]
+    ]

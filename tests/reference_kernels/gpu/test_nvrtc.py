@@ -6,8 +6,9 @@ import pytest
 
 from pytest_gemm import Unavailable, UsageError
 from pytest_gemm.cuda.nvrtc import compile_for_gpu
+from pytest_gemm.model.declaration import declared_keys
 from reference_kernels.gpu import conv
-from tests.reference_kernels.gpu.ladder import LADDER
+from tests.reference_kernels.gpu.ladder import ASYNCHRONOUS, LADDER, VARIANTS
 
 PASSES = (conv.conv2d, conv.conv2d_grad_input, conv.conv2d_grad_weight)
 KERNELS = {**LADDER, **{kernel.__name__: kernel for kernel in PASSES}}
@@ -21,6 +22,11 @@ CLAIMS = {
     "vectorized": VECTORS,
     "warp_tiled": VECTORS,
     "tensor_core": [VECTORS[0], rf"st\.shared{WIDE}", r"wmma\.mma\.sync\S*\.f32\.bf16\.bf16\.f32"],
+    "wgmma": [r"wgmma\.mma_async", VECTORS[0]],
+    "tma": [r"wgmma\.mma_async", r"cp\.async\.bulk\.tensor"],
+    "warp_specialized": [r"wgmma\.mma_async", r"setmaxnreg"],
+    "persistent": [r"multicast::cluster", r"stmatrix", r"tensor\.2d\.global\.shared"],
+    "tcgen05": [r"tcgen05\.mma", r"tcgen05\.ld"],
 }
 
 
@@ -29,9 +35,9 @@ def emulator():
     """These tests need no host compiler."""
 
 
-def compiled(path, name, architecture):
+def compiled(path, name, architecture, flags=()):
     try:
-        return compile_for_gpu(path, name, architecture)
+        return compile_for_gpu(path, name, architecture, flags)
     except Unavailable as reason:
         if "cannot be loaded" not in str(reason):
             raise
@@ -41,8 +47,21 @@ def compiled(path, name, architecture):
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("name", KERNELS)
 def test_compiles_without_spills(name, architecture):
-    kernel = KERNELS[name]
-    result = compiled(kernel.path, name, architecture)
+    assert_as_claimed(name, KERNELS[name], compiled(KERNELS[name].path, name, architecture))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("name", ASYNCHRONOUS)
+def test_asynchronous_instructions_are_not_serialised(name, variant):
+    kernel = getattr(ASYNCHRONOUS[name], variant)
+    architecture = "sm_100" if name == "tcgen05" else "sm_90"
+    result = compiled(kernel.path, kernel.__name__, architecture, declared_keys(kernel)["flags"])
+    assert_as_claimed(name, kernel, result)
+    # These are ptxas's notes on a wgmma that it serialises and on a setmaxnreg that it ignores.
+    assert not re.search(r"Performance Loss|C75\d\d|warning", result.log)
+
+
+def assert_as_claimed(name, kernel, result):
     assert result.cubin.startswith(b"\x7fELF")
     report = result.log.partition(f"Function properties for {result.symbol}")[2]
     stack, stores, loads, registers = map(int, re.findall(r"(\d+) (?:bytes|registers)", report)[:4])
