@@ -6,6 +6,7 @@ from ctypes import c_uint32, c_uint64, c_void_p
 from functools import cache
 
 from pytest_gemm.cuda.emulator.areas import aligned_bytes
+from pytest_gemm.cuda.emulator.array_maps import checked_map, data_type_of
 from pytest_gemm.cuda.launch import Configuration
 from pytest_gemm.cuda.tiling import TENSOR_MAP_BYTES, Tiling
 
@@ -22,11 +23,11 @@ def encode_tensor_map(tiling: Tiling) -> bytes:
 
     This does not use cuda.bindings, whose maps lack the alignment that the driver documents.
     """
-    tiling.emulated()  # This says which rule is broken. The driver would give only an error code.
+    checked_map(tiling)  # This says which rule is broken. The driver gives only an error code.
     rank, tensor_map = len(tiling.sizes), aligned_bytes(TENSOR_MAP_BYTES)
     error = _library().cuTensorMapEncodeTiled(
         c_void_p(tensor_map.ctypes.data),
-        tiling.data_type,
+        data_type_of(tiling),
         rank,
         c_void_p(tiling.address),
         (c_uint64 * rank)(*tiling.sizes),

@@ -4,9 +4,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pytest_gemm.cuda.emulator import tensor_maps
-from pytest_gemm.cuda.emulator.records import TensorMap
-from pytest_gemm.cuda.emulator.tensor_maps import DataType
+import numpy as np
 
 TENSOR_MAP_BYTES = 128
 _SWIZZLE_BYTES = (0, 32, 64, 128)  # in the order of `CUtensorMapSwizzle`
@@ -16,7 +14,7 @@ _STRIDE_ALIGNMENT = 16
 class Tiling(NamedTuple):
     """What the driver is told about a tensor. Each sequence starts with the innermost axis."""
 
-    data_type: DataType
+    dtype: np.dtype[Any]
     address: int
     sizes: list[int]
     strides: list[int]  # in bytes, from the second axis on
@@ -42,7 +40,7 @@ class Tiling(NamedTuple):
             strides.append(stride if size > 1 else span + -span % _STRIDE_ALIGNMENT)
             span = size * strides[-1]
         return cls(
-            _data_type(array.dtype),
+            array.dtype,
             address,
             sizes,
             strides,
@@ -50,18 +48,3 @@ class Tiling(NamedTuple):
             steps=[1] * array.ndim,
             swizzle=_SWIZZLE_BYTES.index(swizzle),
         )
-
-    def emulated(self) -> TensorMap:
-        """Return the emulator's map, or raise ValueError if it breaks one of the driver's rules."""
-        tensor_map = tensor_maps.encode_tiled(**self._asdict())
-        if reason := tensor_maps.rejection_of(tensor_map):
-            raise ValueError(f"cuTensorMapEncodeTiled refuses the tensor map: {reason}")
-        return tensor_map
-
-
-def _data_type(dtype: Any) -> DataType:
-    """A dtype that TMA lacks, such as fp8, is copied as unsigned integers of the same size."""
-    for name in (dtype.name.upper(), f"UINT{8 * dtype.itemsize}"):
-        if name in DataType.__members__:
-            return DataType[name]
-    raise ValueError(f"a tensor map cannot describe elements of {dtype}")

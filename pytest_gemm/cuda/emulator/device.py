@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from pytest_gemm.cuda.emulator import limits
 from pytest_gemm.cuda.emulator.areas import Area, aligned_bytes
+from pytest_gemm.cuda.emulator.array_maps import checked_map
 from pytest_gemm.cuda.emulator.checks import Sanitizer
 from pytest_gemm.cuda.emulator.model_choice import built_for, declared_model
 from pytest_gemm.cuda.emulator.ptx_code import ptx_module
@@ -73,7 +74,7 @@ class EmulatedKernel:
         return np.ndarray(shape, dtype, zeroed)
 
     def encode(self, tiling: Tiling) -> bytes:
-        return bytes(tiling.emulated())
+        return bytes(checked_map(tiling))
 
     def run(self, launch: Launch) -> None:
         with self._moving_if_needed():
