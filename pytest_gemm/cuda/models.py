@@ -27,6 +27,8 @@ class GpuModel:
     registers_per_multiprocessor: int = 65536  # One block may use all of them.
     # Whether nobody has named a GPU, so that a kernel which needs another one may move to it.
     is_provisional: bool = False
+    # Whether a provisional GPU is also left for more shared memory. An autotuner does not do that.
+    moves_for_shared_memory: bool = True
     # The capability that kernels are compiled for, if `flags` name one. It may be an older GPU's.
     code_capability: int | None = None
 

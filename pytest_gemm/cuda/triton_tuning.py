@@ -100,7 +100,7 @@ def _tuned(index: int | None, tuner: Any, args: Any, kwargs: Any) -> Any:
     if index is None:
         for configuration in possible[:-1]:
             # A configuration that is too large is skipped, and does not move the kernel.
-            with suppress(*_SKIPPED), emulating(replace(model, is_provisional=False)):
+            with suppress(*_SKIPPED), emulating(replace(model, moves_for_shared_memory=False)):
                 return run(configuration)
         return run(possible[-1])
     configuration = tuner.configs[index % len(tuner.configs)]
@@ -121,7 +121,7 @@ def _with_room_for_any_configuration(model: GpuModel) -> GpuModel:
     if not model.is_provisional:
         return model
     most = max(newer.shared_per_multiprocessor for newer in NEWER_MODELS)
-    return replace(model, shared_per_multiprocessor=most, is_provisional=False)
+    return replace(model, shared_per_multiprocessor=most, moves_for_shared_memory=False)
 
 
 def _run_in(tuner: Any, args: Any, kwargs: Any, configuration: Any) -> Any:

@@ -68,12 +68,11 @@ class GpuMove(NamedTuple):
 
     gpu: str
     reason: str = ""  # It is empty if the kernel's own declaration names that GPU.
-    flags: str = ""  # They name an architecture, if the kernel keeps its code for an older GPU.
 
     @property
     def keys(self) -> dict[str, str]:
         """The declaration that has the same effect."""
-        return {"gpu": self.gpu} | ({"flags": self.flags} if self.flags else {})
+        return {"gpu": self.gpu}
 
 
 class NeedsAnotherGpu(Unsupported, Unavailable):

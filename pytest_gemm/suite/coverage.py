@@ -27,8 +27,6 @@ def note_on_the_gpu(described: Description, move: GpuMove | None) -> str:
     """Name the emulated GPU, and say why the kernel was moved to it, if it was."""
     gpu = move.gpu if move else described.keys["gpu"]
     note = f"emulated: it ran on the CPU, as an {gpu} GPU"
-    if move and move.flags:
-        note += f" with code compiled by {move.flags}"
     return f"{note}, because {move.reason}" if move and move.reason else note
 
 

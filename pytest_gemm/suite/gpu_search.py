@@ -17,7 +17,7 @@ from pytest_gemm.suite.suite import Suite
 
 _QUERY = re.compile(
     rb"get_device_capability|get_device_properties|cudaGetDeviceProperties|cudaDeviceGetAttribute"
-    rb"|getCurrentDeviceProperties"
+    rb"|getCurrentDeviceProperties|get_current_target|cuDeviceGetAttribute"
 )
 
 

@@ -49,7 +49,7 @@ def check_shared_memory(size: int, model: GpuModel) -> None:
         f"it asks for {size:,} bytes of shared memory, and a block on {model.name} has"
         f" {model.shared_per_block:,}"
     )
-    for newer in NEWER_MODELS if model.is_provisional else ():
+    for newer in NEWER_MODELS if model.is_provisional and model.moves_for_shared_memory else ():
         if size <= newer.shared_per_block:
             raise NeedsAnotherGpu(GpuMove(newer.name, problem))
     raise OutOfResources(problem)

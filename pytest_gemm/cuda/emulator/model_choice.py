@@ -46,13 +46,15 @@ def emulating(model: GpuModel) -> Iterator[None]:
         gpu.sanitizer.model = earlier
 
 
-def built_for(model: GpuModel, build: Callable[[GpuModel], _Built]) -> _Built:
+def built_for(
+    model: GpuModel, build: Callable[[GpuModel], _Built], failure: type[Exception] = CompileError
+) -> _Built:
     """Build for a GPU. If a provisional one fails, ask for the oldest GPU that succeeds."""
     try:
         return build(model)
-    except CompileError:
+    except failure:
         for newer in NEWER_MODELS if model.is_provisional else ():
-            with suppress(CompileError):
+            with suppress(failure):
                 build(replace(newer, is_provisional=True))
                 reason = f"it does not compile for {model.name}"
                 raise NeedsAnotherGpu(GpuMove(newer.name, reason)) from None

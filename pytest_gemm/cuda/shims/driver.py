@@ -1,4 +1,4 @@
-"""Does for the shims of CuPy, Numba and TileLang what CUDA's driver does for those libraries."""
+"""Does for the shims of CuPy, Numba, TileLang and Triton what CUDA's driver does for them."""
 
 import math
 import re
@@ -11,16 +11,14 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from pytest_gemm.cuda.emulator import tensor_maps
 from pytest_gemm.cuda.emulator.function import Function
 from pytest_gemm.cuda.emulator.gpu import gpu
-from pytest_gemm.cuda.emulator.limits import (
-    OutOfResources,
-    set_resources,
-)
+from pytest_gemm.cuda.emulator.host_lines import HostLine
+from pytest_gemm.cuda.emulator.limits import OutOfResources, lack_of_hopper, set_resources
 from pytest_gemm.cuda.emulator.ptx_code import PtxModule, ptx_module
-from pytest_gemm.cuda.launch import (
-    LaunchPlan,
-)
+from pytest_gemm.cuda.emulator.records import TensorMap
+from pytest_gemm.cuda.launch import LaunchPlan
 from pytest_gemm.cuda.nvcc import Nvcc
 from pytest_gemm.kernels.shim_boundary import recorded, reject
 from pytest_gemm.model.errors import KernelFault, Unsupported
@@ -94,6 +92,16 @@ def opt_in_to_shared_memory(function: Function, size: int) -> None:
         function.opt_in_to_shared_memory(size)
     except OutOfResources as error:
         reject(error)
+
+
+@recorded
+def encode_tiled(*arguments: Any) -> TensorMap:
+    """Return the map of `tensor_maps.encode_tiled`, or raise as a library does if it is refused."""
+    tensor_map = tensor_maps.encode_tiled(*arguments)
+    lack = lack_of_hopper("it builds a tensor map", gpu.sanitizer.model)
+    if reason := lack or tensor_maps.rejection_of(tensor_map):
+        raise RuntimeError(f"cuTensorMapEncodeTiled failed at {HostLine()}: {reason}")
+    return tensor_map
 
 
 @recorded
