@@ -108,6 +108,7 @@ class Sanitizer:
             regions=(Region * len(regions))(*regions),
             region_count=len(regions),
             tensor_cores=tensor_cores(self.model.capability),
+            asynchronous_tensor_cores=tensor_cores(self.model.capability, is_asynchronous=True),
             grid_barrier=areas[-1].begin if is_cooperative else 0,
             resident_blocks=resident_blocks,
             cores=len(os.sched_getaffinity(0)),

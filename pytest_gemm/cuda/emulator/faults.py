@@ -1,8 +1,11 @@
 """Turns the sanitizer's record of a fault into an exception with a message."""
 
+import ctypes
 import math
 from collections.abc import Sequence
+from functools import partial
 
+from pytest_gemm.cuda.emulator import asynchronous_faults
 from pytest_gemm.cuda.emulator.areas import Area
 from pytest_gemm.cuda.emulator.ptx_code import PtxKernel
 from pytest_gemm.cuda.emulator.records import (
@@ -15,24 +18,28 @@ from pytest_gemm.cuda.emulator.records import (
     Omission,
     Space,
 )
+from pytest_gemm.cuda.ptx.addresses import MAX_CLUSTER, RANK_STEP, SHARED_BASE, TENSOR_MEMORY_BASE
 from pytest_gemm.cuda.ptx.operands import Scope
 from pytest_gemm.model.errors import KernelFault, Unsupported
 
 _NEARBY = 1 << 20  # An address further than this from an operand is not described by it.
 
 _VERBS = {
-    Action.READ: ("reads", "read"),
-    Action.WRITE: ("writes", "wrote"),
-    Action.ATOMIC: ("atomically updates", "atomically updated"),
+    **{action: ("reads", "read") if action.reads else ("writes", "wrote") for action in Action},
     Action.UNKNOWN: ("accesses memory", "accessed"),
-    Action.ATOMIC_READ: ("reads", "read"),
-    Action.ATOMIC_WRITE: ("writes", "wrote"),
-    Action.VOLATILE_READ: ("reads", "read"),
-    Action.NON_COHERENT_READ: ("reads", "read"),
+    Action.ATOMIC: ("atomically updates", "atomically updated"),
     Action.COPY_READ: ("asynchronously reads", "asynchronously read"),
-    Action.REWRITE: ("writes", "wrote"),
     Action.COPY: ("asynchronously writes", "asynchronously wrote"),
+    Action.DEALLOCATION: ("frees the memory", "freed"),
 }
+
+_LIMITS = {
+    FaultCode.TENSOR_MAP_NOT_EMULATED: "cp.async.bulk.tensor with an interleaved tensor map, or a"
+    " swizzle of 96 bytes or with flipped halves",
+    FaultCode.PRODUCT_NOT_EMULATED: "this form of tcgen05.mma: it is sparse, disables lanes, has"
+    " K = 96, has scales with 64 rows in a block, or starts at a column that 8 does not divide",
+}
+_RACES = (FaultCode.RACE, FaultCode.MISSING_WAIT, FaultCode.UNFINISHED, FaultCode.ISSUED_EARLY)
 
 _MESSAGES = {
     FaultCode.OUT_OF_BOUNDS: ("memory", "out of bounds: {thread} {does} {size} bytes, {place}"),
@@ -110,28 +117,62 @@ def explain(
     if code == FaultCode.OUT_OF_MEMORY:
         return MemoryError("the emulator has no memory left to track this launch")
     line, *callers = kernel.lines(event.site)
-    if code == FaultCode.NOT_EMULATED:
-        return Unsupported(f"{line}: the emulator cannot run {kernel.not_emulated[fault.size]}")
-    kind, template = _MESSAGES[code]
-    if code == FaultCode.RACE and event.block != earlier.block:
-        template = _RACE_BETWEEN_BLOCKS
-    message = "; ".join([template, *_causes(fault, launch)]).format(
+    if code == FaultCode.NOT_EMULATED or code in _LIMITS:
+        missing = _LIMITS.get(code) or kernel.not_emulated[fault.size]
+        return Unsupported(f"{line}: the emulator cannot run {missing}")
+    if code == FaultCode.STUCK_AT_MBARRIER:
+        return KernelFault("hang", _deadlock_at_mbarriers(launch, kernel, areas))
+    if not (described := asynchronous_faults.describe(fault)):
+        kind, template = _MESSAGES[code]
+        if code == FaultCode.RACE and event.block != earlier.block:
+            template = _RACE_BETWEEN_BLOCKS
+        described = kind, "; ".join([template, *_causes(fault, launch)])
+    other_block = f"block {_position(earlier.block, launch.grid)}"
+    message = described[1].format(
+        *(ctypes.c_int64(number).value for number in fault.numbers),
+        bits=fault.numbers[0],
         thread=_thread(event, launch),
         does=_VERBS[Action(event.action)][0],
         size=fault.size,
-        place=_place(fault, areas),
+        place=_place(fault.address, fault.size, kernel, areas),
         other=f"thread {_position(earlier.thread, launch.block)}",
+        other_block=other_block,
+        in_other_block=f" in {other_block}" if earlier.block != event.block else "",
         did=_VERBS[Action(earlier.action)][1],
-        other_line=kernel.lines(earlier.site)[0],
+        other_line=_line(earlier, kernel),
         related=_thread(fault.related, launch),
-        related_line=kernel.lines(fault.related.site)[0],
+        related_line=_line(fault.related, kernel),
         related_kind="fence" if fault.related.action == Action.UNKNOWN else "atomic",
     )
     trace = "".join(f"; called from {caller}" for caller in callers)
-    is_a_race = code in (FaultCode.RACE, FaultCode.MISSING_WAIT)
     may_be_unused = Action.READ in (event.action, earlier.action) and event.block == earlier.block
-    advice = _IF_UNUSED if is_a_race and may_be_unused and not launch.benign_races else ""
-    return KernelFault(kind, f"{line}: {message}{trace}{advice}")
+    advice = _IF_UNUSED if code in _RACES and may_be_unused and not launch.benign_races else ""
+    return KernelFault(described[0], f"{line}: {message}{trace}{advice}")
+
+
+def _line(event: EventRecord, kernel: PtxKernel) -> str:
+    """Return an event's source line. Inline PTX is often in a wrapper, so its caller is added."""
+    line, *callers = kernel.lines(event.site)
+    return f"{line} (called from {callers[-1]})" if callers else line
+
+
+def _deadlock_at_mbarriers(launch: LaunchRecord, kernel: PtxKernel, areas: Sequence[Area]) -> str:
+    line_of = partial(_line, kernel=kernel)
+    first, *others = waits = asynchronous_faults.likeliest_first(launch.stuck_waits)
+    cause, *other_causes = (asynchronous_faults.why_stuck(wait, line_of) for wait in waits)
+    line, *callers = kernel.lines(first.event.site)
+    parts = [
+        f"{line}: deadlock: {_thread(first.event, launch)} waits for ever at the mbarrier"
+        f" {_place(first.address, 8, kernel, areas)}",
+        cause,
+        *(f"called from {caller}" for caller in callers),
+        *(
+            f"{_thread(wait.event, launch)} is stuck too, at {line_of(wait.event)}, where"
+            f" {why.rpartition(': ')[2]}"
+            for wait, why in zip(others, other_causes, strict=True)
+        ),
+    ]
+    return "; ".join(parts)
 
 
 def _causes(fault: Fault, launch: LaunchRecord) -> list[str]:
@@ -161,9 +202,14 @@ def _position(index: int, size: Dim3Record) -> tuple[int, int, int]:
     return x, y, z
 
 
-def _place(fault: Fault, areas: Sequence[Area]) -> str:
+def _place(address: int, size: int, kernel: PtxKernel, areas: Sequence[Area]) -> str:
+    if 0 <= (offset := address - TENSOR_MEMORY_BASE) < _NEARBY:
+        column, lane = divmod(offset, 128)  # A column has 128 lanes.
+        return f"at lane {lane}, column {column} of tensor memory"
+    if kernel.is_asynchronous and 0 <= address - SHARED_BASE < MAX_CLUSTER * RANK_STEP:
+        address = SHARED_BASE + address % RANK_STEP
     named = [area for area in areas if area.space != Space.CONSTANT]
-    nearest = min(named, key=lambda area: area.distance(fault.address), default=None)
-    if nearest is None or nearest.distance(fault.address) > _NEARBY:
-        return f"at {fault.address:#x}, far from every operand"
-    return nearest.locate(fault.address, fault.size)
+    nearest = min(named, key=lambda area: area.distance(address), default=None)
+    if nearest is None or nearest.distance(address) > _NEARBY:
+        return f"at {address:#x}, far from every operand"
+    return nearest.locate(address, size)

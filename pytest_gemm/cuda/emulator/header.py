@@ -1,6 +1,7 @@
 """Writes C++ for the enums, constants and records that Python and the machine share."""
 
 import ctypes
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,7 +16,11 @@ _FIELD_ENUMS = {
     "code": records.FaultCode,
     "omission": records.Omission,
 }
-_ADDRESSES = ("SLOT", "SLOT_MARGIN", "SHARED_SLOTS", "LOCAL_SLOTS", "SHARED_BASE", "LOCAL_BASE")
+_ADDRESSES = (
+    *("SLOT", "SLOT_MARGIN", "SHARED_SLOTS", "LOCAL_SLOTS", "RANK_STEP"),
+    *("SHARED_BASE", "LOCAL_BASE", "TENSOR_MEMORY_BASE"),
+)
+_OPERAND_ENUMS = (operands.Window, operands.Ordering, operands.ProductKind, operands.Pending)
 _SCALARS = {
     **{getattr(ctypes, f"c_uint{bits}"): f"uint{bits}_t" for bits in (8, 16, 32, 64)},
     **{getattr(ctypes, f"c_{name}"): name for name in ("bool", "char", "float", "double")},
@@ -27,14 +32,19 @@ def definitions() -> str:
     """Return C++ on a single line, which sanitizer/access.h receives as a macro."""
     specials = (name[1:].replace(".", "_") for name in operands.SPECIALS)
     widths = ", ".join(map(str, operands.ELEMENT_BITS.values()))
+    reading_actions = sum(1 << action for action in records.Action if action.reads)
     lines = [
+        f"constexpr uint32_t READING_ACTIONS = {reading_actions};",
+        _names("REDUCTIONS", operands.REDUCTIONS),
+        _names("MAP_ELEMENTS", operands.MAP_ELEMENTS),
+        _enum("TensorMemoryShape", (f"of_{shape}" for shape in operands.TENSOR_MEMORY_SHAPES)),
         *(f"constexpr uint64_t {name} = {getattr(addresses, name)}u;" for name in _ADDRESSES),
         f"constexpr int SPECIALS = {len(operands.SPECIALS)}, ELEMENT_BITS[] = {{{widths}}};",
         f"constexpr int MAX_TILE_BITS = {operands.MAX_TILE_BITS};",
         f"constexpr int MAX_INPUT_ELEMENTS = {operands.MAX_INPUT_ELEMENTS};",
         _enum("Special", specials),
         _enum("Element", operands.ELEMENT_BITS),
-        *(_enum(enum.__name__, enum.__members__) for enum in (operands.Window, operands.Ordering)),
+        *(_enum(enum.__name__, enum.__members__) for enum in _OPERAND_ENUMS),
         *(_enum(enum.__name__, enum.__members__, "uint8_t") for enum in _FIELD_ENUMS.values()),
         *(_struct(value) for value in vars(records).values() if hasattr(value, "_fields_")),
     ]
@@ -43,6 +53,10 @@ def definitions() -> str:
 
 def _enum(name: str, members: Iterable[str], type: str = "int32_t") -> str:
     return f"enum class {name} : {type} {{ {', '.join(members).lower()} }};"
+
+
+def _names(name: str, texts: Iterable[str]) -> str:
+    return f"constexpr const char* {name}[] = {{{', '.join(map(json.dumps, texts))}}};"
 
 
 def _struct(record: Any) -> str:

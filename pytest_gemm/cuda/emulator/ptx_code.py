@@ -26,7 +26,9 @@ _LIBRARY_FOLDERS = (
     r"cuda[-.\d]*/(bin/\.\./)?include",  # A user's own folder may be named cuda too.
     r"targets/[^/]+/include",
     r"usr/include",
-    r"triton/language",
+    r"triton/(experimental/gluon/)?language",
+    r"include/(cute|cutlass/(arch|pipeline))",
+    r"tl_templates",
     r"pytest_gemm",
 )
 _LIBRARY_FILE = re.compile(f"/({'|'.join(_LIBRARY_FOLDERS)})/")
@@ -97,6 +99,7 @@ class PtxKernel:
         self._program = program
         self.max_threads, self.required_threads = program.max_threads, program.required_threads
         self.required_cluster = program.required_cluster
+        self.is_asynchronous = program.is_asynchronous
         self.may_wait, self.not_emulated = program.may_wait, program.not_emulated
         self.parameter_sizes = [size for _, size in program.parameters]
         self._parameters = aligned_bytes(max(map(sum, program.parameters), default=0))
@@ -105,7 +108,7 @@ class PtxKernel:
         offsets = addresses.shared_offsets(shared, program.dynamic_alignment)
         if len(shared) >= addresses.SHARED_SLOTS or offsets[-1] > addresses.MAX_VARIABLE_BYTES:
             raise Unsupported("the kernel has more shared variables than the emulator can hold")
-        starts = [addresses.in_slot(slot) + offset for slot, offset in enumerate(offsets)]
+        starts = addresses.shared_addresses(offsets, program.is_asynchronous)
         names = [*(variable.name for variable in shared), addresses.DYNAMIC_SHARED]
         symbols = {"": 0, **dict(zip(names, starts, strict=True))}
         *static, self.dynamic_shared = (addresses.SHARED_BASE + start for start in starts)
@@ -121,19 +124,24 @@ class PtxKernel:
         self.variables = module.areas
 
         rows = []  # A constant is a register that has the same value in every lane.
-        for value, is_wide, symbol in program.constants:
-            size = 8 if is_wide else 4
-            rows.append(((value + symbols[symbol]) % 256**size).to_bytes(size, "little") * _LANES)
+        for rank in range(addresses.MAX_CLUSTER if program.is_asynchronous else 1):
+            for value, is_wide, symbol in program.constants:
+                size = 8 if is_wide else 4
+                value += symbols[symbol] + (rank * addresses.RANK_STEP if symbol in names else 0)
+                rows.append((value % 256**size).to_bytes(size, "little") * _LANES)
         constants, encoded, sizes = b"".join(rows), program.encoded, program.local_sizes
         self._record = ProgramRecord(
             code=(ctypes.c_int32 * (len(encoded.code) // 4)).from_buffer_copy(encoded.code),
             constants=ctypes.create_string_buffer(constants),
-            constant_bytes=len(constants),
+            constant_bytes=sum(map(len, rows[: len(program.constants)])),
             lasting_bytes=encoded.lasting_bytes,
             own_bytes=encoded.own_bytes,
             common_bytes=encoded.common_bytes,
             local_sizes=(ctypes.c_uint32 * len(sizes))(*sizes),
             local_count=len(sizes),
+            pending_count=program.pending_count,
+            is_asynchronous=program.is_asynchronous,
+            cancels_clusters=program.cancels_clusters,
         )
 
     def run(self, launch: LaunchRecord, arguments: Sequence[int]) -> None:

@@ -31,6 +31,16 @@ class Action(IntEnum):
     COPY = auto()  # cp.async
     COPY_READ = auto()  # of its source, while it is in flight
     REWRITE = auto()  # a write whose value another thread has written too
+    # The rest are asynchronous. sanitizer/asynchronous.h says how they are checked.
+    BULK_READ = auto()  # These three are TMA's accesses to shared memory.
+    BULK_WRITE = auto()
+    BULK_REDUCTION = auto()
+    WGMMA_READ = auto()
+    TCGEN05_READ = auto()  # by tcgen05.mma or tcgen05.cp
+    TCGEN05_WRITE = auto()
+    TENSOR_MEMORY_READ = auto()  # tcgen05.ld
+    TENSOR_MEMORY_WRITE = auto()  # tcgen05.st
+    DEALLOCATION = auto()
 
     @property
     def reads(self) -> bool:
@@ -56,9 +66,45 @@ class FaultCode(IntEnum):
     BARRIER_DEADLOCK = auto()
     INVALID_MBARRIER = auto()
     ENDLESS_WAIT = auto()
+    # These are races of asynchronous operations.
+    UNFINISHED = auto()  # The earlier operation may still be running.
+    ISSUED_EARLY = auto()  # The operation is not ordered after an ordinary access.
+    MISSING_PROXY_FENCE = auto()
+    PENDING_ACCUMULATOR = auto()
+    SWIZZLE_MISMATCH = auto()
+    # mbarriers, warpgroups and clusters
+    STUCK_AT_MBARRIER = auto()
+    TOO_MANY_ARRIVALS = auto()
+    MBARRIER_IN_ANOTHER_BLOCK = auto()
+    DIVERGENT_WARPGROUP = auto()
+    TOO_MANY_REGISTERS = auto()
+    CLUSTER_DEADLOCK = auto()
+    OUTSIDE_CLUSTER = auto()
+    BLOCK_NOT_STARTED = auto()
+    BLOCK_EXITED = auto()
+    # TMA
+    REJECTED_TENSOR_MAP = auto()
+    INVALID_TENSOR_MAP = auto()
+    MISPLACED_TENSOR_MAP = auto()
+    TENSOR_MAP_RANK = auto()
+    TENSOR_MAP_IN_USE = auto()
+    STALE_TENSOR_MAP = auto()
+    MISALIGNED_COORDINATE = auto()
+    NEGATIVE_COORDINATE = auto()
+    BULK_SIZE = auto()
+    # Descriptors and tensor memory
+    INVALID_MATRIX_DESCRIPTOR = auto()
+    INVALID_INSTRUCTION_DESCRIPTOR = auto()
+    INVALID_ALLOCATION = auto()
+    ALLOCATION_NOT_PERMITTED = auto()
+    TENSOR_MEMORY_EXHAUSTED = auto()
+    OUTSIDE_TENSOR_MEMORY = auto()
+    TENSOR_MEMORY_LEAK = auto()
     # The rest are limits of the emulator, and not bugs of the kernel.
     OUT_OF_MEMORY = auto()
     NOT_EMULATED = auto()
+    TENSOR_MAP_NOT_EMULATED = auto()
+    PRODUCT_NOT_EMULATED = auto()
 
 
 class Omission(IntEnum):
@@ -69,6 +115,10 @@ class Omission(IntEnum):
     FENCE = auto()  # A flag was written with no fence before it.
     SCOPE = auto()  # The fence or the flag holds only within its block.
     VALUE_IS_USED = auto()  # The race was declared benign, and is not.
+    WAIT = auto()  # It follows the issue of an asynchronous operation, but not its completion.
+    ORDER = auto()  # It does not even follow the issue.
+    PARITY = auto()  # Its wait at the right mbarrier was ended by an earlier phase.
+    BYTES = auto()  # The phase that it waited for did not expect the copy's bytes.
 
 
 @dataclass(frozen=True)
@@ -133,6 +183,25 @@ class Fault(Structure):
         ("related", EventRecord),  # to the omission
         ("address", c_uint64),
         ("size", c_uint64),
+        ("numbers", c_uint64 * 4),  # What they mean depends on the code.
+    )
+
+
+class StuckWait(Structure):
+    """A wait at an mbarrier that is part of a deadlock, with the state of the current phase."""
+
+    _fields_ = (
+        ("event", EventRecord),
+        ("initialisation", EventRecord),
+        ("last_arrival", EventRecord),
+        ("last_expectation", EventRecord),  # of bytes
+        ("address", c_uint64),
+        ("phase", c_uint32),
+        ("count", c_int32),
+        ("arrivals", c_int32),
+        ("expected_bytes", c_uint32),
+        ("copied_bytes", c_uint32),
+        ("has_skipped_a_phase", c_bool),  # Two phases have ended with no wait between them.
     )
 
 
@@ -177,13 +246,16 @@ class TensorMap(Structure):
 class ProgramRecord(Structure):
     _fields_ = (
         ("code", POINTER(c_int32)),
-        ("constants", POINTER(c_char)),  # the first of the common registers
+        ("constants", POINTER(c_char)),  # the first common registers, for each rank in a cluster
         ("constant_bytes", c_uint64),
         ("lasting_bytes", c_uint64),  # A warp's registers after these are set before every use.
         ("own_bytes", c_uint64),
         ("common_bytes", c_uint64),
         ("local_sizes", POINTER(c_uint32)),
         ("local_count", c_uint64),
+        ("pending_count", c_uint64),  # the registers that ptx/pending_registers.py follows
+        ("is_asynchronous", c_bool),  # See `LoweredKernel`, for this and the next.
+        ("cancels_clusters", c_bool),
     )
 
 
@@ -195,6 +267,7 @@ class LaunchRecord(Structure):
         ("regions", POINTER(Region)),
         ("region_count", c_uint32),
         ("tensor_cores", POINTER(TensorCore)),  # by element type
+        ("asynchronous_tensor_cores", POINTER(TensorCore)),  # for wgmma or tcgen05
         ("grid_barrier", c_uint64),  # its address, in a cooperative launch
         ("resident_blocks", c_uint32),  # the most that the GPU holds at once
         ("cores", c_uint32),
@@ -206,6 +279,7 @@ class LaunchRecord(Structure):
         ("traffic", TrafficRecord),
         ("fault", Fault),
         ("unwritten_read", Fault),  # the first such read, which is a bug only if its value is used
+        ("stuck_waits", StuckWait * 8),  # Those that are not used have the time 0.
         ("accesses", POINTER(AccessedRange)),
         ("access_count", c_uint64),
     )

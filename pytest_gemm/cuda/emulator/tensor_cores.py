@@ -42,12 +42,18 @@ _FROM_HOPPER_BY_DTYPE = {
     "tf32": _FROM_HOPPER._replace(length=8),
     **dict.fromkeys(("e4m3", "e5m2"), _FROM_HOPPER._replace(converts_to_f16=True)),
 }
+# wgmma and tcgen05 multiply fp8 natively. The rule for tcgen05 is MMA-Sim's, and is not measured.
+_WGMMA_FP8 = _FROM_HOPPER._replace(length=32, fraction_bits=13)
+_TCGEN05_FP8 = _FROM_HOPPER._replace(length=32)
 
 
 @cache
-def tensor_cores(capability: int) -> ctypes.Array[TensorCore]:
+def tensor_cores(capability: int, is_asynchronous: bool = False) -> ctypes.Array[TensorCore]:
     """Return a GPU's rule for each element type, in the machine's order."""
     rules = _FROM_HOPPER_BY_DTYPE if capability >= _HOPPER else _BEFORE_HOPPER_BY_DTYPE
+    if is_asynchronous:
+        fp8 = _WGMMA_FP8 if capability == _HOPPER else _TCGEN05_FP8
+        rules = rules | dict.fromkeys(("e4m3", "e5m2"), fp8)
     records = [
         _record(name, rules[name]) if name in rules else TensorCore() for name in ELEMENT_BITS
     ]

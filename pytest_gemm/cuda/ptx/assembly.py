@@ -50,6 +50,9 @@ class Address(NamedTuple):
     offset: int
     window: Window
 
+    def plus(self, distance: int) -> "Address":
+        return self._replace(offset=self.offset + distance)
+
     def same_as(self, other: "Address") -> bool:
         return self.base.actual is other.base.actual and self[1:] == other[1:]
 

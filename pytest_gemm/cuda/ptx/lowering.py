@@ -11,8 +11,17 @@ from pytest_gemm.cuda.ptx.addresses import (
     PARAMETERS,
     in_slot,
 )
-from pytest_gemm.cuda.ptx.assembly import Assembly, Constant, Encoded, Label, Opcode, Register
+from pytest_gemm.cuda.ptx.assembly import (
+    Assembly,
+    Constant,
+    Encoded,
+    Label,
+    MachineOp,
+    Opcode,
+    Register,
+)
 from pytest_gemm.cuda.ptx.load_groups import with_loads_grouped
+from pytest_gemm.cuda.ptx.pending_registers import with_pending_registers_followed
 from pytest_gemm.cuda.ptx.rules import RULES
 from pytest_gemm.cuda.ptx.rules.arithmetic import CARRY
 from pytest_gemm.cuda.ptx.rules.cooperation import RETURN
@@ -28,6 +37,7 @@ from pytest_gemm.cuda.ptx.syntax import (
     split,
 )
 from pytest_gemm.cuda.ptx.volatile_data import with_data_loads_marked
+from pytest_gemm.model.errors import Unsupported
 
 Lines = tuple[tuple[int, int], ...]  # a file number and a line, and then those of each caller
 _MAX_OPERATIONS = 2**21
@@ -48,6 +58,10 @@ class LoweredKernel:
     required_threads: int | None
     required_cluster: tuple[int, int, int] | None
     may_wait: bool  # It may wait for another block.
+    # It has TMA copies, wgmma or tcgen05, or it names the shared memory of another block.
+    is_asynchronous: bool
+    cancels_clusters: bool  # by cluster launch control
+    pending_count: int  # of the slots in pending_registers.py
 
 
 def lower(module: Module, kernel: str, opcodes: Mapping[str, Opcode]) -> LoweredKernel:
@@ -71,7 +85,7 @@ class _Lowering:
         self._sites: dict[Lines, int] = {(): 0}
         self._not_emulated: dict[str, int] = {}
         self._call_stack: list[str] = []  # the names of the functions that are being inlined
-        self._may_wait = False
+        self._may_wait = self._is_asynchronous = False
 
     def program(self, kernel: Function) -> LoweredKernel:
         scope, parameters, end = Scope(self._globals), [], 0
@@ -81,10 +95,16 @@ class _Lowering:
             scope.names[parameter.name] = Location("global", start, PARAMETERS)
             parameters.append((start, parameter.size))
             end = start + parameter.size
+        if ".blocksareclusters" in kernel.directives:
+            raise Unsupported("the emulator cannot run a kernel with `.blocksareclusters`")
         self._function(kernel, scope, ())
         self._instruction(Instruction("exit", [], None, False, ()), scope, ())
 
-        self._assembly.listing = with_loads_grouped(with_data_loads_marked(self._assembly.listing))
+        listing = with_loads_grouped(with_data_loads_marked(self._assembly.listing))
+        names = {entry.name for entry in listing if isinstance(entry, MachineOp)}
+        self._assembly.listing, pending_count = with_pending_registers_followed(
+            listing, self._assembly.opcodes["pending"]
+        )
         constants, files = list(self._assembly.constants), self._module.files
         named = {constant.symbol for constant in constants}
         variables = [variable for name, variable in self._variables.items() if name in named]
@@ -104,6 +124,9 @@ class _Lowering:
             kernel.threads("reqntid"),
             kernel.sizes("reqnctapercluster"),
             self._may_wait,
+            self._is_asynchronous,
+            "cluster.cancel" in names,
+            pending_count,
         )
 
     def _function(self, function: Function, scope: Scope, callers: Lines) -> None:
@@ -116,7 +139,7 @@ class _Lowering:
     def _block(self, block: Block, outer: Scope, callers: Lines) -> None:
         scope, slots = Scope(outer), []
         labels = {name: Label() for name in block.statements if isinstance(name, str)}
-        scope.names |= labels
+        scope.names |= labels | block.branch_targets
         for statement in block.statements:
             if isinstance(statement, Instruction):
                 self._instruction(statement, scope, (*statement.lines, *callers))
@@ -162,6 +185,7 @@ class _Lowering:
             if step.modifiers or not (step.name in RULES or step.name == "call"):
                 raise NotEmulated
             self._may_wait |= step.may_wait
+            self._is_asynchronous |= step.is_asynchronous
         except NotEmulated as error:
             del listing[start:]
             what = str(error) or f"the instruction {instruction.opcode}"

@@ -14,7 +14,10 @@ class Location(NamedTuple):
     symbol: str = ""
 
 
-Meaning = Register | Label | Location
+Meaning = Register | Label | Location | list[str]  # The last is a list of branch targets.
+
+# A 128-bit register is held as two of 64 bits, whose names end with these.
+HALF_SUFFIXES = (".low", ".high")
 
 
 class Scope:
@@ -24,7 +27,11 @@ class Scope:
         self._numbered: dict[str, PtxVariable] = {}
 
     def declare_registers(self, variable: PtxVariable) -> None:
-        if variable.numbered:
+        if bits_of(variable.type) == 128:
+            for number in map(str, range(variable.numbered)) if variable.numbered else [""]:
+                for suffix in HALF_SUFFIXES:
+                    self.names[f"{variable.name}{number}{suffix}"] = Register(is_wide=True)
+        elif variable.numbered:
             self._numbered[variable.name] = variable
         else:
             self.names[variable.name] = _register(variable.type)

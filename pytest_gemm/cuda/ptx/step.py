@@ -17,7 +17,7 @@ from pytest_gemm.cuda.ptx.assembly import (
     Register,
 )
 from pytest_gemm.cuda.ptx.operands import SPECIALS, Window
-from pytest_gemm.cuda.ptx.scope import Location, Scope
+from pytest_gemm.cuda.ptx.scope import HALF_SUFFIXES, Location, Scope
 from pytest_gemm.cuda.ptx.syntax import Instruction, bits_of, literal, split
 
 DIRECTIONS = ("rn", "rz", "rm", "rp")
@@ -47,6 +47,7 @@ class Step:
         self.modifiers = list(modifiers)  # A rule removes those that it implements.
         self.operands = instruction.operands
         self.may_wait = False  # A rule sets this if the instruction may wait for another block.
+        self.is_asynchronous = False  # See `LoweredKernel`. A rule sets this too.
         self._scope, self._assembly, self.site = scope, assembly, site
         self._guard = self._register(instruction.guard) if instruction.guard else None
         self._is_negated = instruction.is_negated
@@ -155,6 +156,10 @@ class Step:
     def elements(self, text: str) -> list[str]:
         return split(text[1:-1]) if text.startswith("{") else [text]
 
+    def halves(self, name: str) -> list[str]:
+        """Return the names of the low and the high half of a 128-bit register."""
+        return [f"{name}{suffix}" for suffix in HALF_SUFFIXES]
+
     def address(self, text: str, space: str) -> Address:
         if not (text.startswith("[") and text.endswith("]")):
             raise ValueError(f"{text} is not an address")
@@ -174,7 +179,7 @@ class Step:
         if abs(offset) >= 2**31:
             width = "u64" if base.is_wide else "u32"
             base, offset = self.op(f"add.{width}", base, self.constant(offset, base.is_wide)), 0
-        if space in ("shared", "local"):
+        if space in ("shared", "cluster", "local"):
             return Address(base, offset, Window[f"{space.upper()}_{64 if base.is_wide else 32}"])
         if not base.is_wide:
             raise ValueError(f"{name} is too narrow")
@@ -188,6 +193,11 @@ class Step:
         if not isinstance(found := self._scope.find(text), Label):
             raise ValueError(f"{text} is not a label")
         return found
+
+    def branch_targets(self, name: str) -> list[Label]:
+        if not isinstance(found := self._scope.find(name), list):
+            raise ValueError(f"{name} is not a list of branch targets")
+        return list(map(self.label, found))
 
     def _register(self, name: str) -> Register:
         if not isinstance(found := self._scope.find(name), Register):

@@ -33,9 +33,9 @@ _STATEMENT = re.compile(
         (?P<operands>[^;]*);
     | \.loc\s+(?P<place>\d+\s+\d+\s+\d+) (?:[^\n]*inlined_at\s+(?P<caller>\d+\s+\d+\s+\d+))? [^\n]*
     | (?P<brace>[{}])
-    | (?P<label>[\w$%]+)\s*:
+    | (?P<label>[\w$%]+)\s*: (?:\s*\.branchtargets\b(?P<targets>[^;]*);)?
     | (?P<declaration>\.(?:reg|local|shared|param)\b[^;]*);
-    | (?:\.(?:pragma|callprototype|calltargets|branchtargets)\b[^;]*)?;
+    | (?:\.(?:pragma|callprototype|calltargets)\b[^;]*)?;
     )""",
     re.VERBOSE,
 )
@@ -79,6 +79,7 @@ class Block:
 
     start: int  # in the module's text
     statements: "list[Instruction | PtxVariable | Block | str]" = field(default_factory=list)
+    branch_targets: dict[str, list[str]] = field(default_factory=dict)  # by the name of the list
 
 
 class Function(NamedTuple):
@@ -139,6 +140,8 @@ class Module:
                 callers = chains.get(caller, ((caller[0], caller[1]),)) if caller else ()
                 chains[place] = ((place[0], place[1]), *callers)
                 lines = chains[place] if place[1] else lines
+            elif found["targets"]:
+                blocks[-1].branch_targets[found["label"]] = split(found["targets"])
             elif found["label"]:
                 statements.append(found["label"])
             elif found["declaration"]:

@@ -34,11 +34,16 @@ class Lanes : public Access {
       base = origin + offset;
       if (every_bit >= NEAR) scattered_ = wide, base = offset;
     } else {
-      base = window == Window::shared_32 || window == Window::shared_64 ? SHARED_BASE : LOCAL_BASE;
-      if (window == Window::shared_32 || window == Window::local_32)
+      base = window < Window::local_32 ? SHARED_BASE : LOCAL_BASE;
+      if (window == Window::shared_32 || window == Window::cluster_32 || window == Window::local_32)
         EACH_LANE(lane) offsets[lane] = narrow[lane] + offset;
       else
         EACH_LANE(lane) offsets[lane] = wide[lane] + offset;
+      // An address in `.shared::cta` is in the block's own memory, whichever rank it has.
+      if (window <= Window::shared_64 && warp.block->grid.program.is_asynchronous) {
+        const uint32_t own = warp.block->rank * RANK_STEP;
+        EACH_LANE(lane) offsets[lane] = offsets[lane] % RANK_STEP + own;
+      }
     }
     finish(event_of(warp, lanes, action, scope), lanes, bytes);
   }
@@ -93,9 +98,26 @@ struct Place {
   enum Kind { nowhere, global, shared, local } kind;
   uint64_t origin;
   GlobalArea* area;
+  Block* owner;  // of shared memory
 
   char* start(const Access& access) const { return reinterpret_cast<char*>(origin + access.base); }
 };
+
+inline unsigned rank_of(uint64_t address) { return uint32_t(address) / RANK_STEP; }
+
+// This is `locate` for shared memory, in a kernel whose variables lie side by side.
+[[gnu::noinline]] inline Place locate_in_cluster(Cluster& cluster, Access& access) {
+  const uint64_t rank = rank_of(access.begin()), shift = rank * RANK_STEP;
+  if (rank >= cluster.blocks.size()) return {};
+  Block& owner = cluster.blocks[rank];
+  const auto holds_it = [&](const Region& variable) {
+    return access.begin() - shift >= variable.begin &&
+           access.end() - shift <= variable.begin + variable.size;
+  };
+  if (std::ranges::none_of(owner.grid.shared_variables, holds_it)) return {};
+  access.base -= SHARED_BASE + shift + SLOT_MARGIN;
+  return {Place::shared, reinterpret_cast<uint64_t>(owner.shared.bytes()), nullptr, &owner};
+}
 
 // Returns the place of an access that lies within one variable or area, and makes it count from
 // there.
@@ -105,11 +127,12 @@ struct Place {
   const uint64_t begin = access.begin(), slot = uint32_t(begin) / SLOT;
   const uint64_t slot_start = begin / SLOT * SLOT + SLOT_MARGIN;
   if (is_shared(begin)) {
+    if (grid.program.is_asynchronous) return locate_in_cluster(block.cluster, access);
     if (slot >= grid.shared_variables.size()) return {};
     const Region& variable = grid.shared_variables[slot];
     if (begin < variable.begin || access.end() > variable.begin + variable.size) return {};
     access.base -= slot_start;
-    return {Place::shared, reinterpret_cast<uint64_t>(block.shared.bytes())};
+    return {Place::shared, reinterpret_cast<uint64_t>(block.shared.bytes()), nullptr, &block};
   }
   if (is_local(begin)) {
     if (slot >= grid.local_variables.size()) return {};
@@ -135,10 +158,18 @@ struct Place {
   return {};
 }
 
+inline Block& block_of_rank(const Warp& warp, unsigned rank, const Event& event) {
+  std::deque<Block>& blocks = warp.block->cluster.blocks;
+  if (rank >= blocks.size()) fail_with(FaultCode::outside_cluster, event, rank, blocks.size());
+  return blocks[rank];
+}
+
 // This is `locate` for a single lane. It ends the launch if the access is illegal.
 [[gnu::noinline]] inline Place locate_or_fail(const Warp& warp, Lanes& lane, unsigned alignment) {
   const uint64_t address = lane.first();
   const Place place = locate(warp, lane);
+  if (!place.kind && is_shared(address) && warp.block->grid.program.is_asynchronous)
+    block_of_rank(warp, rank_of(address), lane.event);
   if (!place.kind)
     fail(is_local(address) ? FaultCode::outside_locals : FaultCode::out_of_bounds, lane.event,
          address, lane.size);
@@ -146,6 +177,54 @@ struct Place {
     fail(is_local(address) ? FaultCode::misaligned_local : FaultCode::misaligned, lane.event,
          address, alignment);
   return place;
+}
+
+// Locates `size` bytes that a single thread accesses, and returns their address within the place.
+[[gnu::noinline]] inline std::pair<Place, uint64_t> locate_run(const Warp& warp, const Event& event,
+                                                               uint64_t address, uint32_t size,
+                                                               unsigned alignment) {
+  Lanes run(event, 1u << event.thread % WARP_SIZE, size, address, [](unsigned) { return 0; });
+  const Place place = locate_or_fail(warp, run, alignment);
+  return {place, run.base};
+}
+
+// This is `locate_run` for an instruction that takes only shared memory.
+inline std::pair<Block&, uint32_t> locate_shared(const Warp& warp, const Event& event,
+                                                 uint64_t address, uint32_t size,
+                                                 unsigned alignment) {
+  if (!is_shared(address)) fail(FaultCode::out_of_bounds, event, address, size);
+  const auto [place, offset] = locate_run(warp, event, address, size, alignment);
+  return {*place.owner, offset};
+}
+
+// A block's memory exists only while it runs. clusters.h checks these uses again when it exits.
+[[gnu::noinline]] inline void note_use_of(Block& owner, const Block& user, const Trace& use) {
+  if (&owner == &user) return;
+  if (owner.has_exited) fail(FaultCode::block_exited, use.event, 0, 0, owner.last_exit);
+  if (!user.clock.has_heard_from(owner.clock.block(), use.event.thread))
+    fail(FaultCode::block_not_started, use.event, 0, 0, {.block = owner.clock.block()});
+  for (Trace& earlier : owner.remote_uses)
+    if (earlier.event.block == use.event.block && earlier.event.thread == use.event.thread &&
+        earlier.completion.queue == use.completion.queue)
+      return void(earlier = use);
+  owner.remote_uses.push_back(use);
+}
+
+[[gnu::noinline]] inline void enter_remote_memory(Block& owner, const Block& user,
+                                                  const Access& access) {
+  if (!user.grid.has_remote_accesses) {
+    if (!user.grid.races.is_parallel) user.grid.has_remote_accesses = true;
+    throw Restart{};
+  }
+  EACH_LANE_OF(lane, access.mask) note_use_of(owner, user, {in_lane(access.event, lane)});
+}
+
+// Returns the shared memory that an ordinary load, store or atomic has located.
+[[gnu::always_inline]] inline SharedMemory& enter_shared_memory(const Block& block,
+                                                                const Place& place,
+                                                                const Access& access) {
+  if (place.owner != &block) enter_remote_memory(*place.owner, block, access);
+  return place.owner->shared;
 }
 
 // Calls `visit(access, place)` for the whole warp if possible, and otherwise for each lane.
@@ -183,7 +262,8 @@ inline void enter_global_memory(Block& block, const GlobalArea& area, Action act
 [[gnu::always_inline]] inline void check_read(const Warp& warp, const Access& access,
                                               const Place& place) {
   Block& block = *warp.block;
-  if (place.kind == Place::shared) return block.shared.read(access);
+  if (place.kind == Place::shared)
+    return enter_shared_memory(block, place, access).read(access, block.clock);
   if (place.kind == Place::local) return;
   enter_global_memory(block, *place.area, access.event.action);
   place.area->read(access, block.clock);
@@ -243,7 +323,7 @@ template <unsigned size>
     if (place.kind == Place::shared) {
       OnesFinder<size> finder;
       finder.template add<WARP_SIZE * size>(values);
-      finder.note_unwritten_read(block, access);
+      finder.note_unwritten_read(*place.owner, access);
     }
     if (block.grid.races.is_poisoning() && place.kind != Place::local)
       block.grid.races.poison(access, values);
@@ -282,7 +362,7 @@ template <unsigned size>
     overwrite_flags(block, lanes);
   each_part(warp, lanes, size, [&](const Access& access, const Place& place) {
     if (place.kind == Place::shared) {
-      block.shared.write<size>(access, values);
+      enter_shared_memory(block, place, access).write<size>(access, values, block.clock);
       if (is_a_copy)
         std::ranges::copy(warp.copy_groups, block.shared.copies().emplace_back(access).groups);
     } else if (place.kind == Place::global) {

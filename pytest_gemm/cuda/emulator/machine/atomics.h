@@ -8,8 +8,7 @@ namespace emulator {
 
 // Operands: the old value, the address and its semantics, two sources, whether it may be a flag,
 // and whether the old value is returned.
-inline void update(Warp& warp, Operands at, unsigned size,
-                   uint64_t (*next)(uint64_t, uint64_t, uint64_t)) {
+inline void update(Warp& warp, Operands at, unsigned size, Update next) {
   Block& block = *warp.block;
   const Semantics semantics = Semantics::at(at + 1 + ADDRESS);
   const Operands rest = at + 1 + ADDRESS + SEMANTICS;
@@ -38,7 +37,8 @@ inline void update(Warp& warp, Operands at, unsigned size,
       if (place.kind == Place::global)
         place.area->update(event, location, size, &after, block.clock, may_be_a_flag);
       else if (place.kind == Place::shared)
-        block.shared.update(event, location, size, &after, may_be_a_flag);
+        enter_shared_memory(block, place, access)
+            .update(event, location, size, &after, block.clock, may_be_a_flag);
       else memcpy(bytes, &after, size);
       if (may_be_a_flag)
         release_flag(block, event, addresses.address(lane), size, semantics.ordering,
@@ -52,13 +52,38 @@ inline void update(Warp& warp, Operands at, unsigned size,
   else if (rest[3]) after_strong_read(warp, first);
 }
 
+// These are the same functions by the operation's name, for the reductions of bulk copies.
+inline std::map<std::string, Update> updates;
+
+// Takes indices into REDUCTIONS and MAP_ELEMENTS, and returns null if they do not go together.
+inline Update update_named(unsigned reduction, unsigned element) {
+  const std::string name = std::string("atom.") + REDUCTIONS[reduction] + ".",
+                    type = MAP_ELEMENTS[element];
+  auto found = updates.find(name + type);
+  if (found == updates.end() && type[0] == 's') found = updates.find(name + "u" + type.substr(1));
+  return found == updates.end() ? nullptr : found->second;
+}
+
+// Replaces a value with the result of updating `old` by it.
+inline void reduce_into(char* value, const char* old, unsigned size, Update next) {
+  uint64_t before = 0, source = 0;
+  memcpy(&before, old, size), memcpy(&source, value, size);
+  const uint64_t after = next(before, source, 0);
+  memcpy(value, &after, size);
+}
+
+[[gnu::noinline, gnu::cold]] inline void define_update(const char* name, const char* type,
+                                                       Operation run, Update next) {
+  define(name, type, run), updates[std::string(name) + "." + type] = next;
+}
+
 template <class T, class F>
 void atomic(const char* name, const char* type, F) {
-  define(name, type, [](Warp& warp, Operands at) {
-    update(warp, at, sizeof(T), [](uint64_t old, uint64_t b, uint64_t c) -> uint64_t {
-      return to_cell<T>(F{}(from_cell<T>(old), from_cell<T>(b), from_cell<T>(c)));
-    });
-  });
+  static constexpr auto next = [](uint64_t old, uint64_t b, uint64_t c) -> uint64_t {
+    return to_cell<T>(F{}(from_cell<T>(old), from_cell<T>(b), from_cell<T>(c)));
+  };
+  define_update(
+      name, type, [](Warp& warp, Operands at) { update(warp, at, sizeof(T), next); }, next);
 }
 
 template <class T>
@@ -79,14 +104,24 @@ void define_atomics(const char* type) {
   }
 }
 
+template <class H, class F>
+void half_atomic(const char* name, const char* type, const char* pair, F) {
+  using u32 = uint32_t;
+  constexpr auto on_one = [](u32 a, u32 b, u32) {
+    return H::narrow(F{}(H::widen(a), H::widen(b)));
+  };
+  using OnOne = decltype(on_one);
+  atomic<uint16_t>(name, type, on_one);
+  atomic<u32>(name, pair, [](u32 a, u32 b, u32) {
+    return OnOne{}(a, b, 0) | OnOne{}(a >> 16, b >> 16, 0) << 16;
+  });
+}
+
 template <class H>
 void define_half_atomics(const char* type, const char* pair) {
-  using u32 = uint32_t;
-  constexpr auto add = [](u32 a, u32 b, u32) { return H::narrow(H::widen(a) + H::widen(b)); };
-  using Add = decltype(add);
-  atomic<uint16_t>("atom.add", type, add);
-  atomic<u32>("atom.add", pair,
-              [](u32 a, u32 b, u32) { return Add{}(a, b, 0) | Add{}(a >> 16, b >> 16, 0) << 16; });
+  half_atomic<H>("atom.add", type, pair, [](float a, float b) { return a + b; });
+  half_atomic<H>("atom.min", type, pair, [](float a, float b) { return std::fmin(a, b); });
+  half_atomic<H>("atom.max", type, pair, [](float a, float b) { return std::fmax(a, b); });
 }
 
 inline void define_updates() {

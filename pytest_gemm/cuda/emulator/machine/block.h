@@ -1,4 +1,5 @@
-// A block holds its warps, its shared memory and its barriers. A grid holds what blocks share.
+// A block holds its warps, its shared memory and its barriers. A cluster holds the blocks that run
+// together, which are usually just one. A grid holds what all blocks share.
 #pragma once
 
 #include "../sanitizer/flags.h"
@@ -28,6 +29,24 @@ struct Grid {
   unsigned threads_in_a_block() const { return launch.block.x * launch.block.y * launch.block.z; }
   uint64_t blocks() const { return uint64_t(launch.grid.x) * launch.grid.y * launch.grid.z; }
 
+  unsigned blocks_in_a_cluster() const {
+    return launch.cluster.x * launch.cluster.y * launch.cluster.z;
+  }
+  uint64_t clusters() const { return blocks() / blocks_in_a_cluster(); }
+  Dim3 size_in_clusters() const {
+    const auto [x, y, z] = launch.cluster;
+    return {launch.grid.x / x, launch.grid.y / y, launch.grid.z / z};
+  }
+
+  // Returns the position of the cluster that is the `turn`th to start, and of one of its blocks.
+  Dim3 cluster_position(uint64_t turn) const {
+    return unflatten(launch.backward ? clusters() - 1 - turn : turn, size_in_clusters());
+  }
+  Dim3 block_position(uint64_t turn, unsigned rank) const {
+    const Dim3 size = launch.cluster, cluster = cluster_position(turn), at = unflatten(rank, size);
+    return {cluster.x * size.x + at.x, cluster.y * size.y + at.y, cluster.z * size.z + at.z};
+  }
+
   struct LocalVariable {
     uint32_t offset, size;
   };
@@ -41,6 +60,7 @@ struct Grid {
   std::vector<LocalVariable> local_variables;
   uint32_t local_bytes = 0;          // for each thread
   bool has_strong_accesses = false;  // to global memory, so its blocks may depend on each other
+  bool has_remote_accesses = false;  // A block loads or stores in another block's shared memory.
 };
 
 struct Barrier {
@@ -49,12 +69,6 @@ struct Barrier {
   uint32_t votes, voters;
   Event first;
   VectorClock released;
-};
-
-struct MemoryBarrier {
-  int32_t expected, pending;
-  uint32_t phase;
-  VectorClock released, completed;
 };
 
 // Counts the polls of the blocks that take turns on one core, since a thread last exited, changed a
@@ -67,18 +81,27 @@ struct Idleness {
   void end() { polls = 0; }
 };
 
+struct Cluster;
+
 // Once a block has finished, its object is used again for another.
 struct Block {
-  Block(Grid& grid, Idleness& idleness)
+  Block(Grid& grid, Cluster& cluster, unsigned rank, Idleness& idleness, Flags& flags)
       : grid(grid),
+        cluster(cluster),
+        rank(rank),
         idleness(idleness),
-        shared(grid.shared_variables, clock, grid.races),
+        shared(grid.shared_variables, clock, grid.races, grid.program.is_asynchronous),
+        flags(flags),
         warps((grid.threads_in_a_block() + WARP_SIZE - 1) / WARP_SIZE),
         locals(warps.size() * WARP_SIZE * grid.local_bytes),
         rows_(new Row[(warps.size() * grid.program.own_bytes + grid.program.common_bytes) / ROW]) {
     const Launch& launch = grid.launch;
     char* const common = rows_[0].bytes + warps.size() * grid.program.own_bytes;
-    memcpy(common, grid.program.constants, grid.program.constant_bytes);
+    const uint64_t bytes = grid.program.constant_bytes;
+    memcpy(common, grid.program.constants + (grid.program.is_asynchronous ? rank * bytes : 0),
+           bytes);
+    const Dim3 clusters = grid.size_in_clusters(), in_cluster = unflatten(rank, launch.cluster);
+    const unsigned peers = grid.blocks_in_a_cluster();
     for (unsigned index = 0; index < warps.size(); ++index) {
       Warp& warp = warps[index] = {
           {{rows_[0].bytes + index * grid.program.own_bytes, common - 1}}, this, index};
@@ -86,6 +109,10 @@ struct Block {
         set_special(warp, Special::tid_x, lane, unflatten(warp.thread(lane), launch.block));
         set_special(warp, Special::ntid_x, lane, launch.block);
         set_special(warp, Special::nctaid_x, lane, launch.grid);
+        set_special(warp, Special::nclusterid_x, lane, clusters);
+        set_special(warp, Special::cluster_ctaid_x, lane, in_cluster);
+        set_special(warp, Special::cluster_nctaid_x, lane, launch.cluster);
+        set_special(warp, Special::cluster_ctarank, lane, {rank, peers, peers > 1});
         set_special(warp, Special::laneid, lane,
                     {lane, index, unsigned(grid.shared_variables.back().size)});
         set_special(warp, Special::envreg0, lane,
@@ -94,13 +121,18 @@ struct Block {
     }
   }
 
-  // Becomes the block that is the `turn`th to start.
+  // Becomes a block of the cluster that is the `turn`th to start.
   void start(uint64_t turn) {
-    const uint64_t index = grid.launch.backward ? grid.blocks() - 1 - turn : turn;
-    const Dim3 position = unflatten(index, grid.launch.grid);
-    ++traffic.blocks, ticks = 0, barriers_in_use = 0;
-    clock.start_block(index, warps.size());
-    shared.start_block(), flags.clear(), memory_barriers.clear();
+    const Dim3 position = grid.block_position(turn, rank), size = grid.launch.grid,
+               cluster_position = grid.cluster_position(turn);
+    ++traffic.blocks, ticks = 0, barriers_in_use = 0, has_exited = false, last_exit = {};
+    clock.start_block((position.z * size.y + position.y) * size.x + position.x, warps.size());
+    shared.start_block(grid.has_remote_accesses), memory_barriers.clear();
+    if (grid.program.is_asynchronous) {
+      pending_results.assign(warps.size() * grid.program.pending_count, {});
+      std::ranges::fill(warpgroups, Warpgroup{});
+      remote_uses.clear(), maps_in_use.clear(), tensor_memory.reset();
+    }
     std::ranges::fill(barriers, Barrier{}), std::ranges::fill(locals, -1);
     for (Warp& warp : warps) {
       warp = {Registers(warp), this, warp.index};
@@ -109,22 +141,33 @@ struct Block {
       // A register that is never set then gives the same result, whichever block came before.
       memset(warp.own() + SPECIALS * ROW, 0xff, grid.program.lasting_bytes - SPECIALS * ROW);
       EACH_LANE(lane) set_special(warp, Special::ctaid_x, lane, position);
+      EACH_LANE(lane) set_special(warp, Special::clusterid_x, lane, cluster_position);
     }
   }
 
   Grid& grid;
+  Cluster& cluster;
+  const unsigned rank;
   Idleness& idleness;
   Clock clock;
   SharedMemory shared;
-  Flags flags;
+  Flags& flags;  // The blocks of a cluster share them.
   std::vector<Warp> warps;
   std::vector<char> locals;
   Barrier barriers[BARRIERS];
-  unsigned barriers_in_use;  // a bit for each
-  std::unordered_map<uint64_t, MemoryBarrier> memory_barriers;
-  bool waits_for_another = false;
+  unsigned barriers_in_use;                                     // a bit for each
+  std::unordered_map<uint64_t, MemoryBarrier> memory_barriers;  // by offset
+  bool waits_for_another = false, has_exited;
+  Event last_exit;
   uint64_t ticks;
   uint64_t last_reads[64] = {};  // of global memory, by a hash of the instruction
+
+  std::vector<PendingResult> pending_results;
+  Warpgroup warpgroups[MAX_WARPS / WARPGROUP];
+  std::vector<PendingStore> pending_stores;
+  std::map<uint64_t, MapInUse> maps_in_use;  // by address
+  std::vector<Trace> remote_uses;  // the latest by each thread and queue of the other blocks
+  std::unique_ptr<TensorMemory> tensor_memory;
 
   // These cover all the blocks that the object has been.
   Traffic traffic = {};
@@ -142,6 +185,27 @@ struct Block {
   }
 
   std::unique_ptr<Row[]> rows_;
+};
+
+struct Cluster {
+  Cluster(Grid& grid, Idleness& idleness) {
+    for (unsigned rank = 0; rank < grid.blocks_in_a_cluster(); ++rank)
+      blocks.emplace_back(grid, *this, rank, idleness, flags);
+  }
+
+  // Takes on the clusters with these turns. Any that the first does not cancel run after it.
+  void assign(uint64_t first, uint64_t end) { next_turn = first, end_turn = end, start_next(); }
+
+  void start_next() {
+    flags.clear(), arrived = passed = {};
+    for (Block& block : blocks) block.start(next_turn);
+    ++next_turn;
+  }
+
+  Flags flags;
+  std::deque<Block> blocks;
+  VectorClock arrived, passed;  // at barrier.cluster
+  uint64_t next_turn, end_turn;
 };
 
 // Returns the event of the current instruction, in the first of these lanes.

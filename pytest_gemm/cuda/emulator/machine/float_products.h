@@ -108,9 +108,9 @@ struct FloatProduct {
 
     if constexpr (is_moderate) {
       for (unsigned place = 0; place < count; place += WIDTH) {
-        const Vector<float> total =
-            truncated_sum<length == 16>(vector_at(totals[0] + place), vector_at(totals[1] + place),
-                                        vector_at(tops + place) * step, is_f16);
+        const Vector<float> total = truncated_sum<(length >= 16)>(
+            vector_at(totals[0] + place), vector_at(totals[1] + place),
+            vector_at(tops + place) * step, is_f16);
         store_at(sums + place, Vector<float>(Vector<uint32_t>(total) & kept_bits));
       }
     } else {
@@ -156,15 +156,14 @@ struct FloatProduct {
       if (is_f16 && start) range.add(sums, rows);  // An f16 sum may overflow in any block.
       const bool is_moderate =
           a.is_moderate && b.is_moderate && range.is_within(0x1p-95f, 0x1p120f);
-      if (length == 4)
-        is_moderate ? add_block<float, 4>(sums[0].of, start)
-                    : add_block<double, 4>(sums[0].of, start);
-      if (length == 8)
-        is_moderate ? add_block<float, 8>(sums[0].of, start)
-                    : add_block<double, 8>(sums[0].of, start);
-      if (length == 16)
-        is_moderate ? add_block<float, 16>(sums[0].of, start)
-                    : add_block<double, 16>(sums[0].of, start);
+      const auto add = [&]<int length> {
+        is_moderate ? add_block<float, length>(sums[0].of, start)
+                    : add_block<double, length>(sums[0].of, start);
+      };
+      if (length == 4) add.operator()<4>();
+      if (length == 8) add.operator()<8>();
+      if (length == 16) add.operator()<16>();
+      if (length == 32) add.operator()<32>();
       if (is_f16)
         for (int row = 0; row < rows; ++row)
           EACH_LANE(lane) sums[row].of[lane] = F16::widen(F16::narrow(sums[row].of[lane]));

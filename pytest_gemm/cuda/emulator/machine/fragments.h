@@ -36,6 +36,18 @@ struct Tile {
   static int over(int value, int divisor) { return value >> __builtin_ctz(divisor); }
 };
 
+// A tile, with the registers that hold it. They need not be a warp's.
+struct Fragment : Tile {
+  Registers file;
+  Operands operands;
+  const float (*scales)[2] = nullptr;  // of 8-bit inputs, for each 16 bytes of each line
+
+  template <class T = uint32_t>
+  Cell<T>* row(int index) const {
+    return file.row<T>(operands[index]);
+  }
+};
+
 inline bool warp_has_converged(Warp& warp) {
   if (warp.live & ~warp.active) return warp.stall(warp.active), false;
   if (warp.mask != FULL_WARP) fail_here(warp, FaultCode::divergent_fragment, warp.mask);

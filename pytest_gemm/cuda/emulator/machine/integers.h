@@ -34,7 +34,8 @@ void define_signless(const char* type) {
   lanewise("not", type, [](T a) { return ~a; });
   lanewise("shl", type, [](T a, uint32_t by) { return by < BITS ? a << by : 0; });
   lanewise("selp", type, [](T a, T b, uint32_t first) { return first & 1 ? a : b; });
-  lanewise("carry", type, [](T a, T b, T in) -> uint32_t { return (a + b < a) | (a + b + in < in); });
+  lanewise("carry", type,
+           [](T a, T b, T in) -> uint32_t { return (a + b < a) | (a + b + in < in); });
   lanewise("popc", type, [](T a) -> uint32_t { return __builtin_popcountll(a); });
   lanewise("clz", type, [](T a) -> uint32_t { return a ? __builtin_clzll(a) + BITS - 64 : BITS; });
   lanewise("brev", type, [](T a) {
@@ -61,8 +62,12 @@ void define_signed_or_not(const char* type) {
   lanewise("mul.hi", type, [](T a, T b) -> T { return Wide(a) * b >> BITS; });
   if constexpr (BITS < 64) lanewise("mul.wide", type, [](T a, T b) -> Wide { return Wide(a) * b; });
   // A GPU does not trap on a division by zero.
-  lanewise("div", type, [](T a, T b) -> T { return !b ? -1 : is_signed && b == T(-1) ? -a : a / b; });
-  lanewise("rem", type, [](T a, T b) -> T { return !b ? -1 : is_signed && b == T(-1) ? 0 : a % b; });
+  lanewise("div", type, [](T a, T b) -> T {
+    return !b ? -1 : is_signed && b == T(-1) ? -a : a / b;
+  });
+  lanewise("rem", type, [](T a, T b) -> T {
+    return !b ? -1 : is_signed && b == T(-1) ? 0 : a % b;
+  });
   lanewise("shr", type, [](T a, uint32_t by) -> T { return by < BITS ? a >> by : -T(a < 0); });
   if constexpr (BITS >= 32)
     lanewise("bfe", type, [](T a, uint32_t start, uint32_t length) -> T {

@@ -1,8 +1,10 @@
-// Runs a block, a warp at a time. When a warp diverges, the lanes with the lowest program counter
+// Runs a cluster, a warp at a time. When a warp diverges, the lanes with the lowest program counter
 // run first, which makes it reconverge.
 #pragma once
 
 #include "barriers.h"
+#include "causes.h"
+#include "clusters.h"
 
 namespace emulator {
 
@@ -54,29 +56,49 @@ inline bool run_warp(Warp& warp) {
   fail_here(warp, FaultCode::warp_deadlock, warp.stalled);
 }
 
-// Runs a block until it ends, and returns true; or until it gives up its turn, and returns false.
-inline bool run_block(Block& block) {
+// Gives each warp of a block a turn.
+inline void run_round(Block& block) {
   std::vector<Warp>& warps = block.warps;
   const bool backward = block.grid.launch.backward;
-  while (std::ranges::any_of(warps, &Warp::live)) {
-    if (std::exchange(block.waits_for_another, false)) return false;
-    bool has_moved = false;
-    for (unsigned turn = 0; turn < warps.size(); ++turn) {
-      has_moved |= run_warp(warps[backward ? warps.size() - 1 - turn : turn]);
-      // A barrier with a count opens as soon as it is full. One for the whole block is looked at
-      // once a round.
-      EACH_LANE_OF(id, block.barriers_in_use)
-        has_moved |= block.barriers[id].expected && open_barrier(block, id);
-    }
-    EACH_LANE_OF(id, block.barriers_in_use) has_moved |= open_barrier(block, id);
-    if (has_moved) continue;
-    const auto stalled = std::ranges::find_if(warps, &Warp::stalled);
-    if (stalled == warps.end())
-      fail(FaultCode::barrier_deadlock, block.barriers[__builtin_ctz(block.barriers_in_use)].first);
-    fail_at_stall(*stalled);
+  bool has_moved = false;
+  for (unsigned turn = 0; turn < warps.size(); ++turn) {
+    has_moved |= run_warp(warps[backward ? warps.size() - 1 - turn : turn]);
+    // A barrier with a count opens as soon as it is full. One for the whole block is looked at
+    // once a round.
+    EACH_LANE_OF(id, block.barriers_in_use)
+      has_moved |= block.barriers[id].expected && open_barrier(block, id);
   }
-  block.waits_for_another = false;
-  return true;
+  EACH_LANE_OF(id, block.barriers_in_use) has_moved |= open_barrier(block, id);
+  if (std::ranges::none_of(warps, &Warp::live)) return finish_block(block);
+  if (has_moved) return;
+  const auto stalled = std::ranges::find_if(warps, &Warp::stalled);
+  if (stalled == warps.end())
+    fail(FaultCode::barrier_deadlock, block.barriers[__builtin_ctz(block.barriers_in_use)].first);
+  fail_at_stall(*stalled);
+}
+
+// Runs a cluster until it ends, and returns true; or until it gives up its turn, and returns false.
+inline bool run_cluster(Cluster& cluster) try {
+  std::deque<Block>& blocks = cluster.blocks;
+  const bool backward = blocks[0].grid.launch.backward;
+  for (;;) {
+    bool gives_up_its_turn = false;
+    for (unsigned turn = 0; turn < blocks.size(); ++turn) {
+      Block& block = blocks[backward ? blocks.size() - 1 - turn : turn];
+      if (!block.has_exited) run_round(block);
+      gives_up_its_turn |= std::exchange(block.waits_for_another, false);
+    }
+    if (!std::ranges::all_of(blocks, &Block::has_exited)) {
+      if (gives_up_its_turn) return false;
+    } else if (cluster.next_turn == cluster.end_turn) {
+      return true;
+    } else {
+      cluster.start_next();
+    }
+  }
+} catch (Fault& fault) {
+  find_cause(cluster, fault);
+  throw;
 }
 
 constexpr uint32_t BRANCHES_IN_A_TURN = 1 << 16;
@@ -92,7 +114,16 @@ inline void define_control() {
     if (taking == warp.active) warp.yield();
     else warp.yielded |= taking;
   });
+  // Operands: the index, the number of targets, and the targets.
+  define("brx", "", [](Warp& warp, Operands at) {
+    EACH_LANE_OF(lane, warp.mask) {
+      const uint32_t index = warp.row(at[0])[lane];
+      if (index >= uint32_t(at[1])) fail_here(warp, FaultCode::trapped, 1u << lane);
+      warp.send(1u << lane, at[2 + index]);
+    }
+  });
   define("exit", "", [](Warp& warp, Operands) {
+    if (warp.site || !warp.block->last_exit.time) warp.block->last_exit = event_of(warp, warp.mask);
     warp.live &= ~warp.mask;
     warp.stalled = 0;  // Stalled lanes may have been waiting for these.
     warp.block->idleness.end();

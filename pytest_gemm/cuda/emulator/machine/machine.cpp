@@ -2,8 +2,10 @@
 #include "atomics.h"
 #include "matrices.h"
 #include "scheduler.h"
+#include "tcgen05.h"
 #include "tensor_cores.h"
 #include "transfers.h"
+#include "wgmma.h"
 
 using namespace emulator;
 
@@ -19,9 +21,16 @@ extern "C" {
     define_updates();
     define_fences();
     define_barriers();
+    define_memory_barriers();
+    define_clusters();
+    define_bulk_copies();
+    define_tensor_map_changes();
     define_collectives();
     define_matrices();
     define_tensor_cores();
+    define_wgmma();
+    define_tensor_memory();
+    define_tcgen05();
   }
   return operation_names.c_str();
 }

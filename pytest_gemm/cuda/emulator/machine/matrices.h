@@ -1,4 +1,5 @@
-// Moves the matrices of tensor-core instructions: wmma's loads and stores, ldmatrix and movmatrix.
+// Moves the matrices of tensor-core instructions: wmma's loads and stores, ldmatrix, stmatrix and
+// movmatrix.
 #pragma once
 
 #include "accesses.h"
@@ -7,7 +8,7 @@
 namespace emulator {
 
 // Sets a register to a row-major 8×8 matrix of 16-bit elements.
-inline void assign_square(const Warp& warp, int32_t operand, const void* square,
+inline void assign_square(const Registers& warp, int32_t operand, const void* square,
                           bool is_transposed) {
   alignas(64) uint32_t cells[WARP_SIZE], upper[WARP_SIZE], lower[WARP_SIZE], indices[WARP_SIZE];
   memcpy(cells, square, ROW);
@@ -152,6 +153,16 @@ inline void define_matrices() {
     read<16>(warp, lanes, squares[0]);
     warp.block->clock.sync_lanes(warp.index, FULL_WARP);
     for (int i = 0; i < at[0]; ++i) assign_square(warp, at[2 + ADDRESS + i], squares[i], at[1]);
+  });
+  // Its operands are those of ldmatrix.
+  define("stmatrix", "", [](Warp& warp, Operands at) {
+    if (!warp_has_converged(warp)) return;
+    Lanes lanes(warp, at + 2, FULL_WARP >> (WARP_SIZE - 8 * at[0]), 16, Action::write);
+    alignas(64) char squares[4][ROW];
+    for (int i = 0; i < at[0]; ++i)
+      assign_square({{squares[0]}, FULL_WARP}, i * ROW, warp.row(at[2 + ADDRESS + i]), at[1]);
+    write<16>(warp, lanes, squares[0]);
+    warp.block->clock.sync_lanes(warp.index, FULL_WARP);
   });
   define("movmatrix", "", [](Warp& warp, Operands at) {
     if (warp_has_converged(warp)) assign_square(warp, at[0], warp.row(at[1]), true);

@@ -73,15 +73,17 @@ constexpr uint32_t POLLS_BEFORE_WATCHING = 1 << 12, MAX_STUCK_POLLS = 1 << 20;
 
 // These lanes may be waiting for a write to `address`. This lets other lanes, warps and blocks run,
 // and ends the launch if all of them are waiting too.
-inline void poll(Warp& warp, uint64_t address, bool repeats_an_address) {
+inline void poll(Warp& warp, uint64_t address, bool repeats_an_address,
+                 FaultCode deadlock = FaultCode::endless_wait) {
   Block& block = *warp.block;
   Idleness& idleness = block.idleness;
   if (++idleness.polls == POLLS_BEFORE_WATCHING) ++idleness.epoch, idleness.stuck_polls = 0;
   const bool cannot_go_on =
       idleness.polls >= POLLS_BEFORE_WATCHING && is_stuck(warp, repeats_an_address);
   idleness.stuck_polls = cannot_go_on ? idleness.stuck_polls + 1 : 0;
-  if (idleness.stuck_polls > MAX_STUCK_POLLS)
-    fail_here(warp, FaultCode::endless_wait, warp.mask, address);
+  // Far fewer warps take turns if no block waits for another through global memory.
+  if (idleness.stuck_polls > (block.grid.has_strong_accesses ? MAX_STUCK_POLLS : 1 << 15))
+    fail_here(warp, deadlock, warp.mask, address);
   if (!repeats_an_address && !cannot_go_on && ++warp.strong_reads % 256) return;
   if (!is_shared(address)) block.waits_for_another = true;
   if (!is_shared(address) && repeats_an_address && !block.grid.races.is_parallel) {
@@ -89,6 +91,11 @@ inline void poll(Warp& warp, uint64_t address, bool repeats_an_address) {
     block.grid.races.last_polls[event.block] = event;
   }
   warp.yield();
+}
+
+// Makes the current instruction run again, once the other warps of the cluster have had a turn.
+inline void retry(Warp& warp, FaultCode deadlock) {
+  warp.next = warp.here, poll(warp, SHARED_BASE, true, deadlock);
 }
 
 inline void after_strong_read(Warp& warp, uint64_t address) {
@@ -100,6 +107,8 @@ inline void define_fences() {
   define("fence", "", [](Warp& warp, Operands at) {
     warp.block->clock.fence(event_of(warp, warp.mask, Action::unknown, Scope(at[0])), warp.mask);
   });
+  define("fence.proxy", "",
+         [](Warp& warp, Operands) { warp.block->clock.proxy_fence(warp.index, warp.mask); });
 }
 
 }  // namespace emulator

@@ -1,4 +1,4 @@
-// Decides which block runs when, and on which core.
+// Decides which block runs when, and on which core. The blocks of a cluster are scheduled as one.
 //
 // The order that defines a launch's result and its findings is this one, on a single core. Blocks
 // start one after another, and each runs until it ends or waits for another block. A block that
@@ -20,7 +20,11 @@ namespace emulator {
 
 class Scheduler {
  public:
-  explicit Scheduler(Grid& grid) : grid_(grid), uses_other_cores_(grid.launch.cores > 1) {}
+  explicit Scheduler(Grid& grid)
+      : grid_(grid),
+        batch_(grid.program.cancels_clusters ? CLUSTERS_IN_A_BATCH : 1),
+        batches_((grid.clusters() + batch_ - 1) / batch_),
+        uses_other_cores_(grid.launch.cores > 1) {}
 
   // Runs the launch, or throws its Fault.
   void run() {
@@ -30,15 +34,16 @@ class Scheduler {
       return launch.backward ? ~fault.event.block : fault.event.block;
     };
     for (const Core& core : cores_)
-      for (const Block& block : core.blocks) {
-        for (unsigned i = 0; i < sizeof(Traffic) / sizeof(uint64_t); ++i)
-          reinterpret_cast<uint64_t*>(&launch.traffic)[i] +=
-              reinterpret_cast<const uint64_t*>(&block.traffic)[i];
-        if (block.unwritten_read.code != FaultCode::none &&
-            (launch.unwritten_read.code == FaultCode::none ||
-             turn_of(block.unwritten_read) < turn_of(launch.unwritten_read)))
-          launch.unwritten_read = block.unwritten_read;
-      }
+      for (const Cluster& cluster : core.clusters)
+        for (const Block& block : cluster.blocks) {
+          for (unsigned i = 0; i < sizeof(Traffic) / sizeof(uint64_t); ++i)
+            reinterpret_cast<uint64_t*>(&launch.traffic)[i] +=
+                reinterpret_cast<const uint64_t*>(&block.traffic)[i];
+          if (block.unwritten_read.code != FaultCode::none &&
+              (launch.unwritten_read.code == FaultCode::none ||
+               turn_of(block.unwritten_read) < turn_of(launch.unwritten_read)))
+            launch.unwritten_read = block.unwritten_read;
+        }
     if (!grid_.races.first_races.empty()) check_that_racing_reads_are_unused();
   }
 
@@ -46,9 +51,11 @@ class Scheduler {
   // Starting a thread and filling its caches is not worth while for less work than this.
   static constexpr std::chrono::microseconds LEAST_WORK_FOR_A_THREAD{400};
   static constexpr unsigned MAX_TURNS_ON_TRIAL = 64;
+  // With cluster launch control, a cluster may take over the work of the others in its batch.
+  static constexpr unsigned CLUSTERS_IN_A_BATCH = 3;
 
   struct alignas(64) Core {
-    std::list<Block> blocks;
+    std::list<Cluster> clusters;
     Idleness idleness;
   };
 
@@ -59,28 +66,34 @@ class Scheduler {
       }
   }
 
+  void start(Cluster& cluster, uint64_t batch) const {
+    cluster.assign(batch * batch_, std::min((batch + 1) * batch_, grid_.clusters()));
+  }
+
   void run_once() {
     cores_.clear();
     Core& core = cores_.emplace_back();
-    std::deque<Block*> waiting;
-    std::vector<Block*> finished;
-    const auto start = std::chrono::steady_clock::now();
-    for (next_turn_ = 0; next_turn_ < grid_.blocks() || !waiting.empty();) {
-      Block* block;
-      if (next_turn_ < grid_.blocks() && waiting.size() < grid_.launch.resident_blocks) {
-        if (finished.empty()) finished.push_back(&core.blocks.emplace_back(grid_, core.idleness));
-        block = finished.back(), finished.pop_back();
-        block->start(next_turn_++);
+    std::deque<Cluster*> waiting;
+    std::vector<Cluster*> finished;
+    const uint64_t resident =
+        std::max(grid_.launch.resident_blocks / grid_.blocks_in_a_cluster(), 1u);
+    const auto beginning = std::chrono::steady_clock::now();
+    for (next_turn_ = 0; next_turn_ < batches_ || !waiting.empty();) {
+      Cluster* cluster;
+      if (next_turn_ < batches_ && waiting.size() < resident) {
+        if (finished.empty()) finished.push_back(&core.clusters.emplace_back(grid_, core.idleness));
+        cluster = finished.back(), finished.pop_back();
+        start(*cluster, next_turn_++);
       } else {
-        block = waiting.front(), waiting.pop_front();
+        cluster = waiting.front(), waiting.pop_front();
       }
-      if (run_block(*block)) finished.push_back(block);
-      else waiting.push_back(block);
+      if (run_cluster(*cluster)) finished.push_back(cluster);
+      else waiting.push_back(cluster);
 
       if (!uses_other_cores_ || grid_.has_strong_accesses || !grid_.races.first_races.empty())
         continue;
-      const uint64_t left = grid_.blocks() - next_turn_;
-      const double work_left = (std::chrono::steady_clock::now() - start) / double(next_turn_) *
+      const uint64_t left = batches_ - next_turn_;
+      const double work_left = (std::chrono::steady_clock::now() - beginning) / double(next_turn_) *
                                left / LEAST_WORK_FOR_A_THREAD;
       if (const unsigned cores =
               std::min<double>({work_left, double(left), double(grid_.launch.cores)});
@@ -89,21 +102,21 @@ class Scheduler {
     }
   }
 
-  void run_the_rest_on(unsigned count, const std::deque<Block*>& unfinished) {
+  void run_the_rest_on(unsigned count, const std::deque<Cluster*>& unfinished) {
     std::atomic<bool> has_failed = false;
     // No block waits for another here. One that seems to may need a block that has yet to start.
-    const auto finish = [&](Block& block) {
-      for (unsigned turns = 0; !has_failed && !run_block(block);)
+    const auto finish = [&](Cluster& cluster) {
+      for (unsigned turns = 0; !has_failed && !run_cluster(cluster);)
         if (++turns > MAX_TURNS_ON_TRIAL) throw Restart{};
     };
     const auto work = [&, first_core = &cores_.front()](Core& core) {
       try {
         if (&core == first_core)
-          for (Block* block : unfinished) finish(*block);
-        if (core.blocks.empty()) core.blocks.emplace_back(grid_, core.idleness);
-        Block& block = core.blocks.front();
-        for (uint64_t turn; !has_failed && (turn = next_turn_++) < grid_.blocks();)
-          block.start(turn), finish(block);
+          for (Cluster* cluster : unfinished) finish(*cluster);
+        if (core.clusters.empty()) core.clusters.emplace_back(grid_, core.idleness);
+        Cluster& cluster = core.clusters.front();
+        for (uint64_t turn; !has_failed && (turn = next_turn_++) < batches_;)
+          start(cluster, turn), finish(cluster);
       } catch (...) {
         has_failed = true;
       }
@@ -165,6 +178,7 @@ class Scheduler {
   }
 
   Grid& grid_;
+  const uint64_t batch_, batches_;
   bool uses_other_cores_;
   std::list<Core> cores_;
   std::atomic<uint64_t> next_turn_;

@@ -57,13 +57,13 @@ template <class T>
 // Calls `visit(row, values)` for each element of a lane's registers, in all lanes at once. With
 // `is_split`, the rows for the first two elements of each register come before the others.
 template <class T, int run, class Decode, class Visit>
-[[gnu::always_inline]] inline void decode_as(const Warp& warp, const Tile& tile, Operands at,
-                                             bool is_split, Decode decode, Visit visit) {
+[[gnu::always_inline]] inline void decode_as(const Fragment& tile, bool is_split, Decode decode,
+                                             Visit visit) {
   const int down = tile.lines / 8, along = tile.length / (4 * run);
   for (int lines = 0; lines < down; ++lines)
     for (int piece = 0; piece < along; ++piece) {
       const Cell<T>* cells =
-          warp.row<T>(at[tile.part == Part::b ? lines * along + piece : piece * down + lines]);
+          tile.row<T>(tile.part == Part::b ? lines * along + piece : piece * down + lines);
 #pragma GCC unroll 2
       for (int i = 0; i < run; ++i) {
         alignas(64) T values[WARP_SIZE];
@@ -77,11 +77,11 @@ template <class T, int run, class Decode, class Visit>
 
 #define DECODE(name, T, run, value)  \
   if (tile.element == Element::name) \
-  decode_as<T, run>(warp, tile, at, is_split, [](Cell<T> x) { return value; }, visit)
+  decode_as<T, run>(tile, is_split, [](Cell<T> x) { return value; }, visit)
 
 template <class T>
 struct ExactInput : Input<T> {
-  ExactInput(const Warp& warp, const Tile& tile, Operands at) {
+  explicit ExactInput(const Fragment& tile) {
     constexpr bool is_split = false;
     const auto visit = [&](int row, const T* values) { this->set(row, values, tile.part); };
     if constexpr (std::is_integral_v<T>) {
@@ -139,8 +139,7 @@ struct FloatInput {
   bool is_moderate;
   float integer_bound, least_normal;
 
-  [[gnu::noinline]] FloatInput(const Warp& warp, const Tile tile, Operands at,
-                               const TensorCore& rule)
+  [[gnu::noinline]] FloatInput(const Fragment tile, const TensorCore& rule)
       : rows(tile.lines * tile.length / WARP_SIZE), least_normal(rule.least_normal) {
     const bool is_split = rule.converts_to_f16;
     const auto visit = [&](int row, const float* decoded)
@@ -150,9 +149,20 @@ struct FloatInput {
     DECODE(tf32, float, 1, widen_tf32(x));
     DECODE(e4m3, float, 4, widen_e4m3(x));
     DECODE(e5m2, float, 4, widen_e5m2(x));
+    if (tile.scales) scale(tile);
     RangeFinder range;
     range.add(values.rows, rows);
     is_moderate = range.is_within(0x1p-35f, 0x1p35f), integer_bound = range.integer_bound();
+  }
+
+  // Each product of a value and its scale is exact.
+  [[gnu::noinline]] void scale(const Fragment& tile) {
+    least_normal = 0x1p-126f;
+    for (int row = 0; row < rows; ++row)
+      EACH_LANE(lane) {
+        const unsigned line = tile.part == Part::a ? lane / 4 : lane % 4 * 2 + lane / 16;
+        values.rows[row].of[lane] *= tile.scales[row / 8 * 8 + line][row / 4 % 2];
+      }
   }
 
   void find_powers() {

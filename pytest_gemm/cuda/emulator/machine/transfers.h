@@ -83,7 +83,7 @@ class Load {
         else fetch.template operator()<count>(repeat);
       }
     }
-    if (place.kind == Place::shared) finder.note_unwritten_read(*warp.block, access);
+    if (place.kind == Place::shared) finder.note_unwritten_read(*place.owner, access);
   }
 
   static bool are_adjacent(const Repeat* four) {

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "asynchronous_state.h"
 #include "vectors.h"
 
 namespace emulator {
@@ -107,6 +108,7 @@ struct Warp : Registers {
   uint64_t polled[8];  // the address of the last strong read, by a hash of its instruction
   uint32_t strong_reads, backward_branches;
   PollWatch watch;
+  WarpQueues queues;
 
   unsigned hash_of_instruction(int bits) const { return here * 0x9e3779b1 >> (32 - bits); }
   unsigned thread(unsigned lane) const { return index * WARP_SIZE + lane; }
@@ -129,6 +131,9 @@ struct Warp : Registers {
     yielded |= active;
     send(active, next);
   }
+
+  // Lets the other warps run. Unlike `yield`, this keeps the other lanes from running ahead.
+  void end_turn() { yield(), yielded = live; }
 };
 
 using Operation = void (*)(Warp& warp, Operands at);

@@ -14,13 +14,11 @@ GENERATED_DEFINITIONS
 constexpr unsigned WARP_SIZE = 32, FULL_WARP = 0xffffffff, MAX_WARPS = 32;
 
 #define EACH_LANE(lane) for (unsigned lane = 0; lane < WARP_SIZE; ++lane)
-#define EACH_LANE_OF(lane, mask) \
-  for (unsigned rest = (mask), lane; rest && (lane = __builtin_ctz(rest), true); rest &= rest - 1)
+#define EACH_LANE_OF(lane, mask)                                                                \
+  for (unsigned unvisited = (mask), lane; unvisited && (lane = __builtin_ctz(unvisited), true); \
+       unvisited &= unvisited - 1)
 
-constexpr bool reads(Action action) {
-  return action == Action::read || action == Action::atomic_read ||
-         action == Action::volatile_read || action == Action::non_coherent_read;
-}
+constexpr bool reads(Action action) { return READING_ACTIONS >> int(action) & 1; }
 
 // The PTX manual calls these accesses strong. They may race with each other.
 constexpr bool is_strong(Action action) {
@@ -70,6 +68,12 @@ struct Restart {};
 [[noreturn, gnu::cold]] inline void fail(FaultCode code, Event event, uint64_t address = 0,
                                          uint64_t size = 0, Event earlier = {}) {
   throw Fault{code, Omission::none, event, earlier, {}, address, size};
+}
+
+// The message of some faults has a place for numbers. faults.py says what they are.
+[[noreturn, gnu::cold]] inline void fail_with(FaultCode code, Event event, uint64_t first = 0,
+                                              uint64_t second = 0) {
+  throw Fault{.code = code, .event = event, .numbers = {first, second}};
 }
 
 }  // namespace emulator

@@ -37,8 +37,33 @@ class Clock {
            (warp.lanes && event.time < warp.lanes->synced[lane][event.thread % WARP_SIZE])))
         return true;
     }
-    return acquired_.holds(event) || warp.acquired.holds(event) ||
-           (warp.lanes && warp.lanes->acquired[lane].holds(event));
+    return has_acquired(thread, [&](const VectorClock& clock) { return clock.holds(event); });
+  }
+
+  // This leaves out what only the order of a warp's own instructions puts first.
+  bool is_behind_a_barrier(const Event& event, unsigned thread) const {
+    return (event.block == block_ && event.time < block_synced_) ||
+           has_acquired(thread, [&](const VectorClock& clock) { return clock.holds(event); });
+  }
+
+  bool is_behind_a_proxy_fence(const Event& event, unsigned thread) const {
+    return has_acquired(
+        thread, [&](const VectorClock& clock) { return clock.holds_behind_a_proxy_fence(event); });
+  }
+
+  bool knows(Completion completion, unsigned thread) const {
+    return has_acquired(thread, [&](const VectorClock& clock) { return clock.holds(completion); });
+  }
+
+  // Returns whether a thread is ordered after anything that another block has done.
+  bool has_heard_from(uint32_t block, unsigned thread) const {
+    return has_acquired(thread, [&](const VectorClock& clock) { return clock.mentions(block); });
+  }
+
+  uint32_t block() const { return block_; }
+
+  Completion completion(Queue kind, uint32_t index, uint32_t count) const {
+    return {VectorClock::of_queue(block_, kind, index), count};
   }
 
   // Returns the time before which every access of a warp is ordered before all its lanes.
@@ -92,9 +117,19 @@ class Clock {
 
   [[gnu::noinline]] void acquire(unsigned index, unsigned mask, const VectorClock& released) {
     WarpClock& warp = warps_[index];
-    if (mask == FULL_WARP) warp.acquired.merge(released);
-    else if (!released.is_empty())
-      EACH_LANE_OF(lane, mask) lanes_of(warp).acquired[lane].merge(released);
+    if (mask == FULL_WARP) return warp.acquired.merge(released);
+    if (released.is_empty()) return;
+    VectorClock before, after = released;  // Most lanes have the same clock.
+    EACH_LANE_OF(lane, mask) {
+      VectorClock& acquired = lanes_of(warp).acquired[lane];
+      if (!acquired.shares_entries_with(before)) before = after = acquired, after.merge(released);
+      acquired = after;
+    }
+  }
+
+  // The fence is an entry in the lanes' clocks, so that it reaches whichever thread they signal.
+  [[gnu::noinline]] void proxy_fence(unsigned index, unsigned mask) {
+    acquire(index, mask, release(index, mask).behind_a_proxy_fence());
   }
 
   [[gnu::noinline]] void fence(Event event, unsigned mask) {
@@ -144,13 +179,23 @@ class Clock {
     VectorClock covered;
   };
 
+  template <class Test>
+  bool has_acquired(unsigned thread, Test test) const {
+    const WarpClock& warp = warps_[thread / WARP_SIZE];
+    return test(warp.acquired) || test(acquired_) ||
+           (warp.lanes && test(warp.lanes->acquired[thread % WARP_SIZE]));
+  }
+
   static LaneClocks& lanes_of(WarpClock& warp) {
     if (!warp.lanes) warp.lanes = std::make_unique<LaneClocks>();
     return *warp.lanes;
   }
 
   [[gnu::noinline]] static void share_within(WarpClock& warp) {
-    for (const VectorClock& acquired : warp.lanes->acquired) warp.acquired.merge(acquired);
+    const VectorClock* previous = &warp.acquired;
+    for (const VectorClock& acquired : warp.lanes->acquired)
+      if (!acquired.shares_entries_with(*std::exchange(previous, &acquired)))
+        warp.acquired.merge(acquired);
     warp.lanes.reset();
   }
 

@@ -46,10 +46,7 @@ class GlobalArea {
   }
 
   [[gnu::always_inline]] void read(const Access& access, const Clock& clock) {
-    if (!std::atomic_ref(region.was_read).load(std::memory_order_relaxed))
-      std::atomic_ref(region.was_read) = true;
-    if (!is_read_only() && state_.load(std::memory_order_relaxed) != State::skips_reads)
-      record_read(access, clock);
+    if (needs_a_record_of_a_read()) record_read(access, clock);
   }
 
   // In `values`, each lane's bytes follow those of the previous lane.
@@ -74,6 +71,25 @@ class GlobalArea {
       for (unsigned lane = first; lane < first + lanes; ++lane)
         store(cursor, in_lane(access.event, lane), access.base + access.offsets[lane], size,
               values + lane * size, clock, false);
+    }
+  }
+
+  // These two check a run of bytes that a single thread's bulk copy moves.
+  void read_run(const Event& event, uint64_t address, uint32_t size, const Clock& clock) {
+    if (!needs_a_record_of_a_read() || !counts_a_read()) return;
+    Cursor cursor(*this, false);
+    for (uint32_t part; size; address += part, size -= part)
+      check(cursor, event, address, part = piece_at(address, size), clock, false, false);
+  }
+
+  [[gnu::noinline]] void write_run(const Event& event, uint64_t address, uint32_t size,
+                                   const char* values, const Clock& clock) {
+    Cursor cursor(*this, true);
+    for (uint32_t part; size; address += part, values += part, size -= part) {
+      part = piece_at(address, size);
+      if (cursor.history_at(address).add_first_write(event, address, part, 1))
+        memcpy(reinterpret_cast<void*>(address), values, part);
+      else store(cursor, event, address, part, values, clock, false);
     }
   }
 
@@ -196,12 +212,26 @@ class GlobalArea {
     throw Restart{};
   }
 
+  static uint32_t piece_at(uint64_t address, uint32_t size) {
+    return std::min<uint32_t>(size, 128 - address % 128);
+  }
+
+  [[gnu::always_inline]] bool needs_a_record_of_a_read() {
+    if (!std::atomic_ref(region.was_read).load(std::memory_order_relaxed))
+      std::atomic_ref(region.was_read) = true;
+    return !is_read_only() && state_.load(std::memory_order_relaxed) != State::skips_reads;
+  }
+
+  // Returns false if this is the read from which on they are skipped.
+  bool counts_a_read() {
+    State expected = State::records_reads;
+    return records_every_read_ || state_ != expected ||
+           ++recorded_reads_ <= READS_BEFORE_SKIPPING ||
+           !state_.compare_exchange_strong(expected, State::skips_reads);
+  }
+
   [[gnu::noinline]] void record_read(const Access& access, const Clock& clock) {
-    if (!records_every_read_ && state_ == State::records_reads &&
-        ++recorded_reads_ > READS_BEFORE_SKIPPING) {
-      State expected = State::records_reads;
-      if (state_.compare_exchange_strong(expected, State::skips_reads)) return;
-    }
+    if (!counts_a_read()) return;
     Cursor cursor(*this, false);
     access.each_repeat([&](uint64_t base, const Event& event) {
       EACH_LANE_OF(lane, access.mask)

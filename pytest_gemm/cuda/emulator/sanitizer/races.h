@@ -21,6 +21,7 @@
 //     only way, and the fence, the write and the read must all have the scope of the device.
 //
 // The end of a launch orders everything, so each launch starts with an empty history (history.h).
+// asynchronous.h extends all this to TMA copies and asynchronous tensor-core instructions.
 //
 // WHERE THIS IS WEAKER THAN THE PTX MANUAL. Each of these is code that NVIDIA itself ships: the
 // reader of a flag needs no fence of its own, the fence need not be made by the thread that writes
@@ -58,7 +59,7 @@ class Races {
     const bool is_between_blocks = fault.event.block != fault.earlier.block;
     if (keeps_value && !(is_parallel && is_between_blocks)) return;
     if (is_parallel) throw Restart{};
-    if (is_between_blocks) explain(fault, clock);
+    if (is_between_blocks && fault.code == FaultCode::race) explain(fault, clock);
     const Event& read = reads(fault.event.action) ? fault.event : fault.earlier;
     if (!allows_unused_reads || read.action != Action::read) throw fault;
     if (is_poisoning()) return;

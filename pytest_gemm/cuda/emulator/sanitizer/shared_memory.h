@@ -4,8 +4,12 @@
 // none. So each access is merely logged, a warp at a time, and marked in a map of the bytes. Only
 // when two meet in that map is the log replayed into the exact history. Even that is not needed
 // where a warp keeps some memory to itself, and puts __syncwarp between its accesses.
+//
+// A barrier does not stop the other blocks of a cluster. If they load or store here, every access
+// goes to the exact history. Races with asynchronous operations have a history of their own.
 #pragma once
 
+#include "asynchronous.h"
 #include "chunks.h"
 #include "history.h"
 #include "races.h"
@@ -15,11 +19,16 @@ namespace emulator {
 // The accesses that it is given count from its first byte, where the kernel's addresses have slots.
 class SharedMemory {
  public:
-  SharedMemory(std::span<const Region> variables, const Clock& clock, Races& races)
-      : variables_(variables), clock_(clock), races_(races) {
+  SharedMemory(std::span<const Region> variables, const Clock& clock, Races& races,
+               bool is_asynchronous)
+      : asynchronous(SHARED_BASE + SLOT_MARGIN, races),
+        variables_(variables),
+        clock_(clock),
+        races_(races),
+        is_asynchronous_(is_asynchronous) {
     for (const Region& variable : variables)
       size_ = std::max(size_, offset_of(variable) + variable.size);
-    bytes_.resize(size_ + SPARE_BYTES), states_.resize(size_);
+    bytes_.resize(size_ + SPARE_BYTES), states_.resize(size_ + CELL);
     read_.resize(size_), written_.resize(size_);
     histories_.resize(size_ / PAGE + 1, History(MAX_OTHER_ACCESSES, races.allows_unused_reads));
   }
@@ -28,16 +37,22 @@ class SharedMemory {
 
   // A load may fetch this many bytes at once, and pick its lanes' values from them.
   static constexpr unsigned SPARE_BYTES = 128;
+  static constexpr unsigned CELL = AsynchronousHistory::CELL;
   char* bytes() { return bytes_.data(); }
+  uint64_t size() const { return size_; }
+
+  AsynchronousHistory asynchronous;
 
   // Set bits are a NaN in every floating-point dtype, so a use of unwritten memory shows.
-  void start_block() {
+  void start_block(bool is_distributed) {
     copies_.clear();
-    after_barrier();
+    is_distributed_ = false, after_barrier(), is_distributed_ = is_distributed;
+    if (is_asynchronous_) asynchronous.reset(size_ / CELL + 1);
     std::ranges::fill(bytes_, -1), std::ranges::fill(states_, 0);
   }
 
   void after_barrier() {
+    if (is_distributed_) return;
     log_.clear(), owners_.clear(), ranged_ = marked_ = owned_ = 0;
     if (std::exchange(has_history_, false))
       for (History& history : histories_) history.clear();
@@ -50,15 +65,19 @@ class SharedMemory {
     for (const Copy& copy : copies_) widen(written_, copy.access);
   }
 
-  [[gnu::always_inline]] void read(const Access& access) {
-    if (written_.any(access.begin(), access.end()) && meets_a_write(access) && !is_private(access))
-      read_exactly(access);
+  // The clock is that of the block which makes the access.
+  [[gnu::always_inline]] void read(const Access& access, const Clock& clock) {
+    if (is_asynchronous_) asynchronous.add(access, clock);
+    if (is_distributed_ || (written_.any(access.begin(), access.end()) && meets_a_write(access) &&
+                            !is_private(access)))
+      read_exactly(access, clock);
     else log(access);
   }
 
   // In `values`, each lane's bytes follow those of the previous lane.
   template <unsigned size>
-  void write(const Access& access, const char* values) {
+  void write(const Access& access, const char* values, const Clock& clock) {
+    if (is_asynchronous_) asynchronous.add(access, clock);
     mark_reads_near(access);
     const bool is_a_copy = access.event.action == Action::copy;
     widen(written_, access);
@@ -68,10 +87,10 @@ class SharedMemory {
       mark_any_size(access, access.base, 0, WRITTEN);
       meets_another = mark_any_size(access, access.base, WRITTEN) & WRITTEN;
     }
-    if (meets_another) {
+    if (meets_another || is_distributed_) {
       EACH_LANE_OF(lane, access.mask)
         write_exactly(in_lane(access.event, lane), access.base + access.offsets[lane], size,
-                      values + lane * size, false);
+                      values + lane * size, clock, false);
     } else {
       if (!is_a_copy) log(access);
       char* const start = bytes() + access.base;
@@ -83,12 +102,31 @@ class SharedMemory {
   }
 
   void update(const Event& event, uint64_t offset, unsigned size, const void* value,
-              bool joins_chain) {
-    write_exactly(event, offset, size, value, joins_chain);
+              const Clock& clock, bool joins_chain) {
+    if (is_asynchronous_) asynchronous.add({event}, offset, size, clock);
+    write_exactly(event, offset, size, value, clock, joins_chain);
     written_.mark(offset, offset + size);
     marked_begin_ = std::min(marked_begin_, offset),
     marked_end_ = std::max(marked_end_, offset + size);
     for (unsigned byte = 0; byte < size; ++byte) states_[offset + byte] |= WRITTEN | INITIALISED;
+  }
+
+  // An asynchronous operation calls these two for each cell, besides adding it to `asynchronous`.
+  [[gnu::always_inline]] void write_asynchronously(const Event& event, uint32_t offset,
+                                                   const void* value, unsigned size = CELL) {
+    if (!copies_.empty()) check_copies(event, offset, size, clock_);
+    for (unsigned byte = 0; byte < size; ++byte) states_[offset + byte] |= INITIALISED;
+    memcpy(bytes() + offset, value, size);
+  }
+
+  // This sets `unwritten`, unless that is set already, if the cell has not been written.
+  [[gnu::always_inline]] const char* read_asynchronously(const Event& event, uint32_t offset,
+                                                         Fault& unwritten) {
+    if (!copies_.empty()) check_copies(event, offset, CELL, clock_);
+    if (!(states_[offset] & states_[offset + CELL - 1] & INITIALISED) &&
+        unwritten.code == FaultCode::none) [[unlikely]]
+      unwritten = {FaultCode::unwritten, Omission::none, event, {}, {}, address_of(offset), CELL};
+    return bytes() + offset;
   }
 
   // Returns the fault for the first lane that has read unwritten bytes, if any has.
@@ -238,37 +276,46 @@ class SharedMemory {
     log_.clear(), ranged_ = marked_ = 0, has_history_ = true;
   }
 
-  [[gnu::noinline]] void read_exactly(const Access& access) {
+  [[gnu::noinline]] void read_exactly(const Access& access, const Clock& clock) {
     replay();
     widen(read_, access);
     access.each_repeat([&](uint64_t base, const Event& event) {
       mark_any_size(access, base, READ);
       EACH_LANE_OF(lane, access.mask)
-        check(in_lane(event, lane), base + access.offsets[lane], access.size, false, false);
+        check(in_lane(event, lane), base + access.offsets[lane], access.size, clock, false, false);
     });
   }
 
   [[gnu::noinline]] void write_exactly(const Event& event, uint64_t offset, unsigned size,
-                                       const void* value, bool joins_chain) {
+                                       const void* value, const Clock& clock, bool joins_chain) {
     if (!log_.empty() || !has_history_) replay();
-    check(event, offset, size, !memcmp(bytes() + offset, value, size), joins_chain);
+    check(event, offset, size, clock, !memcmp(bytes() + offset, value, size), joins_chain);
     memcpy(bytes() + offset, value, size);
   }
 
-  [[gnu::noinline]] void check(const Event& event, uint64_t offset, unsigned size, bool keeps_value,
-                               bool joins_chain) {
-    const auto report = [&](const Event& earlier, uint64_t at, unsigned width, bool keeps_value,
-                            FaultCode code = FaultCode::race) {
+  [[gnu::noinline]] void check(const Event& event, uint64_t offset, unsigned size,
+                               const Clock& clock, bool keeps_value, bool joins_chain) {
+    const auto report = [&](const Event& earlier, uint64_t at, unsigned width, bool keeps_value) {
       if (!keeps_value)
-        races_.report({code, Omission::none, event, earlier, {}, address_of(at), width}, at, clock_,
-                      false);
+        races_.report({FaultCode::race, Omission::none, event, earlier, {}, address_of(at), width},
+                      at, clock, false);
     };
-    if (!keeps_value && !copies_.empty())
-      for (unsigned byte = 0; byte < size; byte += 4)  // A copy has at least 4 bytes.
-        if (states_[offset + byte] & IN_FLIGHT)
-          report(copy_to(offset + byte), offset + byte, std::min(size, 4u), false,
-                 FaultCode::missing_wait);
-    histories_[offset / PAGE].check(event, offset, size, clock_, keeps_value, joins_chain, report);
+    if (!keeps_value && !copies_.empty()) check_copies(event, offset, size, clock);
+    histories_[offset / PAGE].check(event, offset, size, clock, keeps_value, joins_chain, report);
+  }
+
+  [[gnu::noinline]] void check_copies(const Event& event, uint64_t offset, unsigned size,
+                                      const Clock& clock) {
+    for (uint64_t at = offset; at < offset + size; at += 4)  // A copy has at least 4 bytes.
+      if (states_[at] & IN_FLIGHT)
+        races_.report({FaultCode::missing_wait,
+                       Omission::none,
+                       event,
+                       copy_to(at),
+                       {},
+                       address_of(at),
+                       std::min(size, 4u)},
+                      at, clock, false);
   }
 
   [[gnu::cold]] Event copy_to(uint64_t offset) const {
@@ -285,6 +332,8 @@ class SharedMemory {
     widen(written_, write);
     mark_any_size(write, write.base, WRITTEN, IN_FLIGHT);
     log(write);
+    write.event.action = Action::copy;
+    if (is_asynchronous_) asynchronous.add(write, clock_);
   }
 
   uint64_t address_of(uint64_t offset) const {
@@ -297,6 +346,8 @@ class SharedMemory {
   std::span<const Region> variables_;
   const Clock& clock_;
   Races& races_;
+  const bool is_asynchronous_;  // The kernel has asynchronous operations other than cp.async.
+  bool is_distributed_ = false;
   uint64_t size_ = 0;
   std::vector<char> bytes_;
 

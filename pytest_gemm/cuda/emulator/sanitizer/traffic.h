@@ -32,8 +32,7 @@ struct Request {
     std::vector<uint64_t> units;
     for (unsigned lane = first_lane; lane < first_lane + lanes; ++lane)
       if (const uint64_t address = addresses[lane])
-        for (uint64_t i = address / unit; i <= (address + size - 1) / unit; ++i)
-          units.push_back(i);
+        for (uint64_t i = address / unit; i <= (address + size - 1) / unit; ++i) units.push_back(i);
     std::sort(units.begin(), units.end());
     units.erase(std::unique(units.begin(), units.end()), units.end());
     return units;

@@ -9,6 +9,22 @@
 
 namespace emulator {
 
+// Asynchronous operations complete in order, within one of these kinds of queue.
+enum class Queue : uint32_t {
+  phases = 1,    // of an mbarrier
+  wgmma_groups,  // of a warpgroup
+  bulk_reads,    // These two belong to a thread.
+  tcgen05_commits,
+  tensor_memory_loads,  // These two belong to a warp.
+  tensor_memory_stores,
+};
+
+// States that the first `count` items of a queue are complete.
+struct Completion {
+  uint64_t queue;
+  uint32_t count;
+};
+
 class VectorClock {
  public:
   struct Entry {
@@ -21,18 +37,40 @@ class VectorClock {
   static uint64_t of_warp(uint64_t block, unsigned warp) { return block << 32 | (1 + warp); }
   static uint64_t of_thread(uint64_t block, unsigned thread) { return block << 32 | (64 + thread); }
 
+  static uint64_t of_queue(uint64_t block, Queue kind, uint32_t index) {
+    return QUEUE | block << 32 | uint32_t(kind) << 24 | index;
+  }
+
   VectorClock() = default;
+  explicit VectorClock(Completion completion)
+      : VectorClock(std::vector<Entry>{{completion.queue, completion.count}}) {}
   // The entries must be sorted by owner.
   explicit VectorClock(std::vector<Entry> entries)
       : entries_(std::make_shared<const std::vector<Entry>>(std::move(entries))) {}
 
   bool is_empty() const { return !entries_; }
 
-  bool holds(const Event& event) const {
-    return entries_ && (event.time < time_of(of_block(event.block)) ||
-                        event.time < time_of(of_warp(event.block, event.thread / WARP_SIZE)) ||
-                        event.time < time_of(of_thread(event.block, event.thread)));
+  bool holds(const Event& event) const { return holds(event, 0); }
+  bool holds_behind_a_proxy_fence(const Event& event) const { return holds(event, FENCED); }
+  bool holds(Completion completion) const {
+    return entries_ && completion.count <= time_of(completion.queue);
   }
+
+  bool mentions(uint32_t block) const {
+    if (!entries_) return false;
+    const auto found = std::ranges::lower_bound(*entries_, of_block(block), {}, &Entry::owner);
+    return found != entries_->end() && found->owner >> 32 == block;
+  }
+
+  // Returns a clock that says of this one's events that a proxy fence has followed them.
+  VectorClock behind_a_proxy_fence() const {
+    std::vector<Entry> entries;
+    for (const Entry& entry : *entries_)
+      if (entry.owner < FENCED) entries.push_back({entry.owner | FENCED, entry.time});
+    return VectorClock(std::move(entries));
+  }
+
+  bool shares_entries_with(const VectorClock& other) const { return entries_ == other.entries_; }
 
   void merge(const VectorClock& other) {
     if (!entries_) entries_ = other.entries_;
@@ -41,6 +79,16 @@ class VectorClock {
   }
 
  private:
+  // These bits of an owner set two more kinds of entry apart from those of plain events.
+  static constexpr uint64_t FENCED = 1ull << 62, QUEUE = 1ull << 63;
+
+  bool holds(const Event& event, uint64_t kind) const {
+    return entries_ &&
+           (event.time < time_of(kind | of_block(event.block)) ||
+            event.time < time_of(kind | of_warp(event.block, event.thread / WARP_SIZE)) ||
+            event.time < time_of(kind | of_thread(event.block, event.thread)));
+  }
+
   uint32_t time_of(uint64_t owner) const {
     const auto found = std::ranges::lower_bound(*entries_, owner, {}, &Entry::owner);
     return found != entries_->end() && found->owner == owner ? found->time : 0;

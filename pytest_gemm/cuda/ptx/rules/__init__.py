@@ -8,12 +8,16 @@ from collections.abc import Callable
 from pytest_gemm.cuda.ptx.rules import (
     arithmetic,
     bits,
+    clusters,
     comparisons,
     conversions,
     cooperation,
+    copies,
     matrices,
     memory,
+    tcgen05,
     warp_primitives,
+    wgmma,
 )
 from pytest_gemm.cuda.ptx.step import Step
 
@@ -22,12 +26,16 @@ RULES: dict[str, Callable[[Step], None]] = {
     for module in (
         arithmetic,
         bits,
+        clusters,
         comparisons,
         conversions,
         cooperation,
+        copies,
         matrices,
         memory,
+        tcgen05,
         warp_primitives,
+        wgmma,
     )
     for names, rule in module.RULES.items()
     for name in names.split()

@@ -34,11 +34,23 @@ def _direct(step: Step) -> None:
     step.put(step.op(f"{step.name}.{type}", *sources, wide=is_wide))
 
 
+def _move_halves(step: Step, targets: list[str], sources: list[str]) -> None:
+    """Move 128 bits, each side of which is one such register or two of 64 bits."""
+    if max(len(targets), len(sources)) > 2:
+        raise NotEmulated
+    targets, sources = (side if side[1:] else step.halves(side[0]) for side in (targets, sources))
+    for target, source in zip(targets, sources, strict=True):
+        step.put(step.source(source, "b64"), target)
+
+
 def _move(step: Step) -> None:
     targets, sources = map(step.elements, step.operands)
     bits = bits_of(step.type)
-    if bits > 64 or step.take("v2", "v4"):
+    if step.take("v2", "v4"):
         raise NotEmulated
+    if bits == 128:
+        _move_halves(step, targets, sources)
+        return
     part_bits = bits // max(len(targets), len(sources))
     if len(targets) > 1:
         whole = step.source(step.operands[1], step.type)

@@ -117,8 +117,11 @@ def _pack(step: Step) -> None:
     step.put(result)
 
 
+_STARTS = {"shared": SHARED_BASE, "cluster": SHARED_BASE, "local": LOCAL_BASE}
+
+
 def _start_of(step: Step, space: str) -> Register:
-    return step.constant({"shared": SHARED_BASE, "local": LOCAL_BASE}.get(space, 0), True)
+    return step.constant(_STARTS.get(space, 0), True)
 
 
 def _convert_address(step: Step) -> None:
@@ -135,7 +138,7 @@ def _test_address(step: Step) -> None:
 
     predicates = {"shared": lies_in("shared", SHARED_SLOTS), "local": lies_in("local", LOCAL_SLOTS)}
     predicates["global"] = step.op("not.u32", step.op("or.u32", *predicates.values()))
-    step.put(predicates.get(space, step.constant(0)))
+    step.put(predicates.get("shared" if space == "cluster" else space, step.constant(0)))
 
 
 RULES = {"cvt": _convert, "cvta": _convert_address, "isspacep": _test_address}

@@ -11,11 +11,21 @@ def _branch(step: Step) -> None:
     step.emit("bra", step.label(RETURN if step.name == "ret" else step.operands[0]))
 
 
+def _indexed_branch(step: Step) -> None:
+    step.ignore("idx|uni")
+    targets = step.branch_targets(step.operands[1])
+    step.emit("brx", step.source(step.operands[0], "u32"), len(targets), *targets)
+
+
 def _without_operands(step: Step) -> None:
     step.emit({"nanosleep": "yield", "brkpt": "trap"}.get(step.name, step.name))
 
 
 def _barrier(step: Step) -> None:
+    if step.take("cluster"):
+        step.ignore("aligned|release|acquire|relaxed")
+        step.emit(f"cluster.{step.take('arrive', 'wait')}")
+        return
     step.take("cta")
     is_aligned = bool(step.take("aligned")) or step.name == "bar"
     is_of_a_warp, kind = step.take("warp"), step.take("sync", "arrive", "red")
@@ -50,11 +60,8 @@ def _memory_barrier(step: Step) -> None:
     if kind == "init":
         address, count = step.operands
         step.emit("mbarrier.init", *step.address(address, space), step.source(count, "u32"))
-    elif kind.startswith("arrive"):
-        _, address, arrivals = [*step.operands, "1"][:3]
-        operands = *step.address(address, space), step.source(arrivals, "u32"), kind != "arrive"
-        step.emit("mbarrier.arrive", phase := step.temporary(True), *operands, sets=[phase])
-        step.put(phase)
+    elif kind.startswith("arrive") or not kind:
+        _arrive(step, space, kind)
     elif kind.endswith("wait"):
         step.take("parity")  # The machine compares only the parity of a phase.
         place, parity = step.address(step.operands[1], space), step.source(step.operands[2], "u32")
@@ -62,7 +69,20 @@ def _memory_barrier(step: Step) -> None:
         step.put(is_over)
 
 
+def _arrive(step: Step, space: str, kind: str) -> None:
+    """With no `kind`, the instruction only counts bytes, and has no result."""
+    address, number = [*step.operands[bool(kind) :], "1"][:2]
+    counts = {"": int(bool(kind)), "expect_tx": 0, "complete_tx": 0}
+    sources = {name: step.constant(count) for name, count in counts.items()}
+    sources[step.take("expect_tx", "complete_tx")] = step.source(number, "u32")
+    operands = *step.address(address, space), *sources.values(), kind == "arrive_drop"
+    step.emit("mbarrier.arrive", phase := step.temporary(True), *operands, sets=[phase])
+    if kind:
+        step.put(phase)
+
+
 RULES = {
+    "brx": _indexed_branch,
     "bra ret": _branch,
     "exit trap brkpt nanosleep": _without_operands,
     "bar barrier": _barrier,

@@ -150,6 +150,15 @@ def _load_squares(step: Step) -> None:
         step.put(result, name)
 
 
+def _store_squares(step: Step) -> None:
+    is_transposed, count = _squares(step), int(step.take("x1", "x2", "x4")[1:])
+    sources = [step.source(name, "b32") for name in step.elements(step.operands[1])]
+    if len(sources) != count:
+        raise ValueError(f"it should have {count} registers")
+    address = step.address(step.operands[0], space_of(step))
+    step.emit("stmatrix", count, is_transposed, *address, *sources)
+
+
 def _transpose_square(step: Step) -> None:
     _squares(step)
     step.put(step.op("movmatrix", *step.sources("b32")))
@@ -159,5 +168,6 @@ RULES = {
     "mma": _multiply,
     "wmma": _warp_matrix,
     "ldmatrix": _load_squares,
+    "stmatrix": _store_squares,
     "movmatrix": _transpose_square,
 }

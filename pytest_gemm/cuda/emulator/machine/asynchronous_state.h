@@ -1,0 +1,116 @@
+// Holds what warps and blocks remember of their mbarriers and their asynchronous operations.
+#pragma once
+
+#include <map>
+
+#include "../sanitizer/asynchronous.h"
+#include "../sanitizer/global_memory.h"
+
+namespace emulator {
+
+struct MemoryBarrier {
+  uint64_t address;
+  Event initialisation;
+  int32_t expected, pending;  // arrivals
+  uint32_t phase;
+  uint32_t expected_bytes, copied_bytes;  // in the current phase
+
+  // This counts the phases of every mbarrier that has been at the address.
+  Completion ended;
+  VectorClock released;
+
+  // These describe the last three phases that have ended, the latest first.
+  struct Phase {
+    VectorClock released;
+    Event last_arrival;
+    uint32_t expected_bytes;
+  } past[3];
+
+  // These are kept to explain a fault.
+  Event last_arrival, last_expectation;
+  bool was_waited_for, has_skipped_a_phase;
+
+  Completion current_phase() const { return {ended.queue, ended.count + 1}; }
+};
+
+// Returns what an atomic stores, given the old value and its two sources.
+using Update = uint64_t (*)(uint64_t, uint64_t, uint64_t);
+
+// A bulk store has read shared memory, but its bytes reach global memory only once it is waited
+// for.
+struct PendingStore {
+  struct Run {
+    GlobalArea* area;
+    uint64_t address;
+    uint32_t offset, size;  // in `bytes`
+  };
+
+  Event event;
+  uint32_t group;
+  Update reduce;  // or null for a plain copy
+  unsigned element_size;
+  std::vector<char> bytes;
+  std::vector<Run> runs;
+};
+
+// Follows a tensor map in global memory, which a kernel may change between two copies.
+struct MapInUse {
+  Event last_copy, change;  // The change has the time 0 once a fence has acquired it.
+  Completion of_the_copy, of_its_group;
+};
+
+// Says which instruction's result a register holds. See ptx/pending_registers.py.
+struct PendingResult {
+  Pending source;
+  uint32_t count, site;  // `count` is its place in its queue, or 0 for an ordinary value.
+};
+
+struct WarpQueues {
+  uint32_t bulk_groups[WARP_SIZE], tcgen05_commits[WARP_SIZE];  // that each lane has made
+  uint32_t wgmma_groups, finished_wgmma_groups;
+  bool has_issued_wgmma;
+  uint32_t loads, finished_loads, stores;             // of tensor memory
+  unsigned in_cluster_barrier, past_cluster_barrier;  // lanes
+  uint32_t registers;                                 // for each thread, if setmaxnreg has set them
+
+  struct Wait {
+    Event event;
+    const MemoryBarrier* barrier;
+    bool is_over;
+  } last_wait;
+};
+
+constexpr unsigned WARPGROUP = 4;  // warps
+
+// This holds what the warps had done when they committed each of their latest groups of wgmma.
+struct Warpgroup {
+  VectorClock released[8];
+};
+
+// A cell holds 32 bits. Each 16 lanes are stored as the registers of an accumulator (fragments.h).
+struct TensorMemory {
+  static constexpr unsigned LANES = 128, COLUMNS = 512, UNIT = 32;
+
+  explicit TensorMemory(Races& races) : history(TENSOR_MEMORY_BASE, races) {
+    history.reset(COLUMNS * LANES / 16);
+  }
+
+  uint32_t& at(unsigned lane, unsigned column) {
+    const unsigned row =
+        (lane / 16 * (COLUMNS / 8) + column / 8) * 4 + lane / 8 % 2 * 2 + column % 2;
+    return cells[row * WARP_SIZE + lane % 8 * 4 + column % 8 / 2];
+  }
+
+  static uint32_t history_cell(unsigned lane, unsigned column) {
+    return column * (LANES / 16) + lane / 16;
+  }
+
+  alignas(64) uint32_t cells[LANES * COLUMNS];
+  AsynchronousHistory history;
+  uint32_t allocated = 0;  // a bit for each unit of columns
+  uint32_t allocations = 0;
+  Event last_allocation = {};
+  bool may_allocate = true;
+};
+
+}  // namespace emulator
