@@ -161,10 +161,10 @@ def test_a_loop_on_a_volatile_local_is_not_a_wait_for_another_block():
 @pytest.mark.parametrize(
     ("body", "named"),
     [
-        ("wgmma.fence.sync.aligned;", "the instruction wgmma.fence.sync.aligned"),
-        ("cp.async.bulk.commit_group;", "the instruction cp.async.bulk.commit_group"),
+        ("tcgen05.shift.down [%r0];", "the instruction tcgen05.shift.down"),
+        ("fence.proxy.fabric;", "the instruction fence.proxy.fabric"),
         ("add.novel.f32 %r0, %r1, %r2;", "the instruction add.novel.f32"),
-        ("mov.u32 %r0, %clusterid.x;", "the register %clusterid.x"),
+        ("mov.u32 %r0, %pm0;", "the register %pm0"),
         ("call.uni (), malloc, ();", "a call of malloc"),
     ],
 )
