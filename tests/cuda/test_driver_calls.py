@@ -9,9 +9,9 @@ import pytest
 
 from pytest_gemm import check
 from pytest_gemm.cuda.emulator.gpu import gpu
-from pytest_gemm.cuda.emulator.model_choice import emulating
+from pytest_gemm.cuda.emulator.model_choice import emulating, toward_the_named_gpu
 from pytest_gemm.cuda.models import DEFAULT_MODEL, MODELS
-from pytest_gemm.model.errors import NeedsAnotherGpu, Unsupported
+from pytest_gemm.model.errors import GpuMove, NeedsAnotherGpu, Unsupported
 from pytest_gemm.model.settings import Target
 from pytest_gemm.runner.opening import open_kernel
 from tests.cuda.operands import integers
@@ -113,3 +113,15 @@ def test_tensor_maps_and_clusters_need_hopper(product_by, name, form):
         product_by(name, form, model=DEFAULT_MODEL)
     with pytest.raises(NeedsAnotherGpu, match="declare gpu=sm_90"):
         product_by(name, form, model=replace(DEFAULT_MODEL, is_provisional=True))
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["_Z4gemmI19MainloopSm90TmaGmmaE", "asm128"], "sm_90"),
+        (["_Z4gemmI20MainloopSm100TmaUmma13SM90_TMA_LOADE"], "sm_100"),
+    ],
+)
+def test_a_move_goes_to_the_gpu_for_which_the_kernels_are_named(names, expected):
+    need = NeedsAnotherGpu(GpuMove("sm_90", "it builds a tensor map"))
+    assert toward_the_named_gpu(need, names).move.gpu == expected

@@ -18,9 +18,9 @@ def checked(name, in_process=True, **keys):
     return check(f"{FILE}:{name}", device="emulated", in_process=in_process, **BRIEFLY | keys)
 
 
-def test_a_large_kernel_runs_on_sm_90_with_its_code_for_sm_89():
+def test_a_large_kernel_moves_to_sm_90():
     report = checked("large")
-    assert report.passed and "an sm_90 GPU with code compiled by -arch=sm_89" in str(report)
+    assert report.passed and "an sm_90 GPU, because it asks for" in str(report)
     assert "OutOfResources" in checked("large", gpu="sm_89").findings[0].message
 
 

@@ -6,7 +6,8 @@ kernel is then loaded again in a new process, as if it had declared those keys. 
 named is final, so its limits are findings.
 """
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -34,6 +35,20 @@ def declared_model(declaration: Declaration, directory: Path, uses_nvcc: bool) -
         return model_for(named) if named else replace(DEFAULT_MODEL, is_provisional=True)
     model = MODELS[declaration.gpu]
     return replace(model, code_capability=for_the_emulator(named, model).capability)
+
+
+def toward_the_named_gpu(need: NeedsAnotherGpu, kernel_names: Iterable[str]) -> NeedsAnotherGpu:
+    """Redirect a move, if a program's kernels have a newer GPU in their names.
+
+    The kernels of CUTLASS and DeepGEMM compile for any GPU, but are empty on all except their own.
+    Their types and functions have names such as `MainloopSm100TmaUmma`.
+    """
+    found = re.findall(r"sm_?(1\d\d)", " ".join(kernel_names), re.IGNORECASE)
+    names = {f"sm_{capability}" for capability in found} & MODELS.keys()
+    if not names or MODELS[max(names)].capability <= MODELS[need.move.gpu].capability:
+        return need
+    reason = f"{need.move.reason}, and its kernels are named for {max(names)}"
+    return NeedsAnotherGpu(GpuMove(max(names), reason))
 
 
 @contextmanager

@@ -116,12 +116,16 @@ class CudaProgram:
             return build_afresh(".so", build)
 
     def load(self, library: Path) -> "LoadedProgram":
-        if self._is_emulated:
-            for ptx in _EMBEDDED_PTX.findall(library.read_bytes()):
-                text = ptx.decode(errors="replace")
-                set_resources(ptx_module(text), self._nvcc.assemble(self.file, text))
+        if not self._is_emulated:
+            return LoadedProgram(ctypes.CDLL(str(library)), None)
+        kernel_names: list[str] = []
+        for ptx in _EMBEDDED_PTX.findall(library.read_bytes()):
+            text = ptx.decode(errors="replace")
+            resources = self._nvcc.assemble(self.file, text)
+            set_resources(ptx_module(text), resources)
+            kernel_names += resources
         handle = ctypes.CDLL(str(library))
-        runtime = RuntimeShim(handle, self.architecture.capability) if self._is_emulated else None
+        runtime = RuntimeShim(handle, self.architecture.capability, kernel_names)
         return LoadedProgram(handle, runtime)
 
 

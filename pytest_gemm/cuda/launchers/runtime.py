@@ -3,7 +3,7 @@
 import atexit
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, ClassVar
 
@@ -11,6 +11,7 @@ from pytest_gemm.cuda.emulator import host_lines, limits, transfers
 from pytest_gemm.cuda.emulator.function import Function
 from pytest_gemm.cuda.emulator.gpu import gpu
 from pytest_gemm.cuda.emulator.memory_map import Residence
+from pytest_gemm.cuda.emulator.model_choice import toward_the_named_gpu
 from pytest_gemm.cuda.emulator.properties import (
     FIELDS_BY_ATTRIBUTE,
     device_name,
@@ -21,7 +22,7 @@ from pytest_gemm.cuda.launch import Dim3, LaunchPlan
 from pytest_gemm.cuda.launchers.driver import DriverShim
 from pytest_gemm.cuda.launchers.host_accesses import HostAccesses
 from pytest_gemm.cuda.models import MULTIPROCESSORS
-from pytest_gemm.model.errors import Unsupported
+from pytest_gemm.model.errors import NeedsAnotherGpu, Unsupported
 
 _Request = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
 _DEVICE_WORK = (b"launch", b"copy", b"fill")
@@ -45,8 +46,9 @@ class RuntimeShim:
     # A library that is loaded twice is the same library, and sends its requests to the last shim.
     _by_handle: ClassVar[dict[int, "RuntimeShim"]] = {}
 
-    def __init__(self, library: ctypes.CDLL, capability: int) -> None:
+    def __init__(self, library: ctypes.CDLL, capability: int, kernel_names: Sequence[str]) -> None:
         """`capability` is that for which the library was compiled."""
+        self._kernel_names = kernel_names
         self._fault: BaseException | None = None
         self._host_accesses = HostAccesses()
         self._driver = DriverShim()
@@ -77,6 +79,8 @@ class RuntimeShim:
         cause = shim._driver.take_refusal(has_failed=bool(refusal))
         fault, shim._fault = shim._fault, None
         fault_on_an_operand = shim._host_accesses.take_fault()
+        if isinstance(fault, NeedsAnotherGpu):
+            raise toward_the_named_gpu(fault, self._kernel_names)
         if fault := fault or fault_on_an_operand:
             raise fault
         return "; then ".join(filter(None, (cause, refusal)))

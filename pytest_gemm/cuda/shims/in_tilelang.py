@@ -14,13 +14,20 @@ from cuda.bindings.driver import CUresult
 from cuda.pathfinder import find_nvidia_header_directory
 from tilelang.autotuner import AutoTuner
 from tilelang.backend.module import BackendModule
-from tilelang.jit.adapter.nvrtc import adapter, libgen
+from tilelang.jit.adapter.nvrtc import adapter, libgen, wrapper
 from tvm import tirx
 
 from pytest_gemm.cuda.emulator.function import Function
 from pytest_gemm.cuda.emulator.gpu import gpu
+from pytest_gemm.cuda.emulator.records import TensorMap
 from pytest_gemm.cuda.launch import LaunchPlan
-from pytest_gemm.cuda.shims.driver import launch, load_module, opt_in_to_shared_memory, refuse
+from pytest_gemm.cuda.shims.driver import (
+    encode_tiled,
+    launch,
+    load_module,
+    opt_in_to_shared_memory,
+    refuse,
+)
 from pytest_gemm.cuda.shims.patching import patch
 from pytest_gemm.kernels.compiling import compilations
 from pytest_gemm.kernels.native.cache import cache_folder, store
@@ -31,6 +38,7 @@ _SUCCESS = CUresult.CUDA_SUCCESS
 _resolve_backend = BackendModule.resolve_execution_backend
 _compile_cuda = libgen.compile_cuda
 _create_kernel = tilelang.JITKernel.__init__
+_generate_host_code = wrapper.TLNVRTCSourceWrapper.create_dispatch_func
 _call = adapter.NVRTCKernelAdapter._forward_from_prebuild_lib
 
 
@@ -59,13 +67,24 @@ def _compile_to_ptx(code: str, target_format: str, options: Any, verbose: bool) 
         raise Unsupported(f"NVRTC cannot compile the CUDA that TileLang generated: {log}") from None
 
 
+def _host_code_with_clusters(generator: Any, *args: Any) -> str:
+    """Append each kernel's cluster size, which only the default backend passes to its launches."""
+    return (
+        f"{forward(_generate_host_code, generator, *args)}\nclusters = {generator.cluster_dims}\n"
+    )
+
+
 def _load(library: Any, lib_path: str | None = None) -> None:
     library.libpath = lib_path or library.libpath
     library.pypath = str(Path(library.libpath).with_suffix(".py"))
     library.pymodule = library.import_from_file("kernel", library.pypath)
     host_code = vars(library.pymodule)
-    host_code |= {name: partial(refuse, name) for name in host_code if name.startswith("cuTensor")}
-    host_code |= {"cuKernelSetAttribute": _set_shared_memory, "cuLaunchKernelEx": _launch}
+    host_code |= {
+        "cuTensorMapEncodeTiled": _encode_tiled,
+        "cuTensorMapEncodeIm2col": partial(refuse, "cuTensorMapEncodeIm2col"),
+        "cuKernelSetAttribute": _set_shared_memory,
+        "cuLaunchKernelEx": partial(_launch, host_code["clusters"]),
+    }
     library.culib = _Library(Path(library.libpath).read_text().rstrip("\0"))
 
 
@@ -74,7 +93,9 @@ class _Library:
         self._module = load_module(ptx)
 
     def get_kernel(self, name: bytes) -> tuple[Any, Function]:
-        return _SUCCESS, Function(self._module.kernel(name.decode()))
+        function = Function(self._module.kernel(name.decode()))
+        function.allows_large_clusters = True
+        return _SUCCESS, function
 
     def __bool__(self) -> bool:
         return False  # TileLang asks the real driver to unload any library that is true.
@@ -85,11 +106,22 @@ def _set_shared_memory(attribute: Any, size: int, function: Function, device: An
     return (_SUCCESS,)
 
 
-def _launch(config: Any, function: Function, arguments: Any, extra: int) -> tuple[Any]:
+def _encode_tiled(data_type: Any, rank: int, address: int, *rest: Any) -> tuple[Any, TensorMap]:
+    *arrays, interleave, swizzle, _, oob_fill = rest
+    sequences = ([int(number) for number in array] for array in arrays)
+    modes = map(int, (interleave, swizzle, oob_fill))
+    return _SUCCESS, encode_tiled(int(data_type), address, *sequences, *modes)
+
+
+def _launch(
+    clusters: dict[str, Any], config: Any, function: Function, arguments: Any, extra: int
+) -> tuple[Any]:
     grid = config.gridDimX, config.gridDimY, config.gridDimZ
     block = config.blockDimX, config.blockDimY, config.blockDimZ
-    values = [bytes(c_type(value)) for value, c_type in zip(*arguments, strict=True)]
-    launch(function, LaunchPlan(grid, block, config.sharedMemBytes), values, int(config.hStream))
+    plan = LaunchPlan(grid, block, config.sharedMemBytes, clusters.get(function.kernel.name))
+    pairs = zip(*arguments, strict=True)  # A tensor map has None for its type.
+    values = [bytes(c_type(value) if c_type else value) for value, c_type in pairs]
+    launch(function, plan, values, int(config.hStream))
     return (_SUCCESS,)
 
 
@@ -137,8 +169,9 @@ def install(cleanup: ExitStack) -> None:
     patch(cleanup, tilelang.JITKernel, __init__=_create_kernel_untimed)
     patch(cleanup, libgen, compile_cuda=_compile_to_ptx)
     patch(cleanup, libgen.NVRTCLibraryGenerator, load_lib=_load)
+    patch(cleanup, wrapper.TLNVRTCSourceWrapper, create_dispatch_func=_host_code_with_clusters)
     patch(cleanup, adapter, cuda=_DRIVER)
     patch(cleanup, adapter.NVRTCKernelAdapter, _forward_from_prebuild_lib=_call_checked)
     patch(cleanup, AutoTuner, run=partial(refuse, "TileLang's autotuner"))
     # These kernels hold PTX in place of a binary, so they are kept apart from those for a GPU.
-    patch(cleanup, type(tilelang.env), TILELANG_CACHE_DIR=str(cache_folder() / "tilelang"))
+    patch(cleanup, type(tilelang.env), TILELANG_CACHE_DIR=str(cache_folder() / "tilelang-ptx"))
