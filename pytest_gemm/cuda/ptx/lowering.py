@@ -85,6 +85,7 @@ class _Lowering:
         self._sites: dict[Lines, int] = {(): 0}
         self._not_emulated: dict[str, int] = {}
         self._call_stack: list[str] = []  # the names of the functions that are being inlined
+        self._last_lines: Lines = ()
         self._may_wait = self._is_asynchronous = False
 
     def program(self, kernel: Function) -> LoweredKernel:
@@ -98,7 +99,7 @@ class _Lowering:
         if ".blocksareclusters" in kernel.directives:
             raise Unsupported("the emulator cannot run a kernel with `.blocksareclusters`")
         self._function(kernel, scope, ())
-        self._instruction(Instruction("exit", [], None, False, ()), scope, ())
+        self._instruction(Instruction("exit", [], None, False, ()), scope, self._last_lines)
 
         listing = with_loads_grouped(with_data_loads_marked(self._assembly.listing))
         names = {entry.name for entry in listing if isinstance(entry, MachineOp)}
@@ -172,7 +173,7 @@ class _Lowering:
     def _instruction(self, instruction: Instruction, scope: Scope, lines: Lines) -> None:
         """Lower an instruction. If it is not emulated, that is an error only when it is reached."""
         site, listing = self._sites.setdefault(lines, len(self._sites)), self._assembly.listing
-        start = len(listing)
+        start, self._last_lines = len(listing), lines
         if start > _MAX_OPERATIONS:
             raise MalformedPtx(f"a kernel may have at most {_MAX_OPERATIONS:,} operations")
         try:

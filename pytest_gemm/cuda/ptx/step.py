@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from pytest_gemm.cuda.models import MULTIPROCESSORS
+from pytest_gemm.cuda.ptx.addresses import PARAMETERS
 from pytest_gemm.cuda.ptx.assembly import (
     ROW,
     Address,
@@ -181,9 +182,17 @@ class Step:
             base, offset = self.op(f"add.{width}", base, self.constant(offset, base.is_wide)), 0
         if space in ("shared", "cluster", "local"):
             return Address(base, offset, Window[f"{space.upper()}_{64 if base.is_wide else 32}"])
+        if space == "param" and not base.is_wide:
+            base = self.parameter_address(base)
         if not base.is_wide:
             raise ValueError(f"{name} is too narrow")
         return Address(base, offset, Window.GENERIC)
+
+    def parameter_address(self, low_bits: Register) -> Register:
+        """Return a parameter's whole address, of which Triton's code keeps only 32 bits."""
+        offset = self.op("sub.u32", low_bits, self.constant(0, symbol=PARAMETERS))
+        wide_offset = self.op("extend.u32", offset, wide=True)
+        return self.op("add.u64", wide_offset, self.constant(0, True, PARAMETERS))
 
     def is_predicate(self, text: str) -> bool:
         found = self._scope.find(text.lstrip("!"))

@@ -125,7 +125,7 @@ struct Block {
   void start(uint64_t turn) {
     const Dim3 position = grid.block_position(turn, rank), size = grid.launch.grid,
                cluster_position = grid.cluster_position(turn);
-    ++traffic.blocks, ticks = 0, barriers_in_use = 0, has_exited = false, last_exit = {};
+    ++traffic.blocks, ticks = 0, barriers_in_use = 0, has_exited = false;
     clock.start_block((position.z * size.y + position.y) * size.x + position.x, warps.size());
     shared.start_block(grid.has_remote_accesses), memory_barriers.clear();
     if (grid.program.is_asynchronous) {

@@ -123,7 +123,7 @@ inline void define_control() {
     }
   });
   define("exit", "", [](Warp& warp, Operands) {
-    if (warp.site || !warp.block->last_exit.time) warp.block->last_exit = event_of(warp, warp.mask);
+    warp.block->last_exit = event_of(warp, warp.mask);
     warp.live &= ~warp.mask;
     warp.stalled = 0;  // Stalled lanes may have been waiting for these.
     warp.block->idleness.end();

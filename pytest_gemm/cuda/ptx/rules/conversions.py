@@ -125,8 +125,11 @@ def _start_of(step: Step, space: str) -> Register:
 
 
 def _convert_address(step: Step) -> None:
-    name = "sub.u64" if step.take("to") else "add.u64"
-    step.put(step.op(name, *step.sources("u64"), _start_of(step, space_of(step))))
+    name, space = "sub.u64" if step.take("to") else "add.u64", space_of(step)
+    if space == "param":
+        step.put(step.parameter_address(*step.sources("u32")))
+    else:
+        step.put(step.op(name, *step.sources("u64"), _start_of(step, space)))
 
 
 def _test_address(step: Step) -> None:
