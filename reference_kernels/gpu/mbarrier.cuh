@@ -22,8 +22,9 @@ struct Barrier {
   }
 
   __device__ void arrive_expecting(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
-                 "r"(bytes)
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 :
+                 : "r"(shared_address(this)), "r"(bytes)
                  : "memory");
   }
 
@@ -33,9 +34,9 @@ struct Barrier {
     asm volatile("{ .reg .b32 remote;\n"
                  "mapa.shared::cluster.u32 remote, %0, %1;\n"
                  "fence.release.sync_restrict::shared::cta.cluster;\n"
-                 "mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [remote]; }" ::"r"(
-                     shared_address(this)),
-                 "r"(block)
+                 "mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [remote]; }"
+                 :
+                 : "r"(shared_address(this)), "r"(block)
                  : "memory");
   }
 

@@ -58,7 +58,9 @@ struct alignas(ATOM) Panel {
   static constexpr int RUNS = WIDTH / RUN;
   uint4 runs[ROWS][RUNS];
 
-  __device__ uint4& at(int row, int col) { return runs[row][Swizzled::place<RUNS>(row, col / RUN)]; }
+  __device__ uint4& at(int row, int col) {
+    return runs[row][Swizzled::place<RUNS>(row, col / RUN)];
+  }
 
   // A matrix descriptor holds an address and two strides, in units of 16 bytes. The address is the
   // one before swizzling, and bit 62 selects the 128-byte swizzle.

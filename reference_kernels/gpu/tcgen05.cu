@@ -62,7 +62,10 @@ __global__ void __launch_bounds__(32 * (MULTIPLIER + 1), 1)
             const __grid_constant__ CUtensorMap b, const __grid_constant__ CUtensorMap c) {
   Shared& shared = dynamic_shared<Shared>();
   const int warp = warp_index();
-  if (threadIdx.x == 0) shared.queue.ring.init(CLUSTER), shared.accumulators.init(32 * STORING_WARPS);
+  if (threadIdx.x == 0) {
+    shared.queue.ring.init(CLUSTER);
+    shared.accumulators.init(32 * STORING_WARPS);
+  }
   if (warp == MULTIPLIER) allocate_tensor_memory(shared.tensor_memory);
   fence_before_sync();
   sync_cluster();  // both blocks have started, and their barriers and tensor memory are ready

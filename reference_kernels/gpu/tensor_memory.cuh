@@ -11,9 +11,9 @@ constexpr int COLUMNS = 512;
 // A whole warp allocates or frees. The address of the allocation is written to shared memory.
 __device__ inline void allocate_tensor_memory(unsigned& address) {
   asm volatile("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], %1;\n"
-               "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;" ::"r"(
-                   shared_address(&address)),
-               "n"(COLUMNS)
+               "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;"
+               :
+               : "r"(shared_address(&address)), "n"(COLUMNS)
                : "memory");
 }
 
@@ -40,7 +40,8 @@ __device__ void start_product(unsigned sums, const Stage& stage, bool is_first) 
   for (int p = 0; p < DEPTH; p += SLICE)
     asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %4, 0;\n"
                  "tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %2, %3, adds; }" ::"r"(sums),
-                 "l"(stage.a.descriptor(0, p) | VERSION), "l"(stage.b[0].descriptor(p, 0) | VERSION),
+                 "l"(stage.a.descriptor(0, p) | VERSION),
+                 "l"(stage.b[0].descriptor(p, 0) | VERSION),
                  "r"(SUMS_IN_F32 | INPUTS | TRANSPOSE_B | SHAPE), "r"(int(p > 0 || !is_first))
                  : "memory");
 }
@@ -49,8 +50,9 @@ __device__ void start_product(unsigned sums, const Stage& stage, bool is_first) 
 template <int BLOCKS>
 __device__ void arrive_when_finished(Barrier<BLOCKS>& barrier) {
   if constexpr (BLOCKS == 1)
-    asm volatile("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" ::"r"(
-                     shared_address(&barrier))
+    asm volatile("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];"
+                 :
+                 : "r"(shared_address(&barrier))
                  : "memory");
   else
     asm volatile("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster"
@@ -71,5 +73,5 @@ __device__ inline void load_sums(float (&sums)[WIDTH], unsigned address) {
                  : "memory");
   asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory");
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum));  // The compiler keeps each use after the wait.
+  for (float& sum : sums) asm volatile("" : "+f"(sum));  // This keeps each use after the wait.
 }

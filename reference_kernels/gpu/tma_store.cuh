@@ -25,7 +25,8 @@ struct Outbox {
       if (lane() == 0)
         asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
                      "cp.async.bulk.commit_group;" ::"l"(&c),
-                     "r"(corner.col + i * WIDTH), "r"(corner.row), "r"(shared_address(panels + i % 2))
+                     "r"(corner.col + i * WIDTH), "r"(corner.row),
+                     "r"(shared_address(panels + i % 2))
                      : "memory");
     }
   }
