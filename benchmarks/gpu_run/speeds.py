@@ -10,7 +10,11 @@ SQUARE = "4096x4096x4096"
 # since it may add up in 16 bits, and a kernel with a finding gets no figure there.
 CUBLAS_BF16 = "cuBLAS through torch"
 # What is set against what at the square shape, and the share that it should reach.
-TARGETS = (("f32", ("gpu.cublas", "f32"), 0.9), ("bf16:f32", (CUBLAS_BF16, "bf16"), 0.6))
+TARGETS = (
+    ("f32", ("gpu.cublas", "f32"), 0.9),
+    ("bf16:f32", (CUBLAS_BF16, "bf16"), 0.6),
+    ("bf16", (CUBLAS_BF16, "bf16"), 0.9),
+)
 
 
 def rates(results: dict[str, Any]) -> dict[tuple[str, str], float]:

@@ -2,12 +2,14 @@
 
 import json
 import os
+import pkgutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -17,8 +19,10 @@ from benchmarks.gpu_run.installation import ROOT, NotReady
 from benchmarks.gpu_run.speeds import SQUARE, table
 from benchmarks.history.pytest_run import PytestRun, run_pytest
 from benchmarks.history.rungs import rungs
-from pytest_gemm.cuda.gpu import why_no_gpu
+from pytest_gemm.cuda.gpu import why_no_gpu, why_not_this_gpu
 from pytest_gemm.kernels.kernel import Backend
+from pytest_gemm.kernels.registry import registered
+from pytest_gemm.model.declaration import declared_keys
 from pytest_gemm.timing.machine import hardware, usable_cores
 
 LAYER = "mb32ic64ih56oc64kh3ph1"
@@ -32,6 +36,12 @@ import torch, triton.testing
 a = torch.randn(4096, 4096, device="cuda", dtype=torch.bfloat16)
 print(triton.testing.do_bench(lambda: a @ a, return_mode="median") / 1000)
 """
+
+
+def _flags_of(name: str) -> Sequence[str]:
+    with suppress(ImportError, KeyError):  # The kernel's own run reports these.
+        return declared_keys(pkgutil.resolve_name(registered(ROOT)[name].spec)).get("flags", ())
+    return ()
 
 
 class Run:
@@ -101,7 +111,7 @@ class Run:
                 self._report(f"the emulator's layout of {shape} is not the GPU's")
 
     def _suite(self) -> None:
-        self._check(self._kernels, ["--gemm-level=quick"])
+        self._check(self._runnable_kernels(), ["--gemm-level=quick"])
 
     def _libraries(self) -> None:
         if self._is_emulated:
@@ -113,7 +123,7 @@ class Run:
         """The kernels are timed one at a time, each after a check at the shape that is timed."""
         if seconds := self._python("-c", _TIMING_BF16):
             self._results["bf16_seconds"] = float(seconds.split()[-1])
-        for name in self._kernels:
+        for name in self._runnable_kernels():
             shape = f"--conv-shape={LAYER}" if ".conv" in name else f"--gemm-shape={SQUARE}"
             options = [shape, "--gemm-level=quick", "--gemm-budget=1", "--gemm-bench"]
             options += ["--gemm-bench-baseline=none", "--benchmark-max-time=0.5"]
@@ -122,6 +132,16 @@ class Run:
             if self._record(name, run, "passed") and not run.kernels[0]["timings"]:
                 self._report(f"{name} was not timed:\n{run.output[-_SHOWN_CHARACTERS:]}")
         print(*table(self._results), sep="\n")
+
+    def _runnable_kernels(self) -> list[str]:
+        """Leave out each kernel that is written for another GPU, and say so."""
+        runnable = []
+        for name in self._kernels:
+            if not self._is_emulated and (reason := why_not_this_gpu(_flags_of(name), ROOT)):
+                self._show(f"{name} skipped: {reason}")
+            else:
+                runnable.append(name)
+        return runnable
 
     @property
     def _seconds_left(self) -> float:

@@ -55,7 +55,7 @@ def instance_with_tma(
 def _host(dtype: Any, stored_rows: int | None, launch: Any, a: Any, b: Any, c: Any = None) -> Any:
     (m, k), n = a.shape, b.shape[1]
     c = launch.zeros((m, n), dtype) if c is None else c
-    if len(b) != k or c.shape != (m, n):
+    if b.shape[0] != k or c.shape != (m, n):
         raise ValueError("the shapes of a, b and c do not agree")
     if not a.dtype == b.dtype == c.dtype == dtype:
         raise ValueError(f"a, b and c must all be {dtype}")

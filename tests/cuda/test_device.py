@@ -68,6 +68,37 @@ def test_a_struct_is_passed_by_value_and_nvcc_is_not_needed():
     assert result.stdout.strip() == "[4. 4. 4. 4.]", result.stderr
 
 
+def test_tensor_maps_and_clusters_reach_the_driver():
+    if not gpu.why_no_gpu() and gpu.capability() != "90":
+        pytest.skip("the kernel needs an sm_90 GPU")
+    script = """if True:
+        import cupy, numpy as np
+        from reference_kernels.gpu.persistent import matmul_f16
+        a, b = (np.arange(rows * 8).reshape(rows, 8).astype("e") % 7 for rows in (130, 8))
+        print((matmul_f16(cupy.asarray(a), cupy.asarray(b)).get() == a @ b).all())"""
+    result = in_python(script, FAKE_CAPABILITY="90")
+    assert result.stdout.strip() == "True", result.stderr
+
+
+def test_a_kernel_for_another_gpu_is_skipped(pytester):
+    if not gpu.why_no_gpu() and gpu.capability().startswith("10"):
+        pytest.skip("this GPU runs the kernel")
+    options = "--gemm-impl=gpu.naive", "--gemm-impl=gpu.tcgen*", "--gemm-device=cuda", "-rs"
+    result = pytester.runpytest_subprocess(*options, "-k", "first_call or tcgen05")
+    assert result.ret == 0 and "the flags ask for sm_100f" in result.stdout.str()
+
+
+def test_the_run_on_a_gpu_leaves_out_kernels_for_another(tmp_path):
+    if not gpu.why_no_gpu():
+        pytest.skip("the list depends on the GPU")
+    script = f"""if True:
+        from pathlib import Path
+        from benchmarks.gpu_run.steps import Run
+        print(Run(Path("{tmp_path}/results.json"), 1, "gpu.t[cm]*", False)._runnable_kernels())"""
+    result = in_python(script, FAKE_CAPABILITY="90")
+    assert "gpu.tcgen05 skipped" in result.stdout and "['gpu.tma']" in result.stdout, result.stderr
+
+
 def test_the_worker_has_ended_before_the_timing(on_cuda):
     options = "--gemm-bench", "--gemm-bench-baseline=none", "--benchmark-max-time=0.01"
     report = on_cuda("wants_the_gpu_to_itself", "--gemm-shape=3x4x5", *options)

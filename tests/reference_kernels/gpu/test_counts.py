@@ -3,8 +3,10 @@
 import functools
 from pathlib import Path
 
+import pytest
+
 from reference_kernels.gpu import counts
-from tests.reference_kernels.gpu.ladder import LADDER, operands
+from tests.reference_kernels.gpu.ladder import ASYNCHRONOUS, LADDER, aligned_operands, operands
 
 M, N, K = 128, 128, 512
 WARP_MULTIPLY_ADDS = M * N * K // 32
@@ -78,5 +80,31 @@ def test_splitting_k_shares_the_same_products_between_more_blocks():
     assert count("split_k").blocks == 2 * count("pipelined").blocks
 
 
-def test_the_manual_shows_todays_counts():
-    assert counts.table() in (Path(__file__).parents[3] / "docs" / "gpu-ladder.md").read_text()
+@functools.cache
+def count_of_a_cluster(name):
+    a, b, _ = aligned_operands(256, 256, K)
+    return ASYNCHRONOUS[name].matmul.count(a, b)
+
+
+def test_wgmma_reads_no_fragment_into_registers():
+    assert count_of_a_cluster("wgmma").shared_loads == 0 < count("pipelined").shared_loads
+
+
+def test_tma_takes_over_every_global_load():
+    assert count_of_a_cluster("tma").global_loads == 0 < count_of_a_cluster("wgmma").global_loads
+
+
+def test_specialised_warps_meet_at_one_barrier():
+    specialised = count_of_a_cluster("warp_specialized")
+    assert specialised.barriers == specialised.blocks < count_of_a_cluster("tma").barriers
+
+
+def test_multicast_saves_a_third_of_the_loads_and_tma_stores_whole_sectors():
+    alone, clustered = count_of_a_cluster("warp_specialized"), count_of_a_cluster("persistent")
+    assert clustered.global_load_sectors * 3 == alone.global_load_sectors * 2
+    assert clustered.global_store_sectors == 256 * 256 * 2 // 32 < alone.global_store_sectors
+
+
+@pytest.mark.parametrize("shape", counts.RUNGS_BY_SHAPE)
+def test_the_manual_shows_todays_counts(shape):
+    assert counts.table(shape) in (Path(__file__).parents[3] / "docs" / "gpu-ladder.md").read_text()

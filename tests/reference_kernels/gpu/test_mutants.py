@@ -1,4 +1,4 @@
-"""Deleting a barrier or an edge guard from a kernel is caught, in both thread orders."""
+"""Deleting a barrier, a wait, a fence or an edge guard is caught, in both thread orders."""
 
 import shutil
 from copy import copy
@@ -6,7 +6,7 @@ from copy import copy
 import pytest
 
 from pytest_gemm import KernelFault
-from tests.reference_kernels.gpu.ladder import LADDER, operands
+from tests.reference_kernels.gpu.ladder import ASYNCHRONOUS, LADDER, aligned_operands, operands
 
 FOLDER = LADDER["naive"].path.parent
 BARRIER = "__syncthreads();"
@@ -39,22 +39,83 @@ GUARDS = [
     ]
 ]
 
+# By a pattern of the cause: the kernel, the file, the text that is replaced, and its replacement.
+ASYNCHRONOUS_BUGS = {
+    "missing proxy fence": [
+        ("wgmma", "wgmma.cu", "fence_async_proxy();", ""),
+        ("persistent", "tma_store.cuh", "fence_async_proxy();", ""),
+    ],
+    "before its wait": [
+        ("wgmma", "wgmma.cu", "own.wait_for_all();\n  own.write", "own.write"),
+        ("warp_specialized", "queue.cuh", "ring.wait_until_full(turn);", ""),
+        ("tcgen05", "tcgen05.cu", "shared.accumulators.wait_until_full(tiles);", ""),
+    ],
+    "while it is still (read|written)": [
+        ("wgmma", "wgmma.cu", BARRIER, ""),
+        ("wgmma", "wgmma.cu", "    own.wait_for_all();", ""),
+        ("tma", "tma.cu", "__syncthreads();  // both", "//"),
+        ("tma", "tma.cu", "own.wait_for_previous();", ""),
+        ("warp_specialized", "roles.cuh", "own.wait_for_previous();", ""),
+        ("warp_specialized", "queue.cuh", "ring.wait_until_empty(turn);", ""),
+        ("persistent", "queue.cuh", "arrive_in(lane())", "arrive_in(blockIdx.x % BLOCKS)"),
+        ("persistent", "tma_store.cuh", "wait_group.read 1", "wait_group.read 2"),
+        ("tcgen05", "tcgen05.cu", "shared.accumulators.wait_until_empty(tiles);", ""),
+        ("tcgen05", "tcgen05.cu", BARRIER, "__syncwarp();"),
+    ],
+    "half-written": [("tcgen05", "tma_store.cuh", "__syncwarp();  // the panel", "//")],
+    "data race|never initialised": [("tma", "tma.cu", "__syncthreads();  // the", "//")],
+    "wrong phase": [("tma", "tma.cu", "wait(step / STAGES)", "wait(0)")],
+    "wrong byte count": [
+        ("tma", "tma_load.cuh", "sizeof(Stage)", "sizeof(stage.b)"),
+        ("tma", "tma_load.cuh", "sizeof(Stage)", "sizeof(Stage) + 16"),
+    ],
+    "wrong arrival count": [
+        ("warp_specialized", "warp_specialized.cu", "init(MULTIPLYING_WARPS)", "init(4)"),
+        ("warp_specialized", "warp_specialized.cu", "init(MULTIPLYING_WARPS)", "init(9)"),
+    ],
+    "swizzle mismatch": [("tma", "panels.cuh", "1ull << 62", "2ull << 62")],
+    "setmaxnreg": [("warp_specialized", "roles.cuh", "u32 232", "u32 240")],
+    "may not have started": [("persistent", "persistent.cu", "sync_cluster();", BARRIER)],
+    "exits while its cluster": [
+        (name, "cluster.cuh", "queue.ring.drain(turn);", "") for name in ("persistent", "tcgen05")
+    ],
+    "not valid for tcgen05": [("tcgen05", "tensor_memory.cuh", "1ull << 46", "0")],
+    "without tcgen05.dealloc": [("tcgen05", "tcgen05.cu", "(warp == MULTIPLIER) free", "(0) free")],
+}
+
+
+def mutated(kernel, folder, file, text, occurrence, replacement):
+    for path in FOLDER.glob("*.cu*"):
+        shutil.copy(path, folder)
+    pieces = (folder / file).read_text().split(text)
+    assert len(pieces) > occurrence + 1, f"{file} no longer holds {text}"
+    before, after = pieces[: occurrence + 1], pieces[occurrence + 1 :]
+    (folder / file).write_text(text.join(before) + replacement + text.join(after))
+    mutant = copy(kernel)
+    mutant.path = folder / kernel.path.name
+    return mutant
+
 
 @pytest.mark.parametrize(
     ("name", "file", "text", "occurrence", "replacement", "kind"), BARRIERS + WAITS + GUARDS
 )
 def test_mutant_is_caught(tmp_path, name, file, text, occurrence, replacement, kind):
-    for path in FOLDER.glob("*.cu*"):
-        shutil.copy(path, tmp_path)
-    pieces = (tmp_path / file).read_text().split(text)
-    assert len(pieces) > occurrence + 1, f"{file} no longer holds {text}"
-    before, after = pieces[: occurrence + 1], pieces[occurrence + 1 :]
-    (tmp_path / file).write_text(text.join(before) + replacement + text.join(after))
-
-    mutant = copy(LADDER[name])
-    mutant.path = tmp_path / f"{name}.cu"
+    mutant = mutated(LADDER[name], tmp_path, file, text, occurrence, replacement)
     shape, padding = ((35, 40, 520), 0) if name in ("pipelined", "split_k") else ((35, 37, 69), 2)
     for _order in ("forward", "backward"):
         with pytest.raises(KernelFault, match=r"\.cuh?:\d+: ") as caught:
             mutant(*operands(name, *shape, padding))
         assert caught.value.kind == kind
+
+
+@pytest.mark.parametrize(
+    ("cause", "name", "file", "text", "replacement"),
+    [(cause, *bug) for cause, bugs in ASYNCHRONOUS_BUGS.items() for bug in bugs],
+)
+def test_asynchronous_mutant_is_named(tmp_path, cause, name, file, text, replacement):
+    mutant = mutated(ASYNCHRONOUS[name].matmul, tmp_path, file, text, 0, replacement)
+    # Tensor memory is reused only by a cluster's third piece.
+    shape = (4200, 8, 8) if "accumulators" in text else (130, 256, 400)
+    for _order in ("forward", "backward"):
+        with pytest.raises(KernelFault, match=rf"\.cuh?:\d+: .*({cause})"):
+            mutant(*aligned_operands(*shape))
