@@ -162,6 +162,7 @@ class Answer(NamedTuple):
     result_library: str | None = None  # of the array that was returned, if one was
     seconds: float | None = None  # None for a call that may have compiled
     spoiled: bool = False  # The process must be restarted before another call.
+    remarks: tuple[str, ...] = ()
 
 
 def call_for(

@@ -25,6 +25,7 @@ from pytest_gemm.kernels.arrays.interface import View
 from pytest_gemm.kernels.autodiff import GradientBinding
 from pytest_gemm.kernels.compiling import compilations
 from pytest_gemm.kernels.kernel import Description, Kernel
+from pytest_gemm.kernels.remarks import take_remarks
 from pytest_gemm.kernels.roles import STREAM
 from pytest_gemm.kernels.streams import on_a_non_default_stream
 from pytest_gemm.model.case import FIRST, OUTPUT
@@ -132,6 +133,7 @@ class Caller:
                 yield error
                 return
             seconds = time.monotonic() - compilations.seconds - started
+            answer = answer._replace(remarks=take_remarks())
             yield answer._replace(seconds=None if call.full_sizes else seconds)
 
     def _open(self, request: Open) -> Description | Exception | Symptom:

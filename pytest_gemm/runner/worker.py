@@ -56,6 +56,7 @@ class Worker:
         self.target = self._target_as_named = target
         self._first_call_timeout = settings.timeout * FIRST_CALL_FACTOR
         self._settings = settings
+        self.remarks: dict[str, None] = {}  # about all the calls so far, in order
         self._process: Process | _InProcess | None = None
         self._description: Description | None = None
         self._waiting: deque[Call] = deque()  # sent, and not yet answered
@@ -132,6 +133,7 @@ class Worker:
             self._waiting.popleft()
             return Answer(symptom=answer)
         self._waiting.popleft()
+        self.remarks |= dict.fromkeys(answer.remarks)
         result = None if answer.result is None else answer.result.copy()
         if answer.spoiled:
             self.restart()

@@ -143,7 +143,7 @@ class Suite:
         result = self._run(requirement)
         if self.plan.backend.device == "emulated":
             move = self.worker.target.gpu_move
-            result.notes.append(note_on_the_gpu(self.worker.description, move))
+            result.notes += [note_on_the_gpu(self.worker.description, move), *self.worker.remarks]
             if move and move != earlier_move:
                 reason = f"they had already run; declare gpu={move.gpu} to run all cases there"
                 result.unchecked[f"the earlier cases on {move.gpu}"] = reason

@@ -12,6 +12,7 @@ from pytest_gemm.cuda.emulator.records import (
     Fault,
     FaultCode,
     Omission,
+    Remark,
     StuckWait,
 )
 
@@ -34,8 +35,7 @@ _MESSAGES = {
     ),
     FaultCode.TOO_MANY_REGISTERS: (
         "hang",
-        "deadlock: with this setmaxnreg the block needs {0:,} registers, and a multiprocessor has"
-        " {1:,}",
+        "deadlock: {thread} waits at setmaxnreg for registers that no warp of its block gives up",
     ),
     FaultCode.CLUSTER_DEADLOCK: (
         "hang",
@@ -54,6 +54,11 @@ _MESSAGES = {
         "state",
         "a block exits while its cluster still uses it: {thread} uses the shared memory of"
         " {other_block}, which may already have exited at {other_line}",
+    ),
+    FaultCode.EXIT_DURING_A_COPY: (
+        "state",
+        "missing wait: the block of {thread} may exit at {other_line} before this TMA copy has"
+        " finished, and a block that is waiting to start then gets its shared memory",
     ),
     FaultCode.INVALID_TENSOR_MAP: (
         "memory",
@@ -123,6 +128,14 @@ _MESSAGES = {
         "memory",
         "the block of {thread} exits without tcgen05.dealloc of the tensor memory allocated here",
     ),
+}
+
+REMARKS = {
+    Remark.EXIT_DURING_A_COPY: "the block may exit before this TMA copy has finished, which is safe"
+    " only while no other block is waiting to start",
+    Remark.NO_WGMMA_FENCE: "the PTX manual asks for a wgmma.fence before this; ptxas inserts one",
+    Remark.NO_TCGEN05_FENCE: "the PTX manual asks for tcgen05.fence::after_thread_sync first;"
+    " Triton's code has none, and the emulator does not require it",
 }
 
 # For each asynchronous action, these are its instruction and the wait that completes it.

@@ -10,9 +10,9 @@ from functools import partial
 from typing import Any
 
 from pytest_gemm.cuda.emulator.areas import Area, aligned_bytes
-from pytest_gemm.cuda.emulator.faults import explain
+from pytest_gemm.cuda.emulator.faults import explain, remarks_on
 from pytest_gemm.cuda.emulator.footprint import Footprint
-from pytest_gemm.cuda.emulator.limits import blocks_per_multiprocessor, check_launch
+from pytest_gemm.cuda.emulator.limits import blocks_per_multiprocessor, check_launch, resources_of
 from pytest_gemm.cuda.emulator.ptx_code import PtxKernel
 from pytest_gemm.cuda.emulator.records import LaunchRecord, Region, Space, Traffic
 from pytest_gemm.cuda.emulator.tensor_cores import tensor_cores
@@ -20,6 +20,7 @@ from pytest_gemm.cuda.emulator.virtual_machine import virtual_machine
 from pytest_gemm.cuda.launch import Configuration
 from pytest_gemm.cuda.models import DEFAULT_MODEL, GpuModel
 from pytest_gemm.kernels import arrays
+from pytest_gemm.kernels.remarks import remark
 from pytest_gemm.kernels.shim_boundary import recorded
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -111,6 +112,7 @@ class Sanitizer:
             asynchronous_tensor_cores=tensor_cores(self.model.capability, is_asynchronous=True),
             grid_barrier=areas[-1].begin if is_cooperative else 0,
             resident_blocks=resident_blocks,
+            registers=resources_of(kernel).registers,
             cores=len(os.sched_getaffinity(0)),
             backward=kernel in self._ran_forward and not must_be_in_order,
             counting=bool(_counters),
@@ -125,6 +127,8 @@ class Sanitizer:
             counts.totals.update({name: getattr(record.traffic, name) for name in _COUNTS})
         if record.fault.code:
             raise explain(record.fault, record, kernel, areas)
+        for text in remarks_on(record, kernel):
+            remark(text)
         if record.unwritten_read.code and not self._unwritten_read:
             self._unwritten_read = partial(explain, record.unwritten_read, record, kernel, areas)
         return footprint

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from pytest_gemm.cuda.emulator import asynchronous_faults
@@ -16,6 +16,7 @@ from pytest_gemm.cuda.emulator.records import (
     FaultCode,
     LaunchRecord,
     Omission,
+    Remark,
     Space,
 )
 from pytest_gemm.cuda.ptx.addresses import MAX_CLUSTER, RANK_STEP, SHARED_BASE, TENSOR_MEMORY_BASE
@@ -144,10 +145,16 @@ def explain(
         related_line=_line(fault.related, kernel),
         related_kind="fence" if fault.related.action == Action.UNKNOWN else "atomic",
     )
-    trace = "".join(f"; called from {caller}" for caller in callers)
+    trace = "".join(f"; called from {caller}" for caller in callers[-1:])
     may_be_unused = Action.READ in (event.action, earlier.action) and event.block == earlier.block
     advice = _IF_UNUSED if code in _RACES and may_be_unused and not launch.benign_races else ""
     return KernelFault(described[0], f"{line}: {message}{trace}{advice}")
+
+
+def remarks_on(launch: LaunchRecord, kernel: PtxKernel) -> Iterator[str]:
+    for remark, event in zip(Remark, launch.remarks, strict=True):
+        if event.time:
+            yield f"{_line(event, kernel)}: {asynchronous_faults.REMARKS[remark]}"
 
 
 def _line(event: EventRecord, kernel: PtxKernel) -> str:
@@ -165,7 +172,7 @@ def _deadlock_at_mbarriers(launch: LaunchRecord, kernel: PtxKernel, areas: Seque
         f"{line}: deadlock: {_thread(first.event, launch)} waits for ever at the mbarrier"
         f" {_place(first.address, 8, kernel, areas)}",
         cause,
-        *(f"called from {caller}" for caller in callers),
+        *(f"called from {caller}" for caller in callers[-1:]),
         *(
             f"{_thread(wait.event, launch)} is stuck too, at {line_of(wait.event)}, where"
             f" {why.rpartition(': ')[2]}"

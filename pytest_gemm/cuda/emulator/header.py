@@ -20,7 +20,13 @@ _ADDRESSES = (
     *("SLOT", "SLOT_MARGIN", "SHARED_SLOTS", "LOCAL_SLOTS", "RANK_STEP"),
     *("SHARED_BASE", "LOCAL_BASE", "TENSOR_MEMORY_BASE"),
 )
-_OPERAND_ENUMS = (operands.Window, operands.Ordering, operands.ProductKind, operands.Pending)
+_OTHER_ENUMS = (
+    operands.Window,
+    operands.Ordering,
+    operands.ProductKind,
+    operands.Pending,
+    records.Remark,
+)
 _SCALARS = {
     **{getattr(ctypes, f"c_uint{bits}"): f"uint{bits}_t" for bits in (8, 16, 32, 64)},
     **{getattr(ctypes, f"c_{name}"): name for name in ("bool", "char", "float", "double")},
@@ -44,7 +50,7 @@ def definitions() -> str:
         f"constexpr int MAX_INPUT_ELEMENTS = {operands.MAX_INPUT_ELEMENTS};",
         _enum("Special", specials),
         _enum("Element", operands.ELEMENT_BITS),
-        *(_enum(enum.__name__, enum.__members__) for enum in _OPERAND_ENUMS),
+        *(_enum(enum.__name__, enum.__members__) for enum in _OTHER_ENUMS),
         *(_enum(enum.__name__, enum.__members__, "uint8_t") for enum in _FIELD_ENUMS.values()),
         *(_struct(value) for value in vars(records).values() if hasattr(value, "_fields_")),
     ]

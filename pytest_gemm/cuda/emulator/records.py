@@ -82,6 +82,7 @@ class FaultCode(IntEnum):
     OUTSIDE_CLUSTER = auto()
     BLOCK_NOT_STARTED = auto()
     BLOCK_EXITED = auto()
+    EXIT_DURING_A_COPY = auto()
     # TMA
     REJECTED_TENSOR_MAP = auto()
     INVALID_TENSOR_MAP = auto()
@@ -119,6 +120,14 @@ class Omission(IntEnum):
     ORDER = auto()  # It does not even follow the issue.
     PARITY = auto()  # Its wait at the right mbarrier was ended by an earlier phase.
     BYTES = auto()  # The phase that it waited for did not expect the copy's bytes.
+
+
+class Remark(IntEnum):
+    """What breaks the letter of the PTX manual, but is in code that NVIDIA or Triton relies on."""
+
+    EXIT_DURING_A_COPY = 0
+    NO_WGMMA_FENCE = auto()
+    NO_TCGEN05_FENCE = auto()
 
 
 @dataclass(frozen=True)
@@ -270,6 +279,7 @@ class LaunchRecord(Structure):
         ("asynchronous_tensor_cores", POINTER(TensorCore)),  # for wgmma or tcgen05
         ("grid_barrier", c_uint64),  # its address, in a cooperative launch
         ("resident_blocks", c_uint32),  # the most that the GPU holds at once
+        ("registers", c_uint32),  # that each thread starts with, or 0 if that is not known
         ("cores", c_uint32),
         ("backward", c_bool),
         ("counting", c_bool),
@@ -279,7 +289,8 @@ class LaunchRecord(Structure):
         ("traffic", TrafficRecord),
         ("fault", Fault),
         ("unwritten_read", Fault),  # the first such read, which is a bug only if its value is used
-        ("stuck_waits", StuckWait * 8),  # Those that are not used have the time 0.
+        ("remarks", EventRecord * len(Remark)),  # Those that do not apply have the time 0.
+        ("stuck_waits", StuckWait * 8),  # So do those of these that are not used.
         ("accesses", POINTER(AccessedRange)),
         ("access_count", c_uint64),
     )

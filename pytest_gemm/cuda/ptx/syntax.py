@@ -29,7 +29,7 @@ _TOP = re.compile(
 )
 _STATEMENT = re.compile(
     r"""\s*(?:
-      (?:@(?P<negated>!?)\s*(?P<guard>[\w$%]+)\s+)? (?P<opcode>[a-z][\w.]*+(?:::[\w.]+)*+)(?!\s*:)
+      (?:@(?P<negated>!?)\s*(?P<guard>[\w$%]+)\s+)? (?P<opcode>[a-z](?:\w|::|\s*\.(?=\w))*+)(?!\s*:)
         (?P<operands>[^;]*);
     | \.loc\s+(?P<place>\d+\s+\d+\s+\d+) (?:[^\n]*inlined_at\s+(?P<caller>\d+\s+\d+\s+\d+))? [^\n]*
     | (?P<brace>[{}])
@@ -132,7 +132,8 @@ class Module:
         while True:
             found = self._matching(_STATEMENT, at)
             at, statements = found.end(), blocks[-1].statements
-            if opcode := found["opcode"]:
+            if found["opcode"]:
+                opcode = "".join(found["opcode"].split())  # A modifier may follow a space.
                 operands, is_negated = split(found["operands"]), bool(found["negated"])
                 statements.append(Instruction(opcode, operands, found["guard"], is_negated, lines))
             elif found["place"]:

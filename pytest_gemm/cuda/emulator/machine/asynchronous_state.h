@@ -26,6 +26,8 @@ struct MemoryBarrier {
     uint32_t expected_bytes;
   } past[3];
 
+  Trace last_copy;
+
   // These are kept to explain a fault.
   Event last_arrival, last_expectation;
   bool was_waited_for, has_skipped_a_phase;
@@ -68,7 +70,7 @@ struct PendingResult {
 struct WarpQueues {
   uint32_t bulk_groups[WARP_SIZE], tcgen05_commits[WARP_SIZE];  // that each lane has made
   uint32_t wgmma_groups, finished_wgmma_groups;
-  bool has_issued_wgmma;
+  bool has_issued_wgmma, has_fenced;                  // by wgmma.fence or tcgen05.fence
   uint32_t loads, finished_loads, stores;             // of tensor memory
   unsigned in_cluster_barrier, past_cluster_barrier;  // lanes
   uint32_t registers;                                 // for each thread, if setmaxnreg has set them

@@ -172,6 +172,7 @@ struct Block {
   // These cover all the blocks that the object has been.
   Traffic traffic = {};
   Fault unwritten_read = {};
+  decltype(Launch::remarks) remarks = {};
 
  private:
   struct alignas(64) Row {
@@ -208,10 +209,20 @@ struct Cluster {
   uint64_t next_turn, end_turn;
 };
 
+// Keeps the earliest line for each remark, so that the order of the blocks does not matter.
+inline void keep_earliest(Event& kept, const Event& event) {
+  if (event.time && (!kept.time || event.site < kept.site)) kept = event;
+}
+
 // Returns the event of the current instruction, in the first of these lanes.
 inline Event event_of(const Warp& warp, unsigned lanes, Action action = Action::unknown,
                       Scope scope = Scope::device) {
   return warp.block->clock.event(warp.thread(__builtin_ctz(lanes)), warp.site, action, scope);
+}
+
+inline void remark_unless_fenced(const Warp& warp, Remark remark) {
+  if (!warp.queues.has_fenced)
+    keep_earliest(warp.block->remarks[int(remark)], event_of(warp, warp.mask));
 }
 
 [[noreturn]] inline void fail_here(const Warp& warp, FaultCode code, unsigned lanes,

@@ -175,7 +175,7 @@ class BulkCopy {
                        reduce_into(values + at, shared.bytes() + offset + at, size, reduce);
                      shared.write_asynchronously(write, offset, values);
                    });
-    complete_bytes(warp_, lane_, barrier, bytes_.size());
+    barrier.last_copy = trace, complete_bytes(warp_, lane_, barrier, bytes_.size());
   }
 
   unsigned element_size() const { return MAP_ELEMENT_BITS[element_] / 8; }
@@ -210,11 +210,14 @@ class BulkCopy {
   std::vector<char> bytes_;
 };
 
-// Writes the bytes of those bulk stores for which `is_due` holds.
+// Writes the bytes of those bulk stores for which `is_due` holds, and returns them.
 template <class IsDue>
-void complete_stores(Block& block, IsDue is_due) {
-  for (PendingStore& store : block.pending_stores) {
-    if (!is_due(store)) continue;
+std::vector<PendingStore> complete_stores(Block& block, IsDue is_due) {
+  std::vector<PendingStore> due, others;
+  for (PendingStore& store : block.pending_stores)
+    (is_due(store) ? due : others).push_back(std::move(store));
+  block.pending_stores = std::move(others);
+  for (PendingStore& store : due) {
     store.event.time = block.clock.now();
     for (const auto [area, address, offset, size] : store.runs) {
       char* const values = &store.bytes[offset];
@@ -227,7 +230,7 @@ void complete_stores(Block& block, IsDue is_due) {
       }
     }
   }
-  std::erase_if(block.pending_stores, is_due);
+  return due;
 }
 
 // Operands: how many groups may stay in flight, and whether only their reads are waited for.

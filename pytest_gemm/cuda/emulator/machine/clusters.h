@@ -53,10 +53,19 @@ inline void try_to_cancel_a_cluster(Warp& warp, Operands at) {
   }
 }
 
+// DeepGEMM exits while TMA still reads its shared memory, which is safe in a persistent kernel.
+inline void check_copy_at_exit(Block& block, const Event& copy, Completion completion) {
+  if (!copy.time || block.clock.knows(completion, 0)) return;
+  if (block.grid.blocks() > block.grid.launch.resident_blocks)
+    fail(FaultCode::exit_during_a_copy, copy, 0, 0, block.last_exit);
+  keep_earliest(block.remarks[int(Remark::exit_during_a_copy)], copy);
+}
+
 inline void finish_block(Block& block) {
   block.has_exited = true;
   if (!block.grid.program.is_asynchronous) return;
-  complete_stores(block, [](const PendingStore&) { return true; });
+  const std::vector<PendingStore> stores =
+      complete_stores(block, [](const PendingStore&) { return true; });
   if (block.tensor_memory && block.tensor_memory->allocated)
     fail(FaultCode::tensor_memory_leak, block.tensor_memory->last_allocation);
   // The block lives until its last thread exits, so any one of them may have waited for a use.
@@ -65,6 +74,11 @@ inline void finish_block(Block& block) {
     if (use.is_asynchronous() ? !block.clock.knows(use.completion, 0)
                               : !block.clock.is_ordered(use.event, 0))
       fail(FaultCode::block_exited, use.event, 0, 0, block.last_exit);
+  for (const PendingStore& store : stores)
+    check_copy_at_exit(block, store.event,
+                       block.clock.completion(Queue::bulk_reads, store.event.thread, store.group));
+  for (const auto& [_, barrier] : block.memory_barriers)
+    check_copy_at_exit(block, barrier.last_copy.event, barrier.last_copy.completion);
 }
 
 inline void define_clusters() {

@@ -39,6 +39,8 @@ class Scheduler {
           for (unsigned i = 0; i < sizeof(Traffic) / sizeof(uint64_t); ++i)
             reinterpret_cast<uint64_t*>(&launch.traffic)[i] +=
                 reinterpret_cast<const uint64_t*>(&block.traffic)[i];
+          for (unsigned i = 0; i < std::size(block.remarks); ++i)
+            keep_earliest(launch.remarks[i], block.remarks[i]);
           if (block.unwritten_read.code != FaultCode::none &&
               (launch.unwritten_read.code == FaultCode::none ||
                turn_of(block.unwritten_read) < turn_of(launch.unwritten_read)))

@@ -229,6 +229,7 @@ inline void define_tcgen05() {
       TensorMemoryProduct(warp, lane, *reinterpret_cast<const TensorMemoryProduct::Form*>(at))
           .run();
   });
+  define("tcgen05.fence", "", [](Warp& warp, Operands) { warp.queues.has_fenced = true; });
   define("tcgen05.cp", "", copy_to_tensor_memory);
   define("tcgen05.commit", "", commit_tcgen05);
 }

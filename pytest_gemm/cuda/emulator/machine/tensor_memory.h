@@ -113,6 +113,7 @@ inline void move_tensor_memory(Warp& warp, Operands at) {
       is_load
           ? block.clock.completion(Queue::tensor_memory_loads, warp.index, ++warp.queues.loads)
           : block.clock.completion(Queue::tensor_memory_stores, warp.index, ++warp.queues.stores)};
+  if (is_load) remark_unless_fenced(warp, Remark::no_tcgen05_fence);
   const unsigned halves = (is_whole ? 3 : 1) << first_lane / 16;
   TensorMemory& memory = access_tensor_memory(block, block, trace, halves, first, columns);
   if (upper_offset)

@@ -51,6 +51,7 @@ inline void multiply_in_warpgroup(Warp& warp, Operands at) {
                  c = {d, warp, form.sums + d.registers()};
   multiply_rows(block.grid.launch, d, a, b_panel, form.b_element, 0,
                 warp.lanes_where(form.adds) & 1 ? &c : nullptr, form.saturates);
+  remark_unless_fenced(warp, Remark::no_wgmma_fence);
   warp.queues.has_issued_wgmma = true, ++block.traffic.matrix_multiplies;
 }
 
@@ -110,21 +111,28 @@ inline void follow_pending_results(Warp& warp, Operands at) {
   }
 }
 
-// The operand is each thread's new number of registers. A GPU waits until the block has that many.
+// The operand is each thread's new number of registers. A warp waits until its block has that many.
 inline void set_registers(Warp& warp, Operands at) {
-  constexpr uint32_t LEAST = 24, IN_A_MULTIPROCESSOR = 1 << 16;
   if (!warp_has_converged(warp)) return;
-  warp.queues.registers = at[0];
-  uint32_t total = 0;
-  for (const Warp& other : warp.block->warps)
-    total += std::max(other.queues.registers, LEAST) * WARP_SIZE;
-  if (total > IN_A_MULTIPROCESSOR)
-    fail_with(FaultCode::too_many_registers, event_of(warp, FULL_WARP), total, IN_A_MULTIPROCESSOR);
+  const Block& block = *warp.block;
+  // A block starts with at most the same multiple of 8 for each of its threads.
+  const uint32_t warps = block.warps.size(), pool = (1 << 16) / WARP_SIZE / warps / 8 * 8 * warps;
+  const auto held_by = [&](const Warp& other) {
+    return !other.live              ? 0
+           : other.queues.registers ? other.queues.registers
+                                    : block.grid.launch.registers;
+  };
+  uint32_t total = at[0] - held_by(warp);
+  for (const Warp& other : block.warps) total += held_by(other);
+  if (uint32_t(at[0]) > held_by(warp) && total > pool)
+    return retry(warp, FaultCode::too_many_registers);
+  warp.queues.registers = at[0], warp.block->idleness.end();
 }
 
 inline void define_wgmma() {
   define("wgmma", "", multiply_in_warpgroup);
-  define("converge", "", [](Warp& warp, Operands) { warp_has_converged(warp); });
+  define("wgmma.fence", "",
+         [](Warp& warp, Operands) { warp.queues.has_fenced |= warp_has_converged(warp); });
   define("wgmma.commit", "", [](Warp& warp, Operands) {
     if (!warp_has_converged(warp)) return;
     released_by_group(warp, ++warp.queues.wgmma_groups)

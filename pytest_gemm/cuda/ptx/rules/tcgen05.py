@@ -121,9 +121,8 @@ _RULES = {
     "mma": _multiply,
     "cp": _copy,
     "commit": _commit,
-    # Triton's code has none of these fences, so the emulator does not ask for them.
     "fence::before_thread_sync": lambda step: None,
-    "fence::after_thread_sync": lambda step: None,
+    "fence::after_thread_sync": lambda step: step.emit("tcgen05.fence"),
 }
 
 

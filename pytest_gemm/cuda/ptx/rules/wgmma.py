@@ -18,7 +18,7 @@ def _warpgroup(step: Step) -> None:
     elif kind == "wait_group":
         step.emit("wgmma.wait", literal(step.operands[0], "u32"))
     else:
-        step.emit("wgmma.commit" if kind == "commit_group" else "converge")
+        step.emit("wgmma.commit" if kind == "commit_group" else "wgmma.fence")
 
 
 def _multiply(step: Step) -> None:
