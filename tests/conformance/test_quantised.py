@@ -128,6 +128,15 @@ def test_the_fingerprint_says_where_scales_are_applied():
     assert second.scales.startswith("applied to the weights, which are rounded to f16")
 
 
+def test_an_accumulated_output_does_not_hide_how_scales_are_applied():
+    def accumulating(a, b, b_scale, out):
+        out += f32(a) @ f32(b) * b_scale
+
+    keys = {"dtypes": "f16xi8:f32", "b_scale": "f16:row", "result": "accumulates", **PATIENT}
+    (fingerprint,) = check(accumulating, **keys).fingerprint.values()
+    assert fingerprint.scales.startswith("applied to sums") and "all 11 bits" in fingerprint.scales
+
+
 @pytest.mark.parametrize(
     "name",
     [

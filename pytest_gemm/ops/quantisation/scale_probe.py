@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from pytest_gemm.model.case import FIRST, SECOND
+from pytest_gemm.model.case import FIRST, OUTPUT, SECOND
 from pytest_gemm.model.dtypes import Array, Precision
 from pytest_gemm.numerics.rounding import round_to, widened
 from pytest_gemm.ops.experiments import Prober
@@ -73,6 +73,8 @@ def _dot_product(
     if min([problem.case.shape["k"], *depths]) < len(of_a):
         return None
     operands: dict[str, Array] = {}
+    if OUTPUT in problem.operands:  # A kernel that accumulates would add it to the products.
+        operands[OUTPUT] = np.zeros_like(problem.operands[OUTPUT])
     for role in blocks:
         value = {"b_scale": scale, "a_scale": 1}.get(role, 0)
         drawn = problem.operands[role]
