@@ -15,7 +15,6 @@ from pytest_gemm.cuda.emulator.gpu import gpu
 from pytest_gemm.cuda.emulator.host_lines import HostLine
 from pytest_gemm.cuda.emulator.records import TensorMap
 
-_MAP_ALIGNMENT = 64
 _L2_PROMOTIONS = 4
 _STANDARD_ERROR = 2
 
@@ -105,9 +104,13 @@ class DriverShim:
 
 
 def _argument_problem(place: int, rank: int, l2_promotion: int) -> str | None:
-    """Check the arguments that a `TensorMap` does not hold."""
-    if not place or place % _MAP_ALIGNMENT:
-        return f"the CUtensorMap itself must be at an address aligned to {_MAP_ALIGNMENT} bytes"
+    """Check the arguments that a `TensorMap` does not hold.
+
+    The documentation wants `place` aligned to 64 bytes. But GCC may not align a map that a function
+    returns by value, and such code works on a GPU. The alignment is checked where a kernel uses it.
+    """
+    if not place:
+        return "tensorMap is a null pointer"
     if l2_promotion >= _L2_PROMOTIONS:
         return f"l2Promotion is {l2_promotion}, and its enum has the values 0 to 3"
     return next(tensor_maps.rank_problems(rank), None)
