@@ -4,7 +4,8 @@
     python -m benchmarks.measured_tensor_cores /tmp/measured
 
 Each measurement runs through every shape of `mma` and `wmma` that is long enough to hold it, and
-matches only if all of them give its bits. The exit code is 1 if any measurement does not match.
+through `wgmma` or `tcgen05.mma` if its GPU has one that follows the same rule. It matches only if
+all of them give its bits. The exit code is 1 if any measurement does not match.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from benchmarks.mma_forms import (
     emulator,
     have_same_bits,
 )
+from benchmarks.shared_forms import TRUNCATING_SHARED_FORMS, SharedForm
 from pytest_gemm.cuda.models import MODELS, GpuModel
 
 _MODEL_OF_GPU = {
@@ -61,9 +63,20 @@ class Measurements(NamedTuple):
     def why_left_out(self) -> str | None:
         if self.gpu not in _MODEL_OF_GPU:
             return f"the emulator has no model of the {self.gpu}'s tensor cores"
-        if self.model.capability == 90 and self.inputs in FP8 and self.sums == "f32":
-            return "they were measured with wgmma, which is not emulated"
         return None
+
+    @property
+    def forms(self) -> list[Form | SharedForm]:
+        """The instructions that should give these bits. Each has its own rule for fp8."""
+        capability = self.model.capability
+        shared = [form for form in TRUNCATING_SHARED_FORMS if form.capability == capability]
+        if self.inputs not in FP8:
+            return [*TRUNCATING_FORMS, *shared]
+        return [*shared] if self.is_of_wgmma else [*TRUNCATING_FORMS]
+
+    @property
+    def is_of_wgmma(self) -> bool:
+        return self.model.capability == 90 and self.inputs in FP8 and self.sums == "f32"
 
     def read(self) -> tuple[Array, Array, Array, Array]:
         """Return a and b with a row for each dot product, and c and d in the dtype of the sums."""
@@ -73,7 +86,7 @@ class Measurements(NamedTuple):
             _floats(path, 2)[:, 0].astype(DTYPES[self.sums])
             for path in (folder / f"c_{self.gpu}_fp32.txt", self.path)
         )
-        return a, b, c, d
+        return a, b, np.zeros_like(c) if self.is_of_wgmma else c, d  # wgmma was run without C.
 
 
 def _floats(path: Path, base: int) -> Array:
@@ -82,7 +95,7 @@ def _floats(path: Path, base: int) -> Array:
     return np.array(rows, np.uint32).view(np.float32)
 
 
-def _dot_products(form: Form, model: GpuModel, a: Array, b: Array, c: Array) -> Array:
+def _dot_products(form: Form | SharedForm, model: GpuModel, a: Array, b: Array, c: Array) -> Array:
     """Return each a·b + c. They lie on the diagonals of the tiles, and zeros fill the rest of K."""
     warp, place = np.divmod(np.arange(len(a)), min(form.m, form.n))
     tiles_a, tiles_b, tiles_c = (np.zeros((warp[-1] + 1, *form.shape_of(part))) for part in "abc")
@@ -92,13 +105,13 @@ def _dot_products(form: Form, model: GpuModel, a: Array, b: Array, c: Array) -> 
     return form.multiply(emulator(model), tiles_a, tiles_b, tiles_c)[warp, place, place]
 
 
-def compare(measurements: Measurements) -> tuple[Array, list[Form]]:
+def compare(measurements: Measurements) -> tuple[Array, list[Form | SharedForm]]:
     """Return whether each measurement matches, and the forms through which it ran."""
     a, b, c, d = measurements.read()
     types = (measurements.inputs,) * 2 + (measurements.sums,) * 2
     forms = [
         form
-        for form in TRUNCATING_FORMS
+        for form in measurements.forms
         if (form.a, form.b, form.c, form.d) == types and form.k >= a.shape[1]
     ]
     if not forms:

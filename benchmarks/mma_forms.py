@@ -78,7 +78,7 @@ class Form(NamedTuple):
         """Return D for each matrix in these stacks, which are first converted to their dtypes."""
         d = np.zeros(c.shape, self.dtype_of("d"))
         stored = [
-            _aligned(matrices[:, *self._places(part)], self.dtype_of(part))
+            aligned(matrices[:, *self._places(part)], self.dtype_of(part))
             for part, matrices in zip(_PARTS, (a, b, c, d), strict=True)
         ]
         d[:, *self._places("d")] = device(self._ptx, stored)
@@ -158,7 +158,7 @@ ret;
         return _Fragment(vector, declarations, "\n".join(moves))
 
 
-def _aligned(values: Array, dtype: np.dtype[Any]) -> Array:
+def aligned(values: Array, dtype: np.dtype[Any]) -> Array:
     """Return a contiguous copy whose address is aligned as `wmma` requires."""
     size = values.size * dtype.itemsize
     memory = np.empty(size + _WMMA_ALIGNMENT, np.uint8)
@@ -200,9 +200,10 @@ def emulator(model: GpuModel) -> Device:
     def run(ptx: str, arrays: list[Array]) -> Array:
         pointers = np.array([array.ctypes.data for array in arrays], np.uint64)
         areas = [Area.of_array("an operand", array, Space.OUTPUT) for array in arrays]
-        launch = Configuration((len(arrays[0]), 1, 1), (32, 1, 1), 0)
+        kernel = ptx_module(ptx).kernel("one")
+        launch = Configuration((len(arrays[0]), 1, 1), (kernel.required_threads or 32, 1, 1), 0)
         arguments = [pointers.ctypes.data + 8 * index for index in range(len(arrays))]
-        Sanitizer(model=model).run(ptx_module(ptx).kernel("one"), launch, arguments, areas)
+        Sanitizer(model=model).run(kernel, launch, arguments, areas)
         return arrays[-1]
 
     return run

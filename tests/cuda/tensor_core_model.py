@@ -28,15 +28,19 @@ class Adder(NamedTuple):
 AMPERE = Adder(8, 24, -132, -20)
 ADA_FP8 = Adder(16, 13, -132, -20, f32_fraction_bits=13)
 HOPPER = Adder(16, 25, -133, -21)
+NATIVE_FP8 = {
+    "wgmma": Adder(32, 13, -133, -21, f32_fraction_bits=13),
+    "tcgen05": Adder(32, 25, -133, -21),
+}
 
 
-def dot_products(capability, types, a, b, c):
+def dot_products(capability, types, a, b, c, instruction="mma"):
     """Return a·b + c along the last axis of a and b. `types` are the PTX types of A, B and D."""
     a_type, _, d_type = types
     is_fp8 = a_type in ("e4m3", "e5m2")
     with np.errstate(all="ignore"):
         a, b, c = (np.asarray(values, np.float64) for values in (a, b, c))
-        if is_fp8 and capability >= 90:
+        if is_fp8 and capability >= 90 and instruction not in NATIVE_FP8:
             k = np.arange(a.shape[-1])
             total = np.zeros(c.shape)
             for half in (k % 4 < 2, k % 4 >= 2):
@@ -44,7 +48,9 @@ def dot_products(capability, types, a, b, c):
                 total = _add_block(HOPPER, as_f16, a[..., half], b[..., half], total)
             return _narrowed(total + c, d_type)
 
-        adder = ADA_FP8 if is_fp8 else HOPPER if capability >= 90 else AMPERE
+        adder = HOPPER if capability >= 90 else AMPERE
+        if is_fp8:
+            adder = NATIVE_FP8.get(instruction, ADA_FP8)
         length = adder.block_length // 2 if a_type == "tf32" else adder.block_length
         for start in range(0, a.shape[-1], length):
             block = np.s_[..., start : start + length]

@@ -1,4 +1,4 @@
-"""`mma` and `wmma` have the PTX manual's layouts, and the bits of `tensor_core_model`."""
+"""Tensor-core instructions have the PTX manual's layouts, and the bits of `tensor_core_model`."""
 
 from itertools import product
 
@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks import measured_tensor_cores
 from benchmarks.mma_forms import FORMS, TRUNCATING_FORMS, Form, emulator, have_same_bits
+from benchmarks.shared_forms import SHARED_FORMS, TRUNCATING_SHARED_FORMS
 from pytest_gemm.cuda.models import DEFAULT_MODEL, MODELS
 from tests.cuda.tensor_core_model import dot_products
 
@@ -15,11 +16,12 @@ GPUS = ("sm_80", "sm_89", "sm_90", "sm_100")
 TILES = 3  # of each kind of data
 
 
-@pytest.mark.parametrize("form", FORMS, ids=str)
-def test_fragments_have_the_manuals_layouts(form):
+@pytest.mark.parametrize("form", FORMS + SHARED_FORMS, ids=str)
+def test_operands_have_the_manuals_layouts(form):
     rng, least = np.random.default_rng(0), 0 if form.a == "u8" else -3
     a, b, c = (rng.integers(least, 4, (2, *form.shape_of(part))) for part in "abc")
-    np.testing.assert_array_equal(form.multiply(emulator(DEFAULT_MODEL), a, b, c), a @ b + c)
+    device = emulator(MODELS[f"sm_{form.capability}"])
+    np.testing.assert_array_equal(form.multiply(device, a, b, c), a @ b + c)
 
 
 def test_mma_ignores_the_low_bits_of_tf32():
@@ -109,7 +111,8 @@ def stored(form, part, values):
         (gpu, form)
         for gpu, form in product(GPUS, TRUNCATING_FORMS)
         if form.capability <= MODELS[gpu].capability
-    ],
+    ]
+    + [(f"sm_{form.capability}", form._replace(n=8)) for form in TRUNCATING_SHARED_FORMS],
     ids=str,
 )
 def test_the_emulator_has_the_bits_of_the_model(gpu, form):
@@ -120,7 +123,9 @@ def test_the_emulator_has_the_bits_of_the_model(gpu, form):
     )
     got = form.multiply(emulator(model), a, b, c)
     types = form.a, form.b, form.d
-    expected = dot_products(model.capability, types, a[:, :, None], b.mT[:, None], c)
+    expected = dot_products(
+        model.capability, types, a[:, :, None], b.mT[:, None], c, form.instruction
+    )
     mismatches = {
         list(DATA)[tile // TILES]: (
             f"{a[tile, row].tolist()} · {b[tile, :, column].tolist()} + {c[tile, row, column]!r}"

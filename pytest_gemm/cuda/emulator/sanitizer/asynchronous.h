@@ -150,10 +150,10 @@ class AsynchronousHistory {
       fault.numbers[0] = earlier.swizzle, fault.numbers[1] = later.swizzle;
       fault.numbers[2] = earlier.completion.queue, fault.numbers[3] = earlier.completion.count;
       // A read of what nothing had written has come too early. The write is not to blame.
-      if (reads(first) && !has_a_write(cells_[cell]) && later.is_asynchronous() &&
+      if (reads(first) && !has_a_write(cells_[cell]) && omission != Omission::wait &&
           (code == FaultCode::unfinished || code == FaultCode::issued_early)) {
-        std::swap(fault.event, fault.earlier);
-        fault.code = FaultCode::unfinished, fault.omission = Omission::none;
+        std::swap(fault.event, fault.earlier), fault.omission = Omission::none;
+        fault.code = later.is_asynchronous() ? FaultCode::unfinished : FaultCode::issued_early;
         fault.numbers[2] = later.completion.queue, fault.numbers[3] = later.completion.count;
       }
       races_.report(fault, offset, clock, false);

@@ -1,0 +1,107 @@
+"""The registers and groups of wgmma. test_tensor_cores.py has its layouts and its bits."""
+
+import numpy as np
+import pytest
+
+from pytest_gemm.kernels.remarks import take_remarks
+from tests.cuda.asynchronous import (
+    FENCE,
+    assert_found,
+    assert_mutation_found,
+    expect,
+    load,
+    on_device,
+    run,
+    wait,
+)
+
+ONES = {"x": on_device(np.ones(4096, np.float16)), "gpu": "sm_90"}
+DESCRIBE = f"mov.u64 %d0, tile; bfe.u64 %d0, %d0, 4, 14; or.b64 %d0, %d0, {16 << 32 | 8 << 16};"
+COMMIT, SUMS = "wgmma.commit_group.sync.aligned;", "{%r1, %r2, %r3, %r4}"
+
+
+def multiply(a="%d0", rest="0, 1, 1, 0, 0", sums=SUMS):
+    return f"wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {sums}, {a}, %d0, {rest};"
+
+
+def finish(groups=0):
+    return f"wgmma.wait_group.sync.aligned {groups};"
+
+
+PRODUCT = [
+    DESCRIBE + expect(2048) + load(2048),
+    wait() + "wgmma.fence.sync.aligned;",
+    multiply(),
+    COMMIT,
+    "mov.b64 %d1, {%r1, %r2}; mov.b64 {%r5, %r6}, %d1;",  # A move is not a use.
+    finish(),
+    "st.global.u32 [%own], %r5;",
+    expect(2048, "gate+8") + load(2048, gate="gate+8") + wait(gate="gate+8"),
+]
+FROM_STORES = [
+    DESCRIBE + "mad.lo.u32 %r0, %t, 12, %mine; st.shared.v4.u32 [%r0], {0, 0, 0, 0};",
+    FENCE,
+    "bar.sync 0;",
+    multiply() + COMMIT + finish(),
+]
+
+
+@pytest.mark.parametrize(
+    ("products", "expected"),
+    [
+        (multiply(), 16),
+        (multiply() + multiply(rest="1, 1, 1, 0, 0"), 32),
+        (multiply(rest="0, -1, 1, 0, 0"), -16),
+        (multiply(rest="0, -1, -1, 0, 0"), 16),
+        ("mov.b32 %r9, 0x40003c00;" + multiply("{%r9, %r9, %r9, %r9}", "0, 1, 1, 0"), 24),
+    ],
+)
+def test_scales_and_a_in_registers(products, expected):
+    got = run([*PRODUCT[:2], products, *PRODUCT[3:]], **ONES)
+    assert set(got[:128].view(np.float32)) == {expected}
+
+
+MUTATIONS = {
+    "no wait": (PRODUCT, 6, "", "accumulator is read before its wait.*wait_group", [3, 7]),
+    "a group left in flight": (PRODUCT, 6, finish(1), "accumulator is read before", [3, 7]),
+    "no commit": (PRODUCT, 4, "", "no wgmma.commit_group", [3, 7]),
+    "arithmetic before the wait": (PRODUCT, 5, "add.f32 %r5, %r1, %r2;", "accumulator", [3, 5]),
+    "a result as the next A": (
+        PRODUCT,
+        5,
+        multiply(SUMS, "0, 1, 1, 0", "{%r5, %r6, %r7, %r8}"),
+        "accumulator",
+        [3, 5],
+    ),
+    "a tile that is not waited for": (PRODUCT, 2, "", "read before its wait", [1, 3]),
+    "a refill before the wait": (
+        PRODUCT,
+        5,
+        "bar.sync 0;" + PRODUCT[7],
+        "refilled while it is still read.*only after wgmma",
+        [3, 5],
+    ),
+    "a warp that leaves": (PRODUCT, 2, PRODUCT[1] + "@%leads ret;", "all four warps", [6]),
+    "no proxy fence": (FROM_STORES, 2, "", "missing proxy fence", [1, 4]),
+    "no barrier": (FROM_STORES, 3, "", "half-written", [1, 4]),
+}
+
+
+@pytest.mark.parametrize("name", MUTATIONS)
+def test_mutations(name):
+    assert_mutation_found(*MUTATIONS[name], **ONES)
+
+
+def test_a_missing_wgmma_fence_is_a_note():
+    take_remarks(), run(PRODUCT, **ONES)
+    assert not take_remarks()
+    run(FROM_STORES, **ONES)
+    assert "probe.cu:4: the PTX manual asks for a wgmma.fence" in take_remarks()[0]
+
+
+def test_more_registers_than_a_block_has():
+    lines = ["setmaxnreg.inc.sync.aligned.u32 168;", "bar.sync 0;"]
+    run(lines, threads=384)
+    assert_found(
+        "waits at setmaxnreg", [1], [lines[0].replace("168", "176"), lines[1]], threads=384
+    )
