@@ -87,3 +87,11 @@ def test_a_tilelang_kernel_gets_a_verdict(tmp_path, steps, is_correct):
     report = check(f"{tmp_path}/kernel.py:matmul", level="quick", **keys)
     assert report.passed == is_correct
     assert bool(report.findings) != is_correct
+
+
+@pytest.mark.skipif(not find_spec("tilelang"), reason="TileLang is not installed")
+def test_a_tilelang_kernel_runs_on_hopper_with_flags_that_only_nvcc_takes(tmp_path):
+    text = IN_TILELANG.format(steps="k // 32").replace("[-1])", '[-1], compile_flags=["-O3"])')
+    (tmp_path / "kernel.py").write_text(text)
+    keys = {"shapes": "64x64x96", "dtypes": "f16", "alignment": 16, "gpu": "h100"}
+    assert check(f"{tmp_path}/kernel.py:matmul", level="quick", **keys).passed

@@ -3,7 +3,7 @@
 TileLang finds the emulated GPU through torch. Its default backend launches from compiled code.
 """
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,6 +21,7 @@ from pytest_gemm.cuda.emulator.function import Function
 from pytest_gemm.cuda.emulator.gpu import gpu
 from pytest_gemm.cuda.emulator.records import TensorMap
 from pytest_gemm.cuda.launch import LaunchPlan
+from pytest_gemm.cuda.nvcc import Nvcc
 from pytest_gemm.cuda.shims.driver import (
     encode_tiled,
     launch,
@@ -32,7 +33,6 @@ from pytest_gemm.cuda.shims.patching import patch
 from pytest_gemm.kernels.compiling import compilations
 from pytest_gemm.kernels.native.cache import cache_folder, store
 from pytest_gemm.kernels.shim_boundary import forward, recorded
-from pytest_gemm.model.errors import Unsupported
 
 _SUCCESS = CUresult.CUDA_SUCCESS
 _resolve_backend = BackendModule.resolve_execution_backend
@@ -57,14 +57,15 @@ def _create_kernel_untimed(*args: Any, **kwargs: Any) -> None:
 @recorded
 def _compile_to_ptx(code: str, target_format: str, options: Any, verbose: bool) -> Any:
     """The PTX stands for the binary. Its lines name a saved copy of the generated CUDA."""
-    code = f'#line 1 "{store(code.encode(), ".cu")}"\n{code}'
+    file, model = store(code.encode(), ".cu"), gpu.sanitizer.model
     folders = filter(None, map(find_nvidia_header_directory, ("cudart", "cccl")))
-    options = [*options, *(f"-I{folder}" for folder in folders)]  # CUDA_HOME may lack them.
-    try:
-        return _compile_cuda(code, "ptx", gpu.sanitizer.model.capability, options, verbose=True)
-    except RuntimeError as error:  # The default backend compiles with nvcc, which may accept it.
-        log = str(error).rpartition("Compilation error:")[2].strip()
-        raise Unsupported(f"NVRTC cannot compile the CUDA that TileLang generated: {log}") from None
+    includes = [f"-I{folder}" for folder in folders]  # CUDA_HOME may lack them.
+    with suppress(RuntimeError):
+        numbered = f'#line 1 "{file}"\n{code}'
+        return _compile_cuda(numbered, "ptx", model.capability, [*options, *includes])
+    # nvcc is slower, but the default backend uses it, so a kernel may need its flags or headers.
+    flags = [option for option in options if not option.startswith("-D__CUDACC_VER")]
+    return Nvcc(Path.cwd(), flags, model=model).compiled(file, "-ptx").read_bytes()
 
 
 def _host_code_with_clusters(generator: Any, *args: Any) -> str:
