@@ -6,6 +6,7 @@ import pytest
 
 from pytest_gemm.model.errors import Unsupported
 from tests.cuda.asynchronous import (
+    FENCE,
     MEET,
     assert_mutation_found,
     expect,
@@ -238,6 +239,12 @@ MUTATIONS = {
 @pytest.mark.parametrize("name", MUTATIONS)
 def test_mutations(name):
     assert_mutation_found(TWO_TILES, *MUTATIONS[name])
+
+
+def test_cp_async_needs_a_proxy_fence():
+    copy = "mad.lo.u32 %r0, %t, 12, %mine; cp.async.cg.shared.global [%r0], [%x], 16;"
+    lines = [start(), f"{copy} cp.async.wait_all;", FENCE, SYNC, multiply(), *end(8)]
+    assert_mutation_found(lines, 3, "", "missing proxy fence", [2, 5])
 
 
 def test_a_load_has_finished_once_its_result_is_used():

@@ -99,6 +99,15 @@ def test_a_missing_wgmma_fence_is_a_note():
     assert "probe.cu:4: the PTX manual asks for a wgmma.fence" in take_remarks()[0]
 
 
+def test_a_missing_proxy_fence_after_cp_async_is_a_note():
+    copy = "mad.lo.u32 %r0, %t, 12, %mine; cp.async.cg.shared.global [%r0], [%x], 16;"
+    lines = [f"{DESCRIBE} {copy} cp.async.wait_all; wgmma.fence.sync.aligned;", *FROM_STORES[1:]]
+    take_remarks(), run(lines, **ONES)
+    assert not take_remarks()
+    run([lines[0], *lines[2:]], **ONES)
+    assert "probe.cu:1: the PTX manual asks for a fence.proxy.async" in take_remarks()[0]
+
+
 def test_more_registers_than_a_block_has():
     lines = ["setmaxnreg.inc.sync.aligned.u32 168;", "bar.sync 0;"]
     run(lines, threads=384)

@@ -29,6 +29,7 @@ class Action(IntEnum):
     VOLATILE_READ = auto()  # of data, and not of a flag
     NON_COHERENT_READ = auto()  # ld.global.nc
     COPY = auto()  # cp.async
+    SIGNALLED_COPY = auto()  # a cp.async that an mbarrier has completed
     COPY_READ = auto()  # of its source, while it is in flight
     REWRITE = auto()  # a write whose value another thread has written too
     # The rest are asynchronous. sanitizer/asynchronous.h says how they are checked.
@@ -126,6 +127,7 @@ class Remark(IntEnum):
     """What breaks the letter of the PTX manual, but is in code that NVIDIA or Triton relies on."""
 
     EXIT_DURING_A_COPY = 0
+    UNFENCED_COPY = auto()
     NO_WGMMA_FENCE = auto()
     NO_TCGEN05_FENCE = auto()
 

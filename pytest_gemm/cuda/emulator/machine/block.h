@@ -209,11 +209,6 @@ struct Cluster {
   uint64_t next_turn, end_turn;
 };
 
-// Keeps the earliest line for each remark, so that the order of the blocks does not matter.
-inline void keep_earliest(Event& kept, const Event& event) {
-  if (event.time && (!kept.time || event.site < kept.site)) kept = event;
-}
-
 // Returns the event of the current instruction, in the first of these lanes.
 inline Event event_of(const Warp& warp, unsigned lanes, Action action = Action::unknown,
                       Scope scope = Scope::device) {

@@ -66,6 +66,7 @@ inline void finish_block(Block& block) {
   if (!block.grid.program.is_asynchronous) return;
   const std::vector<PendingStore> stores =
       complete_stores(block, [](const PendingStore&) { return true; });
+  block.remarks[int(Remark::unfenced_copy)] = block.shared.asynchronous.unfenced_copy;
   if (block.tensor_memory && block.tensor_memory->allocated)
     fail(FaultCode::tensor_memory_leak, block.tensor_memory->last_allocation);
   // The block lives until its last thread exits, so any one of them may have waited for a use.

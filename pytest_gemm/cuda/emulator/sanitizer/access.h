@@ -32,6 +32,11 @@ inline Event in_lane(Event event, unsigned lane) {
   return event;
 }
 
+// Keeps the earliest line for each remark, so that the order of the blocks does not matter.
+inline void keep_earliest(Event& kept, const Event& event) {
+  if (event.time && (!kept.time || event.site < kept.site)) kept = event;
+}
+
 // Loads that differ only by a constant in their address are checked together. Each is a repeat.
 struct Repeat {
   uint32_t distance, site;

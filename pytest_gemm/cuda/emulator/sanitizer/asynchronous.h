@@ -42,6 +42,9 @@ class AsynchronousHistory {
   AsynchronousHistory(uint64_t start, Races& races) : start_(start), races_(races) {}
 
   void reset(uint32_t cells) { cells_.assign(cells, {}), traces_.clear(), limit_ = LEAST_LIMIT; }
+
+  Event unfenced_copy = {};  // This is for a remark, and outlasts `reset`.
+
   void forget(uint32_t cell) { cells_[cell] = {}; }
 
  private:
@@ -174,19 +177,25 @@ class AsynchronousHistory {
     }
     EACH_LANE_OF(lane, earlier.lanes) {
       const Event event = in_lane(earlier.event, lane);
-      if (!clock.is_ordered(event, thread)) report(FaultCode::issued_early, event);
-      else if (needs_a_proxy_fence(event, later, clock) &&
-               !clock.is_behind_a_proxy_fence(event, thread))
-        report(FaultCode::missing_proxy_fence, event);
+      if (!clock.is_ordered(event, thread)) {
+        report(FaultCode::issued_early, event);
+        continue;
+      }
+      if (!crosses_proxies(event, later, clock) || clock.is_behind_a_proxy_fence(event, thread))
+        continue;
+      // CUTLASS has no fence after a cp.async that an mbarrier completes, and Triton 3.5 has none
+      // between cp.async and wgmma. Before tcgen05, that omission has corrupted results.
+      if (first == Action::signalled_copy ||
+          (first == Action::copy && second == Action::wgmma_read))
+        keep_earliest(unfenced_copy, event);
+      else report(FaultCode::missing_proxy_fence, event);
     }
   }
 
-  // A copy can overtake a load by its own warp. CUTLASS relies on a barrier to finish such a load,
-  // and CUTLASS and Triton pass the data of a finished cp.async to wgmma with no fence.
-  static bool needs_a_proxy_fence(const Event& earlier, const Trace& later, const Clock& clock) {
-    if (reads(later.event.action)) return earlier.action != Action::copy;
-    return earlier.action == Action::read &&
-           !clock.is_behind_a_barrier(earlier, later.event.thread);
+  // A copy can overtake a load by its own warp. CUTLASS relies on a barrier to finish such a load.
+  static bool crosses_proxies(const Event& earlier, const Trace& later, const Clock& clock) {
+    return reads(later.event.action) || (earlier.action == Action::read &&
+                                         !clock.is_behind_a_barrier(earlier, later.event.thread));
   }
 
   bool has_a_write(List list) const {

@@ -162,7 +162,8 @@ class SharedMemory {
       Event event = copy.access.event;
       event.time = clock_.now(), event.action = Action::write;
       if (const unsigned lanes = lanes_of(copy, event) & copy.access.mask)
-        complete(copy.access, lanes, event);
+        complete(copy.access, lanes, event,
+                 copy.phases.empty() ? Action::copy : Action::signalled_copy);
     }
     std::erase_if(copies_, [](const Copy& copy) { return !copy.access.mask; });
   }
@@ -326,13 +327,13 @@ class SharedMemory {
     return {};
   }
 
-  void complete(Access& copy, unsigned lanes, const Event& event) {
+  void complete(Access& copy, unsigned lanes, const Event& event, Action kind) {
     Access write = copy;
     write.mask = lanes, write.event = event, copy.mask &= ~lanes;
     widen(written_, write);
     mark_any_size(write, write.base, WRITTEN, IN_FLIGHT);
     log(write);
-    write.event.action = Action::copy;
+    write.event.action = kind;
     if (is_asynchronous_) asynchronous.add(write, clock_);
   }
 
