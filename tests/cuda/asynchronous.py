@@ -10,10 +10,11 @@ from pytest_gemm import KernelFault
 from pytest_gemm.cuda.emulator.areas import Area, aligned_bytes
 from pytest_gemm.cuda.emulator.checks import Sanitizer
 from pytest_gemm.cuda.emulator.ptx_code import PtxModule
-from pytest_gemm.cuda.emulator.records import Space, TensorMap
+from pytest_gemm.cuda.emulator.records import Space
 from pytest_gemm.cuda.emulator.tensor_maps import DataType, encode_tiled
 from pytest_gemm.cuda.launch import Configuration
 from pytest_gemm.cuda.models import MODELS
+from pytest_gemm.cuda.ptx.tensor_map import TensorMap
 
 # %x is the input, %y the output and %map the tensor map. %own and %mine are the thread's own word
 # in the output and in `tile`. The mbarriers `gate` and `gate+8` each take one arrival.

@@ -1,7 +1,7 @@
 """Encodes the tensor maps that the host code of a `cuda_kernel` asks for."""
 
-from pytest_gemm.cuda.emulator.records import TensorMap
 from pytest_gemm.cuda.emulator.tensor_maps import DataType, encode_tiled, rejection_of
+from pytest_gemm.cuda.ptx.tensor_map import TensorMap
 from pytest_gemm.cuda.tiling import Tiling
 
 

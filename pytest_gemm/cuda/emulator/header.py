@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_gemm.cuda.emulator import records
 from pytest_gemm.cuda.ptx import addresses, operands
+from pytest_gemm.cuda.ptx.tensor_map import TensorMap
 
 # A field with one of these names holds that enum, in a byte.
 _FIELD_ENUMS = {
@@ -52,6 +53,7 @@ def definitions() -> str:
         _enum("Element", operands.ELEMENT_BITS),
         *(_enum(enum.__name__, enum.__members__) for enum in _OTHER_ENUMS),
         *(_enum(enum.__name__, enum.__members__, "uint8_t") for enum in _FIELD_ENUMS.values()),
+        _struct(TensorMap),
         *(_struct(value) for value in vars(records).values() if hasattr(value, "_fields_")),
     ]
     return " ".join(lines)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from pytest_gemm.cuda.emulator.records import TensorMap
+from pytest_gemm.cuda.ptx.tensor_map import TensorMap
 
 MAX_RANK = 5
 

@@ -13,7 +13,7 @@ from typing import Any
 from pytest_gemm.cuda.emulator import limits, tensor_maps
 from pytest_gemm.cuda.emulator.gpu import gpu
 from pytest_gemm.cuda.emulator.host_lines import HostLine
-from pytest_gemm.cuda.emulator.records import TensorMap
+from pytest_gemm.cuda.ptx.tensor_map import TensorMap
 
 _L2_PROMOTIONS = 4
 _STANDARD_ERROR = 2

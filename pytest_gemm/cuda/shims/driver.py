@@ -17,9 +17,9 @@ from pytest_gemm.cuda.emulator.gpu import gpu
 from pytest_gemm.cuda.emulator.host_lines import HostLine
 from pytest_gemm.cuda.emulator.limits import OutOfResources, lack_of_hopper, set_resources
 from pytest_gemm.cuda.emulator.ptx_code import PtxModule, ptx_module
-from pytest_gemm.cuda.emulator.records import TensorMap
 from pytest_gemm.cuda.launch import LaunchPlan
 from pytest_gemm.cuda.nvcc import Nvcc
+from pytest_gemm.cuda.ptx.tensor_map import TensorMap
 from pytest_gemm.kernels.shim_boundary import recorded, reject
 from pytest_gemm.model.errors import KernelFault, Unsupported
 

@@ -19,9 +19,9 @@ from tvm import tirx
 
 from pytest_gemm.cuda.emulator.function import Function
 from pytest_gemm.cuda.emulator.gpu import gpu
-from pytest_gemm.cuda.emulator.records import TensorMap
 from pytest_gemm.cuda.launch import LaunchPlan
 from pytest_gemm.cuda.nvcc import Nvcc
+from pytest_gemm.cuda.ptx.tensor_map import TensorMap
 from pytest_gemm.cuda.shims.driver import (
     encode_tiled,
     launch,

@@ -17,8 +17,8 @@ from pytest_gemm.cuda.emulator.function import Function
 from pytest_gemm.cuda.emulator.gpu import gpu
 from pytest_gemm.cuda.emulator.model_choice import built_for, emulating
 from pytest_gemm.cuda.emulator.ptx_code import ptx_module
-from pytest_gemm.cuda.emulator.records import TensorMap
 from pytest_gemm.cuda.models import MULTIPROCESSORS, GpuModel
+from pytest_gemm.cuda.ptx.tensor_map import TensorMap
 from pytest_gemm.cuda.shims import triton_compiler
 from pytest_gemm.cuda.shims.driver import encode_tiled, refuse
 from pytest_gemm.cuda.shims.patching import patch

@@ -18,8 +18,8 @@ from pytest_gemm.cuda.emulator import limits
 from pytest_gemm.cuda.emulator.function import Function
 from pytest_gemm.cuda.emulator.gpu import gpu
 from pytest_gemm.cuda.emulator.host_lines import HostLine
-from pytest_gemm.cuda.emulator.records import TensorMap
 from pytest_gemm.cuda.launch import LaunchPlan
+from pytest_gemm.cuda.ptx.tensor_map import TensorMap
 from pytest_gemm.cuda.shims.driver import launch
 from pytest_gemm.cuda.shims.triton_releases import SUPPORTED_RELEASES
 from pytest_gemm.kernels.shim_boundary import forward, recorded

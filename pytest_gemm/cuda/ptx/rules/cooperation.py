@@ -75,8 +75,8 @@ def _arrive(step: Step, space: str, kind: str) -> None:
     counts = {"": int(bool(kind)), "expect_tx": 0, "complete_tx": 0}
     sources = {name: step.constant(count) for name, count in counts.items()}
     sources[step.take("expect_tx", "complete_tx")] = step.source(number, "u32")
-    operands = *step.address(address, space), *sources.values(), kind == "arrive_drop"
-    step.emit("mbarrier.arrive", phase := step.temporary(True), *operands, sets=[phase])
+    phase, place, drops_out = step.temporary(True), step.address(address, space), "drop" in kind
+    step.emit("mbarrier.arrive", phase, *place, *sources.values(), drops_out, sets=[phase])
     if kind:
         step.put(phase)
 

@@ -1,11 +1,11 @@
 """Lowers asynchronous copies: `cp.async`, TMA's bulk copies, and changes to tensor maps."""
 
-from pytest_gemm.cuda.emulator.records import TensorMap
 from pytest_gemm.cuda.ptx.operands import MAP_ELEMENTS, REDUCTIONS, Ordering, Scope
 from pytest_gemm.cuda.ptx.rules.kinds import by_sign
 from pytest_gemm.cuda.ptx.rules.memory import COMPLETION, HINTS, SCOPES, space_of
 from pytest_gemm.cuda.ptx.step import NotEmulated, Step
 from pytest_gemm.cuda.ptx.syntax import literal, split
+from pytest_gemm.cuda.ptx.tensor_map import TensorMap
 
 _MAX_RANK = 5
 # These are the fields that `tensormap.replace` names, with the field of `TensorMap` and its bits.

@@ -1,5 +1,6 @@
 """Lowers Blackwell's tensor-core instructions. emulator/machine/tcgen05.h carries them out."""
 
+from collections.abc import Callable
 from functools import reduce
 
 from pytest_gemm.cuda.ptx.assembly import Register
@@ -110,7 +111,7 @@ def _commit(step: Step) -> None:
     step.emit("tcgen05.commit", *step.address(step.operands[0], space_of(step)), mask)
 
 
-_RULES = {
+_RULES: dict[str, Callable[[Step], None]] = {
     "alloc": _allocate,
     "dealloc": _free,
     "relinquish_alloc_permit": _relinquish,
