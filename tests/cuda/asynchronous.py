@@ -83,7 +83,7 @@ def map_of(array, box, data_type=DataType.UINT32, steps=None, **options):
     return encode_tiled(data_type, address, sizes, strides, box[::-1], steps[::-1], **options)
 
 
-def run(lines, x=None, y=None, map=None, threads=128, blocks=1, cluster=None, gpu="sm_100"):
+def run(lines, x=None, y=None, map=None, threads=128, blocks=1, cluster=None, gpu="sm_100", **keys):
     """Run the lines in both orders of the threads and blocks, and return the output."""
     x = on_device(np.arange(4096, dtype=np.uint32)) if x is None else x
     y = on_device(np.zeros(4096, np.uint32)) if y is None else y
@@ -93,11 +93,11 @@ def run(lines, x=None, y=None, map=None, threads=128, blocks=1, cluster=None, gp
     arguments = [pointers.ctypes.data, pointers.ctypes.data + 8, ctypes.addressof(map)]
     areas = [Area.of_array("x", x, Space.INPUT), Area.of_array("y", y, Space.OUTPUT)]
     launch = Configuration((blocks, 1, 1), (threads, 1, 1), 0, cluster and (cluster, 1, 1))
-    sanitizer, before, outcomes = Sanitizer(model=MODELS[gpu]), y.copy(), []
+    sanitizer, before, outcomes = Sanitizer(model=MODELS[gpu], **keys), y.copy(), []
     for _ in range(2):
         y[...] = before
         try:
-            sanitizer.run(kernel, launch, arguments, areas)
+            sanitizer.call(lambda: sanitizer.run(kernel, launch, arguments, areas), [y])
             outcomes.append(y.tobytes())
         except KernelFault as fault:
             outcomes.append(fault)

@@ -247,6 +247,12 @@ def test_cp_async_needs_a_proxy_fence():
     assert_mutation_found(lines, 3, "", "missing proxy fence", [2, 5])
 
 
+def test_an_accumulator_that_is_never_cleared():
+    lines = [start(), multiply().replace(", 1;", ", 0;"), *end(8)]
+    arrays = {"x": on_device(np.zeros(16384, np.uint8)), "y": on_device(np.zeros(1024, np.float32))}
+    assert_mutation_found(lines, 2, multiply(), "unwritten tensor memory", [2], **arrays)
+
+
 def test_a_load_has_finished_once_its_result_is_used():
     lines = [*TWO_TILES[:8], "st.global.u32 [%own], %r8;", *TWO_TILES[9:]]
     assert_mutation_found(lines, 9, "mov.b32 %r9, %r8;", "wait::ld", [8, 11])

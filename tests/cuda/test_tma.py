@@ -213,6 +213,11 @@ def test_a_wait_that_could_come_a_phase_early_orders_nothing():
     assert_mutation_found(lines, 2, "", "read before its wait.*earlier phase", [3, 4, 5])
 
 
+def test_an_mbarrier_serves_one_copy_at_a_time():
+    lines = [expect(16) + load(16), wait(), expect(16) + load(16, "tile+16"), wait(1)]
+    assert_mutation_found(lines, 2, "", "for its next phase", [1, 3], threads=32)
+
+
 def test_an_exit_during_a_copy_is_a_bug_once_a_block_could_follow():
     lines = [expect(16), load(16)]
     take_remarks(), run(lines, threads=32)

@@ -92,6 +92,19 @@ def test_mutations(name):
     assert_mutation_found(*MUTATIONS[name], **ONES)
 
 
+@pytest.mark.parametrize(("rows", "is_used"), [(1792, False), (256, True)])
+def test_a_race_on_rows_that_are_not_stored_may_be_declared(rows, is_used):
+    """Only the first warp stores its sums, and a copy overwrites eight rows of A."""
+    overwrite = expect(256, "gate+8") + load(256, f"tile+{rows}", gate="gate+8")
+    lines = [*PRODUCT[:2], overwrite, *PRODUCT[2:6], "@%leads st.global.u32 [%own], %r3;"]
+    lines.append(wait(gate="gate+8"))
+    assert_found("before its wait|still read", [3, 4], lines, **ONES)
+    if is_used:
+        assert_found("depends on what is read", [3, 4], lines, benign_races=True, **ONES)
+    else:
+        assert set(run(lines, benign_races=True, **ONES)[:32].view(np.float32)) == {16}
+
+
 def test_a_missing_wgmma_fence_is_a_note():
     take_remarks(), run(PRODUCT, **ONES)
     assert not take_remarks()

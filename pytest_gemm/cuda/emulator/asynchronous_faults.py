@@ -24,6 +24,11 @@ _MESSAGES = {
         "wrong arrival count: {thread} makes {0:,} arrivals at the mbarrier {place}, whose phase"
         " lacks only {1:,}; its count is set at {other_line}",
     ),
+    FaultCode.EARLY_ARRIVAL: (
+        "state",
+        "wrong phase: {thread} arrives at the mbarrier {place} for its next phase, but the last one"
+        " may still be waiting for the copy at {other_line}; nothing makes this thread wait for it",
+    ),
     FaultCode.MBARRIER_IN_ANOTHER_BLOCK: (
         "state",
         "{thread} copies to the block of rank {0}, but names an mbarrier in the block of rank {1};"

@@ -51,7 +51,7 @@ _MESSAGES = {
     FaultCode.INPUT_WRITTEN: ("memory", "{thread} {does} {place}, which is an input"),
     FaultCode.UNWRITTEN: (
         "memory",
-        "unwritten shared memory reaches the result: it is first read by {thread}, {place}",
+        "unwritten {on_chip} memory reaches the result: it is first read by {thread}, {place}",
     ),
     FaultCode.FRAGMENT_STRIDE: (
         "memory",
@@ -128,6 +128,8 @@ def explain(
         if code == FaultCode.RACE and event.block != earlier.block:
             template = _RACE_BETWEEN_BLOCKS
         described = kind, "; ".join([template, *_causes(fault, launch)])
+    elif fault.omission == Omission.VALUE_IS_USED:
+        described = described[0], f"{described[1]}; {_OMISSIONS[Omission.VALUE_IS_USED]}"
     other_block = f"block {_position(earlier.block, launch.grid)}"
     message = described[1].format(
         *(ctypes.c_int64(number).value for number in fault.numbers),
@@ -135,6 +137,7 @@ def explain(
         thread=_thread(event, launch),
         does=_VERBS[Action(event.action)][0],
         size=fault.size,
+        on_chip="tensor" if fault.address < SHARED_BASE else "shared",
         place=_place(fault.address, fault.size, kernel, areas),
         other=f"thread {_position(earlier.thread, launch.block)}",
         other_block=other_block,

@@ -76,6 +76,7 @@ class FaultCode(IntEnum):
     # mbarriers, warpgroups and clusters
     STUCK_AT_MBARRIER = auto()
     TOO_MANY_ARRIVALS = auto()
+    EARLY_ARRIVAL = auto()
     MBARRIER_IN_ANOTHER_BLOCK = auto()
     DIVERGENT_WARPGROUP = auto()
     TOO_MANY_REGISTERS = auto()

@@ -22,7 +22,7 @@ struct MemoryBarrier {
   // These describe the last three phases that have ended, the latest first.
   struct Phase {
     VectorClock released;
-    Event last_arrival;
+    Event last_arrival, last_copy;
     uint32_t expected_bytes;
   } past[3];
 

@@ -54,9 +54,24 @@ inline void read_memory_barrier(const Warp& warp, unsigned lanes, const MemoryBa
   ++barrier.phase, ++barrier.ended.count, barrier.pending = barrier.expected;
   barrier.released.merge(VectorClock(barrier.ended));
   std::shift_right(std::begin(barrier.past), std::end(barrier.past), 1);
-  barrier.past[0] = {barrier.released, barrier.last_arrival, barrier.expected_bytes};
+  barrier.past[0] = {barrier.released, barrier.last_arrival, barrier.last_copy.event,
+                     barrier.expected_bytes};
   barrier.expected_bytes = barrier.copied_bytes = 0, barrier.was_waited_for = false;
   block.idleness.end();
+}
+
+// Returns whether any lane of a warp is ordered after the end of one of the `past` phases. For a
+// phase with no copies, its last arrival stands for its end.
+inline bool comes_after_phase(const Warp& warp, const MemoryBarrier& barrier, uint32_t age) {
+  if (age >= barrier.phase) return true;
+  const Clock& clock = warp.block->clock;
+  const MemoryBarrier::Phase& phase = barrier.past[age];
+  EACH_LANE(lane)
+    if (phase.expected_bytes
+            ? clock.knows({barrier.ended.queue, barrier.ended.count - age}, warp.thread(lane))
+            : clock.is_ordered(phase.last_arrival, warp.thread(lane)))
+      return true;
+  return false;
 }
 
 // The caller has merged what the arrival releases.
@@ -113,12 +128,8 @@ inline void complete_attached_copies(Block& block, const MemoryBarrier& barrier)
 // A wait names only the parity of its phase. If nothing holds the warp back until the phase before
 // that is over, it could have come sooner and been let through by the phase before that one.
 inline void acquire_phase(const Warp& warp, unsigned lanes, MemoryBarrier& barrier) {
-  Clock& clock = warp.block->clock;
-  bool is_held_back = barrier.phase < 2;
-  EACH_LANE(lane)
-    if (!is_held_back)
-      is_held_back = clock.is_ordered(barrier.past[1].last_arrival, warp.thread(lane));
-  clock.acquire(warp.index, lanes, barrier.past[is_held_back ? 0 : 2].released);
+  const bool is_held_back = comes_after_phase(warp, barrier, 1);
+  warp.block->clock.acquire(warp.index, lanes, barrier.past[is_held_back ? 0 : 2].released);
   barrier.was_waited_for = true;
   complete_attached_copies(*warp.block, barrier);
   read_memory_barrier(warp, lanes, barrier);
@@ -153,6 +164,9 @@ inline void arrive_at_memory_barriers(Warp& warp, Operands at) {
   each_memory_barrier(warp, at + 1, [&](unsigned lanes, MemoryBarrier& barrier) {
     const Event event = event_of(warp, lanes);
     read_memory_barrier(warp, lanes, barrier);
+    // On a GPU, the last phase lasts until its bytes have come, and would count this arrival too.
+    if (barrier.past[0].expected_bytes && !comes_after_phase(warp, barrier, 0))
+      fail(FaultCode::early_arrival, event, barrier.address, 8, barrier.past[0].last_copy);
     // The first lanes may end the phase. They then publish nothing that the others have done.
     const bool may_end_midway = barrier.pending < std::popcount(lanes);
     if (!may_end_midway) barrier.released.merge(warp.block->clock.release(warp.index, lanes));

@@ -82,7 +82,7 @@ inline void poll(Warp& warp, uint64_t address, bool repeats_an_address,
       idleness.polls >= POLLS_BEFORE_WATCHING && is_stuck(warp, repeats_an_address);
   idleness.stuck_polls = cannot_go_on ? idleness.stuck_polls + 1 : 0;
   // Far fewer warps take turns if no block waits for another through global memory.
-  if (idleness.stuck_polls > (block.grid.has_strong_accesses ? MAX_STUCK_POLLS : 1 << 15))
+  if (idleness.stuck_polls > (block.grid.has_strong_accesses ? MAX_STUCK_POLLS : 1 << 17))
     fail_here(warp, deadlock, warp.mask, address);
   if (!repeats_an_address && !cannot_go_on && ++warp.strong_reads % 256) return;
   if (!is_shared(address)) block.waits_for_another = true;

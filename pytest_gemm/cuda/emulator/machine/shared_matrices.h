@@ -67,6 +67,9 @@ class CellReader {
     if (offset + 16 > shared_.size())
       fail(FaultCode::out_of_bounds, event_, SHARED_BASE + SLOT_MARGIN + offset, 16);
     sweep_.add(offset / 16);
+    if (const Races& races = user_.grid.races;
+        races.is_poisoning() && races.is_poisoned(event_, offset, 16))
+      return static_cast<char*>(memset(poison_, races.poison_byte, 16));
     return shared_.read_asynchronously(event_, offset, user_.unwritten_read);
   }
 
@@ -74,6 +77,7 @@ class CellReader {
   SharedMemory& shared_;
   Block& user_;
   Event event_;
+  char poison_[16];
   AsynchronousHistory::Sweep sweep_;
 };
 

@@ -93,7 +93,7 @@ class TensorMemoryProduct {
   void load_a_from(Block& owner, unsigned first_lane) {
     const uint32_t column = value(form_.a) & 0xffff;
     TensorMemory& memory =
-        access_tensor_memory(owner, block_, read_, 1 << first_lane / 16, column, 8);
+        access_tensor_memory(owner, block_, read_, 1 << first_lane / 16, column, 8, true);
     for (unsigned line = 0; line < 16; ++line) {
       uint32_t words[8];
       for (unsigned i = 0; i < 8; ++i) words[i] = memory.at(first_lane + line, column + i);
@@ -111,7 +111,7 @@ class TensorMemoryProduct {
                    float (*scales)[2]) {
     const uint32_t column = value(part == Part::a ? form_.a_scales : form_.b_scales) & 0xffff;
     TensorMemory& memory = access_tensor_memory(owner, block_, read_, 3 << 2 * quarter,
-                                                column + first / 32, (count + 31) / 32);
+                                                column + first / 32, (count + 31) / 32, true);
     const unsigned halves_in_a_line = instruction_.is_dense_fp4() ? 4 : 2;
     for (unsigned line = first; line < first + count; ++line)
       for (unsigned half = 0; half < 2; ++half) {
@@ -131,7 +131,7 @@ class TensorMemoryProduct {
     if (!form_.is_a_in_tensor_memory) load(a_, Part::a, owner, 0, rows_);
     TensorMemory& memory =
         access_tensor_memory(owner, block_, tcgen05_trace(warp_, lane_, Action::tcgen05_write),
-                             halves_at(address), column, columns);
+                             halves_at(address), column, columns, value(form_.adds) & 1);
     float a_scales[16][2], b_scales[Panel::MAX_LINES][2];
     EACH_LANE_OF(half, halves_at(address)) {
       const unsigned lane = 16 * half;
@@ -194,7 +194,7 @@ inline void copy_to_tensor_memory(Warp& warp, Operands at) {
       const uint32_t column = warp.row(at[6])[lane] & 0xffff, cells = at[1];
       TensorMemory& memory =
           access_tensor_memory(owner, *warp.block, tcgen05_trace(warp, lane, Action::tcgen05_write),
-                               0xff, column, 4 * cells);
+                               0xff, column, 4 * cells, false);
       CellReader read(owner, *warp.block, trace, descriptor);
       for (unsigned to = 0; to < TensorMemory::LANES; ++to)
         for (unsigned cell = 0; cell < cells; ++cell) {

@@ -17,15 +17,22 @@ inline uint32_t units_of(uint32_t column, uint32_t count) {
 
 // Checks an access to the same columns in some lanes. `halves` has a bit for each 16 lanes.
 inline TensorMemory& access_tensor_memory(Block& owner, Block& user, const Trace& trace,
-                                          unsigned halves, uint32_t column, uint32_t count) {
+                                          unsigned halves, uint32_t column, uint32_t count,
+                                          bool uses_values) {
   note_use_of(owner, user, trace);
   TensorMemory& memory = tensor_memory_of(owner);
   if (column + count > TensorMemory::COLUMNS || units_of(column, count) & ~memory.allocated)
     fail_with(FaultCode::outside_tensor_memory, trace.event, column, column + count - 1);
   AsynchronousHistory::Sweep sweep(memory.history, trace, user.clock);
-  EACH_LANE_OF(half, halves)
+  EACH_LANE_OF(half, halves) {
+    const uint32_t first = TensorMemory::history_cell(16 * half, column);
+    if (uses_values && user.unwritten_read.code == FaultCode::none &&
+        !memory.history.is_written(first))
+      user.unwritten_read = {FaultCode::unwritten,           Omission::none, trace.event, {}, {},
+                             TENSOR_MEMORY_BASE + 16 * first};
     for (uint32_t at = column; at < column + count; ++at)
       sweep.add(TensorMemory::history_cell(16 * half, at));
+  }
   return memory;
 }
 
@@ -72,7 +79,7 @@ inline void free_tensor_memory(Warp& warp, Operands at) {
   Block& block = *warp.block;
   const uint32_t first = uniform(warp, at[0]) & 0xffff, count = allocation_size(warp, at[1]);
   TensorMemory& memory = access_tensor_memory(
-      block, block, {event_of(warp, FULL_WARP, Action::deallocation)}, 0xff, first, count);
+      block, block, {event_of(warp, FULL_WARP, Action::deallocation)}, 0xff, first, count, false);
   memory.allocated &= ~units_of(first, count);
   for (uint32_t cell = TensorMemory::history_cell(0, first);
        cell < TensorMemory::history_cell(0, first + count); ++cell)
@@ -115,9 +122,9 @@ inline void move_tensor_memory(Warp& warp, Operands at) {
           : block.clock.completion(Queue::tensor_memory_stores, warp.index, ++warp.queues.stores)};
   if (is_load) remark_unless_fenced(warp, Remark::no_tcgen05_fence);
   const unsigned halves = (is_whole ? 3 : 1) << first_lane / 16;
-  TensorMemory& memory = access_tensor_memory(block, block, trace, halves, first, columns);
+  TensorMemory& memory = access_tensor_memory(block, block, trace, halves, first, columns, is_load);
   if (upper_offset)
-    access_tensor_memory(block, block, trace, halves, first + upper_offset, columns);
+    access_tensor_memory(block, block, trace, halves, first + upper_offset, columns, is_load);
   for (uint32_t index = 0; index < count; ++index) {
     uint32_t* const values = warp.row(at[6 + index]);
     EACH_LANE(thread) {

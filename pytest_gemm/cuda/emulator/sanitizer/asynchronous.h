@@ -45,6 +45,11 @@ class AsynchronousHistory {
 
   Event unfenced_copy = {};  // This is for a remark, and outlasts `reset`.
 
+  bool is_written(uint32_t cell) const {
+    return std::ranges::any_of(std::span(traces_).subspan(cells_[cell].first, cells_[cell].length),
+                               [](const Trace& trace) { return !reads(trace.event.action); });
+  }
+
   void forget(uint32_t cell) { cells_[cell] = {}; }
 
  private:
@@ -65,7 +70,7 @@ class AsynchronousHistory {
     [[gnu::always_inline]] void add(uint32_t cell) {
       List& list = history_.cells_[cell];
       auto& [before, after] = seen_[list.first * 0x9e3779b1 >> 28];
-      if (before != list || !after.length)
+      if (before != list || !after.length || history_.races_.allows_unused_reads)
         before = list, after = history_.after(trace_, cell, clock_);
       list = after;
     }
@@ -119,11 +124,12 @@ class AsynchronousHistory {
   }
 
   // Returns whether anything that races with the earlier access would race with the later one too.
-  static bool supersedes(const Trace& later, const Trace& earlier, const Clock& clock) {
+  bool supersedes(const Trace& later, const Trace& earlier, const Clock& clock) const {
     if (earlier.bytes & ~later.bytes) return false;
     if (later.event.action == Action::bulk_reduction && earlier.event.action == later.event.action)
       return later.completion.queue == earlier.completion.queue;
     if (!reads(later.event.action)) return true;
+    if (races_.allows_unused_reads) return false;  // Each read that races has to be poisoned.
     if (!reads(earlier.event.action) || later.completion.queue != earlier.completion.queue)
       return false;
     return later.is_asynchronous() ||
@@ -153,7 +159,7 @@ class AsynchronousHistory {
       fault.numbers[0] = earlier.swizzle, fault.numbers[1] = later.swizzle;
       fault.numbers[2] = earlier.completion.queue, fault.numbers[3] = earlier.completion.count;
       // A read of what nothing had written has come too early. The write is not to blame.
-      if (reads(first) && !has_a_write(cells_[cell]) && omission != Omission::wait &&
+      if (reads(first) && !is_written(cell) && omission != Omission::wait &&
           (code == FaultCode::unfinished || code == FaultCode::issued_early)) {
         std::swap(fault.event, fault.earlier), fault.omission = Omission::none;
         fault.code = later.is_asynchronous() ? FaultCode::unfinished : FaultCode::issued_early;
@@ -196,11 +202,6 @@ class AsynchronousHistory {
   static bool crosses_proxies(const Event& earlier, const Trace& later, const Clock& clock) {
     return reads(later.event.action) || (earlier.action == Action::read &&
                                          !clock.is_behind_a_barrier(earlier, later.event.thread));
-  }
-
-  bool has_a_write(List list) const {
-    return std::ranges::any_of(std::span(traces_).subspan(list.first, list.length),
-                               [](const Trace& trace) { return !reads(trace.event.action); });
   }
 
   // Drops the lists that no cell has any more.

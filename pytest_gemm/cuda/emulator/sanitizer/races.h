@@ -61,14 +61,17 @@ class Races {
     if (is_parallel) throw Restart{};
     if (is_between_blocks && fault.code == FaultCode::race) explain(fault, clock);
     const Event& read = reads(fault.event.action) ? fault.event : fault.earlier;
-    if (!allows_unused_reads || read.action != Action::read) throw fault;
+    if (!allows_unused_reads ||
+        !(read.action == Action::read || read.action == Action::wgmma_read ||
+          read.action == Action::tcgen05_read))
+      throw fault;
     if (is_poisoning()) return;
     first_races.try_emplace(read.site, fault);
     racing_reads_.insert({read.block, read.time, read.thread, location, fault.size, read.site});
   }
 
-  // With `benign_races`, a race of a plain read is only noted. The launch is then run again with
-  // other values in those reads, and must leave the same bytes in memory.
+  // With `benign_races`, a race of a plain read, or of a tensor core's, is only noted. The launch
+  // is then run again with other values in those reads, and must leave the same bytes in memory.
   std::map<uint32_t, Fault> first_races;  // by the site of the read
   std::set<uint32_t> poisoned_sites;
   char poison_byte;
@@ -91,6 +94,14 @@ class Races {
                             std::min(size, access.size - within));
       std::ranges::fill(bytes, poison_byte);
     }
+  }
+
+  [[gnu::cold]] bool is_poisoned(const Event& read, uint64_t location, uint64_t size) const {
+    const auto next =
+        racing_reads_.lower_bound({read.block, read.time, read.thread, location, 0, 0});
+    return poisoned_sites.contains(read.site) && next != racing_reads_.end() &&
+           *next < decltype(racing_reads_)::value_type{read.block,      read.time, read.thread,
+                                                       location + size, 0,         0};
   }
 
   void forget_races() {
