@@ -218,7 +218,29 @@ def test_an_mbarrier_serves_one_copy_at_a_time():
     assert_mutation_found(lines, 2, "", "for its next phase", [1, 3], threads=32)
 
 
-def test_an_exit_during_a_copy_is_a_bug_once_a_block_could_follow():
+def test_an_exit_during_a_store_is_a_note():
+    lines = [
+        WRITE,
+        FENCE,
+        "bar.sync 0;",
+        EPILOGUE[3].replace("[%y], [tile], 512", "[%own], [tile], 16"),
+    ]
+    y = on_device(np.zeros(5000 * 32, np.uint32))
+    take_remarks(), run(lines, y=y, threads=32, blocks=5000)
+    assert "probe.cu:4: the block may exit" in take_remarks()[0]
+
+
+def test_st_bulk():
+    lines = [
+        expect(64) + load(64),
+        wait(),
+        "bar.sync 0;",
+        "@%first st.bulk.weak.shared::cta [tile+8], 24, 0;",
+    ]
+    assert run([*lines, FENCE, store(48)])[:10].tolist() == [0, 1, *[0] * 6, 8, 9]
+
+
+def test_an_exit_during_a_load_is_a_bug_once_a_block_could_follow():
     lines = [expect(16), load(16)]
     take_remarks(), run(lines, threads=32)
     assert "probe.cu:2: the block may exit" in take_remarks()[0]
@@ -266,6 +288,10 @@ def test_a_kernel_changes_a_map():
     np.testing.assert_array_equal(run(lines, **launch)[:4], MATRIX[1, :4])
     assert_mutation_found(lines, 3, "", "fence.proxy.tensormap", [2, 4], **launch)
     assert_mutation_found(lines, 5, "", "changes the tensor map", [4, 6], **launch)
+    plain_store = "@%first st.global.u64 [%y+1024], %d2;"
+    assert_mutation_found(
+        lines, 5, plain_store + wait(), "changes the tensor map", [4, 5], **launch
+    )
 
 
 def test_what_is_not_emulated_is_named():

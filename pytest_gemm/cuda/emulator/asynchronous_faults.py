@@ -136,8 +136,8 @@ _MESSAGES = {
 }
 
 REMARKS = {
-    Remark.EXIT_DURING_A_COPY: "the block may exit before this TMA copy has finished, which is safe"
-    " only while no other block is waiting to start",
+    Remark.EXIT_DURING_A_COPY: "the block may exit before this TMA copy has finished with its"
+    " shared memory",
     Remark.UNFENCED_COPY: "the PTX manual asks for a fence.proxy.async between this cp.async and"
     " the tensor-core instruction that reads its data",
     Remark.NO_WGMMA_FENCE: "the PTX manual asks for a wgmma.fence before this; ptxas inserts one",

@@ -353,6 +353,20 @@ template <unsigned size>
   }
 }
 
+// Notes a store that changes a tensor map, which no copy may still be reading.
+[[gnu::noinline]] inline void check_maps_in_use(Block& block, const Access& write) {
+  for (auto map = block.maps_in_use.upper_bound(write.begin() - sizeof(TensorMap));
+       map != block.maps_in_use.end() && map->first < write.end(); ++map)
+    EACH_LANE_OF(lane, write.mask) {
+      auto& [address, use] = *map;
+      if (write.base + write.offsets[lane] - address >= sizeof(TensorMap)) continue;
+      use.change = in_lane(write.event, lane);
+      if (use.last_copy.time && !block.clock.knows(use.of_the_copy, use.change.thread) &&
+          !block.clock.knows(use.of_its_group, use.change.thread))
+        fail(FaultCode::tensor_map_in_use, use.change, address, sizeof(TensorMap), use.last_copy);
+    }
+}
+
 template <unsigned size>
 [[gnu::noinline]] void write(const Warp& warp, Lanes& lanes, const char* values) {
   Block& block = *warp.block;
@@ -368,6 +382,7 @@ template <unsigned size>
     } else if (place.kind == Place::global) {
       enter_global_memory(block, *place.area, access.event.action);
       if (!block.shared.copies().empty()) check_copies_from(block, access);
+      if (!block.maps_in_use.empty()) check_maps_in_use(block, access);
       place.area->write<size>(access, values, block.clock);
     } else {
       EACH_LANE_OF(lane, access.mask)

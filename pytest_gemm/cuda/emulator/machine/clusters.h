@@ -53,14 +53,6 @@ inline void try_to_cancel_a_cluster(Warp& warp, Operands at) {
   }
 }
 
-// DeepGEMM exits while TMA still reads its shared memory, which is safe in a persistent kernel.
-inline void check_copy_at_exit(Block& block, const Event& copy, Completion completion) {
-  if (!copy.time || block.clock.knows(completion, 0)) return;
-  if (block.grid.blocks() > block.grid.launch.resident_blocks)
-    fail(FaultCode::exit_during_a_copy, copy, 0, 0, block.last_exit);
-  keep_earliest(block.remarks[int(Remark::exit_during_a_copy)], copy);
-}
-
 inline void finish_block(Block& block) {
   block.has_exited = true;
   if (!block.grid.program.is_asynchronous) return;
@@ -75,11 +67,19 @@ inline void finish_block(Block& block) {
     if (use.is_asynchronous() ? !block.clock.knows(use.completion, 0)
                               : !block.clock.is_ordered(use.event, 0))
       fail(FaultCode::block_exited, use.event, 0, 0, block.last_exit);
+  // CUTLASS and DeepGEMM exit while a store still reads shared memory. A load would write to it.
+  Event& remark = block.remarks[int(Remark::exit_during_a_copy)];
   for (const PendingStore& store : stores)
-    check_copy_at_exit(block, store.event,
-                       block.clock.completion(Queue::bulk_reads, store.event.thread, store.group));
-  for (const auto& [_, barrier] : block.memory_barriers)
-    check_copy_at_exit(block, barrier.last_copy.event, barrier.last_copy.completion);
+    if (!block.clock.knows(
+            block.clock.completion(Queue::bulk_reads, store.event.thread, store.group), 0))
+      keep_earliest(remark, store.event);
+  for (const auto& [_, barrier] : block.memory_barriers) {
+    const Trace& load = barrier.last_copy;
+    if (!load.event.time || block.clock.knows(load.completion, 0)) continue;
+    if (block.grid.blocks() > block.grid.launch.resident_blocks)
+      fail(FaultCode::exit_during_a_copy, load.event, 0, 0, block.last_exit);
+    keep_earliest(remark, load.event);
+  }
 }
 
 inline void define_clusters() {

@@ -112,22 +112,12 @@ inline void note_use_of_map(const Warp& warp, uint64_t address, const Trace& cop
       warp.block->clock.completion(Queue::bulk_reads, thread, group)};
 }
 
-inline void note_change_of_map(const Warp& warp, const Event& event, uint64_t address) {
-  const Clock& clock = warp.block->clock;
-  MapInUse& use = warp.block->maps_in_use[address];
-  if (use.last_copy.time && !clock.knows(use.of_the_copy, event.thread) &&
-      !clock.knows(use.of_its_group, event.thread))
-    fail(FaultCode::tensor_map_in_use, event, address, sizeof(TensorMap), use.last_copy);
-  use.change = event;
-}
-
 inline void define_tensor_map_changes() {
-  // The operand is the address of a map, one of whose fields an ordinary store is about to change.
-  define("tensormap.change", "", [](Warp& warp, Operands at) {
+  // The operand is the address of a map, which an ordinary store is about to change.
+  define("tensormap.follow", "", [](Warp& warp, Operands at) {
     const Lanes lanes(warp, at, warp.mask, 1, Action::write);
     EACH_LANE_OF(lane, lanes.mask)
-      if (!is_shared(lanes.address(lane)))
-        note_change_of_map(warp, in_lane(lanes.event, lane), lanes.address(lane));
+      if (!is_shared(lanes.address(lane))) warp.block->maps_in_use[lanes.address(lane)];
   });
   // Operands: the address in global memory, and that in shared memory. Each lane copies a word.
   define("tensormap.copy", "", [](Warp& warp, Operands at) {
@@ -138,7 +128,6 @@ inline void define_tensor_map_changes() {
                    [](unsigned lane) { return 4 * lane; });
     };
     Lanes to = words(at, Action::write), from = words(at + ADDRESS, Action::read);
-    note_change_of_map(warp, to.event, to.first());
     alignas(64) char bytes[sizeof(TensorMap)];
     read<4>(warp, from, bytes), write<4>(warp, to, bytes);
     warp.block->clock.sync_lanes(warp.index, FULL_WARP);

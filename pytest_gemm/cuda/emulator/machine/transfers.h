@@ -191,7 +191,20 @@ void copy_asynchronously(Warp& warp, Operands at) {
   ++warp.block->traffic.asynchronous_copies;
 }
 
+// Implements st.bulk. Operands: the address, and the number of bytes that become zero.
+inline void fill_with_zeros(Warp& warp, Operands at) {
+  const Lanes starts(warp, at, warp.mask, 8, Action::write);
+  const uint64_t zeros[WARP_SIZE] = {};
+  EACH_LANE_OF(lane, warp.mask)
+    for (uint32_t offset = 0; offset < warp.row(at[ADDRESS])[lane]; offset += 8) {
+      Lanes word(in_lane(starts.event, lane), 1u << lane, 8, starts.address(lane) + offset,
+                 [](unsigned) { return 0; });
+      write<8>(warp, word, reinterpret_cast<const char*>(zeros));
+    }
+}
+
 inline void define_memory() {
+  define("zeros", "", fill_with_zeros);
   define_transfers<uint8_t>("u8");
   define_transfers<uint16_t>("u16");
   define_transfers<uint32_t>("u32");

@@ -105,6 +105,7 @@ def _tensor_map(step: Step) -> None:
     if step.take("cp_fenceproxy"):
         step.ignore(f"tensormap::generic|release|sync|aligned|{SCOPES}")
         to, from_ = (step.address(text, space_of(step)) for text in step.operands[:2])
+        step.emit("tensormap.follow", *to)
         step.emit("tensormap.copy", *to, *from_)
         return
     step.ignore("replace|tile")
@@ -113,7 +114,7 @@ def _tensor_map(step: Step) -> None:
     (field, bits), (place, *axis, value) = _MAP_FIELDS[name], step.operands
     offset = getattr(TensorMap, field).offset + (literal(axis[0], "u32") * bits // 8 if axis else 0)
     address = step.address(place, space_of(step))
-    step.emit("tensormap.change", *address)
+    step.emit("tensormap.follow", *address)
     store = *address.plus(offset), Ordering.WEAK, Scope.DEVICE, step.source(value, step.types[-1])
     step.emit(f"st.v1.u{bits}", *store)
 

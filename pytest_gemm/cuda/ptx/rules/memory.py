@@ -72,6 +72,10 @@ def _store(step: Step) -> None:
         _store_asynchronously(step)
         return
     space, semantics = space_of(step), _semantics(step)
+    if step.take("bulk"):
+        address, size, _ = step.operands
+        step.emit("zeros", *step.address(address, space), step.source(size, "u32"))
+        return
     sources, type, in_a_word = _vector(step, step.operands[1])
     values = [step.source(text, type) for text in sources]
     if in_a_word == 2:
