@@ -20,7 +20,7 @@ nav:
   - Guides: [guides/ci.md, guides/grading.md, guides/library.md, guides/tracking.md]
   - Using it: [usage.md, findings.md, declarations.md, fixtures.md, benchmarking.md, reports.md]
   - Kinds of kernel: [layers.md, forms.md, convolution.md, quantised.md, cuda.md, adapters.md]
-  - The emulator: [gpu-models.md, memory-model.md, host-code.md, tensor-cores.md, gpu-libraries.md]
+  - The emulator: [hopper.md, gpu-models.md, memory-model.md, host-code.md, tensor-cores.md, gpu-libraries.md]
   - How it judges: [numerics.md, fingerprint.md, workloads.md, limits.md]
   - Results: [strength.md, defects.md, libraries.md]
   - Reference kernels: [cpu-ladder.md, gpu-ladder.md, conv-kernels.md, systolic.md, solvers.md]
