@@ -130,6 +130,13 @@ def test_where_the_sums_lie(m, blocks):
     np.testing.assert_array_equal(lanes.reshape(m, 16), a @ b.T)
 
 
+def test_sums_that_start_at_any_column():
+    a, b = integers(128, 16), integers(8, 16)
+    products = multiply(column=4).replace(", 1;", ", 0;") + multiply(column=4)
+    got = run([start(), products, *end(16)], image([a, b]))[:2048].view(np.float32)
+    np.testing.assert_array_equal(got.reshape(128, 16)[:, 4:12], 2 * (a @ b.T))
+
+
 def test_a_in_tensor_memory_and_a_scaled_accumulator():
     a, b = integers(128, 16), integers(8, 16)
     product = f"@%head tcgen05.mma.cta_group::1.kind::f16 [0], [32], %d1, {F32 | shape(128, 8)}"

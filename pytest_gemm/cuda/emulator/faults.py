@@ -38,7 +38,7 @@ _LIMITS = {
     FaultCode.TENSOR_MAP_NOT_EMULATED: "cp.async.bulk.tensor with an interleaved tensor map, or a"
     " swizzle of 96 bytes or with flipped halves",
     FaultCode.PRODUCT_NOT_EMULATED: "this form of tcgen05.mma: it is sparse, disables lanes, has"
-    " K = 96, has scales with 64 rows in a block, or starts at a column that 8 does not divide",
+    " K = 96, or has scales with 64 rows in a block",
 }
 _RACES = (FaultCode.RACE, FaultCode.MISSING_WAIT, FaultCode.UNFINISHED, FaultCode.ISSUED_EARLY)
 

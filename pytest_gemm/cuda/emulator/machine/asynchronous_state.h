@@ -97,11 +97,13 @@ struct TensorMemory {
     history.reset(COLUMNS * LANES / 16);
   }
 
-  uint32_t& at(unsigned lane, unsigned column) {
+  static unsigned index(unsigned lane, unsigned column) {
     const unsigned row =
         (lane / 16 * (COLUMNS / 8) + column / 8) * 4 + lane / 8 % 2 * 2 + column % 2;
-    return cells[row * WARP_SIZE + lane % 8 * 4 + column % 8 / 2];
+    return row * WARP_SIZE + lane % 8 * 4 + column % 8 / 2;
   }
+
+  uint32_t& at(unsigned lane, unsigned column) { return cells[index(lane, column)]; }
 
   static uint32_t history_cell(unsigned lane, unsigned column) {
     return column * (LANES / 16) + lane / 16;

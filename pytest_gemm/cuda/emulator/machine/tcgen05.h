@@ -44,7 +44,7 @@ class TensorMemoryProduct {
   void run() {
     if (!instruction_.is_valid(form_.blocks))
       fail_with(FaultCode::invalid_instruction_descriptor, read_.event, instruction_.bits);
-    if (instruction_.is_sparse() || value(form_.disabled_lanes) || value(form_.d) % 8 ||
+    if (instruction_.is_sparse() || value(form_.disabled_lanes) ||
         (instruction_.is_scaled() && (rows_ == 64 || instruction_.bits >> 31)) ||
         (is_split() && n_ % 16))
       fail(FaultCode::product_not_emulated, read_.event);
@@ -141,8 +141,17 @@ class TensorMemoryProduct {
         load_scales(owner, Part::a, lane / 32, lane, 16, a_scales), a.scales = a_scales;
         if (lane % 32 == 0) load_scales(owner, Part::b, lane / 32, 0, n_, b_scales);
       }
-      add_to(&memory.at(lane, column), columns, a, is_split() ? lane / 64 * columns : 0,
-             a.scales ? b_scales : nullptr);
+      // The cells are the registers of a fragment only from a column that 8 divides.
+      alignas(64) uint32_t moved[16 * Panel::MAX_LINES];
+      const auto exchange = [&] {
+        for (unsigned row = 0; column % 8 && row < 16; ++row)
+          for (unsigned at = 0; at < columns; ++at)
+            std::swap(moved[TensorMemory::index(row, at)], memory.at(lane + row, column + at));
+      };
+      exchange();
+      add_to(column % 8 ? moved : &memory.at(lane, column), columns, a,
+             is_split() ? lane / 64 * columns : 0, a.scales ? b_scales : nullptr);
+      exchange();
     }
   }
 
