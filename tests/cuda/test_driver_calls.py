@@ -1,6 +1,9 @@
 """C++ launchers build tensor maps and launch clusters, and are refused as CUDA refuses them."""
 
+import os
 import re
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -125,3 +128,26 @@ def test_tensor_maps_and_clusters_need_hopper(product_by, name, form):
 def test_a_move_goes_to_the_gpu_for_which_the_kernels_are_named(names, expected):
     need = NeedsAnotherGpu(GpuMove("sm_90", "it builds a tensor map"))
     assert toward_the_named_gpu(need, names).move.gpu == expected
+
+
+LINK_FOR_A_GPU = """
+import sys
+from pathlib import Path
+from pytest_gemm.cuda.launchers import program
+program.gpu.why_no_gpu, program.gpu.capability = lambda: None, lambda: "90"
+built = program.CudaProgram(Path("kernel.cu").absolute(), Path.cwd(), [], ["-lcuda"], "cuda")
+sys.exit(built.load(built.link(built.host_object(built.host_text()))).handle.initialise())
+"""
+
+
+@pytest.mark.collection
+def test_a_gpu_links_to_a_driver_that_has_no_unversioned_name(source):
+    folder = source(
+        '#include <cuda.h>\nextern "C" [[gnu::visibility("default")]] int initialise() {'
+        " return cuInit(0); }"
+    ).parent
+    build = ["cc", "-shared", "-Wl,-soname,libcuda.so.1", "-o", "libcuda.so.1", "-x", "c", "-"]
+    subprocess.run(build, input=b"int cuInit(unsigned f) { return 42; }", cwd=folder, check=True)
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(folder)}
+    command = [sys.executable, "-c", LINK_FOR_A_GPU]
+    assert subprocess.run(command, cwd=folder, env=environment, check=False).returncode == 42
