@@ -51,20 +51,24 @@ ASYNCHRONOUS_BUGS = {
         ("tcgen05", "tcgen05.cu", "shared.accumulators.wait_until_full(tiles);", ""),
     ],
     "while it is still (read|written)": [
-        ("wgmma", "wgmma.cu", BARRIER, ""),
         ("wgmma", "wgmma.cu", "    own.wait_for_all();", ""),
         ("tma", "tma.cu", "__syncthreads();  // both", "//"),
         ("tma", "tma.cu", "own.wait_for_previous();", ""),
         ("warp_specialized", "roles.cuh", "own.wait_for_previous();", ""),
-        ("warp_specialized", "queue.cuh", "ring.wait_until_empty(turn);", ""),
         ("persistent", "queue.cuh", "arrive_in(lane())", "arrive_in(blockIdx.x % BLOCKS)"),
         ("persistent", "tma_store.cuh", "wait_group.read 1", "wait_group.read 2"),
         ("tcgen05", "tcgen05.cu", "shared.accumulators.wait_until_empty(tiles);", ""),
         ("tcgen05", "tcgen05.cu", BARRIER, "__syncwarp();"),
     ],
-    "half-written": [("tcgen05", "tma_store.cuh", "__syncwarp();  // the panel", "//")],
+    "half-written": [
+        ("wgmma", "wgmma.cu", BARRIER, ""),
+        ("tcgen05", "tma_store.cuh", "__syncwarp();  // the panel", "//"),
+    ],
     "data race|never initialised": [("tma", "tma.cu", "__syncthreads();  // the", "//")],
-    "wrong phase": [("tma", "tma.cu", "wait(step / STAGES)", "wait(0)")],
+    "wrong phase": [
+        ("tma", "tma.cu", "wait(step / STAGES)", "wait(0)"),
+        ("warp_specialized", "queue.cuh", "ring.wait_until_empty(turn);", ""),
+    ],
     "wrong byte count": [
         ("tma", "tma_load.cuh", "sizeof(Stage)", "sizeof(stage.b)"),
         ("tma", "tma_load.cuh", "sizeof(Stage)", "sizeof(Stage) + 16"),
@@ -74,7 +78,7 @@ ASYNCHRONOUS_BUGS = {
         ("warp_specialized", "warp_specialized.cu", "init(MULTIPLYING_WARPS)", "init(9)"),
     ],
     "swizzle mismatch": [("tma", "panels.cuh", "1ull << 62", "2ull << 62")],
-    "setmaxnreg": [("warp_specialized", "roles.cuh", "u32 232", "u32 240")],
+    "deadlock": [("warp_specialized", "warp_specialized.cu", "give_up_registers();", "")],
     "may not have started": [("persistent", "persistent.cu", "sync_cluster();", BARRIER)],
     "exits while its cluster": [
         (name, "cluster.cuh", "queue.ring.drain(turn);", "") for name in ("persistent", "tcgen05")
