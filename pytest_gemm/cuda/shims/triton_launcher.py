@@ -57,12 +57,15 @@ class MockLauncher:
                 f"the emulator cannot pass {len(values)} arguments to a Triton kernel that was"
                 f" compiled with {parameter_count} parameters. {SUPPORTED_RELEASES}"
             )
-        scratch = self._allocate_scratch(math.prod(grid), stream)
-        values += [_word(scratch)] * (parameter_count - len(values))
+        blocks = math.prod(grid)
+        scratch = self._allocate_scratch(blocks, stream)
+        profile = gpu.allocate(blocks * metadata.profile_scratch_size)
+        values += [_word(scratch), _word(profile)][: parameter_count - len(values)]
         try:
             launch(function, plan, values, stream, bool(metadata.launch_cooperative_grid))
         finally:
             gpu.free(scratch)
+            gpu.free(profile)
 
     def _parameters(self, arguments: list[tuple[str, Any]]) -> Iterator[bytes]:
         """Yield the bytes of each of the kernel's parameters."""
