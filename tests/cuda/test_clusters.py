@@ -136,6 +136,23 @@ def test_mutations(name):
     assert_mutation_found(*MUTATIONS[name], **PAIRS)
 
 
+def test_st_async_needs_no_proxy_fence():
+    own_store = f"st.async.shared::cluster.{BYTES}.u32 [%mine], %t, [gate];"
+    got = run([expect(512), SHOW, own_store, wait(), SHOW], **PAIRS)
+    np.testing.assert_array_equal(got[:128], np.arange(128))
+
+
+def test_a_peers_address_is_not_in_the_blocks_own_window():
+    lines = [
+        f"cvt.u64.u32 %d0, {address}; cvta.shared::cluster.u64 %d0, %d0; isspacep.{space} %p0, %d0;"
+        f" selp.u32 %r1, 1, 0, %p0; st.global.u32 [%own+{8 * index}], %r1;"
+        for index, (address, space) in enumerate(
+            [("%mine", "shared"), ("%peer", "shared"), ("%peer", "shared::cluster")]
+        )
+    ]
+    assert run(lines, threads=1, blocks=2, cluster=2)[:6].tolist() == [1, 1, 0, 0, 1, 1]
+
+
 def test_a_rank_past_the_cluster():
     assert_found("its cluster has a size of 1", [3], REMOTE_LOAD)
 

@@ -260,6 +260,21 @@ def test_an_accumulator_that_is_never_cleared():
     assert_mutation_found(lines, 2, multiply(), "unwritten tensor memory", [2], **arrays)
 
 
+def test_a_wait_for_only_the_last_of_two_commits():
+    step = multiply() + commit()
+    lines = [
+        start(),
+        step,
+        wait(gate="gate+8"),
+        step + SYNC,
+        wait(1, "gate+8"),
+        read(8),
+        *end(8)[3:],
+    ]
+    lines[5] += LOADED
+    assert_mutation_found(lines, 3, "", "read before its wait", [4, 6])
+
+
 def test_a_load_has_finished_once_its_result_is_used():
     lines = [*TWO_TILES[:8], "st.global.u32 [%own], %r8;", *TWO_TILES[9:]]
     assert_mutation_found(lines, 9, "mov.b32 %r9, %r8;", "wait::ld", [8, 11])

@@ -136,11 +136,18 @@ EPILOGUE = [
     "bar.sync 0;",
     "st.shared.u32 [%mine], 0;",
 ]
+REDUCTION = [
+    f"{WRITE} {FENCE} bar.sync 0;",
+    "st.global.u32 [%own], 7;",
+    "bar.sync 0;",
+    "@%first cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [%y], [tile], 512;",
+    f"bar.sync 0; {FLUSH}",
+]
 OWN_WARP = [*PIPELINE[:4], f"{FENCE} bar.warp.sync -1;", *PIPELINE[5:]]
 HALVES = [expect(512), load(256) + load(256, "tile+256", 256), wait(), READ]
 MUTATIONS = {
     "no wait": (PIPELINE, 3, "", "read before its wait", [2, 4]),
-    "the wrong parity": (PIPELINE, 3, wait(1), "earlier phase|wrong phase", [3]),
+    "the wrong parity": (PIPELINE, 3, wait(1), "wrong parity|wrong phase", [3]),
     "too many bytes": (PIPELINE, 1, expect(528), "to expect 528 bytes.* bring 512", [1, 3]),
     "too few bytes": (PIPELINE, 1, expect(496), "to expect 496 bytes.* bring 512", [1, 3]),
     "only the first copy's bytes": (
@@ -149,6 +156,27 @@ MUTATIONS = {
         expect(256),
         "expect 256 .* at least 512",
         [1, 2, 4],
+    ),
+    "a wait with no retry loop": (
+        [*PIPELINE[:2], "bar.sync 0;" + wait(), READ],
+        3,
+        "bar.sync 0; mbarrier.try_wait.parity.shared.b64 %over, [gate], 0;",
+        "no retry loop",
+        [2, 3, 4],
+    ),
+    "a reduction before its target is cleared": (
+        REDUCTION,
+        3,
+        "",
+        "data race|may still be writing",
+        [2, 4],
+    ),
+    "a reduction after a store that has only been read": (
+        [*EPILOGUE[:5], "cp.async.bulk.wait_group 0;", REDUCTION[3]],
+        6,
+        "cp.async.bulk.wait_group.read 0;",
+        "without .read",
+        [4, 7],
     ),
     "no arrival": (PIPELINE, 1, "", "no thread arrives", [3]),
     "two arrivals at once": (
@@ -198,7 +226,7 @@ def test_a_store_reaches_global_memory_only_at_a_full_wait():
     lines.append("ld.global.u32 %r1, [%own]; st.global.u32 [%own+512], %r1;")
     np.testing.assert_array_equal(run(lines)[128:256], np.arange(128))
     lines[5] = "cp.async.bulk.wait_group.read 0;"
-    assert_found("data race", [4, 8], lines)
+    assert_found("without .read", [4, 8], lines)
 
 
 def test_a_wait_that_could_come_a_phase_early_orders_nothing():
@@ -210,12 +238,33 @@ def test_a_wait_that_could_come_a_phase_early_orders_nothing():
         "@!%leads nanosleep.u32 0; @!%leads nanosleep.u32 0; @!%leads nanosleep.u32 0;" + wait(1),
         READ,
     ]
-    assert_mutation_found(lines, 2, "", "read before its wait.*earlier phase", [3, 4, 5])
+    assert_mutation_found(lines, 2, "", "read before its wait.*wrong parity", [3, 4, 5])
 
 
 def test_an_mbarrier_serves_one_copy_at_a_time():
     lines = [expect(16) + load(16), wait(), expect(16) + load(16, "tile+16"), wait(1)]
     assert_mutation_found(lines, 2, "", "for its next phase", [1, 3], threads=32)
+
+
+def test_a_warp_that_could_arrive_twice_in_one_phase():
+    """Two warps release two stages. With one mbarrier for both, either could end a phase alone."""
+    start = (
+        "@%first mbarrier.init.shared.b64 [gate], 2; @%first mbarrier.init.shared.b64 [gate+8], 2;"
+    )
+    release = "@%p0 mbarrier.arrive.shared.b64 _, [{}];"
+    lines = [
+        f"{start} bar.sync 0; elect.sync _|%p0, -1;",
+        release.format("gate"),
+        "nanosleep.u32 0;",
+        release.format("gate+8"),
+    ]
+    assert_mutation_found(lines, 4, lines[1], "counted in the last one", [1, 2, 4], threads=64)
+
+
+def test_a_box_that_no_shared_memory_could_hold():
+    x = on_device(np.zeros((1, 1, 1, 64), np.uint32))
+    map = map_of(x, (256, 256, 256, 64))
+    assert_found("copies 4,294,967,296 bytes", [1], [load_box(0, 0, 0, 0)], x=x, map=map)
 
 
 def test_an_exit_during_a_store_is_a_note():

@@ -5,11 +5,13 @@ import pytest
 
 from pytest_gemm.kernels.remarks import take_remarks
 from tests.cuda.asynchronous import (
+    BYTES,
     FENCE,
     assert_found,
     assert_mutation_found,
     expect,
     load,
+    map_of,
     on_device,
     run,
     wait,
@@ -122,8 +124,20 @@ def test_a_missing_proxy_fence_after_cp_async_is_a_note():
 
 
 def test_more_registers_than_a_block_has():
-    lines = ["setmaxnreg.inc.sync.aligned.u32 168;", "bar.sync 0;"]
-    run(lines, threads=384)
-    assert_found(
-        "waits at setmaxnreg", [1], [lines[0].replace("168", "176"), lines[1]], threads=384
-    )
+    """The first warp waits at an mbarrier for the others, which is not the cause."""
+    lines = [
+        "setmaxnreg.inc.sync.aligned.u32 168;",
+        "@%leads bar.arrive 1, 384; @!%leads bar.sync 1, 384;",
+        f"setp.eq.u32 %p0, %t, 32; @%p0 mbarrier.arrive.shared.b64 _, [gate]; {wait()}",
+    ]
+    too_many = lines[0].replace("168", "176")
+    assert_mutation_found(lines, 1, too_many, "waits at setmaxnreg", [1], threads=384)
+
+
+def test_stores_of_any_width_replace_the_swizzle_of_a_tile():
+    x = on_device(np.ones((16, 32), np.uint32))
+    copy = f"@%first cp.async.bulk.tensor.2d.shared::cta.global.{BYTES} [tile], [%map, {{0, 0}}], [gate];"
+    stores = " ".join(f"st.shared.u32 [%mine+{512 * index}], 0;" for index in range(4))
+    lines = [DESCRIBE + expect(2048) + copy + wait(), stores, *FROM_STORES[1:]]
+    launch = {"x": x, "map": map_of(x, (16, 32), swizzle=3), "gpu": "sm_90"}
+    assert_mutation_found(lines, 2, "", "no swizzle.*a swizzle of 128 bytes", [1, 5], **launch)

@@ -17,6 +17,9 @@ from pytest_gemm.cuda.emulator.records import (
 )
 
 _MAX_WAITS_SHOWN = 3
+UNTIL_A_FULL_WAIT = (
+    "a TMA store reaches global memory only at a cp.async.bulk.wait_group without .read"
+)
 
 _MESSAGES = {
     FaultCode.TOO_MANY_ARRIVALS: (
@@ -28,6 +31,17 @@ _MESSAGES = {
         "state",
         "wrong phase: {thread} arrives at the mbarrier {place} for its next phase, but the last one"
         " may still be waiting for the copy at {other_line}; nothing makes this thread wait for it",
+    ),
+    FaultCode.UNORDERED_ARRIVAL: (
+        "state",
+        "wrong arrival count or missing wait: {thread} arrives at the mbarrier {place} for its next"
+        " phase, but could be counted in the last one, in place of {other} at {other_line}; its"
+        " count of {0} is set at {related_line}",
+    ),
+    FaultCode.STORE_IN_FLIGHT: (
+        "state",
+        f"missing wait: {{thread}} {{does}} {{place}}, which the TMA store at {{other_line}} may"
+        f" still be writing; {UNTIL_A_FULL_WAIT}",
     ),
     FaultCode.MBARRIER_IN_ANOTHER_BLOCK: (
         "state",
@@ -152,6 +166,8 @@ _OPERATIONS = {
     Action.BULK_READ: ("the TMA store", "cp.async.bulk.commit_group and wait_group"),
     Action.BULK_WRITE: ("the TMA copy", _AT_AN_MBARRIER),
     Action.BULK_REDUCTION: ("the TMA reduction", _AT_AN_MBARRIER),
+    Action.PEER_READ: ("the bulk copy", _AT_AN_MBARRIER),
+    Action.PEER_WRITE: ("the st.async", _AT_AN_MBARRIER),
     Action.WGMMA_READ: ("the wgmma", "wgmma.commit_group and wgmma.wait_group"),
     Action.TCGEN05_READ: ("the tcgen05 operation", _COMMITTED),
     Action.TCGEN05_WRITE: ("the tcgen05 operation", _COMMITTED),
@@ -198,8 +214,9 @@ def _unfinished(fault: Fault) -> str:
     causes = {
         Omission.BYTES: "wrong byte count: the phase was told at {related_line} to expect {0:,}"
         " bytes, but its copies bring at least {1:,}",
-        Omission.PARITY: "the wait at {related_line} can be ended by an earlier phase of that"
-        " mbarrier, so its parity, or the mbarrier's count of {0}, is wrong",
+        Omission.PARITY: "the wait at {related_line} does not cover that phase of the mbarrier, so"
+        " it has the wrong parity or no retry loop, a later wait is missing, or the count of {0} is"
+        " wrong",
         Omission.WAIT: f"that is complete only after {wait}",
     }
     if cause := causes.get(Omission(fault.omission)):

@@ -182,6 +182,8 @@ def _deadlock_at_mbarriers(launch: LaunchRecord, kernel: PtxKernel, areas: Seque
             for wait, why in zip(others, other_causes, strict=True)
         ),
     ]
+    if (blocked := launch.fault.related).time:
+        parts.append(f"{_thread(blocked, launch)} waits at the barrier at {line_of(blocked)}")
     return "; ".join(parts)
 
 
@@ -196,6 +198,8 @@ def _causes(fault: Fault, launch: LaunchRecord) -> list[str]:
         return ["an atomic with the scope of a block is not atomic between blocks"]
     if is_between_blocks and fault.event.action == Action.NON_COHERENT_READ:
         return ["a load by __ldg or through `const __restrict__` may return stale data"]
+    if any(event.action == Action.BULK_STORE for event in events):
+        causes.append(asynchronous_faults.UNTIL_A_FULL_WAIT)
     if any(event.action == Action.VOLATILE_READ for event in events):
         causes.append("volatile accesses are neither ordered nor atomic")
     return [*causes, _OMISSIONS[Omission(fault.omission)]] if fault.omission else causes

@@ -36,6 +36,9 @@ class Action(IntEnum):
     BULK_READ = auto()  # These three are TMA's accesses to shared memory.
     BULK_WRITE = auto()
     BULK_REDUCTION = auto()
+    BULK_STORE = auto()  # TMA's write to global memory
+    PEER_READ = auto()  # by a bulk copy to another block's shared memory
+    PEER_WRITE = auto()  # st.async
     WGMMA_READ = auto()
     TCGEN05_READ = auto()  # by tcgen05.mma or tcgen05.cp
     TCGEN05_WRITE = auto()
@@ -72,11 +75,13 @@ class FaultCode(IntEnum):
     ISSUED_EARLY = auto()  # The operation is not ordered after an ordinary access.
     MISSING_PROXY_FENCE = auto()
     PENDING_ACCUMULATOR = auto()
+    STORE_IN_FLIGHT = auto()
     SWIZZLE_MISMATCH = auto()
     # mbarriers, warpgroups and clusters
     STUCK_AT_MBARRIER = auto()
     TOO_MANY_ARRIVALS = auto()
-    EARLY_ARRIVAL = auto()
+    EARLY_ARRIVAL = auto()  # The last phase may still be waiting for its bytes.
+    UNORDERED_ARRIVAL = auto()  # It may still be waiting for another arrival.
     MBARRIER_IN_ANOTHER_BLOCK = auto()
     DIVERGENT_WARPGROUP = auto()
     TOO_MANY_REGISTERS = auto()

@@ -259,6 +259,13 @@ inline void enter_global_memory(Block& block, const GlobalArea& area, Action act
   block.grid.has_strong_accesses = true;
 }
 
+[[gnu::noinline]] inline void check_stores_in_flight(const Block& block, const Access& access) {
+  access.each_repeat([&](uint64_t base, const Event& event) {
+    EACH_LANE_OF(lane, access.mask)
+      block.stores_in_flight.check(in_lane(event, lane), base + access.offsets[lane], access.size);
+  });
+}
+
 [[gnu::always_inline]] inline void check_read(const Warp& warp, const Access& access,
                                               const Place& place) {
   Block& block = *warp.block;
@@ -267,6 +274,8 @@ inline void enter_global_memory(Block& block, const GlobalArea& area, Action act
   if (place.kind == Place::local) return;
   enter_global_memory(block, *place.area, access.event.action);
   place.area->read(access, block.clock);
+  if (!block.stores_in_flight.is_empty() && !place.area->is_read_only())
+    check_stores_in_flight(block, access);
   // The rows of a matrix are too far apart for the CPU's own prefetcher. Successive warps, and
   // successive iterations, usually move an instruction's addresses by a constant.
   const uint64_t begin = access.begin(),
@@ -382,6 +391,7 @@ template <unsigned size>
     } else if (place.kind == Place::global) {
       enter_global_memory(block, *place.area, access.event.action);
       if (!block.shared.copies().empty()) check_copies_from(block, access);
+      if (!block.stores_in_flight.is_empty()) check_stores_in_flight(block, access);
       if (!block.maps_in_use.empty()) check_maps_in_use(block, access);
       place.area->write<size>(access, values, block.clock);
     } else {

@@ -23,10 +23,14 @@ struct MemoryBarrier {
   struct Phase {
     VectorClock released;
     Event last_arrival, last_copy;
+    Completion last_commit;  // of tcgen05, if one has arrived
     uint32_t expected_bytes;
   } past[3];
 
   Trace last_copy;
+  Completion last_commit;  // in the current phase
+  uint32_t polling_warps;  // a bit for each
+  bool has_remote_arrivals;
 
   // These are kept to explain a fault.
   Event last_arrival, last_expectation;
@@ -55,6 +59,48 @@ struct PendingStore {
   std::vector<Run> runs;
 };
 
+// Finds the runs of a block's pending stores by their address.
+class StoresInFlight {
+ public:
+  bool is_empty() const { return runs_.empty(); }
+
+  void add(const PendingStore& store, const PendingStore::Run& run) {
+    runs_.emplace(run.address, Entry{store.event, &store.bytes[run.offset], run.size});
+    longest_ = std::max(longest_, run.size);
+  }
+
+  void remove(const PendingStore& store, const PendingStore::Run& run) {
+    auto entry = runs_.lower_bound(run.address);
+    while (entry->second.values != &store.bytes[run.offset]) ++entry;
+    runs_.erase(entry);
+  }
+
+  // Fails if an access meets one of them. If it is another such store, it passes its `values`.
+  [[gnu::noinline]] void check(const Event& event, uint64_t address, uint32_t size,
+                               const char* values = nullptr) const {
+    for (auto run = runs_.upper_bound(address - longest_);
+         run != runs_.end() && run->first < address + size; ++run) {
+      const auto& [begin, entry] = *run;
+      const bool is_a_repeat = values && begin == address && entry.size == size &&
+                               entry.event.action == event.action &&
+                               !memcmp(values, entry.values, size);
+      if (begin + entry.size > address && !is_a_repeat &&
+          !(is_strong(event.action) && is_strong(entry.event.action)))
+        fail(FaultCode::store_in_flight, event, std::max(address, begin), 1, entry.event);
+    }
+  }
+
+ private:
+  struct Entry {
+    Event event;
+    const char* values;
+    uint32_t size;
+  };
+
+  std::multimap<uint64_t, Entry> runs_;
+  uint32_t longest_ = 0;
+};
+
 // Follows a tensor map in global memory, which a kernel may change between two copies.
 struct MapInUse {
   Event last_copy, change;  // The change has the time 0 once a fence has acquired it.
@@ -74,6 +120,7 @@ struct WarpQueues {
   uint32_t loads, finished_loads, stores;             // of tensor memory
   unsigned in_cluster_barrier, past_cluster_barrier;  // lanes
   uint32_t registers;                                 // for each thread, if setmaxnreg has set them
+  Event wait_for_registers;                           // Its time is 0 unless the warp is waiting.
 
   struct Wait {
     Event event;

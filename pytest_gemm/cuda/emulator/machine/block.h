@@ -165,6 +165,7 @@ struct Block {
   std::vector<PendingResult> pending_results;
   Warpgroup warpgroups[MAX_WARPS / WARPGROUP];
   std::vector<PendingStore> pending_stores;
+  StoresInFlight stores_in_flight;
   std::map<uint64_t, MapInUse> maps_in_use;  // by address
   std::vector<Trace> remote_uses;  // the latest by each thread and queue of the other blocks
   std::unique_ptr<TensorMemory> tensor_memory;

@@ -47,7 +47,14 @@ class BulkCopy {
 
   void run() {
     ++block_.traffic.asynchronous_copies;
-    if (!form_.rank) return copy_bytes();
+    const size_t earlier_stores = block_.pending_stores.size();
+    form_.rank ? copy_box() : copy_bytes();
+    for (const PendingStore& store : std::span(block_.pending_stores).subspan(earlier_stores))
+      for (const PendingStore::Run& run : store.runs) block_.stores_in_flight.add(store, run);
+  }
+
+ private:
+  void copy_box() {
     int32_t coordinates[5];
     for (int axis = 0; axis < form_.rank; ++axis)
       coordinates[axis] = value(form_.coordinates[axis]);
@@ -65,7 +72,6 @@ class BulkCopy {
     });
   }
 
- private:
   uint32_t value(int32_t operand) const { return warp_.row(operand)[lane_]; }
   Event event(Action action) const { return event_of(warp_, 1u << lane_, action); }
   uint64_t address(const Address& operands) const {
@@ -118,13 +124,15 @@ class BulkCopy {
                                 unsigned alignment = 1) {
     GlobalArea& area = global_area(Action::read, from, size, alignment);
     enter_global_memory(block_, area, Action::read);
+    if (!area.is_read_only()) block_.stores_in_flight.check(event(Action::read), from, size);
     area.read_run(event(Action::read), from, size, block_.clock);
     memcpy(&bytes_[offset], reinterpret_cast<const void*>(from), size);
     return area;
   }
 
   void read_shared(const SharedTile& tile, Completion completion) {
-    const Trace trace = {event(Action::bulk_read), completion};
+    const Trace trace = {event(form_.is_to_shared ? Action::peer_read : Action::bulk_read),
+                         completion};
     const auto [owner, start] =
         locate_shared(warp_, trace.event, address(form_.from), 16, tile.alignment);
     if (form_.rank) note_use_of_map(warp_, map_address_, trace);
@@ -189,7 +197,7 @@ class BulkCopy {
   }
 
   PendingStore& start_store() {
-    const Event write = event(form_.reduction ? Action::atomic : Action::write);
+    const Event write = event(form_.reduction ? Action::atomic : Action::bulk_store);
     return block_.pending_stores.emplace_back(
         PendingStore{write, group().count, reduction(), element_size(), std::move(bytes_)});
   }
@@ -198,6 +206,8 @@ class BulkCopy {
                unsigned alignment = 1) {
     GlobalArea& area = global_area(store.event.action, to, size, alignment);
     enter_global_memory(block_, area, store.event.action);
+    block_.stores_in_flight.check(store.event, to, size, &store.bytes[offset]);
+    area.announce_run(store.event, to, size, &store.bytes[offset], block_.clock);
     store.runs.push_back({&area, to, offset, size});
   }
 
@@ -219,7 +229,9 @@ std::vector<PendingStore> complete_stores(Block& block, IsDue is_due) {
   block.pending_stores = std::move(others);
   for (PendingStore& store : due) {
     store.event.time = block.clock.now();
-    for (const auto [area, address, offset, size] : store.runs) {
+    for (const PendingStore::Run& run : store.runs) {
+      const auto [area, address, offset, size] = run;
+      block.stores_in_flight.remove(store, run);
       char* const values = &store.bytes[offset];
       if (!store.reduce) area->write_run(store.event, address, size, values, block.clock);
       for (uint32_t at = 0; store.reduce && at < size; at += store.element_size) {
@@ -266,14 +278,14 @@ inline void store_and_signal(const Warp& warp, const Event& event, uint64_t to,
   note_use_of(owner, *warp.block, trace);
   owner.shared.asynchronous.add(trace, offset, size, warp.block->clock);
   owner.shared.write_asynchronously(event, offset, values, size);
-  complete_bytes(warp, lane, barrier, size);
+  barrier.last_copy = trace, complete_bytes(warp, lane, barrier, size);
 }
 
 // Implements st.async and red.async. Operands: the address, the mbarrier, the reduction and its
 // element type, the number of 32-bit words, and those.
 inline void store_asynchronously(Warp& warp, Operands at) {
   const Operands rest = at + 2 * ADDRESS;
-  const Action action = rest[0] ? Action::bulk_reduction : Action::bulk_write;
+  const Action action = rest[0] ? Action::bulk_reduction : Action::peer_write;
   const Lanes to(warp, at, warp.mask, 1, action),
       barriers(warp, at + ADDRESS, warp.mask, 1, action);
   EACH_LANE_OF(lane, warp.mask) {

@@ -6,11 +6,15 @@
 namespace emulator {
 
 // Lists the waits of a deadlock, with one for each source line and state. faults.py ranks them.
+// The fault's related event becomes a wait at a named barrier, if there is one.
 inline void list_stuck_waits(Cluster& cluster, Fault& fault) {
   const std::span waits(cluster.blocks[0].grid.launch.stuck_waits);
   size_t count = 0;
   for (const Block& block : cluster.blocks)
     for (const Warp& warp : block.warps) {
+      if (const Event& event = warp.queues.wait_for_registers; event.time)
+        return void(fault = {.code = FaultCode::too_many_registers, .event = event});
+      if (warp.blocked) fault.related = warp.arrival;
       const auto [event, barrier, is_over] = warp.queues.last_wait;
       if (!barrier || is_over || !(warp.live & ~warp.blocked) || count == waits.size()) continue;
       const StuckWait wait = {event,
@@ -40,7 +44,7 @@ inline void explain_unfinished(const Cluster& cluster, Fault& fault) {
     if (block.clock.block() != fault.event.block) continue;
     const auto [wait, barrier, is_over] =
         block.warps[fault.event.thread / WARP_SIZE].queues.last_wait;
-    if (!barrier || !is_over) return;
+    if (!barrier || (!is_over && barrier->ended.queue != missed.queue)) return;
     fault.related = wait, fault.numbers[0] = barrier->expected;
     if (barrier->ended.queue != missed.queue) return;
     const bool is_unexpected = barrier->phase && missed.count > barrier->ended.count &&

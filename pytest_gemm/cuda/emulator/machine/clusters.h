@@ -87,6 +87,14 @@ inline void define_clusters() {
     warp.queues.in_cluster_barrier |= warp.mask;
     warp.block->cluster.arrived.merge(warp.block->clock.release(warp.index, warp.mask));
   });
+  // Operands: the result, and a generic address in shared memory.
+  define("is_own_shared", "", [](Warp& warp, Operands at) {
+    const uint64_t* const addresses = warp.row<uint64_t>(at[1]);
+    const Block& block = *warp.block;
+    warp.assign(at[0], [&](unsigned lane) -> uint32_t {
+      return !block.grid.program.is_asynchronous || rank_of(addresses[lane]) == block.rank;
+    });
+  });
   define("cluster.wait", "", wait_at_cluster_barrier);
   define("cluster.cancel", "", try_to_cancel_a_cluster);
 }

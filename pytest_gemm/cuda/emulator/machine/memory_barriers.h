@@ -55,23 +55,40 @@ inline void read_memory_barrier(const Warp& warp, unsigned lanes, const MemoryBa
   barrier.released.merge(VectorClock(barrier.ended));
   std::shift_right(std::begin(barrier.past), std::end(barrier.past), 1);
   barrier.past[0] = {barrier.released, barrier.last_arrival, barrier.last_copy.event,
-                     barrier.expected_bytes};
+                     std::exchange(barrier.last_commit, {}), barrier.expected_bytes};
   barrier.expected_bytes = barrier.copied_bytes = 0, barrier.was_waited_for = false;
   block.idleness.end();
 }
 
-// Returns whether any lane of a warp is ordered after the end of one of the `past` phases. For a
-// phase with no copies, its last arrival stands for its end.
+// Returns whether any lane of a warp is ordered after the end of one of the `past` phases. If no
+// copy or commit counts in a phase, its last arrival stands for its end.
 inline bool comes_after_phase(const Warp& warp, const MemoryBarrier& barrier, uint32_t age) {
   if (age >= barrier.phase) return true;
   const Clock& clock = warp.block->clock;
   const MemoryBarrier::Phase& phase = barrier.past[age];
+  const Completion end = {barrier.ended.queue, barrier.ended.count - age};
+  const auto comes_after = [&](unsigned thread) {
+    if (phase.expected_bytes) return clock.knows(end, thread);
+    if (phase.last_commit.queue) return clock.knows(phase.last_commit, thread);
+    return clock.is_ordered(phase.last_arrival, thread);
+  };
   EACH_LANE(lane)
-    if (phase.expected_bytes
-            ? clock.knows({barrier.ended.queue, barrier.ended.count - age}, warp.thread(lane))
-            : clock.is_ordered(phase.last_arrival, warp.thread(lane)))
-      return true;
+    if (comes_after(warp.thread(lane))) return true;
   return false;
+}
+
+// An arrival must not be able to count in the phase before its own. CUTLASS does not order the
+// arrivals of a cluster so strictly, so there this is left to the races that would follow.
+inline void check_that_the_last_phase_is_over(const Warp& warp, const Event& event,
+                                              MemoryBarrier& barrier) {
+  const MemoryBarrier::Phase& last = barrier.past[0];
+  barrier.has_remote_arrivals |= event.block != barrier.initialisation.block;
+  if ((barrier.has_remote_arrivals && !last.expected_bytes) || comes_after_phase(warp, barrier, 0))
+    return;
+  if (last.expected_bytes)
+    fail(FaultCode::early_arrival, event, barrier.address, 8, last.last_copy);
+  throw Fault{FaultCode::unordered_arrival, Omission::none,  event, last.last_arrival,
+              barrier.initialisation,       barrier.address, 8,     {uint64_t(barrier.expected)}};
 }
 
 // The caller has merged what the arrival releases.
@@ -164,9 +181,7 @@ inline void arrive_at_memory_barriers(Warp& warp, Operands at) {
   each_memory_barrier(warp, at + 1, [&](unsigned lanes, MemoryBarrier& barrier) {
     const Event event = event_of(warp, lanes);
     read_memory_barrier(warp, lanes, barrier);
-    // On a GPU, the last phase lasts until its bytes have come, and would count this arrival too.
-    if (barrier.past[0].expected_bytes && !comes_after_phase(warp, barrier, 0))
-      fail(FaultCode::early_arrival, event, barrier.address, 8, barrier.past[0].last_copy);
+    check_that_the_last_phase_is_over(warp, event, barrier);
     // The first lanes may end the phase. They then publish nothing that the others have done.
     const bool may_end_midway = barrier.pending < std::popcount(lanes);
     if (!may_end_midway) barrier.released.merge(warp.block->clock.release(warp.index, lanes));
@@ -192,6 +207,12 @@ inline void test_memory_barriers(Warp& warp, Operands at) {
   each_memory_barrier(warp, at + 1, [&](unsigned lanes, MemoryBarrier& barrier) {
     EACH_LANE_OF(lane, lanes)
       over |= ((barrier.phase ^ warp.row(at[1 + ADDRESS])[lane]) & 1) << lane;
+    // On a GPU the phase may not be over yet, so a warp that cannot know has to ask twice.
+    const uint32_t own = 1u << warp.index;
+    if (!(barrier.polling_warps & own) && over & lanes && !comes_after_phase(warp, barrier, 0))
+      over &= ~lanes;
+    barrier.polling_warps =
+        lanes & ~over ? barrier.polling_warps | own : barrier.polling_warps & ~own;
     warp.queues.last_wait = {event_of(warp, lanes), &barrier, !(lanes & ~over)};
     address = barrier.address;
     if (over & lanes) acquire_phase(warp, over & lanes, barrier);

@@ -227,6 +227,8 @@ inline void commit_tcgen05(Warp& warp, Operands at) {
           memory_barrier_at(warp, 1u << lane, address + (rank - own) * RANK_STEP);
       barrier.released.merge(clock.release(warp.index, 1u << lane));
       barrier.released.merge(VectorClock(trace.completion));
+      barrier.last_commit = trace.completion;
+      barrier.has_remote_arrivals |= trace.event.block != barrier.initialisation.block;
       count_down(*warp.block, barrier, trace.event, 1);
     }
   }

@@ -47,15 +47,17 @@ class Box {
       fail_with(FaultCode::tensor_map_rank, event, rank, map.last_axis + 1);
     if (int64_t(coordinates[0]) * bits() % 128)
       fail_with(FaultCode::misaligned_coordinate, event, coordinates[0], bits());
-    for (unsigned axis = 1; axis <= map.last_axis; ++axis) rows *= length(axis);
-    if (gathers) rows = 4;
+    uint64_t count = gathers ? 4 : 1;
+    for (unsigned axis = 1; axis <= map.last_axis && !gathers; ++axis) count *= length(axis);
+    if (count * row_bytes() > SLOT) fail_with(FaultCode::bulk_size, event, count * row_bytes());
+    rows = count;
     if (map.swizzle) swizzle = {16u << map.swizzle, map.atomicity ? 16u + 16 * map.atomicity : 16};
     if (map.swizzle && cells_in_a_row() * 16 > swizzle.width)
       fail(FaultCode::invalid_tensor_map, event);
   }
 
   const TensorMap& map;
-  uint32_t rows = 1;
+  uint32_t rows;
   Swizzle swizzle;
 
   unsigned bits() const { return MAP_ELEMENT_BITS[map.element]; }

@@ -124,8 +124,9 @@ inline void set_registers(Warp& warp, Operands at) {
   };
   uint32_t total = at[0] - held_by(warp);
   for (const Warp& other : block.warps) total += held_by(other);
-  if (uint32_t(at[0]) > held_by(warp) && total > pool)
-    return retry(warp, FaultCode::too_many_registers);
+  const bool has_to_wait = uint32_t(at[0]) > held_by(warp) && total > pool;
+  warp.queues.wait_for_registers = has_to_wait ? event_of(warp, FULL_WARP) : Event{};
+  if (has_to_wait) return retry(warp, FaultCode::too_many_registers);
   warp.queues.registers = at[0], warp.block->idleness.end();
 }
 

@@ -107,9 +107,11 @@ class AsynchronousHistory {
     const List list = cells_[cell];
     const uint32_t first = traces_.size();
     for (uint32_t index = list.first; index < list.first + list.length; ++index) {
-      const Trace earlier = traces_[index];
+      Trace earlier = traces_[index];
       if (earlier.bytes & trace.bytes && (earlier.is_asynchronous() || trace.is_asynchronous()))
         check(earlier, trace, cell, clock);
+      if (overwrites(trace, earlier)) earlier.bytes &= ~trace.bytes;
+      if (!earlier.bytes) continue;
       if (is_the_same_read(earlier, trace)) trace.lanes |= earlier.lanes;
       else if (!supersedes(trace, earlier, clock)) traces_.push_back(earlier);
     }
@@ -123,12 +125,17 @@ class AsynchronousHistory {
            a.event.action == b.event.action;
   }
 
-  // Returns whether anything that races with the earlier access would race with the later one too.
+  // Reductions from different queues do not order each other.
+  static bool overwrites(const Trace& later, const Trace& earlier) {
+    const bool are_reductions =
+        later.event.action == Action::bulk_reduction && earlier.event.action == later.event.action;
+    return !reads(later.event.action) &&
+           (!are_reductions || later.completion.queue == earlier.completion.queue);
+  }
+
+  // Returns whether anything that races with an earlier read would race with a later one too.
   bool supersedes(const Trace& later, const Trace& earlier, const Clock& clock) const {
-    if (earlier.bytes & ~later.bytes) return false;
-    if (later.event.action == Action::bulk_reduction && earlier.event.action == later.event.action)
-      return later.completion.queue == earlier.completion.queue;
-    if (!reads(later.event.action)) return true;
+    if (earlier.bytes & ~later.bytes || !reads(later.event.action)) return false;
     if (races_.allows_unused_reads) return false;  // Each read that races has to be poisoned.
     if (!reads(earlier.event.action) || later.completion.queue != earlier.completion.queue)
       return false;
@@ -200,8 +207,9 @@ class AsynchronousHistory {
 
   // A copy can overtake a load by its own warp. CUTLASS relies on a barrier to finish such a load.
   static bool crosses_proxies(const Event& earlier, const Trace& later, const Clock& clock) {
-    return reads(later.event.action) || (earlier.action == Action::read &&
-                                         !clock.is_behind_a_barrier(earlier, later.event.thread));
+    return reads(later.event.action) ||
+           (earlier.action == Action::read && later.event.action != Action::peer_write &&
+            !clock.is_behind_a_barrier(earlier, later.event.thread));
   }
 
   // Drops the lists that no cell has any more.

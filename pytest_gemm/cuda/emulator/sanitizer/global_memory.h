@@ -74,12 +74,27 @@ class GlobalArea {
     }
   }
 
-  // These two check a run of bytes that a single thread's bulk copy moves.
+  // These three check a run of bytes that a single thread's bulk copy moves.
   void read_run(const Event& event, uint64_t address, uint32_t size, const Clock& clock) {
     if (!needs_a_record_of_a_read() || !counts_a_read()) return;
     Cursor cursor(*this, false);
     for (uint32_t part; size; address += part, size -= part)
       check(cursor, event, address, part = piece_at(address, size), clock, false, false);
+  }
+
+  // A store must already be ordered when it is issued, although it is written later.
+  [[gnu::noinline]] void announce_run(const Event& event, uint64_t address, uint32_t size,
+                                      const char* values, const Clock& clock) {
+    Cursor cursor(*this, true);
+    for (uint32_t part; size; address += part, values += part, size -= part)
+      cursor.history_at(address).peek(
+          event, address, part = piece_at(address, size), clock,
+          [&](const Event& earlier, uint64_t at, unsigned width) {
+            const bool keeps_value = event.action == Action::bulk_store &&
+                                     !memcmp(reinterpret_cast<void*>(address), values, part);
+            races_.report({FaultCode::race, Omission::none, event, earlier, {}, at, width}, at,
+                          clock, keeps_value);
+          });
   }
 
   [[gnu::noinline]] void write_run(const Event& event, uint64_t address, uint32_t size,

@@ -52,6 +52,18 @@ class History {
     return true;
   }
 
+  // This is `check` for an access that is not recorded.
+  template <class Report>
+  void peek(const Event& event, uint64_t address, unsigned size, const Clock& clock,
+            Report report) {
+    const uint32_t begin = address % PAGE;
+    if (cells_.empty() && (first_writes_.empty() || !written_.any(begin, begin + size))) return;
+    each_cell(address, size, [&](Cell& cell, uint64_t cell_address) {
+      for_each_race(cell, event, clock,
+                    [&](const Event& earlier) { report(earlier, cell_address, 1u << shift_); });
+    });
+  }
+
   // Records an access that is known to complete no race.
   void record(const Event& event, uint64_t address, unsigned size, const Clock& clock) {
     each_cell(address, size,

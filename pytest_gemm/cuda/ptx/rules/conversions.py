@@ -141,7 +141,12 @@ def _test_address(step: Step) -> None:
 
     predicates = {"shared": lies_in("shared", SHARED_SLOTS), "local": lies_in("local", LOCAL_SLOTS)}
     predicates["global"] = step.op("not.u32", step.op("or.u32", *predicates.values()))
-    step.put(predicates.get("shared" if space == "cluster" else space, step.constant(0)))
+    predicates["cluster"], is_own = (
+        predicates["shared"],
+        step.op("is_own_shared", address, wide=False),
+    )
+    predicates["shared"] = step.op("and.u32", predicates["cluster"], is_own)
+    step.put(predicates.get(space, step.constant(0)))
 
 
 RULES = {"cvt": _convert, "cvta": _convert_address, "isspacep": _test_address}

@@ -57,6 +57,8 @@ def _memory_barrier(step: Step) -> None:
     space = space_of(step)
     step.ignore(f"{SCOPES}|release|acquire|relaxed|noComplete")
     kind = step.take("init", "inval", "arrive", "arrive_drop", "test_wait", "try_wait")
+    if not (kind or {"expect_tx", "complete_tx"} & set(step.modifiers)):
+        raise NotEmulated
     if kind == "init":
         address, count = step.operands
         step.emit("mbarrier.init", *step.address(address, space), step.source(count, "u32"))
