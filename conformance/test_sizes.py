@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pytest_gemm.cases.memory import fits_in_memory, fits_periodically
 from pytest_gemm.cases.mutation import ShapeMutator
 from pytest_gemm.cases.plan import Plan
+from pytest_gemm.cases.shapes import ELEMENT_CAPS
 from pytest_gemm.model.case import OUTPUT, PERIODIC, Case
 from pytest_gemm.model.layouts import Layout
 from pytest_gemm.model.settings import Level
@@ -32,6 +33,22 @@ def _with_each_operand_transposed(plan: Plan, catalogue: Catalogue) -> Iterator[
             yield plan.cases.at(shape, output="poison").with_one(OUTPUT, order=second_order)
 
 
+def _shapes_with_many_tiles(plan: Plan) -> Iterator[Shape]:
+    """Yield shapes at which a persistent GPU kernel reuses each of its buffers for another tile.
+
+    Other kernels get that many tiles from one long axis. If a kernel takes only whole tiles, those
+    shapes have been cut down, and they are too small for a grid that is fixed for a real GPU.
+    """
+    space, limits = plan.operation.shapes, plan.shapes.limits
+    takes_whole_tiles = all(limits.multiple_of.get(axis, 1) > 1 for axis in space.axes.output)
+    if plan.backend.device == "cpu" or not takes_whole_tiles or plan.shapes.listed is not None:
+        return
+    for shape in map(limits.fit, space.catalogue("many-tiles", plan.settings.level)):
+        is_affordable = plan.operation.counts.elements(shape) <= ELEMENT_CAPS[Level.THOROUGH]
+        if plan.shapes.accepts(shape) and is_affordable:
+            yield shape
+
+
 @required
 def test_one_long_axis(plan: Plan) -> Iterator[Case]:
     """Each axis may be longer than a 16-bit index or a launch grid allows."""
@@ -42,6 +59,7 @@ def test_one_long_axis(plan: Plan) -> Iterator[Case]:
 def test_several_large_axes(plan: Plan) -> Iterator[Case]:
     """Products that are large enough to use threads or another algorithm are correct."""
     yield from _with_each_operand_transposed(plan, "large")
+    yield from map(plan.cases.at, _shapes_with_many_tiles(plan))
 
 
 @required

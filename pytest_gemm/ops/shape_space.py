@@ -28,6 +28,7 @@ Catalogue = Literal[
     "long-sums",  # few outputs, with thousands of products each
     "long-axis",  # one axis past 16 bits
     "large",  # large enough for threads
+    "many-tiles",  # three tiles of 128×256 for each multiprocessor of any GPU
     "huge",  # an operand past 2³¹ bytes
     "past-2-31",  # an operand past 2³¹ elements
     "middle",  # every combination of small, middling and large axes

@@ -134,9 +134,16 @@ def test_more_registers_than_a_block_has():
     assert_mutation_found(lines, 1, too_many, "waits at setmaxnreg", [1], threads=384)
 
 
+def test_an_exit_gives_no_registers_back():
+    leave = "setp.lt.u32 %p0, %t, 128; @%p0 setmaxnreg.dec.sync.aligned.u32 24; @%p0 ret;"
+    lines = [leave, "setmaxnreg.inc.sync.aligned.u32 240;"]
+    assert_mutation_found(lines, 1, leave.replace("24;", "40;"), "setmaxnreg", [2], threads=384)
+
+
 def test_stores_of_any_width_replace_the_swizzle_of_a_tile():
     x = on_device(np.ones((16, 32), np.uint32))
-    copy = f"@%first cp.async.bulk.tensor.2d.shared::cta.global.{BYTES} [tile], [%map, {{0, 0}}], [gate];"
+    name = f"cp.async.bulk.tensor.2d.shared::cta.global.{BYTES}"
+    copy = f"@%first {name} [tile], [%map, {{0, 0}}], [gate];"
     stores = " ".join(f"st.shared.u32 [%mine+{512 * index}], 0;" for index in range(4))
     lines = [DESCRIBE + expect(2048) + copy + wait(), stores, *FROM_STORES[1:]]
     launch = {"x": x, "map": map_of(x, (16, 32), swizzle=3), "gpu": "sm_90"}

@@ -223,7 +223,7 @@ def _unfinished(fault: Fault) -> str:
         return f"{race}; {cause}"
     last_wait = (
         ", and its last wait, at {related_line}, is at an mbarrier with a count of {0}"
-        if fault.related.time
+        if fault.related.time and fault.event.action == Action.BULK_WRITE
         else ""
     )
     return f"{race}; nothing makes this thread wait for that{last_wait}"
@@ -316,8 +316,8 @@ def why_stuck(wait: StuckWait, line_of: Callable[[EventRecord], str]) -> str:
         )
     if wait.arrivals:
         return (
-            f"wrong arrival count: the phase has {wait.arrivals} of {counted}, the last from"
-            f" {line_of(wait.last_arrival)}"
+            f"wrong arrival count, or a thread that should arrive is stuck: the phase has"
+            f" {wait.arrivals} of {counted}, the last from {line_of(wait.last_arrival)}"
         )
     if wait.copied_bytes:
         return f"{wait.copied_bytes:,} bytes have been copied, but no thread arrives in this phase"

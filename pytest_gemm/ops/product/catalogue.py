@@ -127,6 +127,7 @@ CATALOGUES: dict[Catalogue, Callable[[Level], Iterable[Shape]]] = {
     "empty": empty,
     "long-axis": long_axis,
     "large": large,
+    "many-tiles": lambda level: _by_level(level, "", "4096x4096x1"),
     "huge": huge,
     "past-2-31": lambda level: on_each_axis(2, 46_399, 46_381) if level == Level.THOROUGH else (),
     "batches": batches,

@@ -48,7 +48,9 @@ ASYNCHRONOUS_BUGS = {
     "before its wait": [
         ("wgmma", "wgmma.cu", "own.wait_for_all();\n  own.write", "own.write"),
         ("warp_specialized", "queue.cuh", "ring.wait_until_full(turn);", ""),
-        ("tcgen05", "tcgen05.cu", "shared.accumulators.wait_until_full(tiles);", ""),
+    ],
+    "before its wait|missing wait": [
+        ("tcgen05", "tcgen05.cu", "shared.accumulators.wait_until_full(tiles);", "")
     ],
     "while it is still (read|written)": [
         ("wgmma", "wgmma.cu", "    own.wait_for_all();", ""),
@@ -83,7 +85,7 @@ ASYNCHRONOUS_BUGS = {
     "exits while its cluster": [
         (name, "cluster.cuh", "queue.ring.drain(turn);", "") for name in ("persistent", "tcgen05")
     ],
-    "not valid for tcgen05": [("tcgen05", "tensor_memory.cuh", "1ull << 46", "0")],
+    "not valid for tcgen05": [("tcgen05", "tensor_memory.cuh", "1ull << 46", "3ull << 46")],
     "without tcgen05.dealloc": [("tcgen05", "tcgen05.cu", "(warp == MULTIPLIER) free", "(0) free")],
 }
 

@@ -27,7 +27,8 @@ struct MatrixDescriptor {
 
   static MatrixDescriptor of_tcgen05(uint64_t bits, const Event& event) {
     constexpr uint32_t WIDTHS[] = {16, 128, 128, 0, 64, 0, 32, 0};
-    if (!WIDTHS[bits >> 61] || (bits >> 46 & 7) != 1)
+    // The manual fixes bits 46 to 48 at 1, but Triton 3.5 leaves them at 0.
+    if (!WIDTHS[bits >> 61] || (bits >> 46 & 7) > 1)
       fail_with(FaultCode::invalid_matrix_descriptor, event, bits);
     if (bits >> 52 & 1) fail(FaultCode::product_not_emulated, event);
     return {bits, WIDTHS[bits >> 61], bits >> 61 == 1 ? 32u : 16u};

@@ -112,15 +112,14 @@ inline void follow_pending_results(Warp& warp, Operands at) {
 }
 
 // The operand is each thread's new number of registers. A warp waits until its block has that many.
+// Only setmaxnreg.dec gives registers back: the PTX manual does not say that an exit does.
 inline void set_registers(Warp& warp, Operands at) {
   if (!warp_has_converged(warp)) return;
   const Block& block = *warp.block;
   // A block starts with at most the same multiple of 8 for each of its threads.
   const uint32_t warps = block.warps.size(), pool = (1 << 16) / WARP_SIZE / warps / 8 * 8 * warps;
   const auto held_by = [&](const Warp& other) {
-    return !other.live              ? 0
-           : other.queues.registers ? other.queues.registers
-                                    : block.grid.launch.registers;
+    return other.queues.registers ? other.queues.registers : block.grid.launch.registers;
   };
   uint32_t total = at[0] - held_by(warp);
   for (const Warp& other : block.warps) total += held_by(other);
