@@ -137,7 +137,9 @@ def test_more_registers_than_a_block_has():
 def test_an_exit_gives_no_registers_back():
     leave = "setp.lt.u32 %p0, %t, 128; @%p0 setmaxnreg.dec.sync.aligned.u32 24; @%p0 ret;"
     lines = [leave, "setmaxnreg.inc.sync.aligned.u32 240;"]
-    assert_mutation_found(lines, 1, leave.replace("24;", "40;"), "setmaxnreg", [2], threads=384)
+    assert_mutation_found(
+        lines, 1, leave.replace("24;", "40;"), "waits at setmaxnreg", [], threads=384
+    )
 
 
 def test_stores_of_any_width_replace_the_swizzle_of_a_tile():
