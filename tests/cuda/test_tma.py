@@ -312,6 +312,11 @@ def test_misused_maps(copy, box, message):
     assert_found(message, [1], [copy], x=MATRIX, map=map_of(MATRIX, box))
 
 
+def test_a_map_of_another_array():
+    stale = map_of(MATRIX, (4, 4))
+    assert_found("encoded for another call's operands", [1], [load_box(0, 0)], map=stale)
+
+
 def test_a_kernel_changes_a_map():
     def publish(row):
         replace = (

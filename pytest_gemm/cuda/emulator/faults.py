@@ -106,6 +106,8 @@ _OMISSIONS = {
     Omission.BARRIER: "{related} waits for a flag, but no __syncthreads makes the others wait",
     Omission.FENCE: "no __threadfence comes before the write at {related_line}",
     Omission.SCOPE: "the {related_kind} at {related_line} has the scope of a block, not the device",
+    Omission.TENSOR_MAP: "the copy is within its tensor map, so the map has the wrong sizes or"
+    " strides, or was encoded for another call's operands",
     Omission.VALUE_IS_USED: "benign_races is declared, but the result depends on what is read",
 }
 

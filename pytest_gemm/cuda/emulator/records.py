@@ -126,6 +126,7 @@ class Omission(IntEnum):
     WAIT = auto()  # It follows the issue of an asynchronous operation, but not its completion.
     ORDER = auto()  # It does not even follow the issue.
     PARITY = auto()  # Its wait at the right mbarrier was ended by an earlier phase.
+    TENSOR_MAP = auto()  # A copy is inside its tensor map, but the map is not inside an operand.
     BYTES = auto()  # The phase that it waited for did not expect the copy's bytes.
 
 

@@ -117,7 +117,13 @@ class BulkCopy {
     if (block_.grid.launch.counting)
       (reads(action) ? block_.traffic.global_load_sectors : block_.traffic.global_store_sectors) +=
           (at + size - 1) / 32 - at / 32 + 1;
-    return *locate_run(warp_, event(action), at, size, alignment).first.area;
+    try {
+      return *locate_run(warp_, event(action), at, size, alignment).first.area;
+    } catch (Fault& fault) {
+      if (form_.rank && fault.code == FaultCode::out_of_bounds)
+        fault.omission = Omission::tensor_map;
+      throw;
+    }
   }
 
   const GlobalArea& read_global(uint64_t from, uint32_t offset, uint32_t size,
