@@ -21,7 +21,7 @@ VOLATILE = "volatile accesses are neither ordered nor atomic"
 # A message names the lines with these labels in the source.
 BUGS = {
     ("turns", 1): "{add}: data race.*which another block",
-    ("turns", 2): "{add}: data race.*the fence at {narrow fence} has the scope of a block",
+    ("turns", 2): "{add}: data race.*the fence at {narrow fence}.* has the scope of a block",
     ("turns", 3): "{add}: data race.*no __threadfence comes before the write at {signal}",
     ("turns", 4): "({narrow flag}|{add}): data race.*atomic.* the scope of a block",
     ("turns", 5): "{wait}: deadlock.*waits for a write at byte 0 of flags",

@@ -218,7 +218,7 @@ def test_a_kernel_that_the_emulator_cannot_run_is_neither_passed_nor_failed(pyte
         f"""
         __global__ void multiply({PARAMETERS}) {{
         #if __CUDA_ARCH__ >= 1000
-          asm volatile("tcgen05.fence::before_thread_sync;");
+          asm volatile("tcgen05.shift.cta_group::1.down [%0];" ::"r"(0));
         #endif
           for (int i = 0; i < m * n; ++i) {{
             c[i] = 0;

@@ -84,7 +84,7 @@ def test_each_axis_of_a_sum_is_long_by_itself(name):
 
 def test_only_catalogues_about_matrices_are_missing():
     missing = gemm_catalogue.CATALOGUES.keys() - CATALOGUES.keys()
-    assert missing == {"batches", "gram", "middle-batches", "round-sums", "square"}
+    assert missing == {"batches", "gram", "many-tiles", "middle-batches", "round-sums", "square"}
 
 
 def test_the_standard_level_stays_small():
